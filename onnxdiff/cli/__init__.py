@@ -1,0 +1,69 @@
+"""The command line. Commands import the library when they run, so that `--help` starts at once."""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from onnxdiff import __version__
+from onnxdiff.cli.terminal import complain, showing_progress
+from onnxdiff.errors import OnnxdiffError
+
+EXAMPLES = """\b
+Examples:
+  onnxdiff compare old.onnx new.onnx --run
+  onnxdiff upgrade model.onnx --to 21
+  onnxdiff downgrade model.onnx --to 13 -o edge.onnx
+  onnxdiff compare onnx==1.15.0 onnx==1.16.1
+  onnxdiff check --against origin/main
+
+\b
+Exit codes:
+  0  the same, converted and verified, or passed
+  1  different, refused, or failed
+  2  bad usage or unreadable input
+  3  could not tell
+"""
+
+app = typer.Typer(
+    epilog=EXAMPLES,
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"onnxdiff {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def onnxdiff(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Compare ONNX models and onnx releases, convert between opsets with proof, and gate CI."""
+
+
+for _name in ("compare", "convert", "inspect", "run", "schema", "check", "rules", "git_diff"):
+    try:
+        app.add_typer(import_module(f"onnxdiff.cli.{_name}").commands)
+    except ModuleNotFoundError:
+        continue
+
+
+def main() -> None:
+    try:
+        with showing_progress():
+            app(prog_name="onnxdiff")
+    except OnnxdiffError as error:
+        complain(str(error))
+        sys.exit(error.exit_code)

@@ -1,0 +1,35 @@
+"""What commands print: the report on standard output, progress and errors on standard error."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import AbstractContextManager
+from typing import NoReturn
+
+import typer
+
+from onnxdiff import progress
+from onnxdiff.findings import Report
+
+
+def finish(report: Report, output_format: str, *, verbose: bool = False) -> NoReturn:
+    """Print the report and exit with its outcome."""
+    from onnxdiff.render import write
+
+    write(report, output_format, sys.stdout, verbose=verbose)
+    raise typer.Exit(int(report.outcome))
+
+
+def complain(message: str) -> None:
+    from onnxdiff.render.escaping import printable
+
+    typer.echo(f"error: {printable(message)}", err=True)
+
+
+def showing_progress() -> AbstractContextManager[None]:
+    def bar(description: str, total: int) -> AbstractContextManager[progress.Advance]:
+        from onnxdiff.render.progress_bar import progress_bar
+
+        return progress_bar(description, total)
+
+    return progress.listening(bar if sys.stderr.isatty() else None)

@@ -1,0 +1,37 @@
+"""The errors that reach a user. Each carries its exit code and a message fit to print."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class OnnxdiffError(Exception):
+    """The base of every error that onnxdiff raises on purpose."""
+
+    exit_code = 2
+
+
+class InputError(OnnxdiffError):
+    """Bad usage, a file that cannot be read or written, or input past a stated limit."""
+
+
+class RunError(OnnxdiffError):
+    """A model could not be executed."""
+
+    exit_code = 3
+
+
+class ConversionError(OnnxdiffError):
+    """A conversion was refused, or its result computes something else. `report` has every finding."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, report: Any = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+class VerificationError(ConversionError):
+    """A conversion could be neither proved nor disproved."""
+
+    exit_code = 3

@@ -1,0 +1,16 @@
+"""The rule catalogue: every `Rule` that a module of this package defines."""
+
+from __future__ import annotations
+
+import pkgutil
+from functools import cache
+from importlib import import_module
+
+from onnxdiff.findings import Rule
+
+
+@cache
+def catalogue() -> dict[str, Rule]:
+    """Every rule by id, in the order of its definition."""
+    modules = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
+    return {rule.id: rule for module in modules for rule in vars(module).values() if isinstance(rule, Rule)}

@@ -1,0 +1,70 @@
+"""Kernels, keyed by domain, operator and version.
+
+A kernel is `function(xp, *inputs, **attributes)`. `xp` is NumPy or CuPy. An omitted input is None.
+Attributes come with the defaults of the node's own schema version, and one that has neither value
+nor default is not passed. Strings are `str`, lists are lists, tensors are host arrays. A kernel
+returns one value, or a tuple for several outputs, and never writes to its inputs.
+
+A tensor is an array (strings: objects of `str`; narrow types: ml_dtypes), a sequence is a list, a
+map is a dict, and an empty optional is None.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+Array: TypeAlias = Any
+Namespace: TypeAlias = Any
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Call(Protocol):
+    """What a kernel that has a keyword parameter named `call` is told about its node."""
+
+    op_type: str
+    version: int
+    outputs: tuple[bool, ...]
+    """For each output that the node lists, whether it has a name."""
+
+    def uniform(self, shape: Sequence[int]) -> Array:
+        """Host float64 noise in [0, 1). Two models with the same draws get the same noise."""
+
+    def normal(self, shape: Sequence[int]) -> Array:
+        """Host float64 standard normal noise, shared in the same way."""
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    function: Callable[..., Any]
+    since: int
+    until: int | None
+    host_inputs: tuple[int, ...]
+    host_only: bool
+
+
+KERNELS: dict[tuple[str, str], list[Kernel]] = defaultdict(list)
+
+
+def kernel(
+    *op_types: str,
+    since: int = 1,
+    until: int | None = None,
+    domain: str = "",
+    host_inputs: tuple[int, ...] = (),
+    host_only: bool = False,
+) -> Callable[[Function], Function]:
+    """Register a function for the operator versions from `since` up to, but not including, `until`.
+
+    Inputs at the positions in `host_inputs` (shapes, axes, pads) are NumPy arrays on every device.
+    A `host_only` kernel always runs on NumPy.
+    """
+
+    def register(function: Function) -> Function:
+        for op_type in op_types:
+            KERNELS[domain, op_type].append(Kernel(function, since, until, host_inputs, host_only))
+        return function
+
+    return register
