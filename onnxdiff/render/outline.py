@@ -1,0 +1,121 @@
+"""What the formats share: findings grouped and put in order, and the words around them."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+from typing import Any
+
+from onnxdiff.findings import Area, Finding, Severity
+
+_SEVERITY_ORDER = {severity: severity.rank for severity in Severity}
+_AREA_ORDER = {area: index for index, area in enumerate(Area)}
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One line of a report: a finding, or all the findings of a group."""
+
+    findings: list[Finding]
+
+    @property
+    def first(self) -> Finding:
+        return self.findings[0]
+
+    @property
+    def is_group(self) -> bool:
+        return len(self.findings) > 1
+
+    @property
+    def text(self) -> str:
+        return f"{len(self.findings):,} x {self.first.group}" if self.is_group else self.first.message
+
+    @property
+    def place(self) -> str:
+        """Where it is, as far as the text does not say so itself."""
+        if self.is_group:
+            files = {finding.file for finding in self.findings}
+            return self.first.file if len(files) == 1 else counted(len(files), "file")
+        return place(self.first)
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    """The entries of one area, the most severe first."""
+
+    area: Area
+    entries: list[Entry]
+
+    @property
+    def count(self) -> int:
+        return count_findings(self.entries)
+
+    @property
+    def severity(self) -> Severity:
+        return self.entries[0].first.severity
+
+
+def sections(findings: Iterable[Finding]) -> list[Section]:
+    """One section per area that has findings, the most severe first."""
+    by_area: dict[Area, list[Entry]] = defaultdict(list)
+    groups: dict[tuple[Area, Severity, str], Entry] = {}
+    for finding in sorted(findings, key=lambda finding: _SEVERITY_ORDER[finding.severity]):
+        key = finding.area, finding.severity, finding.group
+        if finding.group and key in groups:
+            groups[key].findings.append(finding)
+        else:
+            groups[key] = Entry([finding])
+            by_area[finding.area].append(groups[key])
+    return sorted(
+        (Section(area, entries) for area, entries in by_area.items()),
+        key=lambda section: (section.severity.rank, _AREA_ORDER[section.area]),
+    )
+
+
+def by_importance(all_sections: Sequence[Section]) -> list[Entry]:
+    """Every entry, so that a prefix is a fair choice: each area's first, then by severity with areas in turn."""
+    turns = zip_longest(*(section.entries[1:] for section in all_sections))
+    rest = sorted(
+        filter(None, chain.from_iterable(turns)),
+        key=lambda entry: (_SEVERITY_ORDER[entry.first.severity], entry.first.area is Area.COSMETIC),
+    )
+    return [section.entries[0] for section in all_sections] + rest
+
+
+def count_findings(entries: Iterable[Entry]) -> int:
+    return sum(len(entry.findings) for entry in entries)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def place(finding: Finding) -> str:
+    """The file and the path in it, each left out when the message already names it."""
+    parts = dict.fromkeys((finding.file, finding.where))
+    return ": ".join(part for part in parts if part and not _names(finding.message, part))
+
+
+def _names(message: str, name: str) -> bool:
+    # A name of a letter or two turns up inside other words.
+    return f"'{name}'" in message or f" {name} " in f" {message.rstrip('.')} ".replace(": ", " ")
+
+
+def values(finding: Finding) -> Iterator[tuple[str, str]]:
+    """The old and the new value as text, where there are any."""
+    for label, value in (("old", finding.old), ("new", finding.new)):
+        if value is not None:
+            yield label, _as_text(value)
+
+
+def hunk_lines(finding: Finding) -> list[str]:
+    """The lines of a source finding's unified diff."""
+    hunks = finding.details.get("hunks")
+    return hunks.expandtabs(4).removesuffix("\n").split("\n") if hunks else []
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False, default=dict)
