@@ -1,0 +1,71 @@
+"""Attribute values as Python values, and back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, helper, numpy_helper
+
+from onnxdiff.model.weights import Weights
+
+_LIST_TYPES = {AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS, AttributeProto.TENSORS}
+# Models older than IR 2 do not state an attribute's type.
+_TYPE_BY_FIELD = {
+    "f": AttributeProto.FLOAT,
+    "i": AttributeProto.INT,
+    "s": AttributeProto.STRING,
+    "t": AttributeProto.TENSOR,
+    "floats": AttributeProto.FLOATS,
+    "ints": AttributeProto.INTS,
+    "strings": AttributeProto.STRINGS,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """An attribute that a function's caller supplies, where no caller is at hand."""
+
+    name: str
+
+
+def decode(attribute: AttributeProto, weights: Weights) -> Any:
+    """Strings become `str` and tensors become arrays."""
+    if attribute.ref_attr_name:
+        return Reference(attribute.ref_attr_name)
+    kinds = (
+        _TYPE_BY_FIELD[field.name] for field, _ in attribute.ListFields() if field.name in _TYPE_BY_FIELD
+    )
+    match attribute.type or next(kinds, None):
+        case AttributeProto.INT:
+            return attribute.i
+        case AttributeProto.INTS:
+            return list(attribute.ints)
+        case AttributeProto.FLOAT:
+            return attribute.f
+        case AttributeProto.FLOATS:
+            return list(attribute.floats)
+        case AttributeProto.STRING:
+            return attribute.s.decode(errors="surrogateescape")
+        case AttributeProto.STRINGS:
+            return [text.decode(errors="surrogateescape") for text in attribute.strings]
+        case AttributeProto.TENSOR:
+            return weights.array(attribute.t)
+        case AttributeProto.SPARSE_TENSOR:
+            return weights.array(attribute.sparse_tensor)
+        case AttributeProto.TENSORS | AttributeProto.SPARSE_TENSORS:
+            return [weights.array(tensor) for tensor in attribute.tensors or attribute.sparse_tensors]
+    return helper.get_attribute_value(attribute)
+
+
+def encode(name: str, value: Any, kind: int | None = None) -> AttributeProto:
+    """`kind` is the type that the schema asks for, which settles empty lists and whole floats."""
+    if isinstance(value, np.ndarray | np.generic):
+        is_tensor = kind in (None, AttributeProto.TENSOR)
+        value = numpy_helper.from_array(np.asarray(value)) if is_tensor else value.tolist()
+    if kind == AttributeProto.FLOAT:
+        value = float(value)
+    elif kind == AttributeProto.FLOATS:
+        value = [float(item) for item in value]
+    return helper.make_attribute(name, value, attr_type=kind if kind in _LIST_TYPES else None)  # type: ignore[arg-type]

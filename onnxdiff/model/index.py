@@ -1,0 +1,338 @@
+"""A thin, read-only index over the graphs and functions of a model."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    TypeProto,
+)
+from onnx.defs import OpSchema
+
+from onnxdiff.errors import InputError
+from onnxdiff.model import attributes, inference, operators
+from onnxdiff.model.ordering import in_dependency_order
+from onnxdiff.model.traversal import Body
+
+if TYPE_CHECKING:
+    from onnxdiff.model.document import Model
+
+Shape = tuple[int | str | None, ...]
+"""Each dimension is a size, a name, or None when nothing is known."""
+
+_NO_SUBGRAPHS: Mapping[str, Scope] = MappingProxyType({})
+_CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
+
+
+class Node:
+    """One node, read at the opset of its scope. The default domain is always spelled ""."""
+
+    __slots__ = (
+        "_body",
+        "domain",
+        "inputs",
+        "op_type",
+        "opset",
+        "outputs",
+        "proto",
+        "reads",
+        "scope",
+        "subgraphs",
+    )
+
+    def __init__(self, proto: NodeProto, scope: Scope, opset: int | None = None) -> None:
+        self.proto = proto
+        self.scope = scope
+        self.op_type = proto.op_type
+        self.domain = operators.plain_domain(proto.domain)
+        self.opset = opset or scope.opsets.get(self.domain)
+        self.outputs: tuple[str, ...] = tuple(proto.output[:])
+        self.inputs: tuple[str, ...] = tuple(proto.input[:])
+        """An omitted input is "", also when it is the caller of the function that omits it."""
+        if scope.omitted:
+            self.inputs = tuple("" if name in scope.omitted else name for name in self.inputs)
+        self.reads = self.inputs
+        """The inputs, then the outer values that its subgraphs use."""
+        self.subgraphs = _NO_SUBGRAPHS
+        self._body: Scope | None = None
+        if listed := proto.attribute:
+            for attribute in listed[:]:
+                if attribute.HasField("g"):
+                    self._add_subgraph(attribute.name, attribute.g)
+                elif attribute.type == AttributeProto.GRAPHS:
+                    for index, graph in enumerate(attribute.graphs):
+                        self._add_subgraph(f"{attribute.name}[{index}]", graph)
+
+    def _add_subgraph(self, label: str, graph: GraphProto) -> None:
+        scope = Scope(graph, self.scope.model, parent=self.scope, owner=self, label=label)
+        self.subgraphs = {**self.subgraphs, label: scope}
+        self.reads += scope.captured
+
+    def __repr__(self) -> str:
+        return f"<Node {self.where}>"
+
+    @property
+    def where(self) -> str:
+        """A readable path, through subgraphs and functions."""
+        label = self.proto.name or f"{self.op_type}({next(filter(None, self.outputs), '')})"
+        return f"{self.scope.where} > {label}" if self.scope.where else str(label)
+
+    @property
+    def schema(self) -> OpSchema | None:
+        return operators.schema_at(self.domain, self.op_type, self.opset)
+
+    @property
+    def version(self) -> int | None:
+        """The version of the operator, as opposed to that of the opset."""
+        return schema.since_version if (schema := self.schema) else None
+
+    def input(self, position: int) -> str:
+        return self.inputs[position] if position < len(self.inputs) else ""
+
+    def output(self, position: int) -> str:
+        return self.outputs[position] if position < len(self.outputs) else ""
+
+    def attribute_protos(self) -> dict[str, AttributeProto]:
+        """The attributes written on the node, with references followed to the caller. Go by the keys:
+        a caller's attribute has the caller's name for it."""
+        bindings = self.scope.bindings
+        if bindings is None:
+            return {attribute.name: attribute for attribute in self.proto.attribute[:]}
+        followed = {
+            a.name: bindings.get(a.ref_attr_name) if a.ref_attr_name else a for a in self.proto.attribute
+        }
+        return {name: attribute for name, attribute in followed.items() if attribute is not None}
+
+    def default_protos(self) -> Mapping[str, AttributeProto]:
+        """The defaults of the node's own schema version, or of the function that it calls."""
+        if function := self.function:
+            return {attribute.name: attribute for attribute in function.attribute_proto}
+        return operators.default_attributes(self.domain, self.op_type, self.opset)
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        """The written value, else the schema's default, else `default`."""
+        proto = self.attribute_protos().get(name) or self.default_protos().get(name)
+        return default if proto is None else attributes.decode(proto, self.scope.model.weights)
+
+    def attributes(self) -> dict[str, Any]:
+        """Every attribute that has a value or a default."""
+        protos = {**self.default_protos(), **self.attribute_protos()}
+        return {name: attributes.decode(proto, self.scope.model.weights) for name, proto in protos.items()}
+
+    def bound_proto(self) -> NodeProto:
+        """The node as it would stand outside its function: without references or omitted values."""
+        if self.scope.bindings is None:
+            return self.proto
+        proto = NodeProto()
+        proto.CopyFrom(self.proto)
+        proto.input[:] = self.inputs
+        del proto.attribute[:]
+        for name, attribute in self.attribute_protos().items():
+            proto.attribute.append(attribute)
+            proto.attribute[-1].name = name
+            if name in self.subgraphs:
+                del proto.attribute[-1].g.node[:]
+                proto.attribute[-1].g.node.extend(node.bound_proto() for node in self.subgraphs[name].nodes)
+        return proto
+
+    @property
+    def function_key(self) -> tuple[str, str, str]:
+        return self.domain, self.op_type, self.proto.overload
+
+    @property
+    def function(self) -> FunctionProto | None:
+        """The local function that the node calls. A registered operator goes before one of its name."""
+        functions = self.scope.model.function_protos
+        if not functions or (self.schema and not self.proto.overload):
+            return None
+        return functions.get(self.function_key)
+
+    @property
+    def body(self) -> Scope | None:
+        """The local function as this call sees it, with its attributes, types and constants."""
+        if (
+            self._body is None
+            and (function := self.function)
+            and self.function_key in self.scope.model.callees
+        ):
+            self._body = Scope(function, self.scope.model, owner=self)
+        return self._body
+
+    def expansion(self, input_types: Sequence[TypeProto | None] | None = None) -> Scope | None:
+        """The schema's function body as this node sees it, if there is one."""
+        if self.schema is None:
+            return None
+        types = input_types or [self.scope.type(name) for name in self.inputs]
+        function = operators.function_body(self.schema, self.bound_proto(), types)
+        return Scope(function, self.scope.model, owner=self) if function else None
+
+
+class Scope:
+    """The main graph, a subgraph or a function body.
+
+    A subgraph has a `parent` whose values it sees. The `owner` is the node that holds the subgraph
+    or calls the function.
+    """
+
+    def __init__(
+        self,
+        proto: Body,
+        model: Model,
+        parent: Scope | None = None,
+        owner: Node | None = None,
+        label: str = "",
+    ) -> None:
+        self.proto = proto
+        self.model = model
+        self.parent = parent
+        self.owner = owner
+        self.label = label
+        self.opsets: Mapping[str, int] = parent.opsets if parent else model.opsets
+        self.bindings: Mapping[str, AttributeProto] | None = parent.bindings if parent else None
+        self.omitted: frozenset[str] = parent.omitted if parent else frozenset()
+        self.initializers: dict[str, TensorProto | SparseTensorProto] = {}
+        if isinstance(proto, GraphProto):
+            self.inputs: tuple[str, ...] = tuple(value.name for value in proto.input)
+            self.outputs: tuple[str, ...] = tuple(value.name for value in proto.output)
+            self.initializers.update((tensor.name, tensor) for tensor in proto.initializer)
+            self.initializers.update((tensor.values.name, tensor) for tensor in proto.sparse_initializer)
+            if self.omitted:
+                self.omitted = self.omitted.difference(self.inputs, self.initializers)
+            return
+        self.inputs, self.outputs, self.label = tuple(proto.input), tuple(proto.output), proto.name
+        self.opsets = {**model.opsets, **operators.opsets_of(proto.opset_import)}
+        if owner:
+            self.bindings = {**owner.default_protos(), **owner.attribute_protos()}
+            self.omitted = frozenset(name for index, name in enumerate(self.inputs) if not owner.input(index))
+
+    @cached_property
+    def where(self) -> str:
+        return f"{self.owner.where} > {self.label}" if self.owner else self.label
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """In an order that can be executed: that of the file, wherever the file allows."""
+        return in_dependency_order([Node(proto, self) for proto in self.proto.node], self)
+
+    @cached_property
+    def producers(self) -> dict[str, Node]:
+        return {name: node for node in self.nodes for name in node.outputs if name}
+
+    @cached_property
+    def consumers(self) -> dict[str, list[Node]]:
+        """The nodes of this scope that read each value, through their subgraphs too."""
+        consumers = defaultdict(list)
+        for node in self.nodes:
+            for name in dict.fromkeys(filter(None, node.reads)):
+                consumers[name].append(node)
+        return dict(consumers)
+
+    @cached_property
+    def captured(self) -> tuple[str, ...]:
+        """The values that it reads and does not define."""
+        read = dict.fromkeys([*(name for node in self.nodes for name in node.reads), *self.outputs])
+        return tuple(name for name in read if name and not self.defines(name))
+
+    @cached_property
+    def input_positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.inputs)}
+
+    @property
+    def root(self) -> Scope:
+        """The main graph or function that it lies in."""
+        return self.parent.root if self.parent else self
+
+    def walk(self) -> Iterator[Node]:
+        """Its nodes and those of its subgraphs, without following calls."""
+        for node in self.nodes:
+            yield node
+            for subgraph in node.subgraphs.values():
+                yield from subgraph.walk()
+
+    def defines(self, name: str) -> bool:
+        return name in self.producers or name in self.initializers or name in self.input_positions
+
+    def home(self, name: str) -> Scope | None:
+        """The scope, this one or one around it, that defines the value."""
+        scope: Scope | None = self
+        while scope and not scope.defines(name):
+            scope = scope.parent
+        return scope
+
+    def origin(self, name: str) -> tuple[Scope, str] | None:
+        """Like `home`, but an input of a function is followed to what its caller passes."""
+        scope = self.home(name)
+        if scope and scope.owner and not scope.parent and name in scope.input_positions:
+            return scope.owner.scope.origin(scope.owner.input(scope.input_positions[name]))
+        return (scope, name) if scope else None
+
+    def is_used(self, name: str) -> bool:
+        home = self.home(name)
+        return home is not None and (name in home.consumers or name in home.outputs)
+
+    def is_overridable(self, name: str) -> bool:
+        """From IR 4, an initializer that is also an input is only that input's default."""
+        return name in self.input_positions and self.model.proto.ir_version >= 4
+
+    def constant(self, name: str) -> NDArray[Any] | None:
+        """The value, if it is a Constant node's or an initializer that no caller can override."""
+        if not (origin := self.origin(name)):
+            return None
+        scope, name = origin
+        if node := scope.producers.get(name):
+            return _constant_value(node) if (node.domain, node.op_type) == ("", "Constant") else None
+        if name in scope.initializers and not scope.is_overridable(name):
+            return self.model.weights.array(scope.initializers[name])
+        return None
+
+    @cached_property
+    def types(self) -> inference.Types:
+        return self.parent.types if self.parent else inference.Types(self)
+
+    def type(self, name: str) -> TypeProto | None:
+        """Inferred, without loading weights. See `inference` for what declarations count."""
+        home = self.home(name)
+        return home.own_type(name) if home else None
+
+    def own_type(self, name: str) -> TypeProto | None:
+        return self.types.of(self, name)
+
+    def elem_type(self, name: str) -> int:
+        """0 when it is unknown, or the value is no tensor."""
+        known = self.type(name)
+        return known.tensor_type.elem_type if known else 0
+
+    def shape(self, name: str) -> Shape | None:
+        return shape_of(self.type(name))
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"{self.model.name}: {cause}" + (f" (in {self.where})" if self.where else ""))
+
+
+def shape_of(value_type: TypeProto | None) -> Shape | None:
+    """None when the rank is unknown. Some exporters write -1 for an unknown size."""
+    if value_type is None or not value_type.tensor_type.HasField("shape"):
+        return None
+    return tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in value_type.tensor_type.shape.dim
+    )
+
+
+def _constant_value(node: Node) -> NDArray[Any] | None:
+    for name, value in node.attributes().items():
+        if not isinstance(value, attributes.Reference):
+            return np.asarray(value, _CONSTANT_DTYPES.get(name.removeprefix("value_").removesuffix("s")))
+    return None

@@ -1,0 +1,169 @@
+"""Types and shapes of values, inferred on the model without its weights.
+
+`value_info` goes stale when a model is edited, so it is believed only where inference has nothing:
+in full for the outputs of unknown operators, and otherwise for element type and rank alone.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import onnx.checker
+import onnx.shape_inference
+from onnx import (
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    SparseTensorProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
+
+from onnxdiff.model.weights import INLINE_BYTES
+
+if TYPE_CHECKING:
+    from onnxdiff.model.index import Scope
+
+INFERENCE_ERRORS = (
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+    ValueError,
+    RuntimeError,
+)
+
+_Tables = dict["Scope", dict[str, TypeProto]]
+
+
+class Types:
+    """The types in one main graph or function, and in its subgraphs."""
+
+    def __init__(self, root: Scope) -> None:
+        self._root = root
+
+    def of(self, scope: Scope, name: str) -> TypeProto | None:
+        if name in scope.initializers and name not in scope.input_positions:
+            return type_of_tensor(scope.initializers[name])
+        inferred = self._inferred.get(scope, {}).get(name)
+        if inferred is not None and _is_complete(inferred):
+            return inferred
+        declared = self._with_declared_ranks.get(scope, {}).get(name)
+        return declared if declared is not None and (inferred is None or _is_complete(declared)) else inferred
+
+    @cached_property
+    def _inferred(self) -> _Tables:
+        return self._infer(declared_ranks=False)
+
+    @cached_property
+    def _with_declared_ranks(self) -> _Tables:
+        return self._infer(declared_ranks=True)
+
+    def _infer(self, declared_ranks: bool) -> _Tables:
+        root = self._root
+        model = ModelProto(
+            ir_version=max(root.model.proto.ir_version, 8), functions=_reachable_functions(root)
+        )
+        model.opset_import.extend(helper.make_opsetid(*opset) for opset in root.opsets.items())
+        _describe(root, model.graph, declared_ranks)
+        try:
+            graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+        except INFERENCE_ERRORS:
+            graph = model.graph
+        tables: _Tables = {}
+        _collect(root, graph, tables)
+        return tables
+
+
+def type_of_tensor(tensor: TensorProto | SparseTensorProto) -> TypeProto:
+    elem_type = tensor.data_type if isinstance(tensor, TensorProto) else tensor.values.data_type
+    return helper.make_tensor_type_proto(elem_type, list(tensor.dims))
+
+
+def _is_complete(value_type: TypeProto) -> bool:
+    tensor = value_type.tensor_type
+    return not value_type.HasField("tensor_type") or bool(tensor.elem_type and tensor.HasField("shape"))
+
+
+def _reachable_functions(root: Scope) -> list[FunctionProto]:
+    model = root.model
+    reached = set(model.calls_in(root.proto)) if model.function_protos else set()
+    for key, called in reversed(model.callees.items()):
+        if key in reached:
+            reached.update(called)
+    return [model.function_protos[key] for key in model.callees if key in reached]
+
+
+def _describe(scope: Scope, graph: GraphProto, declared_ranks: bool) -> None:
+    """Fill `graph` with what inference may rely on."""
+    source = scope.proto
+    declared = list(source.value_info)
+    if isinstance(source, GraphProto):
+        declared += source.output
+        graph.input.extend(source.input)
+        for value in graph.input:
+            for dim in value.type.tensor_type.shape.dim:
+                if dim.dim_value < 0:
+                    dim.Clear()
+        if scope.parent:
+            graph.output.extend(ValueInfoProto(name=name) for name in scope.outputs)
+    else:
+        _describe_arguments(scope, graph)
+    for name, tensor in scope.initializers.items():
+        if isinstance(tensor, TensorProto) and not scope.is_overridable(name):
+            graph.initializer.append(tensor)
+        elif name not in scope.input_positions:
+            graph.value_info.add(name=name, type=type_of_tensor(tensor))
+
+    graph.node.extend(node.bound_proto() for node in scope.nodes)
+
+    for index, node in enumerate(scope.nodes):
+        if node.proto.domain == "ai.onnx":
+            graph.node[index].domain = node.domain
+        if node.subgraphs:
+            for attribute in graph.node[index].attribute:
+                if attribute.name in node.subgraphs:
+                    attribute.g.Clear()
+                    _describe(node.subgraphs[attribute.name], attribute.g, declared_ranks)
+
+    outputs = {value.name: value for value in graph.output}
+    for value in {value.name: value for value in declared if value.HasField("type")}.values():
+        producer = scope.producers.get(value.name)
+        is_opaque = producer is not None and producer.schema is None and producer.function is None
+        if is_opaque or (producer and declared_ranks):
+            entry = outputs.get(value.name) or graph.value_info.add(name=value.name)
+            entry.type.CopyFrom(value.type)
+            for dim in () if is_opaque else entry.type.tensor_type.shape.dim:
+                dim.Clear()
+
+
+def _describe_arguments(function: Scope, graph: GraphProto) -> None:
+    if (call := function.owner) is None:
+        return
+    for name, argument in zip(function.inputs, call.inputs, strict=False):
+        if (known := call.scope.type(argument)) is None:
+            continue
+        size, shape = 8, call.scope.shape(argument)
+        for dim in shape or ():
+            size *= dim if isinstance(dim, int) else INLINE_BYTES
+        value = call.scope.constant(argument) if size <= INLINE_BYTES else None
+        if value is None:
+            graph.input.add(name=name, type=known)
+        else:
+            graph.initializer.append(numpy_helper.from_array(value, name))
+
+
+def _collect(scope: Scope, graph: GraphProto, tables: _Tables) -> None:
+    table = tables[scope] = {
+        t.name: type_of_tensor(t) for t in graph.initializer if t.name in scope.input_positions
+    }
+    for value in (*graph.output, *graph.value_info, *graph.input):
+        if value.type.WhichOneof("value"):
+            table[value.name] = value.type
+    for index, node in enumerate(scope.nodes):
+        if node.subgraphs:
+            for attribute in graph.node[index].attribute:
+                if attribute.name in node.subgraphs:
+                    _collect(node.subgraphs[attribute.name], attribute.g, tables)

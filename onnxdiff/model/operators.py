@@ -1,0 +1,67 @@
+"""Look-ups in the installed onnx's operator registry."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+import onnx.defs
+from onnx import AttributeProto, FunctionProto, NodeProto, OperatorSetIdProto, TypeProto
+from onnx.defs import OpSchema
+
+ML_DOMAIN = "ai.onnx.ml"
+
+
+def plain_domain(domain: str) -> str:
+    """The default domain has two spellings; this is the empty one."""
+    return "" if domain == "ai.onnx" else domain
+
+
+def domain_label(domain: str) -> str:
+    return domain or "ai.onnx"
+
+
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {plain_domain(entry.domain): entry.version for entry in imports}
+
+
+@cache
+def newest_opset(domain: str) -> int | None:
+    """None for a domain that onnx does not define."""
+    return onnx.defs.C.schema_version_map().get(domain, (None, None))[1]
+
+
+@cache
+def schema_at(domain: str, op_type: str, opset: int | None) -> OpSchema | None:
+    """The version of the operator that is in force at that opset."""
+    try:
+        return onnx.defs.get_schema(op_type, opset, domain) if opset else None
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+
+
+@cache
+def default_attributes(domain: str, op_type: str, opset: int | None) -> dict[str, AttributeProto]:
+    schema = schema_at(domain, op_type, opset)
+    defaults = {name: spec.default_value for name, spec in schema.attributes.items()} if schema else {}
+    return {name: default for name, default in defaults.items() if default.type}
+
+
+def function_body(
+    schema: OpSchema, node: NodeProto, types: Sequence[TypeProto | None]
+) -> FunctionProto | None:
+    """The schema's own definition of the node, in the oldest opset that has one."""
+    if versions := schema.function_opset_versions:  # type: ignore[attr-defined]
+        body = schema.get_function_with_opset_version(min(versions))  # type: ignore[attr-defined]
+    elif versions := schema.context_dependent_function_opset_versions:  # type: ignore[attr-defined]
+        body = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+            min(versions), node.SerializeToString(), [(t or TypeProto()).SerializeToString() for t in types]
+        )
+    else:
+        return None
+    function = FunctionProto.FromString(body)
+    if not function.node:
+        return None
+    if "" not in opsets_of(function.opset_import):
+        function.opset_import.add(domain="", version=min(versions))
+    return function

@@ -1,0 +1,110 @@
+"""Where the bytes of a tensor lie: in a file that stays open, or in memory."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import FileIO
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto
+
+from onnxdiff.errors import InputError
+
+Bytes = NDArray[np.uint8]
+
+
+class SourceFile:
+    """One descriptor for all the tensors in a file. It notices when the file changes underneath."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._absolute = path.absolute()
+        self._lock = threading.Lock()
+        self._held: FileIO | None = FileIO(path)
+        self._close = weakref.finalize(self, self._held.close)
+        self._status = os.fstat(self._held.fileno())
+        self.size = self._status.st_size
+
+    def release(self) -> None:
+        """Give the descriptor back; each later use opens the file anew."""
+        self._held = None
+        self._close()
+
+    def is_at(self, path: Path) -> bool:
+        return path.exists() and os.path.samestat(path.stat(), self._status)
+
+    @contextmanager
+    def opened(self) -> Iterator[FileIO]:
+        try:
+            stream = self._held or FileIO(self._absolute)
+        except OSError as error:
+            raise InputError(f"{self.path}: {error.strerror}") from error
+        try:
+            status = os.fstat(stream.fileno())
+            if (status.st_size, status.st_mtime_ns) != (self.size, self._status.st_mtime_ns):
+                raise InputError(f"{self.path}: the file changed while it was in use")
+            yield stream
+        finally:
+            if stream is not self._held:
+                stream.close()
+
+    def read_into(self, buffer: Bytes, offset: int) -> None:
+        rest = buffer.data
+        with self.opened() as stream:
+            while rest:
+                if hasattr(os, "preadv"):
+                    count = os.preadv(stream.fileno(), [rest], offset)
+                else:
+                    with self._lock:
+                        stream.seek(offset)
+                        count = stream.readinto(rest) or 0
+                if not count:
+                    raise InputError(f"{self.path}: the file changed while it was in use")
+                rest, offset = rest[count:], offset + count
+
+    def map(self, offset: int, length: int) -> Bytes:
+        lead = offset % mmap.ALLOCATIONGRANULARITY
+        with self.opened() as stream:
+            pages = mmap.mmap(stream.fileno(), lead + length, access=mmap.ACCESS_READ, offset=offset - lead)
+        return np.frombuffer(pages, np.uint8, length, lead)
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    """The little-endian bytes of one tensor."""
+
+    source: SourceFile | bytes | None
+    """None for external data of a model that came without a folder to look in."""
+    offset: int
+    length: int
+    placement: TensorProto
+    """The `data_location` and `external_data` that the tensor had."""
+    field: str = "raw_data"
+
+    @property
+    def is_external(self) -> bool:
+        return self.placement.data_location == TensorProto.EXTERNAL
+
+    def read(self, start: int = 0, stop: int | None = None) -> Bytes:
+        """Aligned memory with the bytes from `start` to `stop`."""
+        count = min(self.length, self.length if stop is None else stop) - start
+        if self.source is None:
+            raise InputError("the ModelProto's external data is not loaded: pass the model's path instead")
+        if isinstance(self.source, bytes):
+            return np.frombuffer(self.source, np.uint8, count, self.offset + start)
+        buffer = np.empty(count, np.uint8)
+        self.source.read_into(buffer, self.offset + start)
+        return buffer
+
+    def map(self) -> Bytes:
+        return (
+            self.source.map(self.offset, self.length) if isinstance(self.source, SourceFile) else self.read()
+        )

@@ -1,0 +1,127 @@
+"""Tensor values on demand. A large tensor is a stub in the protobuf, and its bytes stay where they are."""
+
+from __future__ import annotations
+
+import math
+import re
+import secrets
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
+
+from onnxdiff.errors import InputError
+from onnxdiff.model.storage import Blob, Bytes, SourceFile
+
+INLINE_BYTES = 1024
+"""Tensors up to this size stay in the protobuf, where shape inference can read them."""
+
+# The checker accepts a location that starts with "#". The token keeps a file from forging a stub.
+STUB_PREFIX = f"#{secrets.token_hex(8)}-"
+
+
+@cache
+def bits_per_element(elem_type: int) -> int:
+    """0 for strings, and for types that the installed onnx does not know."""
+    if elem_type == TensorProto.STRING or elem_type not in helper.get_all_tensor_dtypes():
+        return 0
+    narrow = re.match(r"(?:U?INT|FLOAT)([246])(?!\d)", TensorProto.DataType.Name(elem_type))
+    return int(narrow[1]) if narrow else 8 * helper.tensor_dtype_to_np_dtype(elem_type).itemsize
+
+
+def byte_size(tensor: TensorProto) -> int:
+    return -(-math.prod(tensor.dims) * bits_per_element(tensor.data_type) // 8)
+
+
+def is_stub(tensor: TensorProto) -> bool:
+    return len(tensor.external_data) == 1 and str(tensor.external_data[0].value).startswith(STUB_PREFIX)
+
+
+def placement_of(tensor: TensorProto) -> TensorProto:
+    placement = TensorProto(external_data=tensor.external_data)
+    if tensor.HasField("data_location"):
+        placement.data_location = tensor.data_location
+    return placement
+
+
+def place(tensor: TensorProto, placement: TensorProto) -> None:
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")
+    tensor.MergeFrom(placement)
+
+
+class Weights:
+    """The bytes behind the stubs of one model, and of the models derived from it."""
+
+    def __init__(self, origin: str) -> None:
+        self.origin = origin
+        self.files: list[SourceFile] = []
+        """Every file that the model depends on."""
+        self.blobs: dict[str, Blob] = {}
+
+    def stub(self, tensor: TensorProto, blob: Blob) -> None:
+        location = f"{STUB_PREFIX}{len(self.blobs)}#"
+        self.blobs[location] = blob
+        tensor.ClearField("external_data")
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=location)
+
+    def blob(self, tensor: TensorProto) -> Blob | None:
+        """None for a tensor that holds its own values."""
+        return self.blobs.get(tensor.external_data[0].value) if tensor.external_data else None
+
+    def array(self, tensor: TensorProto | SparseTensorProto) -> NDArray[Any]:
+        """The dense value, aligned. Treat it as read-only."""
+        if isinstance(tensor, SparseTensorProto):
+            return self._densify(tensor)
+        if blob := self.blob(tensor):
+            return _decode(blob.read(), tensor.data_type, math.prod(tensor.dims)).reshape(tensor.dims)
+        if tensor.data_location == TensorProto.EXTERNAL:
+            raise InputError(f"{self.origin}: external tensor {tensor.name!r} names no data file")
+        try:
+            return numpy_helper.to_array(tensor)
+        except (ValueError, TypeError, KeyError) as error:
+            raise InputError(f"{self.origin}: tensor {tensor.name!r} is damaged: {error}") from error
+
+    def mapped(self, tensor: TensorProto | SparseTensorProto) -> NDArray[Any]:
+        """The value without reading it. It may be unaligned, and it holds a descriptor while it lives."""
+        if isinstance(tensor, TensorProto) and (blob := self.blob(tensor)):
+            return _decode(blob.map(), tensor.data_type, math.prod(tensor.dims)).reshape(tensor.dims)
+        return self.array(tensor)
+
+    def elements(self, tensor: TensorProto, start: int, stop: int) -> NDArray[Any]:
+        """A flat range of a stub's elements. For types narrower than a byte, `start` is a multiple of 8."""
+        bits, stop = bits_per_element(tensor.data_type), min(stop, math.prod(tensor.dims))
+        data = self.blobs[tensor.external_data[0].value].read(start * bits // 8, -(-stop * bits // 8))
+        return _decode(data, tensor.data_type, stop - start)
+
+    def chunks(self, tensor: TensorProto | SparseTensorProto, size: int) -> Iterator[NDArray[Any]]:
+        """The flat value, `size` elements at a time. `size` is a multiple of 8."""
+        starts = range(0, math.prod(tensor.dims), size)
+        if isinstance(tensor, TensorProto) and self.blob(tensor):
+            return (self.elements(tensor, start, start + size) for start in starts)
+        flat = self.array(tensor).reshape(-1)
+        return (flat[start : start + size] for start in starts)
+
+    def _densify(self, sparse: SparseTensorProto) -> NDArray[Any]:
+        values, indices = self.array(sparse.values), self.array(sparse.indices)
+        try:
+            dense = np.zeros(tuple(sparse.dims), values.dtype)
+            if values.dtype == object:
+                dense.fill("")
+            if indices.ndim == 2:
+                dense[tuple(indices.T)] = values
+            else:
+                dense.reshape(-1)[indices] = values
+        except (ValueError, IndexError, MemoryError) as error:
+            raise InputError(f"{self.origin}: tensor {sparse.values.name!r} is damaged: {error}") from error
+        return dense
+
+
+def _decode(data: Bytes, elem_type: int, count: int) -> NDArray[Any]:
+    if bits_per_element(elem_type) < 8:
+        return numpy_helper.to_array(TensorProto(data_type=elem_type, dims=[count], raw_data=data.tobytes()))
+    return data.view(helper.tensor_dtype_to_np_dtype(elem_type))

@@ -1,0 +1,124 @@
+"""Swapping the tensors inside a serialised model without parsing, or even reading, the rest."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Callable, Iterator
+from functools import cache
+
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, TensorProto
+
+from onnxdiff.model.storage import Blob
+
+Buffer = bytes | mmap.mmap
+Piece = bytes | Blob
+
+MAX_NESTING = 100
+"""Protobuf's own limit on nested messages. A subgraph takes three levels."""
+
+_VARINT, _FIXED64, LENGTH_DELIMITED, _GROUP_START, _GROUP_END, _FIXED32 = range(6)
+
+
+class Truncated(DecodeError):
+    """A field runs past the end of its message."""
+
+
+class TooDeep(DecodeError):
+    """Messages are nested past `MAX_NESTING`."""
+
+
+def fields(buffer: Buffer, start: int, end: int) -> Iterator[tuple[int, int, int, int, int]]:
+    """Each field of a message: its number and wire type, then where its tag, payload and end lie."""
+    open_groups = 0
+    while start < end:
+        tag, payload = _read_varint(buffer, start, end, 5)
+        kind = tag & 7
+        if kind == LENGTH_DELIMITED:
+            length, payload = _read_varint(buffer, payload, end, 5)
+            stop = payload + length
+        elif kind == _VARINT:
+            stop = _read_varint(buffer, payload, end, 10)[1]
+        elif kind in (_FIXED64, _FIXED32):
+            stop = payload + (8 if kind == _FIXED64 else 4)
+        elif kind in (_GROUP_START, _GROUP_END):
+            stop = payload
+            open_groups += 1 if kind == _GROUP_START else -1
+        else:
+            raise DecodeError("unknown wire type")
+        if stop > end:
+            raise Truncated
+        if not open_groups:
+            yield tag >> 3, kind, start, payload, stop
+        start = stop
+
+
+def _read_varint(buffer: Buffer, position: int, end: int, longest: int) -> tuple[int, int]:
+    if position < end and (byte := buffer[position]) < 0x80:
+        return byte, position + 1
+    value = 0
+    for index in range(longest):
+        if position + index >= end:
+            raise Truncated
+        byte = buffer[position + index]
+        value |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return value, position + index + 1
+    raise DecodeError("overlong integer")
+
+
+def field_header(number: int, length: int) -> bytes:
+    header = bytearray()
+    for value in (number << 3 | LENGTH_DELIMITED, length):
+        while value >= 0x80:
+            header.append(value & 0x7F | 0x80)
+            value >>= 7
+        header.append(value)
+    return bytes(header)
+
+
+def size_of(pieces: list[Piece]) -> int:
+    return sum(piece.length if isinstance(piece, Blob) else len(piece) for piece in pieces)
+
+
+def swap_tensors(
+    buffer: Buffer, may_hold: Callable[[int, int], bool], swap: Callable[[int, int], list[Piece] | None]
+) -> list[Piece]:
+    """The model in `buffer` with tensors replaced by `swap`, and the lengths around them put right.
+
+    Both functions take a range of the buffer. Only messages that `may_hold` accepts are entered.
+    """
+
+    def visit(message: Descriptor, start: int, end: int, depth: int) -> list[Piece] | None:
+        if message is TensorProto.DESCRIPTOR:
+            return swap(start, end)
+        if depth > MAX_NESTING:
+            raise TooDeep
+        routes, seen = _routes_to_tensors(message), set()
+        pieces: list[Piece] = []
+        for number, kind, tag, payload, stop in fields(buffer, start, end):
+            if kind != LENGTH_DELIMITED or number not in routes:
+                continue
+            child, singular = routes[number]
+            if singular:
+                # Protobuf merges a repeat into the first, which a stub could not follow.
+                if number in seen:
+                    return None
+                seen.add(number)
+            if may_hold(payload, stop) and (inner := visit(child, payload, stop, depth + 1)):
+                pieces += [buffer[start:tag], field_header(number, size_of(inner)), *inner]
+                start = stop
+        return [*pieces, buffer[start:end]] if pieces else None
+
+    return visit(ModelProto.DESCRIPTOR, 0, len(buffer), 0) or [buffer[:]]
+
+
+@cache
+def _routes_to_tensors(message: Descriptor) -> dict[int, tuple[Descriptor, bool]]:
+    holders = {"Graph", "Node", "Attribute", "Function", "TrainingInfo", "Tensor", "SparseTensor"}
+    return {
+        field.number: (field.message_type, field.has_presence)
+        for field in message.fields
+        if field.message_type and field.message_type.name.removesuffix("Proto") in holders
+    }
