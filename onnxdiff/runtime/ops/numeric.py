@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
+from onnx import helper
 
 from onnxdiff.runtime.registry import Array, Namespace
 
@@ -16,6 +17,47 @@ HALF_TYPES = frozenset({np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)})
 
 # Elements per pass of a many-step formula, so that its temporaries stay in the CPU's cache.
 _BLOCK = 32768
+
+# Coefficients of x, x^3, ... in a minimax fit to atanh(erf(x)), weighted for the relative error of erf
+# (1e-7). The last is positive, so the polynomial keeps growing where erf is 1 and needs no clamp.
+_ATANH_OF_ERF = (
+    1.128379274,
+    0.1027690559,
+    -1.918309258e-4,
+    -6.197845696e-4,
+    8.763729935e-5,
+    -5.668471817e-6,
+    1.418520443e-7,
+)
+_GELU_EXPONENTS = {
+    "none": [-2 * term * 0.5 ** (power + 0.5) for power, term in enumerate(_ATANH_OF_ERF)],
+    "tanh": [-2 * term * math.sqrt(2 / math.pi) for term in (1, 0.044715)],
+}
+
+
+def numpy_type(element_type: int) -> np.dtype[Any]:
+    """The array type for a member of TensorProto.DataType."""
+    try:
+        return helper.tensor_dtype_to_np_dtype(element_type)
+    except KeyError:
+        raise ValueError(f"{element_type} is not a tensor element type") from None
+
+
+def on_host(xp: Namespace, x: Array) -> Array:
+    return x if xp is np else xp.asnumpy(x)
+
+
+def namespace_for(xp: Namespace, dtype: np.dtype[Any]) -> Namespace:
+    """Where arrays of a type can be: CuPy has neither strings nor the narrow types."""
+    return xp if dtype.kind in "biu" or (dtype.itemsize > 1 and dtype.kind != "O") else np
+
+
+def zero_of(dtype: np.dtype[Any]) -> str | int:
+    return "" if dtype.kind == "O" else 0
+
+
+def is_integer(x: Array) -> bool:
+    return x.dtype.kind in "iu"
 
 
 def widen(x: Array) -> Array:
@@ -55,5 +97,35 @@ def sigmoid(xp: Namespace, x: Array) -> Array:
 
 
 def erf(xp: Namespace, x: Array) -> Array:
-    """The error function of float32 or float64 values."""
-    return np.frompyfunc(math.erf, 1, 1)(x.reshape(-1)).astype(x.dtype).reshape(x.shape)
+    """The error function: within two units in the last place for float32, the C library's for float64."""
+    if x.dtype == np.float64:
+        return _from_c_library(xp, math.erf, x)
+    return blockwise(xp, lambda block: xp.tanh(_odd_polynomial(block, _ATANH_OF_ERF)), x)
+
+
+def gelu(xp: Namespace, x: Array, approximate: str) -> Array:
+    """Gelu of float32 or float64 values. Written as a logistic, it avoids the cancellation in 1 + tanh."""
+    if approximate not in _GELU_EXPONENTS:
+        raise ValueError(f"approximate is {approximate!r}, not 'none' or 'tanh'")
+    if approximate == "none" and x.dtype == np.float64:
+        return x * 0.5 * _from_c_library(xp, math.erfc, x * -math.sqrt(0.5))
+    exponent = _GELU_EXPONENTS[approximate]
+    return blockwise(xp, lambda block: block / (1 + xp.exp(_odd_polynomial(block, exponent))), x)
+
+
+def _odd_polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+    square = x * x
+    total = square * coefficients[-1]
+    for coefficient in coefficients[-2:0:-1]:
+        total += coefficient
+        total *= square
+    total += coefficients[0]
+    total *= x
+    return total
+
+
+def _from_c_library(xp: Namespace, function: Callable[[float], float], x: Array) -> Array:
+    def each(block: Array) -> Array:
+        return np.fromiter(map(function, block.tolist()), np.float64, block.size)
+
+    return xp.asarray(blockwise(np, each, on_host(xp, x)))

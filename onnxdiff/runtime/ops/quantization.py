@@ -1,0 +1,93 @@
+"""Linear quantization: per tensor, per axis and in blocks."""
+
+from __future__ import annotations
+
+import ml_dtypes
+import numpy as np
+
+from onnxdiff.runtime.ops.axes import along, checked_axis
+from onnxdiff.runtime.ops.casting import convert, is_integer_type
+from onnxdiff.runtime.ops.numeric import HALF_TYPES, is_integer, narrow, numpy_type, widen
+from onnxdiff.runtime.registry import Array, Namespace, kernel
+
+
+@kernel("QuantizeLinear")
+def quantize(
+    xp: Namespace,
+    x: Array,
+    scale: Array,
+    zero_point: Array = None,
+    *,
+    axis: int | None = None,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Array:
+    dtype = np.dtype(np.uint8) if zero_point is None else zero_point.dtype
+    if output_dtype:
+        if zero_point is not None and dtype != numpy_type(output_dtype):
+            raise ValueError("output_dtype differs from the type of the zero point")
+        dtype = numpy_type(output_dtype)
+    division_type = numpy_type(precision) if precision else scale.dtype
+    if division_type not in HALF_TYPES:
+        division_type = np.dtype(np.float64 if division_type in (np.int32, np.float64) else np.float32)
+    divisor = _spread(xp, narrow(scale, division_type), x, axis, block_size)
+    scaled = widen(narrow(x, division_type) / divisor)
+    if is_integer_type(dtype):
+        scaled = xp.rint(scaled)
+    if zero_point is not None:
+        offset = _spread(xp, zero_point.astype(np.float32), x, axis, block_size)
+        # Adding zero would turn -0 into 0, which the floating-point types tell apart.
+        scaled = scaled + offset if is_integer_type(dtype) else scaled - (0 - offset)
+    if is_integer_type(dtype):
+        # fmax sends NaN to the lowest value, as onnxruntime does.
+        scaled = xp.minimum(xp.fmax(scaled, ml_dtypes.iinfo(dtype).min), ml_dtypes.iinfo(dtype).max)
+    return convert(xp, xp.asarray(scaled), dtype, saturate=saturate)
+
+
+@kernel("DequantizeLinear")
+def dequantize(
+    xp: Namespace,
+    x: Array,
+    scale: Array,
+    zero_point: Array = None,
+    *,
+    axis: int | None = None,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Array:
+    if not output_dtype and scale.itemsize == 1:
+        raise ValueError("a float8e8m0 scale needs output_dtype")
+    exact = np.int64 if is_integer(x) and x.itemsize == 4 and zero_point is not None else np.float32
+    values = x.astype(exact)
+    if zero_point is not None:
+        values -= _spread(xp, zero_point.astype(exact), x, axis, block_size)
+    values = narrow(values, np.float32)
+    values *= _spread(xp, narrow(scale, np.float32), x, axis, block_size)
+    return narrow(values, numpy_type(output_dtype) if output_dtype else scale.dtype)
+
+
+def _spread(xp: Namespace, parameter: Array, x: Array, axis: int | None, block_size: int) -> Array:
+    """A scale or zero point in a shape that broadcasts to the data."""
+    if parameter.size == 1 and (parameter.ndim <= 1 or not block_size):
+        return parameter.reshape(())
+    if axis is None:
+        raise ValueError("the scale and zero point must be scalars before opset 13")
+    axis = checked_axis(axis, x.ndim)
+    length = x.shape[axis]
+    shape = (*x.shape[:axis], -(-length // block_size), *x.shape[axis + 1 :]) if block_size else (length,)
+    if parameter.shape != shape:
+        raise ValueError(f"the scale and zero point must have shape {shape}, not {parameter.shape}")
+    if block_size:
+        return xp.repeat(parameter, min(block_size, length), axis)[along(axis, slice(length))]
+    return parameter.reshape(length, *[1] * (x.ndim - axis - 1))
+
+
+@kernel("DynamicQuantizeLinear")
+def quantize_dynamically(xp: Namespace, x: Array) -> tuple[Array, Array, Array]:
+    extremes = (x.min(), x.max()) if x.size else (xp.zeros((), x.dtype),) * 2
+    low, high = xp.minimum(extremes[0], 0), xp.maximum(extremes[1], 0)
+    scale = xp.where(high == low, 1, (high - low) / 255)
+    zero_point = xp.rint(xp.clip(-low / scale, 0, 255)).astype(np.uint8)
+    return quantize(xp, x, scale, zero_point), scale, zero_point
