@@ -1,0 +1,96 @@
+"""Softmax and its relatives, and the losses built on them."""
+
+from __future__ import annotations
+
+import math
+
+from onnxdiff.runtime.ops.axes import checked_axis
+from onnxdiff.runtime.ops.demands import demand_below, demand_choice, demand_rank, demand_shape
+from onnxdiff.runtime.ops.numeric import in_float32, narrow, widen
+from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
+
+
+@kernel("Softmax", since=13)
+@in_float32
+def softmax(xp: Namespace, x: Array, *, axis: int) -> Array:
+    y = _below_peak(x, checked_axis(axis, x.ndim))
+    xp.exp(y, out=y)
+    y /= y.sum(axis=axis, keepdims=True)
+    return y
+
+
+@kernel("LogSoftmax", since=13)
+@in_float32
+def log_softmax(xp: Namespace, x: Array, *, axis: int) -> Array:
+    y = _below_peak(x, checked_axis(axis, x.ndim))
+    y -= xp.log(xp.exp(y).sum(axis=axis, keepdims=True))
+    return y
+
+
+@kernel("Hardmax", since=13)
+@in_float32
+def hardmax(xp: Namespace, x: Array, *, axis: int) -> Array:
+    axis = checked_axis(axis, x.ndim)
+    y = xp.zeros(x.shape, x.dtype)
+    if x.size:
+        xp.put_along_axis(y, x.argmax(axis=axis, keepdims=True), 1, axis)
+    return y
+
+
+def _below_peak(x: Array, axis: int) -> Array:
+    return x - x.max(axis=axis, keepdims=True) if x.size else x.copy()
+
+
+_ALONG_ONE_AXIS = {"Softmax": softmax, "LogSoftmax": log_softmax, "Hardmax": hardmax}
+
+
+@kernel(*_ALONG_ONE_AXIS, until=13)
+def over_trailing_axes(xp: Namespace, x: Array, *, axis: int, call: Call) -> Array:
+    # Version 1 sets no range, and its matrix is well defined with no trailing axes at all.
+    if not (call.version == 1 and axis == x.ndim):
+        axis = checked_axis(axis, x.ndim)
+    rows = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+    return _ALONG_ONE_AXIS[call.op_type](xp, rows, axis=1).reshape(x.shape)
+
+
+@kernel("NegativeLogLikelihoodLoss", since=12)
+@in_float32
+def negative_log_likelihood(
+    xp: Namespace,
+    x: Array,
+    target: Array,
+    weight: Array = None,
+    *,
+    reduction: str,
+    ignore_index: int | None = None,
+) -> Array:
+    demand_choice("reduction", reduction, ("none", "sum", "mean"))
+    demand_rank("the input", x, 2, or_more=True)
+    demand_shape("the target", target, (x.shape[0], *x.shape[2:]))
+    demand_shape("the weight", weight, x.shape[1:2])
+    target = target.astype(xp.int64)
+    counted = xp.ones(target.shape, bool) if ignore_index is None else target != ignore_index
+    classes = xp.where(counted, target, 0)
+    demand_below("the target", classes, x.shape[1])
+    weights = counted.astype(x.dtype) if weight is None else xp.where(counted, weight[classes], 0)
+    loss = xp.where(counted, -xp.take_along_axis(x, classes[:, None], 1)[:, 0] * weights, 0)
+    if reduction == "none":
+        return loss
+    return loss.sum() if reduction == "sum" else loss.sum() / weights.sum()
+
+
+@kernel("SoftmaxCrossEntropyLoss", since=12)
+def softmax_cross_entropy(
+    xp: Namespace,
+    scores: Array,
+    labels: Array,
+    weights: Array = None,
+    *,
+    reduction: str,
+    ignore_index: int | None = None,
+) -> tuple[Array, Array]:
+    log_prob = log_softmax(xp, widen(scores), axis=1)
+    loss = negative_log_likelihood(
+        xp, log_prob, labels, weights, reduction=reduction, ignore_index=ignore_index
+    )
+    return narrow(loss, scores.dtype), narrow(log_prob, scores.dtype)
