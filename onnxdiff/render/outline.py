@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
@@ -41,6 +41,16 @@ class Entry:
             return self.first.file if len(files) == 1 else counted(len(files), "file")
         return place(self.first)
 
+    @property
+    def sentence(self) -> str:
+        return _located(self.place, self.text)
+
+    def members(self, most: int | None = None) -> list[str]:
+        """A line for each finding of a group."""
+        findings = self.findings if self.is_group else []
+        lines = [_located(place(finding), finding.message) for finding in findings[:most]]
+        return _noting_the_rest(lines, len(findings), "finding")
+
 
 @dataclass(frozen=True, slots=True)
 class Section:
@@ -76,7 +86,7 @@ def sections(findings: Iterable[Finding]) -> list[Section]:
 
 
 def by_importance(all_sections: Sequence[Section]) -> list[Entry]:
-    """Every entry, so that a prefix is a fair choice: each area's first, then by severity with areas in turn."""
+    """An order whose every prefix is fair: each area's first, then by severity with the areas in turn."""
     turns = zip_longest(*(section.entries[1:] for section in all_sections))
     rest = sorted(
         filter(None, chain.from_iterable(turns)),
@@ -91,6 +101,26 @@ def count_findings(entries: Iterable[Entry]) -> int:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def left_out(counts: Iterable[tuple[str, int]]) -> str:
+    """Counts by noun, added up: "3 findings and 1 row". Empty when they are all zero."""
+    totals: Counter[str] = Counter()
+    for noun, count in counts:
+        totals[noun] += count
+    return " and ".join(counted(count, noun) for noun, count in sorted(totals.items()) if count)
+
+
+def is_trifle(finding: Finding) -> bool:
+    return finding.area is Area.COSMETIC and finding.severity is Severity.INFO
+
+
+def full_place(finding: Finding) -> str:
+    return _located(finding.file, finding.where or finding.subject)
+
+
+def _located(where: str, text: str) -> str:
+    return f"{where}: {text}" if where else text
 
 
 def place(finding: Finding) -> str:
@@ -111,10 +141,15 @@ def values(finding: Finding) -> Iterator[tuple[str, str]]:
             yield label, _as_text(value)
 
 
-def hunk_lines(finding: Finding) -> list[str]:
+def hunk_lines(finding: Finding, most: int | None = None) -> list[str]:
     """The lines of a source finding's unified diff."""
     hunks = finding.details.get("hunks")
-    return hunks.expandtabs(4).removesuffix("\n").split("\n") if hunks else []
+    lines = hunks.expandtabs(4).removesuffix("\n").split("\n") if hunks else []
+    return _noting_the_rest(lines[:most], len(lines), "line")
+
+
+def _noting_the_rest(lines: list[str], total: int, noun: str) -> list[str]:
+    return lines if len(lines) == total else [*lines, f"... {counted(total - len(lines), noun)} left out"]
 
 
 def _as_text(value: Any) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple, TextIO
 
-from onnxdiff.findings import Area, Finding, Report, Severity
+from onnxdiff.findings import Finding, Report, Severity
 from onnxdiff.render import outline, text_lines
 from onnxdiff.render.screen import Line, Screen
 from onnxdiff.render.text_lines import BLANK
@@ -18,6 +18,9 @@ _FOOTER_ROWS = 2
 # A block's next line waits until the other blocks have had their rows in this proportion.
 _PATIENCE = {Severity.BREAKING: 1, Severity.WARNING: 6, Severity.INFO: 9}
 _SUMMARY_PATIENCE, _TABLE_PATIENCE, _COSMETIC_PATIENCE = 1, 9, 40
+# Areas open at once, the first tables next, and further tables only if the screen has room to spare.
+_FAVOURED_TABLES = 2
+_EARLY_TURN, _LATE_TURN = 10, 60
 
 
 def write_text(report: Report, stream: TextIO, *, verbose: bool) -> None:
@@ -57,6 +60,7 @@ class _Block:
     total: int
     candidates: list[_Candidate]
     column_names: Line | None = None
+    first_turn: int = 0
     taken: int = 0
     height: int = 0
 
@@ -120,12 +124,12 @@ def _blocks(report: Report, screen: Screen) -> Iterator[_Block]:
     for index, table in enumerate(table for table in report.tables if table.rows):
         names, *lines = text_lines.table(table, screen, SCREEN_ROWS if index < SCREEN_ROWS // 4 else 0)
         candidates = [_Candidate(line, _TABLE_PATIENCE) for line in lines]
-        yield _Block(table.title, "row", len(table.rows), candidates, names)
+        first_turn = _EARLY_TURN if index < _FAVOURED_TABLES else _LATE_TURN
+        yield _Block(table.title, "row", len(table.rows), candidates, names, first_turn)
 
 
 def _patience(finding: Finding) -> int:
-    is_trifle = finding.area is Area.COSMETIC and finding.severity is Severity.INFO
-    return _COSMETIC_PATIENCE if is_trifle else _PATIENCE[finding.severity]
+    return _COSMETIC_PATIENCE if outline.is_trifle(finding) else _PATIENCE[finding.severity]
 
 
 def _share(blocks: list[_Block], room: int, tallest: int, screen: Screen) -> None:
@@ -148,16 +152,11 @@ def _share(blocks: list[_Block], room: int, tallest: int, screen: Screen) -> Non
 
 
 def _place_in_queue(block: _Block) -> int:
-    """Every area opens first. A table opens when it would have earned the rows that this takes."""
-    height = block.height or (3 if block.column_names else 0)
-    return height * block.candidates[block.taken].patience
+    return block.height * block.candidates[block.taken].patience if block.taken else block.first_turn
 
 
 def _footer(blocks: list[_Block], is_clipped: bool, findings: tuple[Finding, ...]) -> str:
-    counts = {
-        noun: sum(block.left_out for block in blocks if block.noun == noun) for noun in ("finding", "row")
-    }
-    if missing := " and ".join(outline.counted(count, noun) for noun, count in counts.items() if count):
+    if missing := outline.left_out((block.noun, block.left_out) for block in blocks):
         return f"{missing} left out; --verbose shows everything."
     if is_clipped:
         return "Long lines were shortened; --verbose shows everything."
