@@ -30,6 +30,10 @@ class Reference:
     name: str
 
 
+class UnboundAttribute(LookupError):
+    """The value of a `Reference` was asked for."""
+
+
 def decode(attribute: AttributeProto, weights: Weights) -> Any:
     """Strings become `str` and tensors become arrays."""
     if attribute.ref_attr_name:

@@ -124,10 +124,12 @@ class Node:
     def attribute(self, name: str, default: Any = None) -> Any:
         """The written value, else the schema's default, else `default`."""
         proto = self.attribute_protos().get(name) or self.default_protos().get(name)
+        if proto is not None and proto.ref_attr_name:
+            raise attributes.UnboundAttribute(proto.ref_attr_name)
         return default if proto is None else attributes.decode(proto, self.scope.model.weights)
 
     def attributes(self) -> dict[str, Any]:
-        """Every attribute that has a value or a default."""
+        """Every attribute that has a value or a default; a `Reference` where there is no caller to ask."""
         protos = {**self.default_protos(), **self.attribute_protos()}
         return {name: attributes.decode(proto, self.scope.model.weights) for name, proto in protos.items()}
 

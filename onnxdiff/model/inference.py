@@ -6,11 +6,13 @@ in full for the outputs of unknown operators, and otherwise for element type and
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import onnx.checker
 import onnx.shape_inference
+from numpy.typing import NDArray
 from onnx import (
     FunctionProto,
     GraphProto,
@@ -23,8 +25,6 @@ from onnx import (
     numpy_helper,
 )
 
-from onnxdiff.model.weights import INLINE_BYTES
-
 if TYPE_CHECKING:
     from onnxdiff.model.index import Scope
 
@@ -34,6 +34,8 @@ INFERENCE_ERRORS = (
     ValueError,
     RuntimeError,
 )
+
+SMALL_ELEMENTS = 256
 
 _Tables = dict["Scope", dict[str, TypeProto]]
 
@@ -82,6 +84,23 @@ def type_of_tensor(tensor: TensorProto | SparseTensorProto) -> TypeProto:
     return helper.make_tensor_type_proto(elem_type, list(tensor.dims))
 
 
+def small_constant(scope: Scope, name: str) -> NDArray[Any] | None:
+    """Like `Scope.constant`, but None for a weight, which is therefore not read."""
+    if not (origin := scope.origin(name)):
+        return None
+    home, name = origin
+    stored: list[TensorProto | SparseTensorProto] = []
+    if producer := home.producers.get(name):
+        if producer.op_type != "Constant":
+            return None
+        written = producer.attribute_protos().values()
+        stored = [tensor for attribute in written for tensor in (attribute.t, attribute.sparse_tensor)]
+    elif name in home.initializers:
+        stored = [home.initializers[name]]
+    is_small = all(math.prod(tensor.dims) <= SMALL_ELEMENTS for tensor in stored)
+    return home.constant(name) if is_small else None
+
+
 def _is_complete(value_type: TypeProto) -> bool:
     tensor = value_type.tensor_type
     return not value_type.HasField("tensor_type") or bool(tensor.elem_type and tensor.HasField("shape"))
@@ -105,7 +124,8 @@ def _describe(scope: Scope, graph: GraphProto, declared_ranks: bool) -> None:
         graph.input.extend(source.input)
         for value in graph.input:
             for dim in value.type.tensor_type.shape.dim:
-                if dim.dim_value < 0:
+                # A loop may change the sizes of what it carries, whatever its body declares.
+                if dim.dim_value < 0 or scope.parent:
                     dim.Clear()
         if scope.parent:
             graph.output.extend(ValueInfoProto(name=name) for name in scope.outputs)
@@ -145,10 +165,7 @@ def _describe_arguments(function: Scope, graph: GraphProto) -> None:
     for name, argument in zip(function.inputs, call.inputs, strict=False):
         if (known := call.scope.type(argument)) is None:
             continue
-        size, shape = 8, call.scope.shape(argument)
-        for dim in shape or ():
-            size *= dim if isinstance(dim, int) else INLINE_BYTES
-        value = call.scope.constant(argument) if size <= INLINE_BYTES else None
+        value = small_constant(call.scope, argument)
         if value is None:
             graph.input.add(name=name, type=known)
         else:

@@ -1,0 +1,207 @@
+"""Rewriting a whole model, in memory, for other opsets."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
+
+from onnxdiff.conversion.carrying import Carrier
+from onnxdiff.conversion.editing import Refusal
+from onnxdiff.conversion.folding import Folder
+from onnxdiff.conversion.headers import set_ir_version, set_opset_imports
+from onnxdiff.conversion.landing import narrows
+from onnxdiff.conversion.routes import next_hop
+from onnxdiff.model import Model, Node, Scope
+from onnxdiff.model.assembly import assemble, inline
+from onnxdiff.model.document import FunctionKey
+from onnxdiff.model.edit import WRITING_OPSET
+from onnxdiff.model.operators import opsets_of, schema_at
+from onnxdiff.model.overlay import Names, Overlay
+from onnxdiff.model.traversal import Body, graphs_in
+from onnxdiff.schema.meaning import MEANING_CHANGES
+
+
+@dataclass(frozen=True, slots=True)
+class Rewrite:
+    """A node of the source, and what stands for it at the target."""
+
+    node: Node
+    nodes: list[Node]
+    steps: tuple[str, ...]
+    """Empty for a node that stays as it is although its operator changed meaning."""
+
+
+@dataclass(frozen=True, slots=True)
+class Remark:
+    node: Node
+    text: str
+
+
+@dataclass(slots=True)
+class Rewritten:
+    model: Model
+    """The source itself when there are blockers."""
+    targets: dict[str, int]
+    rewrites: list[Rewrite] = field(default_factory=list)
+    blockers: list[Remark] = field(default_factory=list)
+    notes: list[Remark] = field(default_factory=list)
+
+
+def rewrite(model: Model, targets: Mapping[str, int], *, inline_functions: bool = False) -> Rewritten:
+    """Convert the domains in `targets`. Nothing is checked or executed, and `model` is not changed."""
+    model.require_known_opsets()
+    converter = Converter(model, targets, inline_functions)
+    proto = converter.convert_model()
+    result = converter.result
+    if not result.blockers:
+        set_opset_imports(proto, {**_function_opsets(model), **model.opsets, **result.targets}, targets)
+        set_ir_version(proto, model)
+        result.model = Model(proto, model.weights, model.path)
+    return result
+
+
+def _function_opsets(model: Model) -> dict[str, int]:
+    return opsets_of(entry for function in model.proto.functions for entry in function.opset_import)
+
+
+class Converter:
+    def __init__(self, model: Model, targets: Mapping[str, int], inline_functions: bool = False) -> None:
+        # Steps of any domain may add ai.onnx nodes, which then go to the opset that the model has.
+        self.targets = {"": model.opsets.get("", WRITING_OPSET), **targets}
+        self.folder = Folder()
+        self.result = Rewritten(model, self.targets)
+        self._model = model
+        self._inline_functions = inline_functions
+        # For each function, the different forms that its calls need, by their bytes.
+        self._forms: dict[FunctionKey, dict[bytes, FunctionProto]] = defaultdict(dict)
+        self._function_names = {name for _, name, _ in model.function_protos}
+
+    def convert_model(self) -> ModelProto:
+        model, proto = self._model, ModelProto()
+        proto.CopyFrom(model.proto)
+        names = Names(model.graph, *model.training_graphs)
+        pinned = {name for graph in model.training_graphs for name in graph.captured}
+        steps = proto.training_info
+        pinned.update(e.key for step in steps for e in (*step.initialization_binding, *step.update_binding))
+        proto.graph.CopyFrom(self._graph(model.graph, names, pinned))
+        places = [(step, role) for step in steps for role in ("initialization", "algorithm")]
+        for (step, role), scope in zip(places, model.training_graphs, strict=True):
+            if scope.nodes:
+                getattr(step, role).CopyFrom(self._graph(scope, names, pinned))
+        del proto.functions[:]
+        if not self._inline_functions:
+            # Callers come first, so that only a function that nothing calls is converted blind.
+            for key in reversed(model.callees):
+                if not self._forms[key]:
+                    self._form_for(key, model.functions[key])
+            proto.functions.extend(
+                form for key in model.function_protos for form in self._forms[key].values()
+            )
+        return proto
+
+    def convert_expansion(self, body: Scope) -> FunctionProto:
+        """A schema's function body at the target. It is one rewrite, so its own are not recorded."""
+        outer, self.result = self.result, Rewritten(self._model, self.targets)
+        try:
+            function, blockers = self._function(body), self.result.blockers
+        finally:
+            self.result = outer
+        if blockers:
+            raise Refusal(f"it is built with {blockers[0].node.op_type}, and {blockers[0].text}")
+        return function
+
+    def convert_node(self, node: Node, overlay: Overlay) -> list[Node]:
+        """What stands for the node at the target. If it cannot go there, it is recorded as a blocker."""
+        current = self._with_converted_subgraphs(node, overlay) if node.subgraphs else node
+        try:
+            if node.body:
+                return self._call(node, current, overlay)
+            if node.domain not in self.targets:
+                return [current]
+            if node.opset is None:
+                raise Refusal("the model imports no opset for its domain")
+            target = self.targets[node.domain]
+            if _stays(node.domain, node.op_type, node.opset, target):
+                return [current]
+            carrier = Carrier(node, overlay, self)
+            nodes = carrier.carry(current, node.opset)
+        except Refusal as refusal:
+            self.result.blockers.append(Remark(node, str(refusal)))
+            return [current]
+        self.result.notes += [Remark(node, note) for note in dict.fromkeys(carrier.notes)]
+        if carrier.steps or changes_meaning(node.domain, node.op_type, node.opset, target):
+            self.result.rewrites.append(Rewrite(node, nodes, tuple(carrier.steps)))
+        return nodes
+
+    def _body(self, scope: Scope, names: Names, pinned: Collection[str] = ()) -> Body:
+        overlay = Overlay(scope, names)
+        return assemble(
+            overlay, [new for node in scope.nodes for new in self.convert_node(node, overlay)], pinned
+        )
+
+    def _graph(self, scope: Scope, names: Names, pinned: Collection[str] = ()) -> GraphProto:
+        graph = self._body(scope, names, pinned)
+        assert isinstance(graph, GraphProto)
+        return graph
+
+    def _function(self, scope: Scope) -> FunctionProto:
+        function = self._body(scope, Names(scope))
+        assert isinstance(function, FunctionProto)
+        return function
+
+    def _with_converted_subgraphs(self, node: Node, overlay: Overlay) -> Node:
+        proto = NodeProto()
+        proto.CopyFrom(node.proto)
+        places = (graph for attribute in proto.attribute for graph in graphs_in(attribute))
+        for place, scope in zip(places, node.subgraphs.values(), strict=False):
+            place.CopyFrom(self._graph(scope, overlay.names))
+        return Node(proto, overlay, node.opset)
+
+    def _call(self, node: Node, current: Node, overlay: Overlay) -> list[Node]:
+        assert node.body is not None
+        carrier = Carrier(node, overlay, self)
+        edit = carrier.edit(current, current.opset)
+        if self._inline_functions:
+            blockers = len(self.result.blockers)
+            function = self._function(node.body)
+            if len(self.result.blockers) > blockers:
+                return [current]
+            inline(edit, current, function, {**node.body.opsets, **self.targets})
+            return carrier.settle(edit)
+        edit.node.proto.op_type = self._form_for(node.function_key, node.body).name
+        return [Node(edit.node.proto, overlay, node.opset)]
+
+    def _form_for(self, key: FunctionKey, body: Scope) -> FunctionProto:
+        """The function as this call needs it. Calls that need the same rewrites share one function."""
+        function, forms = self._function(body), self._forms[key]
+        content = function.SerializeToString()
+        if content not in forms:
+            number = len(forms)
+            while forms and function.name in self._function_names:
+                number += 1
+                function.name = f"{key[1]}_{number}"
+            self._function_names.add(function.name)
+            forms[content] = function
+        return forms[content]
+
+
+@cache
+def _stays(domain: str, op_type: str, opset: int, target: int) -> bool:
+    """Whether no node of this operator needs even a look."""
+    if opset == target:
+        return True
+    schema = schema_at(domain, op_type, opset)
+    is_same = schema is not None and schema is schema_at(domain, op_type, target)
+    is_free_upgrade = opset < target and not narrows(domain, op_type, opset, target)
+    needs_nothing = (is_same or is_free_upgrade) and next_hop(domain, op_type, opset, target) is None
+    return needs_nothing and not changes_meaning(domain, op_type, opset, target)
+
+
+@cache
+def changes_meaning(domain: str, op_type: str, opset: int, target: int) -> bool:
+    crossed = range(min(opset, target) + 1, max(opset, target) + 1)
+    return any((domain, op_type, version) in MEANING_CHANGES for version in crossed)
