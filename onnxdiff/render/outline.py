@@ -131,7 +131,8 @@ def place(finding: Finding) -> str:
 
 def _names(message: str, name: str) -> bool:
     # A name of a letter or two turns up inside other words.
-    return f"'{name}'" in message or f" {name} " in f" {message.rstrip('.')} ".replace(": ", " ")
+    before, found, after = message.partition(name)
+    return bool(found) and before[-1:] in " '(" and after.removeprefix(".")[:1] in " '),:;"
 
 
 def values(finding: Finding) -> Iterator[tuple[str, str]]:

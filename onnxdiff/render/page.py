@@ -99,7 +99,7 @@ def _items(sections: Sequence[outline.Section], verbose: bool) -> Iterator[_Item
     for entry in outline.by_importance(sections):
         if room < _FINDINGS_BUDGET // 3:
             break
-        room -= _size([entry.text, entry.place])
+        room -= _size([entry.text, entry.place, entry.first.subject])
         chosen[id(entry)] = _Item(entry)
     waiting = list(chosen.values())
     while waiting and room > 0:
@@ -114,7 +114,9 @@ def _items(sections: Sequence[outline.Section], verbose: bool) -> Iterator[_Item
 
 def _size_of_particulars(finding: Finding, entry: outline.Entry) -> int:
     texts = [value for _, value in outline.values(finding)] + outline.hunk_lines(finding, _MOST_HUNK_LINES)
-    return _size([*texts, finding.message, finding.file, finding.where] if entry.is_group else texts)
+    return _size(
+        [*texts, finding.message, finding.file, finding.where, finding.subject] if entry.is_group else texts
+    )
 
 
 def _size(texts: Sequence[str]) -> int:

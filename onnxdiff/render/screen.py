@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TextIO
@@ -73,12 +74,14 @@ class Screen:
 
     def shortened(self, line: Line, height: int) -> Line:
         """The line with its longest spans clipped until it takes at most `height` rows."""
-        longest = height * self.columns
-        while True:
-            short = Line(line.lead, tuple(Span(clip(text, longest), style) for text, style in line.body))
-            if self.height(short) <= height or longest <= 0:
-                return short
-            longest -= 2
+
+        def clipped(longest: int) -> Line:
+            return Line(line.lead, tuple(Span(clip(text, longest), style) for text, style in line.body))
+
+        most = height * self.columns
+        if self.height(clipped(most)) > height:
+            most = bisect_right(range(most), height, key=lambda longest: self.height(clipped(longest))) - 1
+        return clipped(max(most, 0))
 
     def write(self, lines: Iterable[Line], stream: TextIO) -> None:
         rows = (row for line in lines for row in self.rows(line))

@@ -17,7 +17,9 @@ _FOOTER_ROWS = 2
 
 # A block's next line waits until the other blocks have had their rows in this proportion.
 _PATIENCE = {Severity.BREAKING: 1, Severity.WARNING: 6, Severity.INFO: 9}
-_SUMMARY_PATIENCE, _TABLE_PATIENCE, _COSMETIC_PATIENCE = 1, 9, 40
+_TABLE_PATIENCE, _COSMETIC_PATIENCE = 9, 120
+# So many lines of the summary wait for nothing. The rest wait as a table's rows do.
+_ESSENTIAL_SUMMARY = 10
 # Areas open at once, the first tables next, and further tables only if the screen has room to spare.
 _FAVOURED_TABLES = 2
 _EARLY_TURN, _LATE_TURN = 10, 60
@@ -112,9 +114,11 @@ def _one_screen(report: Report, screen: Screen) -> list[Line]:
 def _blocks(report: Report, screen: Screen) -> Iterator[_Block]:
     if report.summary:
         lines = text_lines.summary(list(islice(report.summary.items(), SCREEN_ROWS)), screen)
-        yield _Block(
-            None, "row", len(report.summary), [_Candidate(line, _SUMMARY_PATIENCE) for line in lines]
-        )
+        candidates = [
+            _Candidate(line, 0 if index < _ESSENTIAL_SUMMARY else _TABLE_PATIENCE)
+            for index, line in enumerate(lines)
+        ]
+        yield _Block(None, "row", len(report.summary), candidates)
     for section in outline.sections(report.findings):
         candidates = [
             _Candidate(text_lines.entry(entry, screen), _patience(entry.first), len(entry.findings))

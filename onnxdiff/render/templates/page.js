@@ -1,39 +1,46 @@
 "use strict";
 
+// A search for "subject:Add" finds what is about Add, and not every "added".
+const SUBJECT = "subject:";
 const form = document.getElementById("filter");
 
 if (form) {
-  const entries = [...document.getElementById("entries").children].map((element) => ({
+  const searchable = (element, ...texts) => ({
     element,
-    text: `${element.textContent} ${element.dataset.subject}`.toLowerCase(),
-    members: [...element.querySelectorAll("li")],
-  }));
-  const total = entries.reduce((sum, { element }) => sum + Number(element.dataset.count), 0);
+    subject: element.dataset.subject,
+    text: [element.dataset.subject, ...texts].join(" ").toLowerCase(),
+  });
+  const entries = [...document.getElementById("entries").children].map((element) => {
+    const heading = [...element.querySelectorAll(":scope > :not(details), summary")].map((part) => part.textContent);
+    const members = [...element.querySelectorAll("li")].map((item) => searchable(item, ...heading, item.textContent));
+    return { ...searchable(element, element.textContent), members, count: Number(element.dataset.count) };
+  });
+  const total = entries.reduce((sum, entry) => sum + entry.count, 0);
 
-  // Shows the findings of an entry that match, and returns their number.
-  function showMatches({ element, text, members }, words) {
-    const matches = (candidate) => words.every((word) => candidate.includes(word));
-    const heading = members.length
-      ? [...element.querySelectorAll(":scope > :not(details), summary")].map((part) => part.textContent).join(" ")
-      : text;
-    const matchesWhole = matches(heading.toLowerCase());
-    let count = 0;
-    for (const member of members) {
-      member.hidden = !matchesWhole && !matches(`${heading} ${member.textContent}`.toLowerCase());
-      count += member.hidden ? 0 : 1;
-    }
-    if (members.length) element.querySelector("details").open = !matchesWhole;
-    return matchesWhole ? Number(element.dataset.count) : count;
+  function matcher(query) {
+    if (query.startsWith(SUBJECT)) return ({ subject }) => subject === query.slice(SUBJECT.length);
+    const words = query.toLowerCase().split(/\s+/);
+    return ({ text }) => words.every((word) => text.includes(word));
+  }
+
+  // Returns how many of an entry's findings match. A group that matches in part opens to show which.
+  function showMatches(entry, matches) {
+    if (!entry.members.length) return matches(entry) ? entry.count : 0;
+    for (const member of entry.members) member.element.hidden = !matches(member);
+    const count = entry.members.filter((member) => !member.element.hidden).length;
+    const isWhole = count === entry.members.length;
+    entry.element.querySelector("details").open = !isWhole;
+    return isWhole ? entry.count : count;
   }
 
   function filter() {
     const choices = new FormData(form);
-    const words = choices.get("words").toLowerCase().split(/\s+/).filter(Boolean);
+    const matches = matcher(choices.get("words"));
     const [severities, areas] = [choices.getAll("severity"), choices.getAll("area")];
     let shown = 0;
     for (const entry of entries) {
       const { severity, area } = entry.element.dataset;
-      const count = severities.includes(severity) && areas.includes(area) ? showMatches(entry, words) : 0;
+      const count = severities.includes(severity) && areas.includes(area) ? showMatches(entry, matches) : 0;
       entry.element.hidden = count === 0;
       shown += count;
     }
@@ -47,7 +54,7 @@ if (form) {
   for (const link of document.querySelectorAll(".matrix a")) {
     link.addEventListener("click", () => {
       form.reset();
-      form.elements.words.value = link.textContent;
+      form.elements.words.value = SUBJECT + link.textContent;
       filter();
     });
   }
