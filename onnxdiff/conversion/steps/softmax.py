@@ -1,0 +1,55 @@
+"""Softmax and its relatives, which before opset 13 work over all dimensions from `axis` on."""
+
+from __future__ import annotations
+
+import math
+
+from onnxdiff.conversion.editing import Edit
+from onnxdiff.conversion.registry import no_rewrite, step
+from onnxdiff.model import Node
+
+_OPS = ("Softmax", "LogSoftmax", "Hardmax")
+
+no_rewrite(*_OPS, to=11, why="negative axes become legal")
+
+
+@step(*_OPS, below=11)
+def the_axis_counts_from_the_front(node: Node, edit: Edit) -> None:
+    if (axis := node.attribute("axis")) < 0:
+        edit.set_attributes(node, axis=axis + edit.rank(node.inputs[0]))
+
+
+@step(*_OPS, to=13)
+def trailing_dimensions_become_one_axis(node: Node, edit: Edit) -> None:
+    x, axis = node.inputs[0], node.attribute("axis")
+    if axis == -1:
+        return
+    shape = edit.known_shape(x)
+    if shape is not None:
+        first = axis + len(shape) if axis < 0 else axis
+        wide = [index for index in range(first, len(shape)) if shape[index] != 1]
+        if first == len(shape) - 1:
+            return
+        if len(wide) <= 1 or 0 in shape:
+            edit.set_attributes(node, axis=wide[0] if wide else axis)
+            return
+        sizes = [size for size in shape[first:] if isinstance(size, int)]
+        if len(sizes) == len(shape) - first:
+            [rows] = edit.variant(node, edit.op.Reshape(x, [0] * first + [math.prod(sizes)]), axis=-1)
+            edit.replace(node, edit.op.Reshape(rows, [0] * first + sizes))
+            return
+    [rows] = edit.variant(node, edit.op.Flatten(x, axis=axis), axis=-1)
+    edit.replace(node, edit.op.Reshape(rows, edit.op.Shape(x), allowzero=1 if edit.target >= 14 else None))
+
+
+@step(*_OPS, below=13)
+def the_axis_is_made_the_last(node: Node, edit: Edit) -> None:
+    x, axis = node.inputs[0], node.attribute("axis")
+    if axis == -1 or all(size == 1 for size in edit.shape(x)[axis:][1:]):
+        if "axis" not in node.attribute_protos():
+            edit.set_attributes(node, axis=axis)
+        return
+    order = list(range(edit.rank(x)))
+    order[axis], order[-1] = order[-1], order[axis]
+    [moved] = edit.variant(node, edit.op.Transpose(x, perm=order), axis=len(order) - 1)
+    edit.replace(node, edit.op.Transpose(moved, perm=order))
