@@ -49,7 +49,7 @@ def _activations(
 
 @dataclass(frozen=True, slots=True)
 class _Cell:
-    """The parameters of one direction. A step takes the projected input and the states, hidden state first."""
+    """One direction. A step takes the projected input and the states, with the hidden state first."""
 
     xp: Namespace
     recurrence: Array
@@ -107,7 +107,7 @@ def _walk(
     y: Array,
     backward: bool,
 ) -> States:
-    """Fill `y`, which starts as zeros, and return the last states. Past its length a sequence stands still."""
+    """Fill `y`, which starts as zeros, and return the last states. A sequence halts past its length."""
     shortest = len(y) if lengths is None else int(lengths.min(initial=len(y)))
     longest = len(y) if lengths is None else int(lengths.max(initial=0))
     limits = None if lengths is None else xp.asarray(lengths)[:, None]

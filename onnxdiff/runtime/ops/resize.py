@@ -16,16 +16,15 @@ from onnxdiff.runtime.ops.numeric import narrow, widen
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
 _CROP = "tf_crop_and_resize"
-# The versions that have each coordinate transformation.
-_TRANSFORMATIONS = {
-    "half_pixel": (11, math.inf),
-    "half_pixel_symmetric": (19, math.inf),
-    "pytorch_half_pixel": (11, math.inf),
-    "align_corners": (11, math.inf),
-    "asymmetric": (11, math.inf),
-    "tf_half_pixel_for_nn": (11, 13),
-    _CROP: (11, math.inf),
-}
+# Version 13 dropped the last of these, but ONNX's test data for 13 has it and onnxruntime still runs it.
+_TRANSFORMATIONS = (
+    "half_pixel",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    _CROP,
+    "tf_half_pixel_for_nn",
+)
 # A position that float32 puts this close to the middle of two pixels is a tie.
 _TIE = 1e-6
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -61,12 +60,12 @@ class _Stretch:
             case "align_corners" | "pytorch_half_pixel" if self.count == 1:
                 return index
             case "align_corners":
-                return index * last / (self.width - 1)
+                return index * last / (self.count - 1)
             case "tf_crop_and_resize" if self.count == 1:
                 return index + (self.start + self.end) / 2 * last
             case "tf_crop_and_resize":
                 start, end = dtype(self.start), dtype(self.end)
-                return start * last + index * (end - start) * last / (self.width - 1)
+                return start * last + index * (end - start) * last / (self.count - 1)
         return (index + 0.5) / scale - 0.5
 
 
@@ -191,7 +190,7 @@ def resize(
     **options: Any,
 ) -> Array:
     transformation = options["coordinate_transformation_mode"]
-    known = [name for name, (since, until) in _TRANSFORMATIONS.items() if since <= call.version < until]
+    known = (*_TRANSFORMATIONS, "half_pixel_symmetric") if call.version >= 19 else _TRANSFORMATIONS
     demand_choice("coordinate_transformation_mode", transformation, known)
     demand_choice("mode", options["mode"], ("nearest", "linear", "cubic"))
     demand_choice("nearest_mode", options["nearest_mode"], _ROUNDINGS)

@@ -23,7 +23,11 @@ def softmax(xp: Namespace, x: Array, *, axis: int) -> Array:
 @in_float32
 def log_softmax(xp: Namespace, x: Array, *, axis: int) -> Array:
     y = _below_peak(x, checked_axis(axis, x.ndim))
-    y -= xp.log(xp.exp(y).sum(axis=axis, keepdims=True))
+    # The peak's own 1 is kept out of the sum, where it would round away the loss of a confident prediction.
+    peaks, terms = y == 0, xp.exp(y)
+    terms -= peaks
+    ties = (peaks.sum(axis=axis, keepdims=True) - 1).astype(y.dtype)
+    y -= xp.log1p(terms.sum(axis=axis, keepdims=True) + ties)
     return y
 
 
