@@ -73,6 +73,13 @@ class Model:
         keys = ((plain_domain(node.domain), node.op_type, node.overload) for node in nodes)
         return [key for key in keys if key in self.function_protos]
 
+    def functions_reached_from(self, body: Body) -> list[FunctionProto]:
+        reached = set(self.calls_in(body)) if self.function_protos else set()
+        for key, called in reversed(self.callees.items() if reached else []):
+            if key in reached:
+                reached.update(called)
+        return [function for key, function in self.function_protos.items() if key in reached]
+
     @cached_property
     def callees(self) -> dict[FunctionKey, list[FunctionKey]]:
         """The calls that each function makes, callees first. Refuses functions that expand without bound."""

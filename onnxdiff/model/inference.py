@@ -14,7 +14,6 @@ import onnx.checker
 import onnx.shape_inference
 from numpy.typing import NDArray
 from onnx import (
-    FunctionProto,
     GraphProto,
     ModelProto,
     SparseTensorProto,
@@ -66,7 +65,8 @@ class Types:
     def _infer(self, declared_ranks: bool) -> _Tables:
         root = self._root
         model = ModelProto(
-            ir_version=max(root.model.proto.ir_version, 8), functions=_reachable_functions(root)
+            ir_version=max(root.model.proto.ir_version, 8),
+            functions=root.model.functions_reached_from(root.proto),
         )
         model.opset_import.extend(helper.make_opsetid(*opset) for opset in root.opsets.items())
         _describe(root, model.graph, declared_ranks)
@@ -104,15 +104,6 @@ def small_constant(scope: Scope, name: str) -> NDArray[Any] | None:
 def _is_complete(value_type: TypeProto) -> bool:
     tensor = value_type.tensor_type
     return not value_type.HasField("tensor_type") or bool(tensor.elem_type and tensor.HasField("shape"))
-
-
-def _reachable_functions(root: Scope) -> list[FunctionProto]:
-    model = root.model
-    reached = set(model.calls_in(root.proto)) if model.function_protos else set()
-    for key, called in reversed(model.callees.items()):
-        if key in reached:
-            reached.update(called)
-    return [model.function_protos[key] for key in model.callees if key in reached]
 
 
 def _describe(scope: Scope, graph: GraphProto, declared_ranks: bool) -> None:

@@ -1,0 +1,35 @@
+"""A few nodes as a model of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from onnx import ModelProto, TypeProto, ValueInfoProto, helper
+
+from onnxdiff.model.document import Model
+from onnxdiff.model.index import Node
+
+
+def excerpt(
+    nodes: Sequence[Node], inputs: Mapping[str, TypeProto], outputs: Iterable[str], home: Model
+) -> Model:
+    """The nodes, with the initializers that they read and the opsets and functions of `home`."""
+    proto = ModelProto(ir_version=max(home.proto.ir_version, 4))
+    graph = proto.graph
+    graph.name = "excerpt"
+    graph.node.extend(node.bound_proto() for node in nodes)
+    graph.input.extend(ValueInfoProto(name=name, type=known) for name, known in inputs.items())
+    graph.output.extend(ValueInfoProto(name=name) for name in outputs)
+    defined = {*inputs, *(name for node in nodes for name in node.outputs)}
+    for node in nodes:
+        for name in node.reads:
+            if name not in defined and (scope := node.scope.home(name)) and name in scope.initializers:
+                defined.add(name)
+                tensor = scope.initializers[name]
+                (graph.initializer if hasattr(tensor, "raw_data") else graph.sparse_initializer).append(
+                    tensor
+                )  # type: ignore[arg-type]
+    opsets = {**(nodes[0].scope.opsets if nodes else {}), **home.opsets}
+    proto.opset_import.extend(helper.make_opsetid(*opset) for opset in opsets.items())
+    proto.functions.extend(home.functions_reached_from(graph))
+    return Model(proto, home.weights)

@@ -1,0 +1,1 @@
+"""Running models on the same inputs, and judging whether their values agree."""

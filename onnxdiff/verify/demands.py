@@ -1,0 +1,108 @@
+"""What the consumers of an input allow its values to be."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnxdiff.model import Node, Scope
+from onnxdiff.verify.dimensions import Dimensions
+
+# Operators whose output holds the values of their first input, or of any input.
+_MOVE_FIRST = {
+    *("Cast", "CastLike", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Pad"),
+    *("Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
+}
+_MOVE_ANY = {"Concat", "Where"}
+_INDEXED_ALONG_AXIS = {"Gather", "GatherElements", "Scatter", "ScatterElements"}
+
+# The lowest and highest value, by operator and input position.
+_LIMITS: dict[tuple[str, int], tuple[float, float]] = {
+    **dict.fromkeys(
+        [("Log", 0), ("Sqrt", 0), ("Pow", 0), ("ReduceLogSum", 0), ("BatchNormalization", 4)], (0.1, math.inf)
+    ),
+    **dict.fromkeys([("Div", 1), ("Mod", 1), ("Reciprocal", 0)], (0.5, math.inf)),
+    **dict.fromkeys([("Acos", 0), ("Asin", 0), ("Atanh", 0), ("Log1p", 0)], (-0.9, 0.9)),
+    **dict.fromkeys(
+        [("Bernoulli", 0), ("Dropout", 1), ("QuantizeLinear", 1), ("DequantizeLinear", 1)], (0.05, 0.9)
+    ),
+    **dict.fromkeys([("ConstantOfShape", 0), ("Tile", 1), ("Loop", 0), ("TopK", 1)], (2, 2)),
+    **dict.fromkeys([("Resize", 2), ("Resize", 3), ("Upsample", 1), ("OneHot", 1), ("Range", 1)], (2, 4)),
+    **dict.fromkeys([("Slice", 1), ("Pad", 1), ("Range", 0), ("Trilu", 1)], (0, 1)),
+    **dict.fromkeys([("Slice", 4), ("Range", 2), ("Expand", 1), ("LSTM", 4), ("GRU", 4), ("RNN", 4)], (1, 1)),
+    **dict.fromkeys([("Pow", 1), ("BitShift", 1)], (0, 3)),
+    **dict.fromkeys([("SequenceAt", 1), ("SequenceErase", 1), ("RoiAlign", 2), ("CumSum", 1)], (0, 0)),
+    ("Slice", 2): (2, 4),
+    ("Acosh", 0): (1.1, math.inf),
+}
+_POSITIVE_NAME = re.compile(r"scale|temperature|speed|rate|ratio|std|sigma|eps|variance", re.IGNORECASE)
+_MAX_USES = 2000
+
+
+@dataclass(slots=True)
+class Demand:
+    low: float = -math.inf
+    high: float = math.inf
+    words: list[Any] = field(default_factory=list)
+    """Values that a consumer looks up."""
+    role: str = ""
+    """"shape" or "axes", for a list whose elements depend on each other."""
+
+    def narrow(self, low: float, high: float) -> None:
+        self.low, self.high = max(self.low, low), min(self.high, high)
+
+
+def demand_on(graphs: list[Scope], name: str, dimensions: Dimensions) -> Demand:
+    demand = Demand(low=0.5 if _POSITIVE_NAME.search(name) else -math.inf)
+    for node, position in (use for graph in graphs for use in _uses(graph, name)):
+        demand.narrow(*_LIMITS.get((node.op_type, position), (-math.inf, math.inf)))
+        if position == 1 and (size := _indexed_size(node, dimensions)) is not None:
+            demand.narrow(0, size - 1)
+        if (node.op_type, position) == ("Reshape", 1):
+            demand.role = "shape"
+        elif node.schema and position < len(formal := node.schema.inputs) and formal[position].name == "axes":
+            demand.role = "axes"
+        if node.domain == "ai.onnx.ml" or node.op_type == "TfIdfVectorizer":
+            for attribute in node.attribute_protos():
+                if re.match(r"(keys|cats|pool)_|.*_vocabulary", attribute):
+                    demand.words += list(node.attribute(attribute))[:20]
+    return demand
+
+
+def _uses(graph: Scope, name: str) -> Iterator[tuple[Node, int]]:
+    """Each node that reads the input's values, however they were moved about, and at which position."""
+    pending, seen = [(graph, name)], set()
+    while pending and len(seen) < _MAX_USES:
+        scope, name = pending.pop()
+        if (scope, name) in seen:
+            continue
+        seen.add((scope, name))
+        if scope.owner and name in scope.outputs and (not scope.parent or scope.owner.op_type == "If"):
+            pending.append((scope.owner.scope, scope.owner.output(scope.outputs.index(name))))
+        for node in scope.consumers.get(name, ()):
+            pending += [(subgraph, name) for subgraph in node.subgraphs.values()]
+            for position in (position for position, read in enumerate(node.inputs) if read == name):
+                yield node, position
+                if node.op_type in _MOVE_ANY or (node.op_type in _MOVE_FIRST and position == 0):
+                    pending += [(scope, output) for output in node.outputs]
+                elif (body := node.body or node.subgraphs.get("body")) and position < len(body.inputs):
+                    pending.append((body, body.inputs[position]))
+
+
+def _indexed_size(node: Node, dimensions: Dimensions) -> int | None:
+    """The length of what the node's second input indexes."""
+    if node.op_type in _INDEXED_ALONG_AXIS:
+        axes = slice(node.attribute("axis"), node.attribute("axis") + 1 or None)
+    elif node.op_type in ("GatherND", "ScatterND"):
+        axes = slice(node.attribute("batch_dims"), None)
+    elif node.op_type in ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"):
+        axes = slice(1, 2)
+    elif node.op_type == "ArrayFeatureExtractor":
+        axes = slice(-1, None)
+    else:
+        return None
+    shape = node.scope.shape(node.input(0)) or ()
+    return min((dimensions.known(dim) or 2 for dim in shape[axes]), default=2)

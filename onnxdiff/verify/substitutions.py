@@ -1,0 +1,201 @@
+"""Executing each rewrite on its own, against the node that it stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto, TypeProto, helper
+
+from onnxdiff.errors import RunError
+from onnxdiff.model import Model, Node, Scope
+from onnxdiff.model.excerpt import excerpt
+from onnxdiff.model.inference import small_constant
+from onnxdiff.options import RunOptions
+from onnxdiff.runtime import open_session
+from onnxdiff.verify.closeness import Closeness, combine, measure
+from onnxdiff.verify.inputs import Feeds, first_that_runs
+
+KnownValue = Callable[[Scope, str], NDArray[Any] | None]
+
+_TRIES_ON_REAL_VALUES = 3
+_PARAMETER_ELEMENTS = 16
+
+
+class Substitution(Protocol):
+    """A node of the source, and the nodes that stand for it in the result."""
+
+    @property
+    def node(self) -> Node: ...
+    @property
+    def nodes(self) -> list[Node]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    closeness: Closeness | None
+    """None when it could not be executed."""
+    on_real_values: bool
+    obstacle: str = ""
+
+    @property
+    def is_decided(self) -> bool:
+        return self.closeness is not None and self.closeness.telling
+
+
+class SubstitutionChecker:
+    """Checks a rewrite on the values that reach its node when the source runs, or else on generated ones."""
+
+    def __init__(
+        self, source: Model, result: Model, substitutions: Sequence[Substitution], options: RunOptions
+    ) -> None:
+        self.checks: dict[Node, Check] = {}
+        self._source = source
+        self._result = result
+        self._options = options
+        self._open = {substitution.node: substitution for substitution in substitutions}
+        self._tries: dict[Node, int] = {}
+        self._known_checks: dict[Hashable, Check] = {}
+        self._branching = {owner for node in self._open for owner in _owners(node) if owner.op_type == "If"}
+
+    def observe(self, node: Node, inputs: Mapping[str, Any], outputs: Sequence[Any]) -> None:
+        if node in self._open and self._tries.get(node, 0) < _TRIES_ON_REAL_VALUES:
+            self._tries[node] = self._tries.get(node, 0) + 1
+            types = {name: _type_of(inputs[name], node.scope, name) for name in node.reads if name}
+            self._check(self._open[node], types, {name: inputs[name] for name in types}, on_real_values=True)
+        if node in self._branching:
+            self._branching.remove(node)
+            for branch in node.subgraphs.values():
+                self._force(branch, inputs)
+
+    def check_the_rest(self, known_value: KnownValue) -> None:
+        for node, substitution in list(self._open.items()):
+            values = {name: _fixed_value(node.scope, name, known_value) for name in node.reads if name}
+            types = {name: _type_of(value, node.scope, name) for name, value in values.items()}
+            fixed = {name: value for name, value in values.items() if value is not None}
+            self._check(substitution, types, fixed, on_real_values=False)
+
+    def _force(self, branch: Scope, values: Mapping[str, Any]) -> None:
+        """Run a branch that was not taken, on the values that it would have seen."""
+        if not any(node in self._open and node not in self._tries for node in _executed(branch)):
+            return
+        types = {name: _type_of(values[name], branch, name) for name in branch.captured}
+        model = excerpt(
+            branch.nodes, types, [n for n in branch.outputs if n in branch.producers], self._source
+        )
+        originals = dict(zip(_executed(model.graph), _executed(branch), strict=True))
+        # A branch may be guarded from just these values.
+        with suppress(RunError):
+            open_session(model, self._options, limited=True).run(
+                {name: values[name] for name in types},
+                lambda node, *seen: self.observe(originals[node], *seen),
+            )
+
+    def _check(
+        self, substitution: Substitution, types: dict[str, TypeProto], fixed: Feeds, *, on_real_values: bool
+    ) -> None:
+        key = (_structure(substitution), on_real_values, *(_likeness(types[n], fixed.get(n)) for n in types))
+        check = self._known_checks.get(key)
+        if check is None:
+            try:
+                check = Check(self._execute(substitution, types, fixed, on_real_values), on_real_values)
+            except RunError as error:
+                check = Check(None, on_real_values, str(error))
+            if check.is_decided or not on_real_values:
+                self._known_checks[key] = check
+        self.checks[substitution.node] = check
+        if check.is_decided:
+            del self._open[substitution.node]
+
+    def _execute(
+        self, substitution: Substitution, types: dict[str, TypeProto], fixed: Feeds, on_real_values: bool
+    ) -> Closeness:
+        node, options = substitution.node, self._options
+        produced = {name for new in substitution.nodes for name in new.outputs}
+        outputs = [name for name in node.outputs if name and name in produced]
+        before = excerpt([node], types, outputs, self._source)
+        sessions = [
+            open_session(model, options, limited=not on_real_values)
+            for model in (before, excerpt(substitution.nodes, types, outputs, self._result))
+        ]
+
+        def attempt(feeds: Feeds) -> Closeness:
+            expected = sessions[0].run(feeds)
+            try:
+                actual = sessions[1].run(feeds)
+            except RunError as error:
+                # Generated values may be ones that the model never sees, and another engine may lack a kernel.
+                if not on_real_values:
+                    raise
+                return Closeness(False, True, mismatch=f"its replacement fails: {error}")
+            return combine(measure(expected[name], actual[name], options, floor=0.0) for name in outputs)
+
+        if on_real_values:
+            return attempt(fixed)
+        # With nothing to vary, one run is the whole truth, whatever it gives.
+        is_exhaustive = len(fixed) == len(types) or all(
+            0 in (node.scope.shape(name) or ()) for name in outputs
+        )
+        generating = replace(options, inputs=fixed, dims={})
+        closeness = first_that_runs([before], generating, attempt, lambda seen: seen.telling or is_exhaustive)
+        return replace(closeness, telling=True) if is_exhaustive else closeness
+
+
+def _owners(node: Node) -> Iterator[Node]:
+    while owner := node.scope.owner:
+        yield (node := owner)
+
+
+def _executed(scope: Scope) -> Iterator[Node]:
+    for node in scope.walk():
+        yield node
+        if node.body:
+            yield from _executed(node.body)
+
+
+def _fixed_value(scope: Scope, name: str, known_value: KnownValue) -> NDArray[Any] | None:
+    home, stored = scope.origin(name) or (scope, name)
+    if stored in home.initializers:
+        return scope.model.weights.array(home.initializers[stored])
+    return known_value(scope, name)
+
+
+def _type_of(value: Any, scope: Scope, name: str) -> TypeProto:
+    if isinstance(value, np.ndarray):
+        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+    # Nothing is known of what a custom operator gives, and a rewrite that needed to know was refused.
+    return scope.type(name) or helper.make_tensor_type_proto(TensorProto.FLOAT, None)
+
+
+def _likeness(known: TypeProto, value: Any) -> Hashable:
+    """What sets one input apart from another: its type, and its value if that may be a parameter."""
+    is_parameter = (
+        isinstance(value, np.ndarray) and value.size <= _PARAMETER_ELEMENTS and value.dtype.kind != "O"
+    )
+    return known.SerializeToString(), value is None, value.tobytes() if is_parameter else None
+
+
+def _structure(substitution: Substitution) -> Hashable:
+    """Equal for rewrites that differ only in names."""
+    numbers: dict[str, int] = {"": 0}
+    own = set(substitution.node.reads)
+
+    def describe(node: Node) -> Hashable:
+        constants = (small_constant(node.scope, name) for name in node.inputs if name not in own)
+        return (
+            node.op_type,
+            node.opset,
+            tuple(numbers.setdefault(name, len(numbers)) for name in (*node.reads, "", *node.outputs)),
+            tuple(
+                (name, attribute.SerializeToString()) for name, attribute in node.attribute_protos().items()
+            ),
+            tuple(
+                None if value is None else (value.shape, value.dtype, value.tobytes()) for value in constants
+            ),
+        )
+
+    return tuple(map(describe, [substitution.node, *substitution.nodes]))
