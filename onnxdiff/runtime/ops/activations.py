@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from onnxdiff.runtime.ops.broadcasting import require_broadcast_to, require_one_shape
+from onnxdiff.runtime.ops.broadcasting import demand_one_shape
+from onnxdiff.runtime.ops.demands import demand_broadcast
 from onnxdiff.runtime.ops.numeric import blockwise, gelu, in_float32, sigmoid
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
@@ -29,7 +30,7 @@ def parametric_relu(xp: Namespace, x: Array, slope: Array, *, call: Call) -> Arr
         slope = slope.reshape(slope.shape + (1,) * (x.ndim - 2))
     if slope.size == 1:
         slope = slope.reshape(())
-    require_broadcast_to(x, slope)
+    demand_broadcast("slope", slope, x.shape)
     return xp.where(x < 0, x * slope, x)
 
 
@@ -43,7 +44,9 @@ def thresholded_relu(xp: Namespace, x: Array, *, alpha: float = 1.0) -> Array:
 @kernel("Elu", "Selu")
 @in_float32
 def exponential_linear(xp: Namespace, x: Array, *, alpha: float, gamma: float = 1.0) -> Array:
-    return gamma * xp.where(x > 0, x, alpha * xp.expm1(x))
+    return blockwise(
+        xp, lambda block: gamma * (xp.maximum(block, 0) + alpha * xp.expm1(xp.minimum(block, 0))), x
+    )
 
 
 @kernel("Celu")
@@ -111,12 +114,12 @@ def shrink(xp: Namespace, x: Array, *, bias: float, lambd: float) -> Array:
 @kernel("SwiGLU")
 @in_float32
 def swish_gated(xp: Namespace, gate: Array, value: Array, *, alpha: float) -> Array:
-    require_one_shape((gate, value))
+    demand_one_shape((gate, value))
     return swish(xp, gate, alpha=alpha) * value
 
 
 @kernel("GeGLU")
 @in_float32
 def gelu_gated(xp: Namespace, gate: Array, value: Array, *, approximate: str) -> Array:
-    require_one_shape((gate, value))
+    demand_one_shape((gate, value))
     return gelu(xp, gate, approximate) * value

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import functools
 
-import ml_dtypes
 import numpy as np
 
-from onnxdiff.runtime.ops.broadcasting import register_binary, require_one_shape
-from onnxdiff.runtime.ops.numeric import erf, in_float32, is_integer, narrow, widen
+from onnxdiff.runtime.ops.broadcasting import demand_one_shape, register_binary
+from onnxdiff.runtime.ops.numeric import erf, in_float32, is_integer, limits, narrow, widen
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
 _UNARY_FUNCTIONS = {
@@ -54,11 +53,11 @@ def error_function(xp: Namespace, x: Array) -> Array:
 def _divide(xp: Namespace, a: Array, b: Array) -> Array:
     if not is_integer(a):
         return a / b
-    _require_no_zero(a, b)
+    _demand_no_zero(a, b)
     return (a - xp.fmod(a, b)) // b
 
 
-def _require_no_zero(dividend: Array, divisor: Array) -> None:
+def _demand_no_zero(dividend: Array, divisor: Array) -> None:
     if dividend.size and not divisor.all():
         raise ValueError("integer division by zero")
 
@@ -86,11 +85,9 @@ register_binary("Pow", _power)
 
 @kernel("Mod")
 @in_float32
-def modulo(xp: Namespace, a: Array, b: Array, *, fmod: int, call: Call) -> Array:
+def modulo(xp: Namespace, a: Array, b: Array, *, fmod: int) -> Array:
     if is_integer(a):
-        _require_no_zero(a, b)
-    elif not fmod and call.version < 28:
-        raise ValueError("floating-point inputs need fmod=1 before opset 28")
+        _demand_no_zero(a, b)
     remainder = xp.fmod(a, b)
     if fmod:
         return remainder
@@ -103,7 +100,7 @@ def modulo(xp: Namespace, a: Array, b: Array, *, fmod: int, call: Call) -> Array
 @in_float32
 def variadic(xp: Namespace, *inputs: Array, call: Call) -> Array:
     if call.version < 8:
-        require_one_shape(inputs)
+        demand_one_shape(inputs)
     result = functools.reduce(getattr(xp, _VARIADIC_FUNCTIONS[call.op_type]), inputs)
     return result / len(inputs) if call.op_type == "Mean" else result
 
@@ -113,7 +110,7 @@ def clip_to_attributes(
     xp: Namespace, x: Array, *, min: float | None = None, max: float | None = None
 ) -> Array:
     # The default bounds are the limits of float32, which float16 would round to infinity.
-    largest = _limits(x.dtype)[1]
+    largest = limits(x.dtype)[1]
     low, high = (None if bound is None or largest < abs(bound) < np.inf else bound for bound in (min, max))
     return _clip(xp, x, low, high)
 
@@ -124,13 +121,6 @@ def clip_to_inputs(xp: Namespace, x: Array, low: Array = None, high: Array = Non
 
 
 def _clip(xp: Namespace, x: Array, low: float | None, high: float | None) -> Array:
-    lowest, highest = _limits(x.dtype)
+    lowest, highest = limits(x.dtype)
     clipped = xp.clip(widen(x), lowest if low is None else low, highest if high is None else high)
     return narrow(clipped, x.dtype)
-
-
-@functools.cache
-def _limits(dtype: np.dtype[np.generic]) -> tuple[float, float]:
-    if dtype.kind in "iu":
-        return ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max
-    return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)

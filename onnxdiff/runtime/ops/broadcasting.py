@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from onnxdiff.runtime.ops.axes import checked_axis
+from onnxdiff.runtime.ops.demands import demand_broadcast
 from onnxdiff.runtime.registry import Array, Function, Namespace, kernel
 
 
@@ -22,23 +21,18 @@ def register_binary(op_type: str, function: Function) -> Function:
 
 
 def _lined_up(a: Array, b: Array, *, broadcast: int, axis: int | None = None) -> Array:
-    if not broadcast:
-        require_one_shape((a, b))
-        return b
+    # onnx's own Softplus-1 adds a scalar without asking to broadcast.
+    if not broadcast and b.size != 1:
+        demand_one_shape((a, b))
     if axis is not None and b.size != 1:
         trailing = a.ndim - checked_axis(axis, a.ndim) - b.ndim
         if trailing < 0:
             raise ValueError(f"shape {b.shape} does not fit in {a.shape} from axis {axis}")
         b = b.reshape(b.shape + (1,) * trailing)
-    require_broadcast_to(a, b)
+    demand_broadcast("B", b, a.shape)
     return b
 
 
-def require_one_shape(inputs: Sequence[Array]) -> None:
+def demand_one_shape(inputs: Sequence[Array]) -> None:
     if any(x.shape != inputs[0].shape for x in inputs):
         raise ValueError("the inputs must have the same shape")
-
-
-def require_broadcast_to(target: Array, x: Array) -> None:
-    if np.broadcast_shapes(target.shape, x.shape) != target.shape:
-        raise ValueError(f"shape {x.shape} does not broadcast to {target.shape}")

@@ -10,14 +10,21 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
-from onnxdiff.runtime.ops.numeric import HALF_TYPES, namespace_for, narrow, numpy_type, on_host
+from onnxdiff.runtime.ops.demands import demand_choice
+from onnxdiff.runtime.ops.numeric import (
+    is_integer_type,
+    is_portable,
+    limits,
+    narrow,
+    numpy_type,
+    on_host,
+    type_info,
+    widen,
+)
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
 DType = np.dtype[Any]
 
-_NARROW_INTEGERS = frozenset(
-    map(np.dtype, (ml_dtypes.int2, ml_dtypes.uint2, ml_dtypes.int4, ml_dtypes.uint4))
-)
 _POWER_OF_TWO = np.dtype(ml_dtypes.float8_e8m0fnu)
 _POWER_OF_TWO_BIAS, _POWER_OF_TWO_NAN = 127, 255
 # The least fraction, in [0.5, 1) as frexp gives it, that each mode rounds to the power of two above.
@@ -44,17 +51,11 @@ def bit_cast(xp: Namespace, x: Array, *, to: int) -> Array:
     if _bits(dtype) < 8:
         # The unused bits of each byte are not part of the value.
         return np.asarray(x.view(np.uint8) & (2 ** _bits(dtype) - 1)).view(dtype)
-    return (x if namespace_for(xp, dtype) is xp else on_host(xp, x)).view(dtype)
+    return (x if is_portable(dtype) else on_host(xp, x)).view(dtype)
 
 
 def _bits(dtype: DType) -> int:
-    if dtype.itemsize > 1 or dtype.kind in "biu":
-        return 8 * dtype.itemsize
-    return (ml_dtypes.iinfo if is_integer_type(dtype) else ml_dtypes.finfo)(dtype).bits
-
-
-def is_integer_type(dtype: DType) -> bool:
-    return dtype.kind in "iu" or dtype in _NARROW_INTEGERS
+    return 8 * dtype.itemsize if is_portable(dtype) else type_info(dtype).bits
 
 
 def convert(xp: Namespace, x: Array, dtype: DType, *, saturate: int = 1, round_mode: str = "up") -> Array:
@@ -63,25 +64,22 @@ def convert(xp: Namespace, x: Array, dtype: DType, *, saturate: int = 1, round_m
         return x
     if x.dtype.kind == "O":
         x = _parsed(x, dtype)
-    elif x.itemsize == 1 and x.dtype.kind not in "biu":
-        x = x.astype(np.int8 if x.dtype in _NARROW_INTEGERS else np.float32)
-    if dtype.kind in "biu" or (dtype.itemsize > 1 and dtype.kind != "O"):
+    elif not is_portable(x.dtype):
+        x = x.astype(np.int8 if is_integer_type(x.dtype) else np.float32)
+    if is_portable(dtype):
         return narrow(x, dtype)
 
-    x = on_host(xp, x)
-    if x.dtype in HALF_TYPES:
-        x = x.astype(np.float32)
+    x = widen(on_host(xp, x))
     if dtype.kind == "O":
         return np.array(list(map(_written, x.ravel().tolist())), object).reshape(x.shape)
-    if dtype in _NARROW_INTEGERS:
-        return x.astype(np.int64).astype(dtype)
+    if is_integer_type(dtype):
+        return _to_narrow_integer(x, dtype)
     if dtype == _POWER_OF_TWO:
         return _to_power_of_two(x, saturate, round_mode)
     if x.dtype.kind != "f":
         x = x.astype(np.float64)
     # Infinity saturates in every version: the older text says NaN for the FNUZ types, but no runtime does.
-    largest = float(ml_dtypes.finfo(dtype).max)
-    return np.asarray(x.clip(-largest, largest) if saturate else x).astype(dtype)
+    return np.asarray(x.clip(*limits(dtype)) if saturate else x).astype(dtype)
 
 
 def _parsed(strings: Array, dtype: DType) -> Array:
@@ -106,9 +104,16 @@ def _written(number: float) -> str:
     return {"nan": "NaN", "inf": "INF", "-inf": "-INF"}.get(text, text)
 
 
+def _to_narrow_integer(x: Array, dtype: DType) -> Array:
+    if x.dtype.kind != "f":
+        return x.astype(np.int8).astype(dtype)
+    # The spec leaves rounding and overflow open. onnxruntime rounds halves away from zero, and onnx's
+    # own cases expect whatever ml_dtypes makes of a value out of range.
+    return np.asarray(np.trunc(x.astype(np.float64) + np.copysign(0.5, x))).astype(dtype)
+
+
 def _to_power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
-    if round_mode not in _ROUNDS_UP_FROM:
-        raise ValueError(f"round_mode is {round_mode!r}, not 'up', 'down' or 'nearest'")
+    demand_choice("round_mode", round_mode, _ROUNDS_UP_FROM)
     magnitude = np.abs(x.astype(np.float64))
     clamped = magnitude.clip(2.0**-_POWER_OF_TWO_BIAS, 2.0**_POWER_OF_TWO_BIAS)
     fraction, exponent = np.frexp(clamped)

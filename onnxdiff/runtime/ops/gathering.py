@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxdiff.runtime.ops.axes import along, checked_axis, checked_indices
+from onnxdiff.runtime.ops.demands import demand_rank
 from onnxdiff.runtime.ops.numeric import widen, zero_of
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
@@ -56,8 +57,7 @@ def gather_tuples(xp: Namespace, data: Array, indices: Array, *, batch_dims: int
 
 @kernel("Compress")
 def compress(xp: Namespace, x: Array, condition: Array, *, axis: int | None = None) -> Array:
-    if condition.ndim != 1:
-        raise ValueError("the condition must have one axis")
+    demand_rank("condition", condition, 1)
     if axis is None:
         x, axis = x.reshape(-1), 0
     axis = checked_axis(axis, x.ndim)

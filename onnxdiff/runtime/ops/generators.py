@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from onnxdiff.runtime.ops.axes import checked_axis, integers
-from onnxdiff.runtime.ops.numeric import HALF_TYPES, is_integer, namespace_for, narrow, numpy_type
+from onnxdiff.runtime.ops.demands import demand_rank
+from onnxdiff.runtime.ops.numeric import HALF_TYPES, is_integer, is_portable, narrow, numpy_type
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
 _CONSTANT_TYPES = {
@@ -33,13 +34,12 @@ def constant(xp: Namespace, **attributes: Any) -> Array:
 @kernel("ConstantOfShape", host_inputs=(0,))
 def constant_of_shape(xp: Namespace, shape: Array, *, value: Array = None) -> Array:
     fill = np.zeros((), np.float32) if value is None else value
-    return namespace_for(xp, fill.dtype).full(integers(shape), fill.item(), fill.dtype)
+    return (xp if is_portable(fill.dtype) else np).full(integers(shape), fill.item(), fill.dtype)
 
 
 @kernel("EyeLike")
 def eye_like(xp: Namespace, x: Array, *, k: int, dtype: int | None = None) -> Array:
-    if x.ndim != 2:
-        raise ValueError("the input must have two axes")
+    demand_rank("the input", x, 2)
     return xp.eye(*x.shape, k=k, dtype=x.dtype if dtype is None else numpy_type(dtype))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxdiff.runtime.ops.broadcasting import register_binary
+from onnxdiff.runtime.ops.demands import demand_choice
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
 register_binary("And", lambda xp, a, b: a & b)
@@ -30,8 +31,7 @@ def is_infinite(xp: Namespace, x: Array, *, detect_negative: int, detect_positiv
 
 @kernel("BitShift")
 def bit_shift(xp: Namespace, x: Array, amount: Array, *, direction: str) -> Array:
-    if direction not in ("LEFT", "RIGHT"):
-        raise ValueError(f"direction is {direction!r}, not 'LEFT' or 'RIGHT'")
+    demand_choice("direction", direction, ("LEFT", "RIGHT"))
     width = np.iinfo(x.dtype).bits
     # CUDA leaves a shift by the whole width or more undefined.
     within = (amount >= 0) & (amount < width)

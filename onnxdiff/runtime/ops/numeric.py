@@ -14,6 +14,9 @@ from onnx import helper
 from onnxdiff.runtime.registry import Array, Namespace
 
 HALF_TYPES = frozenset({np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)})
+_NARROW_INTEGERS = frozenset(
+    map(np.dtype, (ml_dtypes.int2, ml_dtypes.uint2, ml_dtypes.int4, ml_dtypes.uint4))
+)
 
 # Elements per pass of a many-step formula, so that its temporaries stay in the CPU's cache.
 _BLOCK = 32768
@@ -47,9 +50,26 @@ def on_host(xp: Namespace, x: Array) -> Array:
     return x if xp is np else xp.asnumpy(x)
 
 
-def namespace_for(xp: Namespace, dtype: np.dtype[Any]) -> Namespace:
-    """Where arrays of a type can be: CuPy has neither strings nor the narrow types."""
-    return xp if dtype.kind in "biu" or (dtype.itemsize > 1 and dtype.kind != "O") else np
+def is_portable(dtype: np.dtype[Any]) -> bool:
+    """Whether every device has the type: CuPy has neither strings nor the narrow types."""
+    return dtype.kind in "biu" or (dtype.itemsize > 1 and dtype.kind != "O")
+
+
+def is_integer_type(dtype: np.dtype[Any]) -> bool:
+    """Whether the type is an integer of any width, the narrow ones included."""
+    return dtype.kind in "iu" or dtype in _NARROW_INTEGERS
+
+
+def type_info(dtype: np.dtype[Any]) -> Any:
+    describe: Any = ml_dtypes.iinfo if is_integer_type(dtype) else ml_dtypes.finfo
+    return describe(dtype)
+
+
+@functools.cache
+def limits(dtype: np.dtype[Any]) -> tuple[float, float]:
+    """The lowest and the highest finite value, as Python numbers."""
+    number, info = int if is_integer_type(dtype) else float, type_info(dtype)
+    return number(info.min), number(info.max)
 
 
 def zero_of(dtype: np.dtype[Any]) -> str | int:

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-import ml_dtypes
 import numpy as np
 
 from onnxdiff.runtime.ops.axes import along, checked_axis
-from onnxdiff.runtime.ops.casting import convert, is_integer_type
-from onnxdiff.runtime.ops.numeric import HALF_TYPES, is_integer, narrow, numpy_type, widen
+from onnxdiff.runtime.ops.casting import convert
+from onnxdiff.runtime.ops.demands import demand_shape
+from onnxdiff.runtime.ops.numeric import (
+    HALF_TYPES,
+    is_integer,
+    is_integer_type,
+    limits,
+    narrow,
+    numpy_type,
+    widen,
+)
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
 
@@ -33,17 +41,17 @@ def quantize(
     if division_type not in HALF_TYPES:
         division_type = np.dtype(np.float64 if division_type in (np.int32, np.float64) else np.float32)
     divisor = _spread(xp, narrow(scale, division_type), x, axis, block_size)
-    scaled = widen(narrow(x, division_type) / divisor)
-    if is_integer_type(dtype):
-        scaled = xp.rint(scaled)
-    if zero_point is not None:
-        offset = _spread(xp, zero_point.astype(np.float32), x, axis, block_size)
+    scaled = xp.asarray(widen(narrow(x, division_type) / divisor))
+    offset = 0 if zero_point is None else _spread(xp, zero_point.astype(np.float32), x, axis, block_size)
+    if not is_integer_type(dtype):
         # Adding zero would turn -0 into 0, which the floating-point types tell apart.
-        scaled = scaled + offset if is_integer_type(dtype) else scaled - (0 - offset)
-    if is_integer_type(dtype):
-        # fmax sends NaN to the lowest value, as onnxruntime does.
-        scaled = xp.minimum(xp.fmax(scaled, ml_dtypes.iinfo(dtype).min), ml_dtypes.iinfo(dtype).max)
-    return convert(xp, xp.asarray(scaled), dtype, saturate=saturate)
+        return convert(xp, xp.asarray(scaled - (0 - offset)), dtype, saturate=saturate)
+    lowest, highest = limits(dtype)
+    xp.rint(scaled, out=scaled)
+    scaled += offset
+    # fmax sends NaN to the lowest value, as onnxruntime does.
+    xp.fmax(scaled, lowest, out=scaled)
+    return convert(xp, xp.minimum(scaled, highest, out=scaled), dtype)
 
 
 @kernel("DequantizeLinear")
@@ -77,8 +85,7 @@ def _spread(xp: Namespace, parameter: Array, x: Array, axis: int | None, block_s
     axis = checked_axis(axis, x.ndim)
     length = x.shape[axis]
     shape = (*x.shape[:axis], -(-length // block_size), *x.shape[axis + 1 :]) if block_size else (length,)
-    if parameter.shape != shape:
-        raise ValueError(f"the scale and zero point must have shape {shape}, not {parameter.shape}")
+    demand_shape("the scale or zero point", parameter, shape)
     if block_size:
         return xp.repeat(parameter, min(block_size, length), axis)[along(axis, slice(length))]
     return parameter.reshape(length, *[1] * (x.ndim - axis - 1))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxdiff.runtime.ops.demands import demand_rank
 from onnxdiff.runtime.ops.numeric import narrow, numpy_type, widen
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
@@ -48,8 +49,7 @@ def bernoulli(xp: Namespace, p: Array, *, dtype: int = 0, seed: float = 0, call:
 def multinomial(
     xp: Namespace, logits: Array, *, dtype: int, sample_size: int, seed: float = 0, call: Call
 ) -> Array:
-    if logits.ndim != 2:
-        raise ValueError("the input must have two axes")
+    demand_rank("the input", logits, 2)
     logits = logits.astype(np.float64)
     bounds = np.exp(logits - logits.max(axis=1, keepdims=True)).cumsum(axis=1)
     if np.isnan(bounds).any():
@@ -61,7 +61,7 @@ def multinomial(
 
 @kernel("Dropout", until=12)
 def dropout_by_attributes(xp: Namespace, x: Array, *, ratio: float, is_test: int = 1, call: Call) -> Any:
-    """Versions 7 and 10 cannot ask for training. Outside it their mask is unspecified, and zero in onnxruntime."""
+    """Versions 7 and 10 never train. The mask is then unspecified, and zero in onnxruntime."""
     mask_type = x.dtype if call.version < 10 else np.dtype(bool)
     if is_test:
         return x, xp.broadcast_to(xp.zeros((), mask_type), x.shape)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnxdiff.runtime.ops.axes import along, checked_axes, checked_axis
-from onnxdiff.runtime.ops.numeric import in_float32, is_integer
+from onnxdiff.runtime.ops.numeric import in_float32, is_integer, limits
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
 Axes = tuple[int, ...]
@@ -40,7 +40,7 @@ def _extreme(xp: Namespace, x: Array, axes: Axes, *, largest: bool) -> Array:
     if x.size:
         return (x.max if largest else x.min)(axis=axes, keepdims=True)
     if is_integer(x):
-        low, high = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+        low, high = limits(x.dtype)
     else:
         low, high = (False, True) if x.dtype == bool else (-np.inf, np.inf)
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]

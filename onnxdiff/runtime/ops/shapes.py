@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from onnxdiff.runtime.ops.axes import checked_axes, checked_axis, integers
+from onnxdiff.runtime.ops.demands import demand_choice
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
 
@@ -116,6 +117,5 @@ def space_to_depth(xp: Namespace, x: Array, *, blocksize: int, mode: str = "DCR"
 def _image_shape(x: Array, blocksize: int, mode: str) -> tuple[int, ...]:
     if x.ndim != 4 or blocksize < 1:
         raise ValueError("the input must have four axes, and blocksize must be positive")
-    if mode not in ("DCR", "CRD"):
-        raise ValueError(f"mode is {mode!r}, not 'DCR' or 'CRD'")
+    demand_choice("mode", mode, ("DCR", "CRD"))
     return x.shape

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxdiff.runtime.ops.axes import checked_axis
+from onnxdiff.runtime.ops.demands import demand_shape
 from onnxdiff.runtime.ops.numeric import in_float32, numpy_type
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
@@ -68,8 +69,7 @@ def short_time_transform(
         )
     frames = xp.lib.stride_tricks.sliding_window_view(samples, size, axis=1)[:, :: step.item()]
     if window is not None:
-        if window.shape != (size,):
-            raise ValueError(f"the window must have the frame's length, {size}")
+        demand_shape("window", window, (size,))
         frames = frames * window
     return _spectrum(xp, frames, size, -1, onesided)
 
@@ -92,7 +92,7 @@ def cosine_window(
 
 @kernel("MelWeightMatrix", host_only=True)
 def mel_weight_matrix(xp: Namespace, *inputs: Array, output_datatype: int) -> Array:
-    """The spec does not place the triangles; this is where onnxruntime and the conformance cases have them."""
+    """The spec does not place the triangles; this is where onnxruntime has them."""
     bands, dft_length, sample_rate, *edges = (scalar.item() for scalar in inputs)
     if bands < 0 or dft_length < 1 or sample_rate < 1:
         raise ValueError("num_mel_bins, dft_length and sample_rate must be positive")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxdiff.runtime.ops.axes import along, checked_axes, checked_axis, integers
+from onnxdiff.runtime.ops.demands import demand_choice, demand_rank
 from onnxdiff.runtime.ops.numeric import zero_of
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
@@ -69,8 +70,7 @@ def pad(xp: Namespace, x: Array, pads: Any, value: Array = None, axes: Any = Non
     shape = [size + before + after for size, (before, after) in zip(x.shape, borders, strict=True)]
     if min(shape, default=0) < 0:
         raise ValueError(f"pads {pads} remove more than the input holds")
-    if mode not in ("constant", "edge", "reflect", "wrap"):
-        raise ValueError(f"mode is {mode!r}, not 'constant', 'edge', 'reflect' or 'wrap'")
+    demand_choice("mode", mode, ("constant", "edge", "reflect", "wrap"))
 
     # Negative pads crop first; what is left is what gets repeated or reflected.
     kept = x[(*(slice(max(-before, 0), min(after, 0) or None) for before, after in borders), ...)]
@@ -102,8 +102,7 @@ def center_crop_pad(xp: Namespace, x: Array, shape: Array, *, axes: list[int] | 
 
 @kernel("Trilu", host_inputs=(1,))
 def triangle(xp: Namespace, x: Array, k: Array = None, *, upper: int) -> Array:
-    if x.ndim < 2:
-        raise ValueError("the input must have at least two axes")
+    demand_rank("the input", x, 2, or_more=True)
     rows, columns = x.shape[-2:]
     diagonal = 0 if k is None else min(max(k.item(), -rows), columns)
     row, column = xp.arange(rows)[:, None] + diagonal, xp.arange(columns)
