@@ -1,0 +1,82 @@
+"""Sessions on the bundled kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnxdiff import progress
+from onnxdiff.model import Model, Node
+from onnxdiff.options import RunOptions
+from onnxdiff.runtime.devices import Cuda, Host, cuda_index
+from onnxdiff.runtime.execution import Frame, Run
+from onnxdiff.runtime.feeds import checked_feeds
+from onnxdiff.runtime.limits import Limits
+from onnxdiff.runtime.noise import Noise
+from onnxdiff.runtime.plan import Plan, compiled
+from onnxdiff.runtime.session import Observer, Session
+from onnxdiff.runtime.stored import cache_for
+from onnxdiff.runtime.values import owned, read_only
+
+
+class BundledSession(Session):
+    def __init__(self, model: Model, options: RunOptions, *, limited: bool = False) -> None:
+        super().__init__(model, options)
+        weights, index = cache_for(model.weights), cuda_index(options.device)
+        self._device = Host(weights) if index is None else Cuda(weights, index, self.host_nodes)
+        self._limited = limited
+        self._plan = Plan(model.graph)
+        self._plans = {model.graph: self._plan}
+
+    def run(self, feeds: Mapping[str, Any], observe: Observer | None = None) -> dict[str, Any]:
+        device, steps, names = self._device, self._plan.steps, self.model.graph.outputs
+        with device.active(), progress.task(f"Running {self.model.name}", len(steps)) as advance:
+            frame = self._frame(feeds, observe)
+            for step in steps:
+                frame.perform(step)
+                advance(1)
+            return dict(zip(names, owned(device.to_host(frame.values[name]) for name in names), strict=True))
+
+    def trace(self, feeds: Mapping[str, Any], observe: Observer | None = None) -> Iterator[tuple[str, Any]]:
+        device, graph = self._device, self.model.graph
+        with device.active():
+            frame = self._frame(feeds, observe)
+        device.weights.traces += 1
+        try:
+            for step in self._plan.steps:
+                # The context is left before each yield, or it would leak into the caller.
+                with device.active():
+                    outputs = zip(step.node.outputs, frame.perform(step), strict=True)
+                    computed = [(name, device.to_host(value)) for name, value in outputs if name]
+                del outputs
+                while computed:
+                    yield computed.pop(0)
+            for name in dict.fromkeys(graph.outputs):
+                if name not in graph.producers:
+                    with device.active():
+                        value = device.to_host(frame.values[name])
+                    yield name, value
+        finally:
+            device.weights.end_trace()
+
+    def _frame(self, feeds: Mapping[str, Any], observe: Observer | None) -> Frame:
+        limits = Limits(self.model.weights) if self._limited else None
+        run = Run(self._device, self._plans, Noise(self.seed), limits, observe)
+        fed = {name: run.device.to_device(value) for name, value in checked_feeds(self.model, feeds).items()}
+        return Frame(run, self._plan.constants | fed, observed=True, graph_arguments={})
+
+
+def evaluate_node(node: Node, inputs: Sequence[Any]) -> list[Any]:
+    """The outputs of one node, on the CPU and within the limits.
+
+    `inputs` follow `node.reads`: its inputs, None for an omitted one, then whatever its subgraphs capture.
+    """
+    weights = node.scope.model.weights
+    run = Run(Host(cache_for(weights)), {}, Noise(0), Limits(weights))
+    borrowed = (read_only(np.asarray(x)) if isinstance(x, np.ndarray | np.generic) else x for x in inputs)
+    values = dict(zip(node.reads, borrowed, strict=False)) | {"": None}
+    with run.device.active():
+        outputs = Frame(run, values, observed=False, graph_arguments={}).perform(compiled(node))
+        return owned(map(run.device.to_host, outputs))

@@ -1,0 +1,153 @@
+"""Where kernels run: on NumPy, or on CuPy with the host to fall back on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from onnxdiff.errors import InputError, OnnxdiffError
+from onnxdiff.model import Node
+from onnxdiff.runtime.registry import Array, Namespace
+from onnxdiff.runtime.stored import Stored, WeightCache
+
+if TYPE_CHECKING:
+    from onnxdiff.runtime.steps import KernelStep
+
+# Host values up to this size are taken for shapes and axes: work on them alone stays on the host.
+_SHAPE_ELEMENTS = 64
+
+
+def cuda_index(device: str) -> int | None:
+    """The GPU that a name such as `cuda:1` stands for, or None for the CPU."""
+    if not (match := re.fullmatch(r"(cpu|cuda)(?::([0-9]{1,4}))?", device.strip().lower())):
+        raise InputError(f"unknown device {device!r}: choose cpu, cuda or cuda:N")
+    return int(match[2] or 0) if match[1] == "cuda" else None
+
+
+def import_cupy(index: int) -> Namespace:
+    """CuPy, once it is known to reach that GPU."""
+    try:
+        import cupy
+    except ImportError as error:
+        raise InputError("CUDA needs CuPy, which cannot be imported: pip install 'onnxdiff[cuda]'") from error
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        raise InputError(f"CUDA needs an NVIDIA GPU and its driver, and CuPy finds none: {error}") from error
+    if index >= count:
+        raise InputError(f"there is no device cuda:{index}: CuPy finds {count}")
+    return cupy
+
+
+class Host:
+    """The CPU."""
+
+    def __init__(self, weights: WeightCache) -> None:
+        self.weights = weights
+
+    def active(self) -> AbstractContextManager[Any]:
+        """The context that kernels run in. ONNX follows IEEE 754, where overflow and NaN are no faults."""
+        return np.errstate(all="ignore")
+
+    def to_device(self, value: Any) -> Any:
+        return value
+
+    def to_host(self, value: Any) -> Any:
+        return self.weights.peek(value) if type(value) is Stored else value
+
+    def launch(self, step: KernelStep, inputs: list[Any], attributes: Mapping[str, Any]) -> Any:
+        for position, value in enumerate(inputs):
+            if type(value) is Stored:
+                read = self.weights.peek if step.reads_little and not position else self.weights.read
+                inputs[position] = read(value, keep=step.is_warm)
+        return step.kernel.function(np, *inputs, **attributes)
+
+
+class Cuda(Host):
+    """One GPU. Each value lies where it was made, and moves when a kernel needs it elsewhere."""
+
+    def __init__(self, weights: WeightCache, index: int, host_nodes: dict[Node, str]) -> None:
+        super().__init__(weights)
+        self._cupy = import_cupy(index)
+        self._device = self._cupy.cuda.Device(index)
+        self._host_nodes = host_nodes
+        self._resident: dict[Hashable, Array] = {}
+        free, _ = self._device.mem_info
+        self._room = free // 2
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with super().active(), self._device:
+            yield
+
+    def to_device(self, value: Any) -> Any:
+        """Whatever CuPy cannot hold stays as it is."""
+        if isinstance(value, list):
+            return [self.to_device(item) for item in value]
+        if type(value) is Stored and _fits_device(value):
+            return self._weight(value)
+        return self._cupy.asarray(value) if isinstance(value, np.ndarray) and _fits_device(value) else value
+
+    def to_host(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self.to_host(item) for item in value]
+        return self._cupy.asnumpy(value) if isinstance(value, self._cupy.ndarray) else super().to_host(value)
+
+    def launch(self, step: KernelStep, inputs: list[Any], attributes: Mapping[str, Any]) -> Any:
+        kernel = step.kernel
+        if step.only_routes:
+            return kernel.function(self._cupy, *self._placed(step, inputs, move=False), **attributes)
+        data = [value for position, value in enumerate(inputs) if position not in kernel.host_inputs]
+        if any(map(self._is_bulk, data)):
+            if kernel.host_only:
+                self._host_nodes[step.node] = "the operator runs only on the host"
+            elif not all(map(_fits_device, data)):
+                self._host_nodes[step.node] = "CuPy has no such element type"
+            else:
+                try:
+                    return kernel.function(self._cupy, *self._placed(step, inputs, move=True), **attributes)
+                except OnnxdiffError:
+                    raise
+                except Exception as error:
+                    # If the node itself is at fault, the host raises in its turn.
+                    self._host_nodes[step.node] = f"CuPy failed: {type(error).__name__}: {error}"
+        on_host = [value if type(value) is Stored else self.to_host(value) for value in inputs]
+        return super().launch(step, on_host, attributes)
+
+    def _placed(self, step: KernelStep, inputs: list[Any], *, move: bool) -> list[Any]:
+        placed = []
+        for position, value in enumerate(inputs):
+            if position in step.kernel.host_inputs:
+                value = self.to_host(value)
+            elif move or type(value) is Stored:
+                value = self.to_device(value)
+            placed.append(self.weights.read(value) if type(value) is Stored else value)
+        return placed
+
+    def _is_bulk(self, value: Any) -> bool:
+        if isinstance(value, list):
+            return any(map(self._is_bulk, value))
+        if isinstance(value, np.ndarray):
+            return value.size > _SHAPE_ELEMENTS or not _fits_device(value)
+        return value is not None
+
+    def _weight(self, stored: Stored) -> Array:
+        if (array := self._resident.get(stored.key)) is None:
+            array = self._cupy.asarray(self.weights.read(stored))
+            if stored.nbytes <= self._room:
+                self._room -= stored.nbytes
+                self._resident[stored.key] = array
+        return array
+
+
+def _fits_device(value: Any) -> bool:
+    """CuPy has no strings, no maps and none of the one-byte types of ml_dtypes."""
+    if isinstance(value, list):
+        return all(map(_fits_device, value))
+    if value is None or isinstance(value, dict):
+        return value is None
+    return value.dtype.kind in "biu" or (value.dtype.itemsize > 1 and value.dtype.kind != "O")

@@ -1,0 +1,154 @@
+"""One run of a model: its state, and a frame of values for each graph or function that it is in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onnxdiff.errors import OnnxdiffError
+from onnxdiff.model import Node, Scope
+from onnxdiff.runtime.devices import Host
+from onnxdiff.runtime.limits import Limits
+from onnxdiff.runtime.noise import Noise
+from onnxdiff.runtime.plan import Plan, failure
+from onnxdiff.runtime.session import Observer
+from onnxdiff.runtime.steps import Step
+from onnxdiff.runtime.stored import Stored
+
+
+@dataclass(slots=True)
+class Run:
+    device: Host
+    plans: dict[Scope, Plan]
+    """The session's own. A branch is compiled when it is first taken."""
+    noise: Noise
+    limits: Limits | None = None
+    observe: Observer | None = None
+
+    def plan(self, scope: Scope) -> Plan:
+        return self.plans.get(scope) or self.plans.setdefault(scope, Plan(scope))
+
+
+@dataclass(slots=True)
+class Frame:
+    run: Run
+    values: dict[str, Any]
+    observed: bool
+    graph_arguments: Mapping[str, Subgraph]
+    """The graphs that the caller of the function around it passed as attributes."""
+
+    def perform(self, step: Step) -> Sequence[Any]:
+        """Execute a step, and return its outputs: those that nothing reads are gone from `values`."""
+        node, values, run = step.node, self.values, self.run
+        try:
+            inputs = [values[name] for name in node.inputs]
+        except KeyError as error:
+            raise failure(node, ValueError(f"nothing defines the value {error}")) from None
+        try:
+            outputs = list(step.compute(self, inputs))
+            if len(outputs) != len(node.outputs):
+                outputs = _as_listed(node, outputs)
+            for position, value in enumerate(outputs):
+                if type(value) is not np.ndarray and isinstance(value, np.generic | str):
+                    outputs[position] = np.array(value, object if isinstance(value, str) else None)
+            if run.limits:
+                run.limits.check_outputs(outputs, values)
+        except OnnxdiffError:
+            raise
+        except Exception as error:
+            raise failure(node, error, inputs) from error
+        if run.observe and self.observed:
+            read = _OnHost({name: values[name] for name in node.reads if name and name in values}, run.device)
+            run.observe(node, read, [run.device.to_host(value) for value in outputs])
+        values.update(zip(node.outputs, outputs, strict=True))
+        values[""] = None
+        for name in step.frees:
+            values.pop(name, None)
+        return outputs
+
+    def finish(self, plan: Plan) -> list[Any]:
+        """Execute every step, and return the outputs."""
+        for step in plan.steps:
+            self.perform(step)
+        try:
+            return [self.values[name] for name in plan.scope.outputs]
+        except KeyError as error:
+            raise ValueError(f"nothing defines the output {error} of {plan.scope.label}") from None
+
+    def call(self, node: Node, body: Scope, arguments: list[Any], *, observed: bool) -> list[Any]:
+        if any(node.inputs[len(body.inputs) :]):
+            raise ValueError(f"the function takes {len(body.inputs)} inputs")
+        plan = self.run.plan(body)
+        # A schema's body may hold the nodes of the caller's subgraphs, which read the caller's values.
+        values = {} if node.body else {name: self.values[name] for name in node.reads[len(node.inputs) :]}
+        values.update(dict.fromkeys(body.inputs))
+        values.update(zip(body.inputs, arguments, strict=False), **plan.constants)
+        graphs = {
+            name: Subgraph(Scope(default.g, body.model, parent=body, owner=node, label=name), self)
+            for name, default in node.default_protos().items()
+            if default.HasField("g")
+        }
+        return Frame(self.run, values, observed, graphs | self.subgraphs(node)).finish(plan)
+
+    def subgraphs(self, node: Node) -> dict[str, Subgraph]:
+        """The node's graph attributes, ready to be called."""
+        graphs = {label: Subgraph(scope, self) for label, scope in node.subgraphs.items()}
+        if passed := self.graph_arguments:
+            graphs |= {
+                a.name: passed[a.ref_attr_name] for a in node.proto.attribute if a.ref_attr_name in passed
+            }
+        return graphs
+
+
+class Subgraph:
+    """What a kernel gets for a graph attribute: a function from the graph's inputs to its outputs."""
+
+    def __init__(self, scope: Scope, outer: Frame) -> None:
+        self.scope = scope
+        self.device = outer.run.device
+        self.limits = outer.run.limits
+        self._outer = outer
+        self._start: dict[str, Any] | None = None
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        scope, outer = self.scope, self._outer
+        plan = outer.run.plan(scope)
+        if self._start is None:
+            captured = {name: outer.values[name] for name in scope.captured if name in outer.values}
+            self._start = captured | plan.constants
+        names = scope.inputs
+        if len(inputs) != len(names):
+            # Before IR 4, a subgraph lists its initializers among its inputs.
+            names = tuple(name for name in names if name not in scope.initializers)
+            if len(inputs) != len(names):
+                raise ValueError(f"its {scope.label} takes {len(names)} inputs, not {len(inputs)}")
+        values = self._start.copy()
+        values.update(zip(names, inputs, strict=True))
+        outputs = Frame(outer.run, values, outer.observed, outer.graph_arguments).finish(plan)
+        return [self.device.weights.read(value) if type(value) is Stored else value for value in outputs]
+
+
+class _OnHost(Mapping[str, Any]):
+    """Values that are fetched only when asked for: a branch may capture every weight of the model."""
+
+    def __init__(self, values: dict[str, Any], device: Host) -> None:
+        self._values = values
+        self._device = device
+
+    def __getitem__(self, name: str) -> Any:
+        return self._device.to_host(self._values[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+
+def _as_listed(node: Node, outputs: list[Any]) -> list[Any]:
+    if any(node.outputs[len(outputs) :]):
+        raise ValueError(f"it lists {len(node.outputs)} outputs, and has {len(outputs)}")
+    return (outputs + [None] * len(node.outputs))[: len(node.outputs)]

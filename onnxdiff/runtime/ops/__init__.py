@@ -1,0 +1,1 @@
+"""Kernels, one operator family to a module."""

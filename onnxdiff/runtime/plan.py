@@ -1,0 +1,97 @@
+"""A graph or function body as a list of steps, each of which knows the values that die with it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from onnxdiff.errors import OnnxdiffError, RunError
+from onnxdiff.model import Node, Scope
+from onnxdiff.runtime.noise import RANDOM_OPERATORS
+from onnxdiff.runtime.operators import Unsupported
+from onnxdiff.runtime.steps import ConstantStep, Step, step_for
+from onnxdiff.runtime.stored import Stored, value_of
+from onnxdiff.runtime.values import describe
+
+
+class Plan:
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        weights = scope.model.weights
+        self.constants: dict[str, Any] = {
+            name: value_of(tensor, weights) for name, tensor in scope.initializers.items()
+        }
+        self.steps = _with_weights_late([compiled(node) for node in scope.nodes], self.constants)
+        self.constants[""] = None
+        live = {"", *scope.outputs}
+        for step in reversed(self.steps):
+            node = step.node
+            step.frees = tuple({name for name in node.reads + node.outputs if name not in live})
+            live.difference_update(node.outputs)
+            live.update(node.reads)
+            live.add("")
+        undefined = live.difference(self.constants, scope.inputs)
+        if undefined and scope.owner is None:
+            raise RunError(f"{scope.model.name}: nothing defines the value {min(undefined)!r}")
+
+
+def compiled(node: Node) -> Step:
+    try:
+        return step_for(node)
+    except (Unsupported, ValueError) as error:
+        raise failure(node, error) from error
+
+
+def failure(node: Node, error: Exception, inputs: Sequence[Any] = ()) -> OnnxdiffError:
+    """The error that a user sees: the node's path, its operator version and the shapes of its inputs."""
+    operator = f"{node.op_type}-{node.version}" if node.version else node.op_type
+    given = f" on {', '.join(map(describe, inputs[:8]))}{', ...' * (len(inputs) > 8)}" if inputs else ""
+    cause = " ".join(str(error).split())
+    if isinstance(error, MemoryError):
+        cause = f"out of memory: {cause}".removesuffix(": ")
+    elif not isinstance(error, Unsupported | ValueError):
+        cause = f"{type(error).__name__}: {cause}"
+    return RunError(f"{node.scope.model.name}: cannot run {node.where} ({operator}{given}): {cause}")
+
+
+def _with_weights_late(steps: list[Step], constants: dict[str, Any]) -> list[Step]:
+    """Put off work on weights alone until its result is needed.
+
+    Quantizers and float16 converters put the nodes that widen the weights first in the file. In that
+    order, all of the model would be in memory at once.
+    """
+    fixed = {"", *constants}
+    heavy = {name for name, value in constants.items() if type(value) is Stored}
+    waiting: dict[str, Step] = {}
+    ordered: list[Step] = []
+
+    def schedule(step: Step) -> None:
+        stack = [step]
+        while stack:
+            needed = next((waiting[name] for name in stack[-1].node.reads if name in waiting), None)
+            if needed:
+                for name in needed.node.outputs:
+                    waiting.pop(name, None)
+                stack.append(needed)
+            else:
+                ordered.append(stack.pop())
+
+    for step in steps:
+        node = step.node
+        if isinstance(step, ConstantStep) and type(step.value) is Stored:
+            heavy.update(node.outputs)
+        if fixed.issuperset(node.reads) and not _may_draw_noise(node):
+            fixed.update(node.outputs)
+            if not heavy.isdisjoint(node.reads) and any(map(node.scope.consumers.get, node.outputs)):
+                heavy.update(node.outputs)
+                waiting.update((name, step) for name in node.outputs if name)
+                continue
+        if waiting:
+            schedule(step)
+        else:
+            ordered.append(step)
+    return ordered
+
+
+def _may_draw_noise(node: Node) -> bool:
+    return node.op_type in RANDOM_OPERATORS or bool(node.subgraphs or node.function)

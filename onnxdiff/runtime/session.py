@@ -1,0 +1,32 @@
+"""What every engine offers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from onnxdiff.model import Model, Node
+from onnxdiff.options import RunOptions
+
+Observer = Callable[[Node, Mapping[str, Any], Sequence[Any]], None]
+"""Called after each executed node at any depth, with what it read, by name, and its outputs."""
+
+
+class Session(ABC):
+    """A model that is ready to run. Feeds that name none of its inputs are ignored."""
+
+    def __init__(self, model: Model, options: RunOptions) -> None:
+        self.model = model
+        self.seed = options.seed
+        """Runs with the same seed draw the same noise."""
+        self.host_nodes: dict[Node, str] = {}
+        """The nodes that have run on the host although CUDA was asked for, each with the reason."""
+
+    @abstractmethod
+    def run(self, feeds: Mapping[str, Any], observe: Observer | None = None) -> dict[str, Any]:
+        """The outputs by name. They are the caller's to change."""
+
+    @abstractmethod
+    def trace(self, feeds: Mapping[str, Any], observe: Observer | None = None) -> Iterator[tuple[str, Any]]:
+        """Each value that the main graph computes, then any output that no node computes. Read-only."""
