@@ -9,6 +9,7 @@ import ml_dtypes
 
 from onnxdiff.runtime.ops.convolution import convolve
 from onnxdiff.runtime.ops.demands import demand_broadcast, demand_shape
+from onnxdiff.runtime.ops.numeric import narrow
 from onnxdiff.runtime.ops.products import demand_multipliable, matmul
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
@@ -17,18 +18,23 @@ _EXACT_TERMS = 256
 
 
 def _centred(xp: Namespace, x: Array, zero_point: Array) -> Array:
+    if zero_point is None:
+        return narrow(x, xp.float32)
     values = x.astype(xp.float32)
-    if zero_point is not None:
-        values -= zero_point.astype(xp.float32)
+    values -= zero_point.astype(xp.float32)
     return values
 
 
-def _exact_product(xp: Namespace, a: Array, b: Array, out: Array = None) -> Array:
-    """The int32 product of float32 matrices that hold whole numbers from -255 to 255."""
+def _exact_product(
+    xp: Namespace, a: Array, b: Array, a_zero: Array = None, b_zero: Array = None, out: Array = None
+) -> Array:
+    """The int32 product of matrices that, less their zero points, hold whole numbers from -255 to 255."""
     total = None
     for start in range(0, max(a.shape[-1], 1), _EXACT_TERMS):
         terms = slice(start, start + _EXACT_TERMS)
-        part = matmul(xp, a[..., terms], b[terms] if b.ndim == 1 else b[..., terms, :]).astype(xp.int32)
+        left = _centred(xp, a[..., terms], a_zero)
+        right = _centred(xp, b[terms] if b.ndim == 1 else b[..., terms, :], b_zero)
+        part = matmul(xp, left, right).astype(xp.int32)
         if total is None:
             total = part
         else:
@@ -75,7 +81,7 @@ def _requantize(xp: Namespace, sums: Array, scales: tuple[Array, Array, Array], 
     if zero_point.dtype.kind in "iu":
         y, limits = xp.rint(y), xp.iinfo(zero_point.dtype)
     else:
-        limits = ml_dtypes.finfo(zero_point.dtype)
+        limits = ml_dtypes.finfo(zero_point.dtype)  # type: ignore[no-untyped-call]
     y = xp.clip(y + zero_point.astype(xp.float32), float(limits.min), float(limits.max))
     return y.astype(zero_point.dtype)
 
@@ -83,10 +89,11 @@ def _requantize(xp: Namespace, sums: Array, scales: tuple[Array, Array, Array], 
 @kernel("MatMulInteger", since=10)
 def matmul_integer(xp: Namespace, a: Array, b: Array, a_zero: Array = None, b_zero: Array = None) -> Array:
     demand_multipliable(a, b)
-    left = _centred(xp, a, _per_row("a_zero_point", a_zero, a))
-    right = _centred(xp, b, _per_column("b_zero_point", b_zero, b))
-    whole = a.dtype.kind in "iu" and b.dtype.kind in "iu"
-    return (_exact_product if whole else matmul)(xp, left, right)
+    a_zero, b_zero = _per_row("a_zero_point", a_zero, a), _per_column("b_zero_point", b_zero, b)
+    if a.dtype.kind in "iu" and b.dtype.kind in "iu":
+        return _exact_product(xp, a, b, a_zero, b_zero)
+    # QLinearMatMul also brings float8 here.
+    return matmul(xp, _centred(xp, a, a_zero), _centred(xp, b, b_zero))
 
 
 @kernel("QLinearMatMul", since=10)

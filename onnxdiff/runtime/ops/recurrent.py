@@ -113,7 +113,7 @@ def _walk(
     limits = None if lengths is None else xp.asarray(lengths)[:, None]
     for time in reversed(range(longest)) if backward else range(longest):
         stepped = step(projected[time], states)
-        if time < shortest:
+        if limits is None or time < shortest:
             states, y[time] = stepped, stepped[0]
         else:
             running = limits > time

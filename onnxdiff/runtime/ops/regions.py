@@ -13,6 +13,9 @@ from onnxdiff.runtime.ops.numeric import in_float32
 from onnxdiff.runtime.ops.windows import per_axis
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
+# Boxes whose overlaps are worked out together.
+_CANDIDATES = 128
+
 
 def _demand_boxes(x: Array, rois: Array, columns: int) -> None:
     demand_rank("X", x, 4)
@@ -122,19 +125,32 @@ def max_roi_pool(
     return y.transpose(0, 3, 1, 2)
 
 
-def _survivors(low: Array, high: Array, candidates: Array, limit: int, threshold: Array) -> list[int]:
+def _overlaps(low: Array, high: Array, rows: Array, columns: Array) -> Array:
+    """The intersection over union of each box in `rows` with each box in `columns`."""
+    (low_a, high_a), (low_b, high_b) = (
+        (low.take(boxes, 1), high.take(boxes, 1)) for boxes in (rows, columns)
+    )
+    sides = np.minimum(high_a[:, :, None], high_b[:, None]) - np.maximum(low_a[:, :, None], low_b[:, None])
+    shared = np.maximum(sides[0], 0) * np.maximum(sides[1], 0)
+    return shared / ((high_a - low_a).prod(axis=0)[:, None] + (high_b - low_b).prod(axis=0) - shared)
+
+
+def _survivors(low: Array, high: Array, candidates: Array, limit: int, threshold: float) -> list[int]:
     """Greedily keep candidates, which come best first, that overlap no kept box too much."""
-    areas = (high - low).prod(axis=0)
     kept: list[int] = []
-    while candidates.size and len(kept) < limit:
-        best, rest = candidates[0], candidates[1:]
-        kept.append(int(best))
-        sides = np.minimum(high.take(rest, 1), high[:, best, None]) - np.maximum(
-            low.take(rest, 1), low[:, best, None]
-        )
-        shared = np.maximum(sides[0], 0) * np.maximum(sides[1], 0)
-        candidates = rest[~(shared / (areas[best] + areas[rest] - shared) > threshold)]
-    return kept
+    for start in range(0, len(candidates), _CANDIDATES):
+        if len(kept) >= limit:
+            break
+        group = candidates[start : start + _CANDIDATES]
+        if kept:
+            group = group[~(_overlaps(low, high, np.array(kept), group) > threshold).any(axis=0)]
+        clashes = _overlaps(low, high, group, group) > threshold
+        suppressed = np.zeros(len(group), bool)
+        for index, box in enumerate(group.tolist()):
+            if not suppressed[index]:
+                kept.append(box)
+                suppressed |= clashes[index]
+    return kept[: max(limit, 0)]
 
 
 @kernel("NonMaxSuppression", since=10, host_only=True)

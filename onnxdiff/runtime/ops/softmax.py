@@ -5,24 +5,40 @@ from __future__ import annotations
 import math
 
 from onnxdiff.runtime.ops.axes import checked_axis
+from onnxdiff.runtime.ops.blocks import blocks
 from onnxdiff.runtime.ops.demands import demand_below, demand_choice, demand_rank, demand_shape
 from onnxdiff.runtime.ops.numeric import in_float32, narrow, widen
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
+
+# NumPy pays for every row that it reduces, so rows shorter than this are turned into columns first.
+_SHORT_ROW = 64
 
 
 @kernel("Softmax", since=13)
 @in_float32
 def softmax(xp: Namespace, x: Array, *, axis: int) -> Array:
-    y = _below_peak(x, checked_axis(axis, x.ndim))
-    xp.exp(y, out=y)
-    y /= y.sum(axis=axis, keepdims=True)
-    return y
+    axis = checked_axis(axis, x.ndim)
+    if not x.size:
+        return x
+    stacked = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
+    y = xp.empty(stacked.shape, x.dtype)
+    for (rows,) in blocks(xp, y.shape[:1], y[0].size):
+        block = stacked[rows].swapaxes(0, 1)
+        if y[0].size < _SHORT_ROW:
+            block = xp.ascontiguousarray(block)
+        terms = block - block.max(axis=0)
+        xp.exp(terms, out=terms)
+        xp.divide(terms, terms.sum(axis=0), out=y[rows].swapaxes(0, 1))
+    return y.reshape(x.shape)
 
 
 @kernel("LogSoftmax", since=13)
 @in_float32
 def log_softmax(xp: Namespace, x: Array, *, axis: int) -> Array:
-    y = _below_peak(x, checked_axis(axis, x.ndim))
+    axis = checked_axis(axis, x.ndim)
+    if not x.size:
+        return x
+    y = x - x.max(axis=axis, keepdims=True)
     # The peak's own 1 is kept out of the sum, where it would round away the loss of a confident prediction.
     peaks, terms = y == 0, xp.exp(y)
     terms -= peaks
@@ -39,10 +55,6 @@ def hardmax(xp: Namespace, x: Array, *, axis: int) -> Array:
     if x.size:
         xp.put_along_axis(y, x.argmax(axis=axis, keepdims=True), 1, axis)
     return y
-
-
-def _below_peak(x: Array, axis: int) -> Array:
-    return x - x.max(axis=axis, keepdims=True) if x.size else x.copy()
 
 
 _ALONG_ONE_AXIS = {"Softmax": softmax, "LogSoftmax": log_softmax, "Hardmax": hardmax}

@@ -1,0 +1,143 @@
+"""The bundled runtime beside onnx.reference and onnxruntime, on real models.
+
+    python benchmarks/fetch_models.py FOLDER
+    python benchmarks/runtime.py FOLDER [--device cuda]
+
+Times are the best of several runs, with the files in the page cache. Every engine has its default
+threads, and onnxruntime its default optimisations.
+"""
+
+from __future__ import annotations
+
+import argparse
+import time
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from onnx.reference import ReferenceEvaluator
+
+from onnxdiff.model import load
+from onnxdiff.options import RunOptions
+from onnxdiff.runtime import open_session
+
+Feeds = dict[str, np.ndarray]
+Engine = Callable[[Feeds], list[np.ndarray]]
+
+TOKENS = 128
+
+
+def bundled(path: Path, device: str = "cpu") -> Engine:
+    session = open_session(load(path), RunOptions(device=device))
+    return lambda feeds: list(session.run(feeds).values())
+
+
+def optimised_onnxruntime(path: Path) -> Engine:
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda feeds: session.run(None, feeds)
+
+
+def reference(path: Path) -> Engine:
+    evaluator = ReferenceEvaluator(str(path))
+    return lambda feeds: evaluator.run(None, feeds)
+
+
+def workloads(batch: int = 1) -> dict[str, Feeds]:
+    rng = np.random.default_rng(0)
+    tokens = rng.integers(1000, 20000, (batch, TOKENS))
+    sentence = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": 0 * tokens}
+    # The first and last of Piper's scales set its noise.
+    phonemes = {
+        "input": rng.integers(1, 100, (batch, 60)),
+        "input_lengths": np.full(batch, 60, np.int64),
+        "scales": np.float32([0, 1, 0]),
+    }
+    return {
+        "minilm": sentence,
+        "minilm_quantized": sentence,
+        "piper_ljspeech": phonemes,
+        "resnet50": {"pixel_values": rng.standard_normal((batch, 3, 224, 224), np.float32)},
+        "distilgpt2": {"input_ids": tokens},
+    }
+
+
+def seconds(action: Callable[[], object], repeat: int = 5) -> float:
+    # The idle threads of the engine before spin for a while, and would slow this one.
+    time.sleep(0.5)
+    return min(timeit.repeat(action, number=1, repeat=repeat))
+
+
+def warm_seconds(engine: Engine, feeds: Feeds, repeat: int = 5) -> float:
+    engine(feeds)
+    return seconds(lambda: engine(feeds), repeat)
+
+
+def error(actual: list[np.ndarray], expected: list[np.ndarray]) -> float:
+    """The largest relative error of any output, in the Euclidean norm."""
+    pairs = list(zip(actual, expected, strict=True))
+    if any(ours.shape != theirs.shape for ours, theirs in pairs):
+        return np.inf
+    return np.max([np.linalg.norm(ours - theirs) / np.linalg.norm(theirs) for ours, theirs in pairs])
+
+
+def row(label: str, ours: float, other: str, theirs: float, note: str = "") -> None:
+    verdict = f"{theirs / ours:.1f}x faster" if ours <= theirs else f"{ours / theirs:.1f}x slower"
+    print(f"{label:34}{ours * 1000:7.0f} ms  {other:15}{theirs * 1000:7.0f} ms  {verdict:13}{note}".rstrip())
+
+
+def against_onnxruntime(models: Path) -> None:
+    for name, feeds in workloads().items():
+        path = models / f"{name}.onnx"
+        if not path.exists():
+            print(f"{name}: not measured, {path} is missing")
+            continue
+        ours, theirs = bundled(path), optimised_onnxruntime(path)
+        note = f"relative error {error(ours(feeds), theirs(feeds)):.1e}"
+        row(f"{name}, warm", warm_seconds(ours, feeds), "onnxruntime", warm_seconds(theirs, feeds), note)
+
+
+def against_reference(models: Path) -> None:
+    for name in ("resnet50", "minilm"):
+        path, feeds = models / f"{name}.onnx", workloads()[name]
+        theirs = warm_seconds(reference(path), feeds, repeat=3)
+        row(f"{name}, warm", warm_seconds(bundled(path), feeds), "onnx.reference", theirs)
+
+
+def first_answer(models: Path) -> None:
+    path = models / "distilgpt2.onnx"
+    for length in (16, TOKENS):
+        feeds = {"input_ids": workloads()["distilgpt2"]["input_ids"][:, :length]}
+        ours = seconds(lambda feeds=feeds: bundled(path)(feeds))
+        theirs = seconds(lambda feeds=feeds: optimised_onnxruntime(path)(feeds))
+        row(f"distilgpt2, load + run {length} tokens", ours, "onnxruntime", theirs)
+
+
+def against_cpu(models: Path, device: str) -> None:
+    for name in ("resnet50", "distilgpt2"):
+        path, feeds = models / f"{name}.onnx", workloads(batch=32)[name]
+        fast, slow = bundled(path, device), bundled(path)
+        note = f"relative error {error(fast(feeds), slow(feeds)):.1e}"
+        row(
+            f"{name}, batch 32, {device}",
+            warm_seconds(fast, feeds),
+            "cpu",
+            warm_seconds(slow, feeds, 2),
+            note,
+        )
+
+
+def main(models: Path, device: str = "cpu") -> None:
+    against_onnxruntime(models)
+    against_reference(models)
+    first_answer(models)
+    if device.lower() != "cpu":
+        against_cpu(models, device)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("models", type=Path)
+    parser.add_argument("--device", default="cpu", help="also time this CUDA device against the CPU")
+    main(**vars(parser.parse_args()))
