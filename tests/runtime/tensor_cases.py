@@ -1,47 +1,13 @@
-"""Running one node on the bundled runtime and on onnxruntime, and strategies for its inputs."""
+"""Strategies for tensors and axes, and comparisons whose tolerance follows the element type."""
 
 import numpy as np
-import onnx
-import pytest
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
-from onnx import helper
 
-from onnxdiff import backend
-from onnxdiff.errors import RunError
-from tests.support import run_onnxruntime
+from tests.runtime.single_node import run, second_opinion
 
 FLOATS = ("float32", "float64", "float16")
 TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-6}
-
-
-def model_of(op_type, opset, inputs, outputs, attributes):
-    if opset > onnx.defs.onnx_opset_version():
-        pytest.skip(f"the installed onnx has no opset {opset}")
-    names = ["" if value is None else f"x{position}" for position, value in enumerate(inputs)]
-    feeds = {name: np.array(value) for name, value in zip(names, inputs, strict=True) if name}
-    for value in feeds.values():
-        value.flags.writeable = False
-    while names and not names[-1]:
-        names.pop()
-    node = helper.make_node(op_type, names, [f"y{position}" for position in range(outputs)], **attributes)
-    declared = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
-        for name, value in feeds.items()
-    ]
-    graph = helper.make_graph([node], "g", declared, [onnx.ValueInfoProto(name=name) for name in node.output])
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10), feeds
-
-
-def run(op_type, opset, *inputs, outputs=1, **attributes):
-    model, feeds = model_of(op_type, opset, inputs, outputs, attributes)
-    results = list(backend.prepare(model).run(feeds))
-    return results[0] if outputs == 1 else results
-
-
-def assert_refused(reason, op_type, opset, *inputs, **attributes):
-    with pytest.raises(RunError, match=reason):
-        run(op_type, opset, *inputs, **attributes)
 
 
 def assert_same(actual, expected, tolerance=0):
@@ -52,10 +18,9 @@ def assert_same(actual, expected, tolerance=0):
         np.testing.assert_allclose(actual.astype(float), expected.astype(float), tolerance, tolerance)
 
 
-def assert_as_onnxruntime(op_type, opset, *inputs, outputs=1, **attributes):
-    expected = run_onnxruntime(*model_of(op_type, opset, inputs, outputs, attributes))
-    actual = run(op_type, opset, *inputs, outputs=outputs, **attributes)
-    for ours, theirs in zip([actual] if outputs == 1 else actual, expected, strict=True):
+def assert_as_onnxruntime(*node, **attributes):
+    results = run(*node, **attributes), second_opinion(*node, **attributes)
+    for ours, theirs in zip(*results, strict=True) if "outputs" in attributes else [results]:
         assert_same(ours, theirs, TOLERANCES.get(theirs.dtype.name, 0))
 
 

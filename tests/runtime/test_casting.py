@@ -7,17 +7,15 @@ from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 
 from onnxdiff import backend
+from tests.runtime.single_node import assert_refused, build, run
 from tests.runtime.tensor_cases import (
     FLOATS,
     assert_as_onnxruntime,
-    assert_refused,
     assert_same,
     axis_of,
     floats,
     ints,
-    model_of,
     pick,
-    run,
     shapes,
     tensors,
 )
@@ -184,7 +182,7 @@ def test_gguf_blocks_match_the_reference_evaluator(name):
     count = 16384 // elements
     payload = np.random.default_rng(0).integers(256, size=count * size).astype(np.uint8)
     attributes = {"format": f"gguf:{name}", "shape": [2, count // 2 * elements]}
-    model, feeds = model_of("DequantizePacked", 29, [payload], 1, attributes)
+    model, feeds = build("DequantizePacked", 29, [payload], 1, attributes)
     assert_same(
         run("DequantizePacked", 29, payload, **attributes), ReferenceEvaluator(model).run(None, feeds)[0]
     )

@@ -5,7 +5,8 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from tests.runtime.tensor_cases import ints, run
+from tests.runtime.single_node import run
+from tests.runtime.tensor_cases import ints
 
 OPSET = min(onnx.defs.onnx_opset_version(), 29)
 # Stands for a tensor of the type under test. Its values are 1 and 2, which all but bool and int2 hold.

@@ -7,17 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
-from tests.runtime.tensor_cases import (
-    FLOATS,
-    assert_as_onnxruntime,
-    assert_refused,
-    assert_same,
-    floats,
-    ints,
-    pick,
-    run,
-    tensors,
-)
+from tests.runtime.single_node import assert_refused, run
+from tests.runtime.tensor_cases import FLOATS, assert_as_onnxruntime, assert_same, floats, ints, pick, tensors
 
 INF, NAN = np.inf, np.nan
 # Each operator with the first opset at which onnxruntime has it, and its attributes.

@@ -7,15 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onnxdiff.runtime.ops.gathering import gather
+from tests.runtime.single_node import assert_refused, run
 from tests.runtime.tensor_cases import (
     assert_as_onnxruntime,
-    assert_refused,
     assert_same,
     axis_of,
     floats,
     ints,
     pick,
-    run,
     shapes,
     tensors,
 )

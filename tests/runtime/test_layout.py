@@ -5,16 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
+from tests.runtime.single_node import assert_refused, run
 from tests.runtime.tensor_cases import (
     assert_as_onnxruntime,
-    assert_refused,
     assert_same,
     axes_of,
     axis_of,
     floats,
     ints,
     pick,
-    run,
     shapes,
     tensors,
 )

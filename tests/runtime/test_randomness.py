@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from tests.runtime.tensor_cases import assert_as_onnxruntime, assert_refused, assert_same, floats, run
+from tests.runtime.single_node import assert_refused, run
+from tests.runtime.tensor_cases import assert_as_onnxruntime, assert_same, floats
 
 COUNT = 40_000
 

@@ -4,17 +4,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.runtime.single_node import assert_refused, run
 from tests.runtime.tensor_cases import (
     FLOATS,
     assert_as_onnxruntime,
-    assert_refused,
     assert_same,
     axes_of,
     axis_of,
     floats,
     ints,
     pick,
-    run,
     shapes,
     tensors,
 )

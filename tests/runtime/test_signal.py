@@ -3,16 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.runtime.tensor_cases import (
-    assert_as_onnxruntime,
-    assert_refused,
-    assert_same,
-    floats,
-    pick,
-    run,
-    shapes,
-    tensors,
-)
+from tests.runtime.single_node import assert_refused, run
+from tests.runtime.tensor_cases import assert_as_onnxruntime, assert_same, floats, pick, shapes, tensors
 
 
 @given(shapes(2, 3, min_side=2, max_side=6), st.data())
