@@ -139,3 +139,9 @@ def test_linear_attention(rng, dims, rule, data):
     model, feeds = build("LinearAttention", 29, inputs, 3, attributes)
     expected = ReferenceEvaluator(model).run(None, feeds)
     assert_close(run("LinearAttention", 29, *inputs, outputs=3, **attributes), expected)
+
+
+@pytest.mark.parametrize(("batch", "queries", "keys"), [(0, 2, 2), (1, 0, 2), (1, 2, 0)])
+def test_empty_attention(batch, queries, keys):
+    q, k = np.ones((batch, 2, queries, 4), np.float16), np.ones((batch, 1, keys, 4), np.float16)
+    assert_close(run("Attention", 23, q, k, k, is_causal=1), np.zeros_like(q))

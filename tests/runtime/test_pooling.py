@@ -114,3 +114,14 @@ def test_same_padding_is_never_negative():
         "MaxPool", 12, floats([[[1, 2, 3, 4, 5, 6]]]), kernel_shape=[1], strides=[3], auto_pad="SAME_UPPER"
     )
     assert_close(y, floats([[[1, 4]]]))
+
+
+@pytest.mark.parametrize("op_type", ["MaxPool", "AveragePool", "LpPool"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_window_larger_than_the_input(op_type, stride):
+    assert_agrees(op_type, 19, floats([[[[1, 2], [3, 4]]]]), kernel_shape=[3, 3], strides=[stride] * 2)
+
+
+def test_same_padding_counts_the_dilation():
+    y = run("MaxPool", 12, floats([[[1, 5, 2]]]), kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER")
+    assert_close(y, floats([[[5, 2, 5]]]))

@@ -5,15 +5,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
+from onnxdiff import backend
 from tests.runtime.single_node import (
     assert_agrees,
     assert_close,
     assert_refused,
+    build,
     flags,
     floats,
     generators,
     normal,
     run,
+    second_opinion,
     sizes,
 )
 
@@ -164,3 +167,16 @@ def test_conv_integer_takes_a_zero_point_per_filter():
 def test_mismatched_operands_are_refused():
     assert_refused("cannot be multiplied", "MatMul", 13, floats([[1, 2]]), floats([[1, 2]]))
     assert_refused("does not broadcast", "Gemm", 13, floats([[1]]), floats([[1]]), floats([1, 2]))
+
+
+def test_einsum_sums_an_ellipsis_that_the_output_leaves_out():
+    assert_close(run("Einsum", 12, floats([[1, 2], [10, 20]]), equation="...i->i"), floats([11, 22]))
+
+
+@pytest.mark.parametrize(("op_type", "shape"), [("MatMul", (4, 4)), ("Gemm", (4, 4)), ("Conv", (4, 4, 1))])
+def test_weights_at_an_odd_offset_in_a_mapped_file(op_type, shape, tmp_path):
+    x, w = normal(np.random.default_rng(0), 2, *shape)
+    (tmp_path / "weights").write_bytes(b"\0" + w.tobytes())
+    mapped = np.asarray(np.memmap(tmp_path / "weights", np.float32, "r", 1, shape))
+    model, _ = build(op_type, 13, (x, w), 1, {})
+    assert_close(backend.prepare(model).run([x, mapped])[0], second_opinion(op_type, 13, x, w))

@@ -90,3 +90,12 @@ def test_the_first_versions_compute_the_same(op_type):
 def test_a_length_beyond_the_sequence_is_refused():
     inputs = layer(np.random.default_rng(1), "GRU")[:4]
     assert_refused("sequence_lens", "GRU", 14, *inputs, np.int32([1, 4]), hidden_size=5)
+
+
+@pytest.mark.parametrize("op_type", GATES)
+@pytest.mark.parametrize(("length", "batch"), [(0, 2), (2, 0)])
+def test_empty_input(op_type, length, batch):
+    inputs = layer(np.random.default_rng(1), op_type, length=length, batch=batch)
+    y, last = run(op_type, 14, *inputs, outputs=2, hidden_size=5)
+    assert y.shape == (length, 1, batch, 5)
+    assert_close(last, np.zeros((1, batch, 5), np.float32))

@@ -110,3 +110,9 @@ def test_invalid_resizes_are_refused():
     assert_refused("1 or more", "Upsample", 9, x, floats([0.5]))
     later = "half_pixel_symmetric"
     assert_refused(later, "Resize", 18, x, None, floats([2]), coordinate_transformation_mode=later)
+
+
+def test_a_resize_that_keeps_the_shape_still_resamples():
+    # onnxruntime copies the input here; the formula of the spec does not.
+    options = {"mode": "linear", "coordinate_transformation_mode": "asymmetric"}
+    assert_close(run("Resize", 13, floats([0, 10, 20]), None, floats([1.25]), **options), floats([0, 8, 16]))

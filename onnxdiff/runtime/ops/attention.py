@@ -22,6 +22,8 @@ from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
 # Queries per block of scores, at least: fewer would make the two products thin.
 _QUERIES = 256
+# Wider than any sequence, yet safe to add to a position in int64.
+_UNBOUNDED = 1 << 62
 _SOFTMAX_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
 
 
@@ -55,8 +57,7 @@ class _Visibility:
         hidden = None if self.lengths is None else key >= self.lengths[samples].reshape(-1, 1, 1, 1, 1)
         for bound, sign in ((self.left, -1), (self.right, 1)):
             if bound >= 0:
-                reach = min(bound, keys + queries.stop + keys)
-                beyond = key > position + reach if sign > 0 else key < position - reach
+                beyond = sign * key > sign * position + min(bound, _UNBOUNDED)
                 hidden = beyond if hidden is None else hidden | beyond
         return hidden
 

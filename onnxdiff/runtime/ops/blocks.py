@@ -10,16 +10,18 @@ import numpy as np
 from onnxdiff.runtime.registry import Namespace
 
 # Scratch elements per block: what a core's cache holds, and what keeps a GPU busy.
-HOST_BLOCK = 1 << 17
-DEVICE_BLOCK = 1 << 26
+_HOST_BLOCK = 1 << 17
+_DEVICE_BLOCK = 1 << 26
+_LARGEST_HOST_BLOCK = 1 << 23
 
 
 def blocks(xp: Namespace, shape: Sequence[int], cost: int, at_least: int = 1) -> Iterator[tuple[slice, ...]]:
     """Cover an index space, each of whose points needs `cost` scratch elements. Last axes stay whole longest.
 
-    A block may hold `at_least` points whatever they cost, since BLAS is slow on thin matrices.
+    A block may outgrow the cache to hold `at_least` points, since BLAS is slow on thin matrices.
     """
-    room = max((HOST_BLOCK if xp is np else DEVICE_BLOCK) // max(cost, 1), at_least)
+    budget = min(max(_HOST_BLOCK, at_least * cost), _LARGEST_HOST_BLOCK) if xp is np else _DEVICE_BLOCK
+    room = max(budget // max(cost, 1), 1)
     cuts = []
     for size in reversed(shape):
         if size == 0:

@@ -18,7 +18,7 @@ from onnxdiff.runtime.ops.windows import Sweep
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
 # BLAS repacks the weights for every product, which takes this many columns to pay off.
-_COLUMNS = 1024
+_COLUMNS = 2048
 _ALL = slice(None)
 
 
@@ -175,7 +175,7 @@ def deform_conv(
     y = xp.empty((batch, len(w), places), x.dtype)
     for sample in range(batch):
         images = xp.arange(sample * offset_group, (sample + 1) * offset_group).reshape(-1, 1, 1)
-        for (run,) in blocks(xp, (places,), x.shape[1] * taps, _COLUMNS // 4):
+        for (run,) in blocks(xp, (places,), x.shape[1] * taps, _COLUMNS // 8):
             regular = (
                 tap_grid[index] * axis.dilation + place_grid[index, run] * axis.stride - axis.before
                 for index, axis in enumerate(axes)

@@ -50,7 +50,7 @@ def max_pool(
     **geometry: Any,
 ) -> Array | tuple[Array, Array]:
     demand_choice("storage_order", storage_order, (0, 1))
-    axes = windows.sweeps(x.shape[2:], kernel_shape, **geometry)
+    axes = windows.sweeps(x.shape[2:], kernel_shape, may_overhang=True, **geometry)
     values = widen(x)
     y = _pool(xp, values, axes, largest=True)
     if len(call.outputs) == 1:
@@ -81,7 +81,7 @@ def _peak_indices(xp: Namespace, x: Array, peaks: Array, axes: Sequence[Sweep], 
 def average_pool(
     xp: Namespace, x: Array, *, kernel_shape: Sequence[int], count_include_pad: int = 0, **geometry: Any
 ) -> Array:
-    axes = windows.sweeps(x.shape[2:], kernel_shape, **geometry)
+    axes = windows.sweeps(x.shape[2:], kernel_shape, may_overhang=True, **geometry)
     divisor = xp.ones((), x.dtype)
     for axis in axes:
         # What ceil_mode adds beyond the stated padding never counts.
@@ -95,7 +95,7 @@ def average_pool(
 @kernel("LpPool")
 @in_float32
 def lp_pool(xp: Namespace, x: Array, *, p: float, kernel_shape: Sequence[int] = (), **geometry: Any) -> Array:
-    axes = windows.sweeps(x.shape[2:], kernel_shape, **geometry)
+    axes = windows.sweeps(x.shape[2:], kernel_shape, may_overhang=True, **geometry)
     return _pool(xp, _powers(x, p), axes) ** (1 / p)
 
 

@@ -10,6 +10,8 @@ from onnxdiff.runtime.ops.demands import demand_below, demand_broadcast, demand_
 from onnxdiff.runtime.ops.numeric import in_float32
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
+_LARGEST_INTERMEDIATE = 1 << 28
+
 
 def demand_multipliable(a: Array, b: Array) -> None:
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
@@ -90,7 +92,14 @@ def grouped_matmul(
 @kernel("Einsum", since=12)
 @in_float32
 def einsum(xp: Namespace, *operands: Array, equation: str) -> Array:
-    return xp.einsum(equation.replace(" ", ""), *operands, optimize=len(operands) > 1)
+    # By default no intermediate may outgrow the operands, which can leave one loop over every index.
+    order = ("greedy", _LARGEST_INTERMEDIATE) if len(operands) > 1 else False
+    terms, arrow, output = equation.replace(" ", "").partition("->")
+    if arrow and "..." in terms and "..." not in output:
+        # NumPy will not sum over an ellipsis.
+        kept = xp.einsum(f"{terms}->...{output}", *operands, optimize=order)
+        return kept.sum(axis=tuple(range(kept.ndim - len(output))))
+    return xp.einsum(terms + arrow + output, *operands, optimize=order)
 
 
 @kernel("Det", since=11)

@@ -22,7 +22,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[float | None, ...]]] =
     "sigmoid": (sigmoid, ()),
     "affine": (lambda xp, alpha, beta, x: alpha * x + beta, (1, 0)),
     "leakyrelu": (lambda xp, alpha, x: xp.where(x >= 0, x, alpha * x), (0.01,)),
-    "thresholdedrelu": (lambda xp, alpha, x: xp.where(x > alpha, x, 0), (1,)),
+    "thresholdedrelu": (lambda xp, alpha, x: xp.where(x >= alpha, x, 0), (1,)),
     "scaledtanh": (lambda xp, alpha, beta, x: alpha * xp.tanh(beta * x), (None, None)),
     "hardsigmoid": (lambda xp, alpha, beta, x: xp.clip(alpha * x + beta, 0, 1), (0.2, 0.5)),
     "elu": (lambda xp, alpha, x: xp.where(x >= 0, x, alpha * xp.expm1(x)), (1,)),

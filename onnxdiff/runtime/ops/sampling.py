@@ -31,7 +31,9 @@ def grid_sample(
     source = x if mode == "nearest" else x.astype(xp.float64) if whole else widen(x)
     sampler = Sampler(xp, source)
     count = math.prod(grid.shape[1:-1])
-    points = widen(grid).reshape(batch, count, len(sizes))
+    points = (narrow(grid, x.dtype) if x.dtype == xp.float64 else widen(grid)).reshape(
+        batch, count, len(sizes)
+    )
     y = xp.empty((batch, channels, count), source.dtype)
     for samples, run in blocks(xp, (batch, count), channels + 8, _POINTS):
         images = xp.arange(samples.start, samples.stop)[:, None]

@@ -75,8 +75,13 @@ def sweeps(
     pads: Sequence[int] | None = None,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
+    may_overhang: bool = False,
 ) -> list[Sweep]:
-    """The windows over an input with these spatial sizes."""
+    """The windows over an input with these spatial sizes.
+
+    A pooling window `may_overhang` a short input: onnx's shape inference and onnxruntime both round
+    its count toward zero, and models rely on that.
+    """
     found = []
     for size, taps, stride, dilation, before, after in _axes(
         sizes, kernel_shape, strides, dilations, pads, auto_pad
@@ -87,10 +92,12 @@ def sweeps(
             before, after = split_padding(max((count - 1) * stride + span - size, 0), auto_pad)
         else:
             slack = before + size + after - span
-            count = (-(-slack // stride) if ceil_mode else slack // stride) + 1
+            count = (
+                -(-slack // stride) if ceil_mode or (may_overhang and slack < 0) else slack // stride
+            ) + 1
             if ceil_mode and (count - 1) * stride >= before + size:
                 count -= 1
-            if count < 0 or (count == 0 and size):
+            if count < 0 or (count == 0 and size and not may_overhang):
                 raise ValueError(f"a window of {span} does not fit a padded axis of {before + size + after}")
         found.append(Sweep(size, taps, stride, dilation, before, after, count))
     return found
