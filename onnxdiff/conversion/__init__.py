@@ -1,0 +1,7 @@
+"""Moving a model to another opset."""
+
+from onnxdiff.conversion.batch import convert_many
+from onnxdiff.conversion.inspection import inspect
+from onnxdiff.conversion.pipeline import Conversion, convert
+
+__all__ = ["Conversion", "convert", "convert_many", "inspect"]

@@ -115,7 +115,7 @@ class Edit(NodeEdit):
             value = self.value(node.input(position), name)
             schema = schema_at(node.domain, node.op_type, self.opset)
             assert schema is not None
-            is_list = int(schema.attributes[name].type) in (AttributeProto.INTS, AttributeProto.FLOATS)
+            is_list = schema.attributes[name].type.value in (AttributeProto.INTS, AttributeProto.FLOATS)
             self.set_attributes(node, **{name: value.reshape(-1).tolist() if is_list else value.item()})
         self.set_input(node, position, None)
 

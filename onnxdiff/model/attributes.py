@@ -72,4 +72,4 @@ def encode(name: str, value: Any, kind: int | None = None) -> AttributeProto:
         value = float(value)
     elif kind == AttributeProto.FLOATS:
         value = [float(item) for item in value]
-    return helper.make_attribute(name, value, attr_type=kind if kind in _LIST_TYPES else None)  # type: ignore[arg-type]
+    return helper.make_attribute(name, value, attr_type=kind if kind in _LIST_TYPES else None)

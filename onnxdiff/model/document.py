@@ -75,7 +75,7 @@ class Model:
 
     def functions_reached_from(self, body: Body) -> list[FunctionProto]:
         reached = set(self.calls_in(body)) if self.function_protos else set()
-        for key, called in reversed(self.callees.items() if reached else []):
+        for key, called in reversed(self.callees.items()) if reached else ():
             if key in reached:
                 reached.update(called)
         return [function for key, function in self.function_protos.items() if key in reached]

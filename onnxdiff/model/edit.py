@@ -127,7 +127,7 @@ class NodeEdit:
             if added is heir:
                 identity = _copy(self.node.proto)
                 for field in _STRUCTURE:
-                    identity.ClearField(field)  # type: ignore[arg-type]
+                    identity.ClearField(field)
                 proto.MergeFrom(identity)
             elif self.node.proto.name:
                 proto.name = self.overlay.names.fresh(f"{self.node.proto.name}/{proto.name or added.op_type}")
@@ -184,7 +184,7 @@ class NodeEdit:
                 proto.attribute.append(value)
                 proto.attribute[-1].name = name
             elif value is not None:
-                kind = int(specs[name].type) if name in specs else None
+                kind = specs[name].type.value if name in specs else None
                 proto.attribute.append(attributes.encode(name, value, kind))
 
     def _reread(self, node: Node) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from onnx import ModelProto, TypeProto, ValueInfoProto, helper
+from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from onnxdiff.model.document import Model
 from onnxdiff.model.index import Node
@@ -26,9 +26,10 @@ def excerpt(
             if name not in defined and (scope := node.scope.home(name)) and name in scope.initializers:
                 defined.add(name)
                 tensor = scope.initializers[name]
-                (graph.initializer if hasattr(tensor, "raw_data") else graph.sparse_initializer).append(
-                    tensor
-                )  # type: ignore[arg-type]
+                if isinstance(tensor, TensorProto):
+                    graph.initializer.append(tensor)
+                else:
+                    graph.sparse_initializer.append(tensor)
     opsets = {**(nodes[0].scope.opsets if nodes else {}), **home.opsets}
     proto.opset_import.extend(helper.make_opsetid(*opset) for opset in opsets.items())
     proto.functions.extend(home.functions_reached_from(graph))

@@ -263,6 +263,13 @@ class Scope:
             for subgraph in node.subgraphs.values():
                 yield from subgraph.walk()
 
+    def executed(self) -> Iterator[Node]:
+        """Like `walk`, but into the body of each call too."""
+        for node in self.walk():
+            yield node
+            if node.body:
+                yield from node.body.executed()
+
     def defines(self, name: str) -> bool:
         return name in self.producers or name in self.initializers or name in self.input_positions
 

@@ -119,7 +119,7 @@ def rename_values(node: NodeProto, new_names: dict[str, str]) -> NodeProto:
         for inner in body.node:
             inner.input[:] = [new_names.get(name, name) for name in inner.input]
             inner.output[:] = [new_names.get(name, name) for name in inner.output]
-        sparse_values = (sparse.values for sparse in body.sparse_initializer)
-        for named in (*body.input, *body.output, *body.value_info, *body.initializer, *sparse_values):
+        values: list[Any] = [*body.input, *body.output, *body.value_info, *body.initializer]
+        for named in (*values, *(sparse.values for sparse in body.sparse_initializer)):
             named.name = new_names.get(named.name, named.name)
     return holder.node[0]

@@ -84,7 +84,7 @@ def _content(proto: ModelProto) -> bytes:
             plain = numpy_helper.from_array(numpy_helper.to_array(tensor))
             for field in tensor.DESCRIPTOR.fields:
                 if field.name.endswith("_data") or field.name in ("dims", "data_location"):
-                    tensor.ClearField(field.name)  # type: ignore[arg-type]
+                    tensor.ClearField(field.name)
             tensor.MergeFrom(plain)
     _clear_empty_strings(copy)
     return copy.SerializeToString()

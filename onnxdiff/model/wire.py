@@ -5,13 +5,14 @@ from __future__ import annotations
 import mmap
 from collections.abc import Callable, Iterator
 from functools import cache
+from typing import Any
 
-from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from onnxdiff.model.storage import Blob
 
+Descriptor = Any  # The class depends on protobuf's backend.
 Buffer = bytes | mmap.mmap
 Piece = bytes | Blob
 

@@ -74,7 +74,8 @@ def demand_on(graphs: list[Scope], name: str, dimensions: Dimensions) -> Demand:
 
 def _uses(graph: Scope, name: str) -> Iterator[tuple[Node, int]]:
     """Each node that reads the input's values, however they were moved about, and at which position."""
-    pending, seen = [(graph, name)], set()
+    pending = [(graph, name)]
+    seen: set[tuple[Scope, str]] = set()
     while pending and len(seen) < _MAX_USES:
         scope, name = pending.pop()
         if (scope, name) in seen:

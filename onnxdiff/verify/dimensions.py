@@ -59,7 +59,7 @@ class Dimensions:
         """`names` are those of all the inputs' dimensions."""
         self._sizing = sizing
         self._names = names
-        self._sizes: dict[str | int, int] = {name: size for name, size in fixed.items()}
+        self._sizes: dict[str | int, int] = dict(fixed.items())
         self._handed_out = 0
 
     def shape(self, declared: Shape | None, demanded: Mapping[int, int]) -> tuple[int, ...]:

@@ -72,7 +72,7 @@ def _conform(value: Any, declared: TypeProto, label: str) -> Any:
     if array.dtype.kind == "V" and array.dtype.itemsize == dtype.itemsize and dtype.isbuiltin != 1:
         return array.view(dtype)  # NumPy saves bfloat16 and its kin as plain bytes.
     if array.dtype.kind in "biuf" and dtype.kind != "O":
-        # NumPy's default types are float64 and int64; rounding a float is expected, changing an integer is not.
+        # NumPy defaults to float64 and int64. Rounding a float is expected; changing an integer is not.
         with np.errstate(all="ignore"):
             cast = array.astype(dtype)
         if "float" in dtype.name or np.array_equal(cast.astype(array.dtype), array):

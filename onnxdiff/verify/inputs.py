@@ -102,11 +102,9 @@ def _shape(known: TypeProto) -> Shape | None:
 
 def _narrower(first: TypeProto, second: TypeProto) -> TypeProto:
     """The first type, with any size that only the second fixes."""
-    shapes = shape_of(first), shape_of(second)
-    if shapes[0] is None or shapes[1] is None or len(shapes[0]) != len(shapes[1]):
-        return second if shapes[0] is None and shapes[1] is not None else first
-    dims = [
-        new if isinstance(new, int) and not isinstance(old, int) else old
-        for old, new in zip(*shapes, strict=True)
-    ]  # type: ignore[arg-type]
+    ours, theirs = shape_of(first), shape_of(second)
+    if ours is None or theirs is None or len(ours) != len(theirs):
+        return second if ours is None and theirs is not None else first
+    pairs = zip(ours, theirs, strict=True)
+    dims = [new if isinstance(new, int) and not isinstance(old, int) else old for old, new in pairs]
     return helper.make_tensor_type_proto(first.tensor_type.elem_type, dims)

@@ -83,6 +83,7 @@ class _Pair:
                     run.outputs[name] = measure(expected, actual, self._options)
         except _ResultFailure as failure:
             run.result_failure = str(failure)
+        run.host_nodes = len(self._old.host_nodes)
         return run
 
     def first_difference(self, feeds: Feeds) -> tuple[Node, Closeness] | None:
@@ -94,7 +95,8 @@ class _Pair:
 
     def _in_step(self, feeds: Feeds, observe: Callable[..., None] | None) -> Iterator[tuple[str, Any, Any]]:
         """The values that both models compute. Keeping them abreast reads each weight once."""
-        shared = self._source.graph.producers.keys() & self._result.graph.producers.keys()
+        old, new = self._source.graph, self._result.graph
+        shared = (old.producers.keys() & new.producers.keys()).union(old.outputs)
         theirs, early = self._result_values(feeds), {}
         ours = self._old.trace(feeds, observe)
         for name, expected in ours:

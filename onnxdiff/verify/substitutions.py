@@ -81,13 +81,13 @@ class SubstitutionChecker:
 
     def _force(self, branch: Scope, values: Mapping[str, Any]) -> None:
         """Run a branch that was not taken, on the values that it would have seen."""
-        if not any(node in self._open and node not in self._tries for node in _executed(branch)):
+        if not any(node in self._open and node not in self._tries for node in branch.executed()):
             return
         types = {name: _type_of(values[name], branch, name) for name in branch.captured}
         model = excerpt(
             branch.nodes, types, [n for n in branch.outputs if n in branch.producers], self._source
         )
-        originals = dict(zip(_executed(model.graph), _executed(branch), strict=True))
+        originals = dict(zip(model.graph.executed(), branch.executed(), strict=True))
         # A branch may be guarded from just these values.
         with suppress(RunError):
             open_session(model, self._options, limited=True).run(
@@ -128,7 +128,7 @@ class SubstitutionChecker:
             try:
                 actual = sessions[1].run(feeds)
             except RunError as error:
-                # Generated values may be ones that the model never sees, and another engine may lack a kernel.
+                # The model may never see such generated values, and another engine may lack a kernel.
                 if not on_real_values:
                     raise
                 return Closeness(False, True, mismatch=f"its replacement fails: {error}")
@@ -148,13 +148,6 @@ class SubstitutionChecker:
 def _owners(node: Node) -> Iterator[Node]:
     while owner := node.scope.owner:
         yield (node := owner)
-
-
-def _executed(scope: Scope) -> Iterator[Node]:
-    for node in scope.walk():
-        yield node
-        if node.body:
-            yield from _executed(node.body)
 
 
 def _fixed_value(scope: Scope, name: str, known_value: KnownValue) -> NDArray[Any] | None:

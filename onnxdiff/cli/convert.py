@@ -1,0 +1,125 @@
+"""`onnxdiff upgrade` and `onnxdiff downgrade`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from onnxdiff.cli import flags
+from onnxdiff.cli.terminal import finish
+
+commands = typer.Typer()
+
+Paths = Annotated[
+    list[Path] | None,
+    typer.Argument(
+        metavar="[PATH...]",
+        help="Models or folders. By default the configured models, else those in the current folder.",
+        show_default=False,
+    ),
+]
+To = Annotated[
+    list[str],
+    typer.Option("--to", metavar="N", help="An opset: 21, latest, or ai.onnx.ml=5. May be repeated."),
+]
+Output = Annotated[
+    Path | None,
+    typer.Option(
+        "-o", "--output", metavar="OUT", help="A file, or a folder for several. [default: NAME.opsetN.onnx]"
+    ),
+]
+InPlace = Annotated[bool, typer.Option("--in-place", help="Replace each model.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace an existing output.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Convert and verify, but write nothing.")]
+NoVerify = Annotated[bool, typer.Option("--no-verify", help="Do not run the models.")]
+Inline = Annotated[
+    bool, typer.Option("--inline-functions", help="Replace calls of local functions by their nodes.")
+]
+Jobs = Annotated[int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Models to convert at a time.")]
+
+
+def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
+    def convert(
+        to: To,
+        paths: Paths = None,
+        output: Output = None,
+        in_place: InPlace = False,
+        force: Force = False,
+        dry_run: DryRun = False,
+        no_verify: NoVerify = False,
+        inline_functions: Inline = False,
+        jobs: Jobs = 1,
+        inputs: flags.Inputs = None,
+        dim: flags.Dims = None,
+        seed: flags.Seed = 0,
+        rtol: flags.Rtol = None,
+        atol: flags.Atol = None,
+        device: flags.Device = "cpu",
+        runtime: flags.Runtime = "bundled",
+        output_format: flags.OutputFormat = flags.Format.TEXT,
+        verbose: flags.Verbose = False,
+    ) -> None:
+        from onnxdiff.conversion.batch import Order, run_all, run_one
+        from onnxdiff.conversion.jobs import plan
+        from onnxdiff.conversion.targets import parse_targets
+        from onnxdiff.options import RunOptions
+
+        options = RunOptions(inputs, flags.parse_dims(dim), seed, rtol, atol, device, runtime)
+        order = Order(
+            parse_targets(to),
+            direction,
+            output,
+            in_place,
+            force,
+            dry_run,
+            not no_verify,
+            inline_functions,
+            options,
+        )
+        planned = plan(paths or _default_models(), order.targets, output, in_place, are_named=bool(paths))
+        if len(planned) == 1 and planned[0].is_named:
+            report = run_one(planned[0], order)
+        elif jobs == 1:
+            report = run_all(planned, order, None)
+        else:
+            from concurrent.futures import ProcessPoolExecutor
+
+            with ProcessPoolExecutor(min(jobs, len(planned))) as pool:
+                report = run_all(planned, order, pool)
+        finish(report, output_format, verbose=verbose)
+
+    return convert
+
+
+def _default_models() -> list[Path]:
+    from onnxdiff.conversion.jobs import without_earlier_outputs
+    from onnxdiff.gate.config import load_config
+    from onnxdiff.model.folders import models_in
+
+    configured = load_config(Path.cwd()).model_paths()
+    return without_earlier_outputs(models_in(Path(), recursive=False) if configured is None else configured)
+
+
+commands.command(
+    "upgrade",
+    help="Move models to a newer opset, and verify the result by running both.",
+    epilog="""\b
+Examples:
+  onnxdiff upgrade model.onnx --to 21
+  onnxdiff upgrade model.onnx --to latest --in-place
+  onnxdiff upgrade models/ --to 21 -o upgraded/ --jobs 4
+  onnxdiff upgrade forest.onnx --to ai.onnx.ml=5""",
+)(_command("up"))
+
+commands.command(
+    "downgrade",
+    help="Move models to an older opset, and verify the result by running both.",
+    epilog="""\b
+Examples:
+  onnxdiff downgrade model.onnx --to 17
+  onnxdiff downgrade model.onnx --to 13 --inline-functions -o edge.onnx
+  onnxdiff downgrade model.onnx --to 11 --inputs sample.npz --dry-run""",
+)(_command("down"))

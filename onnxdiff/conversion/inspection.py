@@ -1,0 +1,104 @@
+"""What a model is made of, and where it can go."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import groupby
+
+from onnx import helper
+
+from onnxdiff import progress
+from onnxdiff.conversion.ranges import Survey, convertible_domains
+from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
+from onnxdiff.model import Model, ModelSource, Node, load
+from onnxdiff.model.operators import ML_DOMAIN, domain_label, newest_opset
+from onnxdiff.rules.conversions import CONVERSION_BLOCKED
+
+
+def inspect(model: ModelSource) -> Report:
+    """A model's opsets and operators, the opsets that it converts to, and what blocks the others."""
+    loaded = load(model)
+    loaded.require_known_opsets()
+    survey = Survey(loaded)
+    counts = Counter((node.domain, node.op_type, node.version) for node in loaded.walk())
+    release = _oldest_release(loaded)
+    opsets = ", ".join(f"{domain_label(domain)} {version}" for domain, version in loaded.opsets.items())
+    summary = {"oldest onnx": release or "newer than the installed one"}
+    findings: list[Finding] = []
+    domains = {}
+    for domain in convertible_domains(loaded):
+        low, high = survey.unchanged_range(domain)
+        reachable, blocked = _reach(survey, domain, range(low, high + 1))
+        findings += blocked
+        label = domain_label(domain)
+        summary[label] = f"the same at {spans(range(low, high + 1))}; converts to {spans(reachable)}"
+        domains[label] = {"opset": loaded.opsets[domain], "unchanged": [low, high], "converts_to": reachable}
+    operators = [
+        {"domain": domain_label(domain), "op_type": op_type, "version": version, "count": count}
+        for (domain, op_type, version), count in counts.most_common()
+    ]
+    rows = tuple((o["op_type"], o["version"] or "", o["count"], o["domain"]) for o in operators)
+    return Report(
+        "inspection",
+        loaded.name,
+        Outcome.PASSED,
+        f"{opsets}; IR {loaded.proto.ir_version}; {counts.total():,} nodes of {len(counts)} operators.",
+        tuple(findings),
+        summary,
+        (
+            Table(
+                "Operators",
+                ("operator", "version", "nodes", "domain"),
+                tuple(tuple(map(str, r)) for r in rows),
+            ),
+        ),
+        {
+            "ir_version": loaded.proto.ir_version,
+            "opsets": {domain_label(domain): version for domain, version in loaded.opsets.items()},
+            "oldest_onnx": release,
+            "domains": domains,
+            "operators": operators,
+        },
+    )
+
+
+def _reach(survey: Survey, domain: str, unchanged: range) -> tuple[list[int], list[Finding]]:
+    opsets = range(1, (newest_opset(domain) or 0) + 1)
+    blocked: dict[Node, dict[int, str]] = defaultdict(dict)
+    with progress.task("Trying opsets", len(opsets)) as advance:
+        for opset in opsets:
+            for blocker in () if opset in unchanged else survey.blockers({domain: opset}):
+                blocked[blocker.node][opset] = blocker.text
+            advance(1)
+
+    def distance(opset: int) -> int:
+        return max(unchanged.start - opset, opset - unchanged[-1])
+
+    findings = []
+    for node, reasons in sorted(blocked.items(), key=lambda item: min(map(distance, item[1]))):
+        reason = reasons[min(reasons, key=distance)]
+        text = f"{node.op_type} blocks {domain or 'opset'} {spans(reasons)}: {reason}"
+        details = {"opsets": list(reasons)}
+        findings.append(
+            CONVERSION_BLOCKED.finding(
+                node.op_type, node.where, f"{text}.", severity=Severity.INFO, group=text, details=details
+            )
+        )
+    out_of_reach = {opset for reasons in blocked.values() for opset in reasons}
+    return [opset for opset in opsets if opset not in out_of_reach], findings
+
+
+def spans(numbers: Iterable[int]) -> str:
+    """Such as "1-6, 9"."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def _oldest_release(model: Model) -> str | None:
+    """The first release that has the model's IR version and opsets."""
+    needs = (model.proto.ir_version, model.opsets.get("", 0), model.opsets.get(ML_DOMAIN, 0))
+    able = (
+        row for row in helper.VERSION_TABLE if all(has >= n for has, n in zip(row[1:4], needs, strict=True))
+    )
+    return next((str(row[0]) for row in able), None)

@@ -1,0 +1,140 @@
+"""One conversion from end to end: rewrite, check, verify."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from onnx import ModelProto
+
+from onnxdiff.conversion import reporting
+from onnxdiff.conversion.checking import checked
+from onnxdiff.conversion.engine import Rewritten, rewrite
+from onnxdiff.conversion.folding import Folder
+from onnxdiff.conversion.ranges import Survey
+from onnxdiff.conversion.targets import Target, describe_targets, parse_targets
+from onnxdiff.errors import ConversionError, InputError, VerificationError
+from onnxdiff.findings import Finding, Outcome, Report, Severity
+from onnxdiff.model import Model, ModelSource, load, writing
+from onnxdiff.model.operators import domain_label
+from onnxdiff.options import RunOptions
+from onnxdiff.rules.conversions import REWRITE_DISAGREES, REWRITE_UNVERIFIED
+
+
+@dataclass(frozen=True, slots=True)
+class Conversion:
+    """A converted model. Its weights still lie in the source's files."""
+
+    report: Report
+    _model: Model = field(repr=False)
+
+    def to_proto(self) -> ModelProto:
+        """The model, with all its weights loaded."""
+        return writing.to_proto(self._model)
+
+    def save(self, path: str | os.PathLike[str], *, in_place: bool = False) -> list[Path]:
+        """Write the model and any data file. Only `in_place` may replace the source."""
+        return writing.save(self._model, path, in_place=in_place)
+
+
+def convert(
+    model: ModelSource, to: Target, verify: bool = True, *, inline_functions: bool = False, **execution: Any
+) -> Conversion:
+    """Convert a model, up or down. `execution` takes inputs, dims, seed, rtol, atol, device and runtime.
+
+    Raises `ConversionError` when the target cannot express the model or the result differs from it,
+    and its subclass `VerificationError` when a rewrite could not be verified.
+    """
+    return convert_model(load(model), parse_targets(to), verify, inline_functions, RunOptions(**execution))
+
+
+def convert_model(
+    source: Model, targets: Mapping[str, int], verify: bool, inline_functions: bool, options: RunOptions
+) -> Conversion:
+    rewritten = rewrite(source, targets, inline_functions=inline_functions)
+    report = Report("conversion", source.name, Outcome.PASSED, "")
+    if rewritten.blockers:
+        _refuse(report, source, targets, rewritten)
+
+    rewritten.model, findings = checked(source, rewritten.model)
+    findings += reporting.change_findings(source, rewritten)
+    summary, data = _changes(source, rewritten)
+    if verify and not _has_breaking(findings):
+        from onnxdiff.verify.proof import prove
+
+        if any(blob.source is None for blob in source.weights.blobs.values()):
+            raise InputError("the ModelProto's external data is not loaded: pass the model's path instead")
+        proof = prove(source, rewritten.model, rewritten.rewrites, Folder().value, options)
+        findings += reporting.proof_findings(proof, rewritten, options.runtime)
+        lines, data["verification"] = reporting.proof_summary(proof)
+        summary |= lines
+    report = replace(report, findings=tuple(findings), summary=summary, data=data)
+    _raise_unless_proved(report, describe_targets(targets))
+
+    warnings = reporting.kernel_findings([])
+    verdict = f"Converted to {describe_targets(targets)}, {'verified' if verify else 'NOT verified'}."
+    return Conversion(replace(report, verdict=verdict, findings=(*findings, *warnings)), rewritten.model)
+
+
+def _changes(source: Model, rewritten: Rewritten) -> tuple[dict[str, str], dict[str, Any]]:
+    result, count = rewritten.model, sum(bool(rewrite.steps) for rewrite in rewritten.rewrites)
+    moves = {
+        domain_label(d): [source.opsets.get(d), v] for d, v in result.opsets.items() if d in rewritten.targets
+    }
+    ir_versions = [source.proto.ir_version, result.proto.ir_version]
+    steps = [f"{label} {old or 'none'} -> {new}" for label, (old, new) in moves.items()]
+    steps.append("IR {} -> {}".format(*ir_versions))
+    summary = {"opset": ", ".join(steps), "rewritten": f"{count:,} node{'s' * (count != 1)}"}
+    return summary, {"opsets": moves, "ir_version": ir_versions, "rewritten": count, "verification": None}
+
+
+def _has_breaking(findings: list[Finding]) -> bool:
+    return any(finding.severity is Severity.BREAKING for finding in findings)
+
+
+def _refuse(report: Report, source: Model, targets: Mapping[str, int], rewritten: Rewritten) -> NoReturn:
+    survey = Survey(source)
+    blocked = sorted({blocker.node.domain for blocker in rewritten.blockers} & targets.keys())
+    nearest = {domain: opset for domain in blocked if (opset := survey.nearest(domain, targets[domain]))}
+    advice = (
+        f"The nearest that works is {describe_targets(nearest)}." if nearest else "No opset that way works."
+    )
+    count = len(rewritten.blockers)
+    verdict = (
+        f"Refused: {count:,} node{'s' * (count != 1)} cannot go to {describe_targets(targets)}. {advice}"
+    )
+    findings = tuple(reporting.blocker_findings(rewritten))
+    places = defaultdict(list)
+    for finding in findings:
+        places[finding.group].append(finding.where)
+    lines = [f"{report.title}: {verdict}", *(f"  {why} (at {', '.join(at)})" for why, at in places.items())]
+    data = {"nearest": {domain_label(domain): opset for domain, opset in nearest.items()}}
+    report = replace(report, outcome=Outcome.FAILED, verdict=verdict, findings=findings, data=data)
+    raise ConversionError("\n".join(lines), report)
+
+
+def _raise_unless_proved(report: Report, target: str) -> None:
+    faults = [finding for finding in report.findings if finding.severity is Severity.BREAKING]
+    doubts = [finding for finding in report.findings if finding.rule == REWRITE_UNVERIFIED.id]
+    if faults:
+        start = f" The first node that differs is {faults[0].where}." * (
+            faults[0].rule == REWRITE_DISAGREES.id
+        )
+        verdict, error = (
+            f"Refused: at {target} the result is not equal to its source.{start}",
+            ConversionError,
+        )
+    elif doubts:
+        verdict = (
+            f"Could not verify the conversion to {target}. Give --inputs that reach the nodes below, "
+            "try another --runtime, or accept the risk with --no-verify."
+        )
+        error = VerificationError
+    else:
+        return
+    lines = [f"{report.title}: {verdict}", *(f"  {f.where}: {f.message}" for f in faults or doubts)]
+    raise error("\n".join(lines), replace(report, outcome=Outcome(error.exit_code), verdict=verdict))

@@ -1,0 +1,96 @@
+"""Rules for converting a model and for inspecting one."""
+
+from onnxdiff.findings import Area, Rule, Severity
+
+OPSET_CONVERTED = Rule(
+    "opset-converted",
+    Area.OPSET,
+    Severity.INFO,
+    "A domain of the model was moved to another opset.",
+    "Check that the runtimes you ship to support the new opset and IR version.",
+)
+NODE_REWRITTEN = Rule(
+    "node-rewritten",
+    Area.GRAPH,
+    Severity.INFO,
+    "A node was re-expressed so that it computes the same at the target opset.",
+    "Nothing to do.",
+)
+CONVERSION_BLOCKED = Rule(
+    "conversion-blocked",
+    Area.OPSET,
+    Severity.BREAKING,
+    "The target opset cannot express a node.",
+    "Choose the nearest opset that works, or export the model so that the reason no longer holds.",
+)
+RESULT_INVALID = Rule(
+    "result-invalid",
+    Area.GRAPH,
+    Severity.BREAKING,
+    "The converted model fails onnx's full checker, which its source passes.",
+    "Choose another target, and report the message: a conversion step is at fault.",
+)
+SOURCE_INVALID = Rule(
+    "source-invalid",
+    Area.GRAPH,
+    Severity.WARNING,
+    "The source fails onnx's full checker, and so does the converted model.",
+    "Fix what the checker names in the source.",
+)
+STALE_SHAPE_DROPPED = Rule(
+    "stale-shape-dropped",
+    Area.COSMETIC,
+    Severity.INFO,
+    "A declared type or size contradicted what the graph computes, and was left out of the result.",
+    "Nothing to do.",
+)
+MEANING_CHOSEN = Rule(
+    "meaning-chosen",
+    Area.BEHAVIOR,
+    Severity.WARNING,
+    "The spec is silent on a node, or the runtimes contradict it, so the conversion chose what to preserve.",
+    "Test the result on the runtime that you ship to.",
+)
+OUTPUTS_DISAGREE = Rule(
+    "converted-output-differs",
+    Area.BEHAVIOR,
+    Severity.BREAKING,
+    "The source and the converted model give different outputs on the same inputs.",
+    "Start from the first node that differs. If rounding is the cause, set --rtol or --atol.",
+)
+REWRITE_DISAGREES = Rule(
+    "rewrite-differs",
+    Area.BEHAVIOR,
+    Severity.BREAKING,
+    "A node and its replacement give different values on the same inputs.",
+    "If rounding is the cause, set --rtol or --atol. Otherwise report it: a conversion step is at fault.",
+)
+REWRITE_UNVERIFIED = Rule(
+    "rewrite-unverified",
+    Area.BEHAVIOR,
+    Severity.WARNING,
+    "A rewrite could not be executed on values that would show a difference.",
+    "Give --inputs that reach it, try the other --runtime, or accept the risk with --no-verify.",
+    undecided=True,
+)
+WHOLE_RUN_MISSING = Rule(
+    "whole-run-missing",
+    Area.BEHAVIOR,
+    Severity.WARNING,
+    "The model as a whole could not be run to a telling output, so only its rewrites were executed.",
+    "Give --inputs or --dim, or use --runtime onnxruntime for com.microsoft operators.",
+)
+KERNEL_MISSING = Rule(
+    "onnxruntime-lacks-kernel",
+    Area.OPSET,
+    Severity.WARNING,
+    "The converted model is valid, but the installed onnxruntime has no kernel for one of its operators.",
+    "Choose another target opset, or another onnxruntime release.",
+)
+NOT_CONVERTED = Rule(
+    "model-not-converted",
+    Area.GRAPH,
+    Severity.BREAKING,
+    "One of several models could not be read or written.",
+    "Fix the cause that the message names, and convert that model again.",
+)
