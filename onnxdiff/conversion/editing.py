@@ -42,7 +42,7 @@ class Edit(NodeEdit):
         super().__init__(node, overlay, opset, stem)
         self.target = around.targets.get(node.domain, 0)
         self.notes: list[str] = []
-        self._around = around
+        self.around = around
 
     def note(self, message: str) -> None:
         """Tell the user, in one sentence, where the spec and the runtimes part and which was followed."""
@@ -50,7 +50,7 @@ class Edit(NodeEdit):
 
     def known_value(self, name: str) -> NDArray[Any] | None:
         """The value if it is constant, or computed from constants and fixed dimensions."""
-        return self._around.folder.value(self.overlay, name)
+        return self.around.folder.value(self.overlay, name)
 
     def value(self, name: str, role: str) -> NDArray[Any]:
         """As `known_value`, or a refusal that calls the value by its `role`."""
@@ -124,4 +124,4 @@ class Edit(NodeEdit):
         body = node.expansion()
         if body is None:
             raise Refusal(f"{node.op_type} has no function body for these types and attributes")
-        inline(self, node, self._around.convert_expansion(body), self._around.targets)
+        inline(self, node, self.around.convert_expansion(body), self._around.targets)

@@ -48,13 +48,19 @@ def misfits(node: Node, target: int) -> list[Misfit]:
     """A value whose type cannot be inferred is taken to fit."""
     found = []
     for is_input, names in ((True, node.inputs), (False, node.outputs)):
-        parameters = _parameters(node.domain, node.op_type, target, is_input)
-        for position, name in enumerate(names if parameters else ()):
-            parameter, allowed = parameters[min(position, len(parameters) - 1)]
+        for position, (parameter, allowed) in enumerate(parameters(node, target, is_input)):
+            name = names[position]
             spelled = type_string(node.scope.type(name))
             if spelled and spelled not in allowed:
                 found.append(Misfit(is_input, position, parameter, spelled, allowed))
     return found
+
+
+def parameters(node: Node, opset: int, is_input: bool) -> list[tuple[str, frozenset[str]]]:
+    """The type parameter of each input or output, and the types that it allows."""
+    formal = _parameters(node.domain, node.op_type, opset, is_input)
+    count = len(node.inputs if is_input else node.outputs) if formal else 0
+    return [formal[min(position, len(formal) - 1)] for position in range(count)]
 
 
 @cache

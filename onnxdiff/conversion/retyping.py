@@ -1,11 +1,215 @@
-"""Making a node work on types that its version at the target does not take."""
+"""Making a node work on types that its version at the target does not take.
+
+The node computes in a wider type, between Casts, wherever that gives the same values.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+import numpy as np
+from onnx import GraphProto, TensorProto, helper
+
 from onnxdiff.conversion.editing import Edit, Refusal
-from onnxdiff.conversion.landing import Misfit
+from onnxdiff.conversion.idioms import cast, is_never_empty
+from onnxdiff.conversion.landing import Misfit, parameters
+from onnxdiff.conversion.substitutes import SUBSTITUTES
 from onnxdiff.model import Node
+
+# The types that hold every value of a type, those with the most kernels in runtimes first.
+_WIDER = {
+    "bool": "int32 float",
+    **dict.fromkeys(["int2", "int4"], "int8 int32 float"),
+    **dict.fromkeys(["uint2", "uint4"], "uint8 int32 float"),
+    **dict.fromkeys(["int8", "uint8", "int16", "uint16"], "int32 uint32 float"),
+    "int32": "int64 double",
+    "uint32": "int64 double",
+}
+_SMALL_FLOATS = ("float16", "bfloat16", "float8", "float6", "float4")
+
+# These copy values, or test them for equality, so any type with enough bits can carry them.
+_COPYING = {
+    *[
+        "Identity",
+        "Reshape",
+        "Flatten",
+        "Squeeze",
+        "Unsqueeze",
+        "Transpose",
+        "Concat",
+        "Split",
+        "Slice",
+        "Pad",
+        "Expand",
+        "Tile",
+    ],
+    *[
+        "Compress",
+        "Gather",
+        "GatherElements",
+        "GatherND",
+        "DepthToSpace",
+        "SpaceToDepth",
+        "ReverseSequence",
+        "Trilu",
+    ],
+    *["Where", "OneHot", "Equal", "NonZero", "Shape", "Size", "EyeLike", "ConstantOfShape"],
+}
+_SCATTERING = {"Scatter", "ScatterElements", "ScatterND"}
+_ORDERING = {
+    *["Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Max", "Min", "Clip", "Relu", "Sign", "Unique"],
+    *["ArgMax", "ArgMin", "TopK", "ReduceMax", "ReduceMin", "MaxPool"],
+}
+# Their low bits are the same in a wider integer type, and the Cast back keeps the low bits.
+_WRAPPING = {
+    *["Add", "Sub", "Mul", "Div", "Neg", "Abs", "Mod", "CumSum", "ReduceSum", "ReduceProd", "MatMul", "Gemm"],
+    *_SCATTERING,
+}
+# Runtimes computed these in floating point when they still took integers.
+_TRUNCATING = {"Erf": "float", "ReduceLogSum": "double", "ReduceLogSumExp": "double"}
+# Here the type itself decides where values saturate, or what their bits mean.
+_TYPE_BOUND = {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearMatMul", "QLinearConv", "BitCast"}
+_TYPE_ATTRIBUTES = ("dtype", "output_dtype", "output_datatype")
 
 
 def types_are_cast_to_fit(node: Node, edit: Edit, misfits: list[Misfit]) -> None:
-    raise Refusal(f"{node.op_type} does not take {misfits[0].type} at opset {edit.target}")
+    if node.op_type == "Constant":
+        return _become_an_initializer(node, edit, misfits[0])
+    if node.op_type == "Cast":
+        return _cast_now(node, edit, misfits[0])
+    if node.op_type in SUBSTITUTES and (result := SUBSTITUTES[node.op_type](node, edit)):
+        return edit.replace(node, result)
+
+    wider = {misfit.parameter: _wider_type(node, edit, misfit) for misfit in misfits}
+    if node.subgraphs:
+        return _cast_around_bodies(node, edit, misfits)
+    inputs, outputs = (
+        [wider.get(parameter) for parameter, _ in parameters(node, edit.target, is_input)]
+        for is_input in (True, False)
+    )
+    widened = [
+        edit.op.Cast(name, to=to) if name and to else name
+        for name, to in zip(node.inputs, inputs, strict=True)
+    ]
+    results = edit.variant(node, *widened, **_retyped_attributes(node, outputs[0]))
+    for position, (name, to) in enumerate(zip(node.outputs, outputs, strict=True)):
+        if name and to:
+            # An output has no inferred type when the node is a copy at a version that lacks the type.
+            like = name if edit.overlay.elem_type(name) else node.inputs[0]
+            results[position] = _narrowed(node, edit, results[position], like)
+    return edit.replace(node, *results)
+
+
+def _name(spelled: str) -> str:
+    return spelled.removeprefix("tensor(").removesuffix(")")
+
+
+def _refusal(node: Node, edit: Edit, misfit: Misfit) -> Refusal:
+    verb = "take" if misfit.is_input else "give"
+    kind = _name(misfit.type) if misfit.type.startswith("tensor(") else misfit.type
+    return Refusal(f"{node.op_type} cannot {verb} {kind} at opset {edit.target}")
+
+
+def _wider_type(node: Node, edit: Edit, misfit: Misfit) -> int:
+    is_constant = misfit.is_input and edit.around.folder.is_fixed(edit.overlay, node.inputs[misfit.position])
+    if is_constant or misfit.type in _castable(edit):
+        for name in _candidates(node, _name(misfit.type), misfit.is_input):
+            if f"tensor({name})" in misfit.allowed:
+                return TensorProto.DataType.Value(name.upper())
+    raise _refusal(node, edit, misfit)
+
+
+def _castable(edit: Edit) -> frozenset[str]:
+    probe = Node(helper.make_node("Cast", [""], []), edit.overlay)
+    return parameters(probe, edit.around.targets[""], True)[0][1]
+
+
+def _candidates(node: Node, name: str, is_input: bool) -> Iterator[str]:
+    """The types in which the node gives what it gives in the named one."""
+    op_type = node.op_type
+    wider = [t for t in _WIDER.get(name, "").split() if not (t.startswith("u") and name.startswith("i"))]
+    is_copying = op_type in _COPYING or (
+        op_type in _SCATTERING and node.attribute("reduction") in (None, "none")
+    )
+    if op_type in _TYPE_BOUND:
+        return
+    if op_type == "DequantizeLinear" and name.endswith(("int2", "int4")):
+        yield wider[0]
+    elif name.startswith(_SMALL_FLOATS):
+        # The next Cast of a float8 would saturate in a way that the node did not.
+        if is_copying or is_input or name.endswith("16"):
+            yield "float"
+    elif is_copying or op_type in _ORDERING:
+        yield from wider
+        if is_copying and name == "uint64":
+            yield "int64"
+    elif op_type in _WRAPPING and name != "bool":
+        yield from (integer for integer in wider if "int" in integer)
+    elif op_type in _TRUNCATING:
+        yield _TRUNCATING[op_type]
+
+
+def _retyped_attributes(node: Node, to: int | None) -> dict[str, object]:
+    if to is None:
+        return {}
+    if node.op_type == "ConstantOfShape":
+        return {"value": node.attribute("value").astype(helper.tensor_dtype_to_np_dtype(to))}
+    return {name: to for name in _TYPE_ATTRIBUTES if name in node.attribute_protos()}
+
+
+def _narrowed(node: Node, edit: Edit, result: str, like: str) -> str:
+    dtype = edit.dtype(like)
+    may_be_empty = node.op_type in ("ReduceMax", "ReduceMin") and not is_never_empty(edit, node.inputs[0])
+    if may_be_empty and dtype.kind in "biu":
+        # Of no values at all, the result is the limit of the type, which the Cast would not keep.
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        result = edit.op.Clip(result, edit.like(low, result), edit.like(high, result))
+    if dtype.name.startswith("float8"):
+        return edit.at(edit.target).Cast(result, to=edit.elem_type(like), saturate=0)
+    return cast(edit, result, dtype)
+
+
+def _become_an_initializer(node: Node, edit: Edit, misfit: Misfit) -> None:
+    """An initializer may have any type. Each node that reads it is held to its own schema."""
+    home = edit.overlay.base
+    if node.outputs[0] in home.outputs:
+        edit.replace(node, edit.constant(node.attribute("value")))
+        return
+    stored = edit.overlay.initializers[node.outputs[0]] = TensorProto()
+    stored.CopyFrom(node.attribute_protos()["value"].t)
+    stored.name = node.outputs[0]
+    edit.is_replaced = True
+
+
+def _cast_now(node: Node, edit: Edit, misfit: Misfit) -> None:
+    value = edit.known_value(node.outputs[0]) if misfit.is_input else None
+    if value is None:
+        raise _refusal(node, edit, misfit)
+    edit.replace(node, edit.op.Constant(value=value))
+
+
+def _cast_around_bodies(node: Node, edit: Edit, misfits: list[Misfit]) -> None:
+    """Control flow only hands values on, so bfloat16 crosses into and out of its subgraphs as float32."""
+    if other := next((misfit for misfit in misfits if misfit.type != "tensor(bfloat16)"), None):
+        raise _refusal(node, edit, other)
+    inputs = {misfit.position for misfit in misfits if misfit.is_input}
+    outputs = {misfit.position for misfit in misfits if not misfit.is_input}
+    bodies = {}
+    for label, scope in node.subgraphs.items():
+        body = bodies[label] = GraphProto()
+        body.CopyFrom(scope.proto)  # type: ignore[arg-type]
+        for value in (body.input[position] for position in sorted(inputs)):
+            inner, value.name = value.name, edit.fresh("wide")
+            value.type.tensor_type.elem_type = TensorProto.FLOAT
+            body.node.insert(0, helper.make_node("Cast", [value.name], [inner], to=TensorProto.BFLOAT16))
+        # A Loop's body gives its condition first.
+        for value in (body.output[position + (node.op_type == "Loop")] for position in sorted(outputs)):
+            inner, value.name = value.name, edit.fresh("wide")
+            value.type.tensor_type.elem_type = TensorProto.FLOAT
+            body.node.append(helper.make_node("Cast", [inner], [value.name], to=TensorProto.FLOAT))
+    widened = [cast(edit, x, np.float32) if at in inputs else x for at, x in enumerate(node.inputs)]
+    results = edit.variant(node, *widened, **bodies)
+    edit.replace(
+        node,
+        *(edit.op.Cast(y, to=TensorProto.BFLOAT16) if at in outputs else y for at, y in enumerate(results)),
+    )

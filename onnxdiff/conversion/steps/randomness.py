@@ -1,0 +1,104 @@
+"""Dropout and Bernoulli."""
+
+from __future__ import annotations
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxdiff.conversion.editing import Edit, Refusal
+from onnxdiff.conversion.idioms import cast
+from onnxdiff.conversion.registry import no_rewrite, step
+from onnxdiff.model import Node
+
+no_rewrite("Dropout", to=22, below=22, why="only the wording and types differ")
+
+
+def _is_mask_used(node: Node, edit: Edit) -> bool:
+    return bool(node.output(1)) and edit.overlay.is_used(node.output(1))
+
+
+def _with_a_constant_mask(node: Node, edit: Edit, value: str) -> None:
+    """For a node that passes its input through. The versions differ in what they leave in the mask."""
+    (y, _) = edit.variant(node)
+    edit.replace(node, y, edit.op.Expand(value, edit.op.Shape(node.inputs[0])))
+
+
+@step("Dropout", to=7)
+def is_test_is_dropped(node: Node, edit: Edit) -> None:
+    x, ratio = node.inputs[0], node.attribute("ratio")
+    if node.attribute("is_test"):
+        edit.set_attributes(node, is_test=None)
+    else:
+        y, mask = edit.op.Dropout(x, np.float32(ratio), np.True_, outputs=2)
+        edit.replace(node, y, cast(edit, mask, edit.dtype(x)) if _is_mask_used(node, edit) else None)
+
+
+@step("Dropout", below=7)
+def is_test_is_written(node: Node, edit: Edit) -> None:
+    edit.set_attributes(node, is_test=1)
+    if _is_mask_used(node, edit):
+        _with_a_constant_mask(node, edit, edit.like(0, node.inputs[0]))
+
+
+@step("Dropout", to=10, below=10)
+def the_mask_keeps_its_type(node: Node, edit: Edit) -> None:
+    if not node.output(1):
+        return
+    if _is_mask_used(node, edit):
+        y, mask = edit.variant(node)
+        to = TensorProto.BOOL if node.version == 10 else edit.elem_type(node.inputs[0])
+        edit.replace(node, y, edit.op.Cast(mask, to=to))
+    else:
+        # Whatever the model declares about the mask would be wrong now.
+        del node.proto.output[1:]
+        edit.set_inputs(node, *node.inputs)
+        node.outputs = node.outputs[:1]
+
+
+@step("Dropout", to=12)
+def ratio_becomes_an_input(node: Node, edit: Edit) -> None:
+    if "ratio" in node.attribute_protos():
+        edit.attribute_to_input(node, "ratio", dtype=np.float32)
+    if _is_mask_used(node, edit):
+        edit.note(
+            "Before opset 12 the text leaves open what Dropout's mask holds outside training; "
+            "it stays all false, as in onnxruntime."
+        )
+        _with_a_constant_mask(node, edit, edit.constant(np.False_))
+
+
+@step("Dropout", below=12)
+def ratio_becomes_an_attribute_or_noise(node: Node, edit: Edit) -> None:
+    x, ratio, training = map(node.input, range(3))
+    known_ratio = edit.known_value(ratio) if ratio else np.float32(0.5)
+    known_training = edit.known_value(training) if training else np.False_
+    if not ((known_training is not None and not known_training) or known_ratio == 0):
+        _drop_by_noise(node, edit, ratio or edit.constant(np.float32(0.5)), training)
+        return
+    edit.set_inputs(node, x)
+    edit.set_attributes(
+        node, seed=None, ratio=known_ratio.item() if ratio and known_ratio is not None else None
+    )
+    if _is_mask_used(node, edit):
+        _with_a_constant_mask(node, edit, edit.constant(np.True_))
+
+
+def _drop_by_noise(node: Node, edit: Edit, ratio: str, training: str) -> None:
+    op, x, seed = edit.op, node.inputs[0], node.attribute("seed")
+    if seed is not None and int(np.float32(seed)) != seed:
+        raise Refusal("the seed is too large for the float attribute that older random operators have")
+    dtype = edit.dtype(x)
+    wide = np.float64 if dtype == np.float64 else np.float32
+    rate = op.Mul(cast(edit, ratio, wide), cast(edit, training, wide))
+    x = cast(edit, x, wide)
+    mask = op.Not(op.Less(op.RandomUniformLike(x, seed=seed), rate))
+    kept = op.Div(op.Mul(x, cast(edit, mask, wide)), op.Sub(edit.like(1, x), rate))
+    edit.replace(node, cast(edit, kept, dtype), mask)
+
+
+@step("Bernoulli", below=15)
+def uniform_noise_is_compared(node: Node, edit: Edit) -> None:
+    """The schema's own body compares the wrong way round, which gives a one with probability 1 - p."""
+    op, (p,) = edit.op, node.inputs
+    is_one = op.Less(op.RandomUniformLike(p, seed=node.attribute("seed")), p)
+    edit.replace(node, op.Cast(is_one, to=node.attribute("dtype") or edit.elem_type(p)))

@@ -1,0 +1,138 @@
+"""Operators that read, change or join shapes without computing on the values."""
+
+from __future__ import annotations
+
+from itertools import zip_longest
+
+import numpy as np
+
+from onnxdiff.conversion.editing import Edit
+from onnxdiff.conversion.idioms import (
+    LAST,
+    cast,
+    dim,
+    flat,
+    folded,
+    iota,
+    is_never_empty,
+    producer,
+    same_size,
+    spread,
+    take,
+    vector,
+)
+from onnxdiff.conversion.registry import no_rewrite, step
+from onnxdiff.model import Node
+
+no_rewrite("Reshape", to=14, why="a zero still copies a dimension by default")
+no_rewrite("Shape", to=15, why="the whole shape is still the default")
+no_rewrite("Concat", below=4, why="the axis is always written")
+no_rewrite("Transpose", to=21, below=21, why="only the wording and types differ")
+no_rewrite("Transpose", to=25, below=25, why="only the wording and types differ")
+no_rewrite("DepthToSpace", to=11, why="DCR, the old order, is the default")
+no_rewrite("DepthToSpace", to=13, below=13, why="only the wording and types differ")
+no_rewrite("SpaceToDepth", to=28, why="DCR, the old order, is the default")
+
+
+@step("Concat", to=4)
+def the_default_axis_is_written(node: Node, edit: Edit) -> None:
+    if "axis" not in node.attribute_protos():
+        edit.set_attributes(node, axis=1)
+
+
+@step("Reshape", to=5)
+def shape_becomes_an_input(node: Node, edit: Edit) -> None:
+    edit.set_input(node, 1, node.attribute("shape", []))
+    edit.set_attributes(node, shape=None, consumed_inputs=None)
+
+
+@step("Reshape", below=5)
+def shape_becomes_an_attribute(node: Node, edit: Edit) -> None:
+    edit.input_to_attribute(node, 1, "shape")
+
+
+@step("Reshape", below=14)
+def allowzero_is_dropped(node: Node, edit: Edit) -> None:
+    """A zero now copies the input's dimension, so an empty input first gets its zeros in those places."""
+    op, (x, shape) = edit.op, node.inputs
+    if node.attribute("allowzero") and not _zeros_already_match(node, edit):
+        length = (edit.known_shape(shape) or [None])[0]
+        zeros_and_ones = cast(edit, cast(edit, shape, bool), np.int64)
+        if isinstance(length, int):
+            column = vector(edit, -1, [1] * (length - 1))
+        else:
+            column = vector(edit, -1, op.Expand([1], op.Shape(shape)))
+            zeros_and_ones = vector(edit, zeros_and_ones, 1)
+        edit.set_input(node, 0, op.Expand(op.Reshape(x, column), zeros_and_ones))
+    edit.set_attributes(node, allowzero=None)
+
+
+def _zeros_already_match(node: Node, edit: Edit) -> bool:
+    x, shape = node.inputs
+    joined = producer(edit, shape)
+    is_joined = joined and joined.op_type == "Concat" and joined.scope.root is edit.overlay.root
+    parts = map(edit.known_value, joined.inputs if joined and is_joined else [shape])
+    # With allowzero, a shape that holds -1 cannot hold 0.
+    if is_never_empty(edit, x) or any(part is not None and -1 in part for part in parts):
+        return True
+    known = edit.known_value(shape)
+    wanted = edit.known_shape(node.outputs[0]) if known is None else tuple(known.tolist())
+    given = (edit.known_shape(x) or ())[: len(wanted or ())]
+    return wanted is not None and all(
+        (isinstance(new, int) and new > 0) or same_size(new, old) for new, old in zip_longest(wanted, given)
+    )
+
+
+@step("Shape", below=15)
+def the_whole_shape_is_sliced(node: Node, edit: Edit) -> None:
+    start, end = node.attribute("start"), node.attribute("end", LAST)
+    if (start, end) != (0, LAST):
+        (shape,) = edit.variant(node, start=None, end=None)
+        edit.replace(node, edit.op.Slice(shape, [start], [end], [0]))
+    else:
+        edit.set_attributes(node, end=None)
+
+
+@step("Expand", below=8)
+def axes_of_size_one_are_tiled(node: Node, edit: Edit) -> None:
+    op, (x, shape) = edit.op, node.inputs
+    missing = edit.size(shape, 0) - edit.rank(x)
+    if missing > 0:
+        x = op.Unsqueeze(x, list(range(missing)))
+    elif missing < 0:
+        shape = vector(edit, [1] * -missing, shape)
+    edit.replace(node, op.Tile(x, op.Where(op.Equal(op.Shape(x), 1), shape, 1)) if edit.rank(x) else x)
+
+
+@step("Tile", to=6)
+def tiles_and_axis_become_repeats(node: Node, edit: Edit) -> None:
+    x = node.inputs[0]
+    tiles, axis = (flat(edit, cast(edit, name, np.int64)) for name in node.inputs[1:])
+    edit.set_inputs(node, x, spread(edit, tiles, axis, [1] * edit.rank(x)))
+
+
+@step("Tile", below=6)
+def copies_are_joined_along_each_axis(node: Node, edit: Edit) -> None:
+    """Version 1 of Tile is too loosely specified for runtimes to agree on it."""
+    x = node.inputs[0]
+    for axis, count in enumerate(edit.value(node.inputs[1], "repeats").tolist()):
+        if count != 1:
+            x = edit.op.Concat(*[x] * count, axis=axis) if count else edit.op.Slice(x, [0], [0], [axis])
+    edit.replace(node, x)
+
+
+@step("DepthToSpace", below=11)
+@step("SpaceToDepth", below=28)
+def channels_are_reordered_for_the_old_mode(node: Node, edit: Edit) -> None:
+    if node.attribute("mode") == "DCR":
+        return
+    op, x, cells = edit.op, node.inputs[0], node.attribute("blocksize") ** 2
+
+    def reordered(deep: str, grid: list[int]) -> str:
+        order = op.Transpose(op.Reshape(iota(edit, dim(edit, deep, 1)), grid))
+        return take(edit, deep, folded(edit, flat(edit, order)), axis=1)
+
+    if node.op_type == "DepthToSpace":
+        edit.replace(node, *edit.variant(node, reordered(x, [-1, cells]), mode=None))
+    else:
+        edit.replace(node, reordered(*edit.variant(node, mode=None), [cells, -1]))
