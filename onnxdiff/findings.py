@@ -132,9 +132,11 @@ class Report:
 
 
 def _strict_json(value: Any) -> Any:
-    """JSON has no NaN or infinity, so those are spelled as strings."""
+    """JSON has no NaN, infinity or bytes, so those are spelled as strings."""
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     if isinstance(value, list | tuple):
         return [_strict_json(item) for item in value]
     if isinstance(value, Mapping):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import signal
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -11,6 +13,7 @@ import typer
 from onnxdiff import __version__
 from onnxdiff.cli.terminal import complain, showing_progress
 from onnxdiff.errors import OnnxdiffError
+from onnxdiff.findings import Outcome
 
 EXAMPLES = """\b
 Examples:
@@ -61,9 +64,17 @@ for _name in ("compare", "convert", "inspect", "run", "schema", "check", "rules"
 
 
 def main() -> None:
+    # As an exception, a request to stop lets half-written files be removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         with showing_progress():
             app(prog_name="onnxdiff")
     except OnnxdiffError as error:
         complain(str(error))
         sys.exit(error.exit_code)
+    except Exception as error:
+        if os.environ.get("ONNXDIFF_TRACEBACK"):
+            raise
+        # Python's own exit code would be 1, which here means that differences were found.
+        complain(f"onnxdiff failed with {error!r}; set ONNXDIFF_TRACEBACK=1 to see where")
+        sys.exit(Outcome.UNDECIDED)

@@ -8,6 +8,7 @@ import onnx.checker
 import onnx.shape_inference
 from onnx import GraphProto, ModelProto, TypeProto, ValueInfoProto
 
+from onnxdiff.conversion.headers import respell_default_domain
 from onnxdiff.findings import Finding
 from onnxdiff.model import Model, Scope
 from onnxdiff.model.index import shape_of
@@ -26,15 +27,15 @@ def complaint(proto: ModelProto) -> str:
 
 
 def checked(source: Model, result: Model) -> tuple[Model, list[Finding]]:
-    """The result, rid of stale declarations if they are what the checker objects to."""
+    """The result, rid of any stale declarations and spellings that the checker objects to."""
     if not complaint(result.proto):
         return result, []
-    result, findings = _without_stale_declarations(result)
+    result, findings = _repaired(result)
     if not (ours := complaint(result.proto)):
         return result, findings
     # A fault that the source has too must not hide one that the conversion brought.
     new_fault = _deeper_complaint(result.proto)
-    if new_fault and not _deeper_complaint(_without_stale_declarations(source)[0].proto):
+    if new_fault and not _deeper_complaint(_repaired(source)[0].proto):
         return result, [RESULT_INVALID.finding(source.name, "", f"The result fails the checker: {new_fault}")]
     return result, [
         *findings,
@@ -64,9 +65,10 @@ def _deeper_complaint(proto: ModelProto) -> str:
     return ""
 
 
-def _without_stale_declarations(model: Model) -> tuple[Model, list[Finding]]:
+def _repaired(model: Model) -> tuple[Model, list[Finding]]:
     proto = ModelProto()
     proto.CopyFrom(model.proto)
+    respell_default_domain(proto)
     repaired = Model(proto, model.weights, model.path)
     scopes = [repaired.graph, *(inner for node in repaired.graph.walk() for inner in node.subgraphs.values())]
     stale = [(scope, *found) for scope in scopes for found in _contradicted(scope)]

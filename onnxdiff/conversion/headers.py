@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, TypeProto, helper
 
@@ -28,6 +29,18 @@ def set_opset_imports(proto: ModelProto, targets: Mapping[str, int], required: C
             used = {plain_domain(node.domain) for body in graphs for node in body.node}
             for domain in sorted(missing & (used | set(required if holder is proto else ()))):
                 holder.opset_import.add(domain=domain, version=targets[domain])
+
+
+def respell_default_domain(proto: ModelProto) -> None:
+    """The spec allows "ai.onnx" for the default domain, but the checker knows only the empty spelling."""
+    imports = [
+        *proto.opset_import,
+        *(entry for function in proto.functions for entry in function.opset_import),
+    ]
+    users: list[Any] = [*imports, *(node for body in bodies(proto) for node in body.node)]
+    for user in users:
+        if user.domain == "ai.onnx":
+            user.domain = ""
 
 
 def set_ir_version(proto: ModelProto, source: Model) -> None:

@@ -69,9 +69,9 @@ def proof_findings(proof: Proof, rewritten: Rewritten, runtime: str) -> Iterator
             yield rules.REWRITE_UNVERIFIED.finding(node.op_type, node.where, message, group=group)
     run = proof.run
     if run is None:
-        yield rules.WHOLE_RUN_MISSING.finding(
-            rewritten.model.name, "", f"The source does not run: {proof.obstacle}"
-        )
+        # The user asked for proof on these very inputs, so generated ones cannot stand in.
+        rule = rules.REWRITE_UNVERIFIED if proof.rejects_given_inputs else rules.WHOLE_RUN_MISSING
+        yield rule.finding(rewritten.model.name, "", f"The source does not run: {proof.obstacle}")
     elif run.result_failure:
         # Another engine may simply lack a kernel; the bundled one has them all.
         rule = rules.OUTPUTS_DISAGREE if runtime == "bundled" else rules.REWRITE_UNVERIFIED

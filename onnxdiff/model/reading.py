@@ -67,7 +67,7 @@ def _open(path: Path) -> Model:
     # Walking every node is slow, and needless when the stubs account for each mention of a location.
     if skeleton.count(b"location") > skeleton.count(STUB_PREFIX.encode()):
         attach_external_data(proto, weights, path)
-    return _complete(proto, weights, path)
+    return _complete(proto, skeleton, weights, path)
 
 
 def _without_weights(buffer: wire.Buffer, file: SourceFile, weights: Weights) -> bytes:
@@ -102,15 +102,17 @@ def _adopt(proto: ModelProto, weights: Weights, path: Path | None) -> Model:
     attach_external_data(proto, weights, path)
     try:
         # A cleared field keeps its memory for as long as its message lives.
-        compact = ModelProto.FromString(proto.SerializeToString())
+        compact = ModelProto.FromString(skeleton := proto.SerializeToString())
     except DecodeError as error:
         raise InputError(f"{weights.origin}: {TOO_DEEP}") from error
-    return _complete(compact, weights, path)
+    return _complete(compact, skeleton, weights, path)
 
 
-def _complete(proto: ModelProto, weights: Weights, path: Path | None) -> Model:
+def _complete(proto: ModelProto, skeleton: bytes, weights: Weights, path: Path | None) -> Model:
     if not proto.HasField("graph"):
         raise InputError(f"{weights.origin}: it has no graph: it is truncated, or not an ONNX model")
     if not proto.opset_import and proto.ir_version >= 3:
         raise InputError(f"{weights.origin}: it imports no opset: it is truncated or incomplete")
+    if not wire.has_valid_names(skeleton):
+        raise InputError(f"{weights.origin}: it holds a name that is not UTF-8, as ONNX requires")
     return Model(proto, weights, path)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
@@ -113,6 +114,27 @@ def swap_tensors(
         return [*pieces, buffer[start:end]] if pieces else None
 
     return visit(ModelProto.DESCRIPTOR, 0, len(buffer), 0) or [buffer[:]]
+
+
+def has_valid_names(serialized: bytes) -> bool:
+    """Whether every string but free text is UTF-8. onnx's own messages hand the others over as bytes."""
+    try:
+        _strict_model_class().FromString(serialized)
+    except DecodeError:
+        return False
+    return True
+
+
+@cache
+def _strict_model_class() -> Any:
+    file = descriptor_pb2.FileDescriptorProto.FromString(ModelProto.DESCRIPTOR.file.serialized_pb)
+    file.syntax = "proto3"  # Unlike proto2, it checks strings as it parses.
+    for field in (field for message in file.message_type for field in message.field):
+        if field.type == field.TYPE_STRING and field.name in ("doc_string", "value"):
+            field.type = field.TYPE_BYTES
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(ModelProto.DESCRIPTOR.full_name))
 
 
 @cache

@@ -37,6 +37,7 @@ class Proof:
     obstacle: str
     """Why there is no whole run."""
     checks: dict[Node, Check]
+    rejects_given_inputs: bool
 
 
 class _ResultFailure(Exception):
@@ -51,7 +52,7 @@ def prove(
     options: RunOptions,
 ) -> Proof:
     checker = SubstitutionChecker(source, result, substitutions, options)
-    run, obstacle = None, ""
+    run, pair, obstacle = None, None, ""
     try:
         pair = _Pair(source, result, options)
         observe = checker.observe if substitutions and options.runtime == "bundled" else None
@@ -66,7 +67,7 @@ def prove(
     except RunError as error:
         obstacle = str(error)
     checker.check_the_rest(known_value)
-    return Proof(run, obstacle, checker.checks)
+    return Proof(run, obstacle, checker.checks, bool(obstacle and pair and (options.inputs or options.dims)))
 
 
 class _Pair:

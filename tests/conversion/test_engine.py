@@ -1,0 +1,236 @@
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+from onnxdiff import ConversionError, InputError, convert
+from onnxdiff.conversion import registry, routes
+from onnxdiff.conversion.targets import DOMAINS
+from tests.model.samples import UNKNOWN_FIELD, everything, linear, save_external
+from tests.support import FIXTURES, parse, run_onnxruntime
+
+X = np.random.default_rng(0).standard_normal((2, 3, 4)).astype(np.float32)
+
+
+def converted(model, to, feeds=None, **options):
+    result = convert(model, to, **options).to_proto()
+    onnx.checker.check_model(result, full_check=True)
+    feeds = feeds or {"x": X}
+    for ours, theirs in zip(run_onnxruntime(result, feeds), run_onnxruntime(model, feeds), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
+    return result
+
+
+def rules_of(conversion):
+    return {finding.rule for finding in conversion.report.findings}
+
+
+def test_every_pair_of_versions_is_accounted_for():
+    operators = {(s.domain, s.name) for s in onnx.defs.get_all_schemas_with_history() if s.domain in DOMAINS}
+    missing = [
+        (op_type, direction, version)
+        for domain, op_type in sorted(operators)
+        for version in registry.versions(domain, op_type)[1:]
+        for direction in ("up", "down")
+        if registry.step_at(domain, op_type, direction, version) is None
+    ]
+    assert missing == []
+
+
+def test_a_step_that_is_not_written_is_a_refusal(monkeypatch):
+    monkeypatch.setattr(routes, "step_at", lambda *key: None)
+    routes.next_hop.cache_clear()
+    with pytest.raises(ConversionError, match="no step yet that takes Unsqueeze to version 13"):
+        convert(linear(), to=13)
+    routes.next_hop.cache_clear()
+
+
+@pytest.mark.parametrize("to", [13, 21])
+def test_what_needs_no_rewrite_stays_as_it_was(to):
+    source = everything()
+    before = source.SerializeToString()
+    result = convert(source, to, verify=False).to_proto()
+    assert source.SerializeToString() == before
+    assert result.graph.SerializeToString() == source.graph.SerializeToString()
+    assert result.training_info == source.training_info
+    assert result.metadata_props == source.metadata_props
+    assert result.SerializeToString().count(UNKNOWN_FIELD) == before.count(UNKNOWN_FIELD)
+    assert [(entry.domain, entry.version) for entry in result.opset_import] == [
+        ("", to),
+        ("local", 1),
+        ("ai.onnx.ml", 3),
+    ]
+
+
+def test_the_same_input_gives_the_same_bytes(tmp_path):
+    for name in ("a.onnx", "b.onnx"):
+        convert(FIXTURES / "classifier.onnxtxt", 21).save(tmp_path / name)
+    assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()
+
+
+def test_equal_constants_are_shared_and_dead_ones_go():
+    source = parse(
+        """g (float[2,3,4] x) => (float[1,1,2,3,4] y) {
+            a = Unsqueeze<axes=[0]>(x)\n y = Unsqueeze<axes=[0]>(a)\n dangling = Neg(x) }""",
+        11,
+        6,
+    )
+    up = converted(source, 13)
+    assert (len(up.graph.initializer), up.ir_version) == (1, 7)
+    assert converted(up, 11) == source
+
+
+def test_computed_constants_are_folded():
+    source = parse(
+        """g (float[n,3,4] x) => (float[n,3,1] y) <int64[1] one = {1}> {
+            s = Shape(x)\n three = Gather(s, one)\n axes = Sub(three, one)\n y = ReduceMean(x, axes) }""",
+        18,
+    )
+    result = converted(source, 17)
+    assert [(node.op_type, list(node.attribute[0].ints)) for node in result.graph.node] == [
+        ("ReduceMean", [2])
+    ]
+    assert not result.graph.initializer
+
+
+def test_a_refusal_names_every_node_and_the_nearest_opset():
+    source = parse(
+        """g (float[2,3,4] x, int64[1] axes = {1}, string[1] s) => (float[?,?,?] a, bool[1] y) {
+            [first] a = ReduceMax(x, axes)\n [second] y = RegexFullMatch<pattern="a">(s) }""",
+        21,
+    )
+    with pytest.raises(ConversionError) as raised:
+        convert(source, 11)
+    assert all(
+        text in str(raised.value)
+        for text in ("first", "second", "override", "nearest that works is opset 20")
+    )
+    assert [finding.rule for finding in raised.value.report.findings] == ["conversion-blocked"] * 2
+
+
+CALLS = """g (float[2,3,4] x) => (float[?,?,?] y, float[?,?,?] z) {{
+    y = local.F<{0}>(x)\n z = local.F<{1}>(x) }}
+<domain: "local", opset_import: ["": {3}]> F<a>(v) => (o) {{ o = {2}(v) }}"""
+
+
+@pytest.mark.parametrize(
+    ("calls", "node", "opset", "to", "functions"),
+    [
+        (("a=[1]", "a=[2]"), "ReduceMax<axes: ints = @a>", 17, 18, 1),
+        (("a=[1]", ""), "ReduceMax<axes: ints = @a>", 17, 18, 2),
+        (("a=1", "a=1"), "Softmax<axis: int = @a>", 12, 13, 1),
+        (("a=1", "a=2"), "Softmax<axis: int = @a>", 12, 13, 2),
+        (("a=0", "a=2"), "Softmax<axis: int = @a>", 13, 12, 2),
+    ],
+)
+def test_functions_are_specialised_only_when_calls_differ(calls, node, opset, to, functions):
+    source = parse(CALLS.format(*calls, node, opset).replace("<>", ""), opset, local=1)
+    assert len(converted(source, to).functions) == functions
+    inlined = converted(source, to, inline_functions=True)
+    assert not inlined.functions
+    assert {node.domain for node in inlined.graph.node} == {""}
+
+
+def test_a_function_that_nothing_calls_is_converted_too():
+    source = parse(
+        """g (float[2,3,4] x) => (float[2,3,4] y) { y = Relu(x) }
+        <domain: "local", opset_import: ["": 12]> F(v) => (o) { o = Unsqueeze<axes=[0]>(v) }""",
+        12,
+        local=1,
+    )
+    function = converted(source, 13).functions[0]
+    assert (function.opset_import[0].version, len(function.node[-1].input)) == (13, 2)
+
+
+@pytest.mark.parametrize(
+    ("opset", "ir_version", "to", "expected"),
+    [(11, 6, 21, 10), (11, 10, 13, 10), (21, 10, 13, 7), (7, 3, 8, 3), (13, 8, 8, 3)],
+)
+def test_ir_version_follows_the_target(opset, ir_version, to, expected):
+    source = parse("g (float[2,3,4] x) => (float[2,3,4] y) { y = Relu(x) }", opset, ir_version)
+    assert converted(source, to).ir_version == expected
+
+
+def test_an_overridable_weight_keeps_ir_version_above_3():
+    source = parse("g (float[2,3,4] x, float[1] w = {2}) => (float[2,3,4] y) { y = Mul(x, w) }", 13)
+    assert converted(source, 8, {"x": X, "w": np.float32([5])}).ir_version == 4
+
+
+def unsorted(model):
+    model.graph.node.reverse()
+
+
+def same_named(model):
+    for node in model.graph.node:
+        node.name = "twin"
+
+
+def domain_spelled_out(model):
+    for holder in (model.opset_import[0], *model.graph.node):
+        holder.domain = "ai.onnx"
+
+
+def unused_imports(model):
+    model.opset_import.extend([helper.make_opsetid("ai.onnx.ml", 2), helper.make_opsetid("com.microsoft", 1)])
+
+
+def stale_value_info(model):
+    model.graph.value_info.append(helper.make_tensor_value_info("p", onnx.TensorProto.FLOAT, [5]))
+
+
+def ir_3(model):
+    model.ir_version = 3
+    model.graph.input.append(helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, [16, 32]))
+
+
+@pytest.mark.parametrize(
+    "habit", [unsorted, same_named, domain_spelled_out, unused_imports, stale_value_info, ir_3]
+)
+def test_ordinary_untidy_models_convert(habit):
+    source, feeds = linear(), {"x": X.reshape(-1)[None, :16]}
+    habit(source)
+    conversion = convert(source, 21)
+    result = conversion.to_proto()
+    onnx.checker.check_model(result, full_check=True)
+    for node in result.graph.node:
+        node.name = ""  # onnxruntime does not load nodes of one name.
+    np.testing.assert_allclose(
+        run_onnxruntime(result, feeds)[0], run_onnxruntime(linear(), feeds)[0], atol=1e-5
+    )
+    assert ("stale-shape-dropped" in rules_of(conversion)) == (habit is stale_value_info)
+
+
+def test_a_fault_of_the_source_is_a_warning_and_hides_no_new_one(monkeypatch):
+    source = linear()
+    source.graph.output[0].type.tensor_type.ClearField("shape")
+    assert "source-invalid" in rules_of(convert(source, 21))
+    careless = registry.Step(
+        "careless", lambda node, edit: edit.attribute_to_input(node, "axes", dtype=np.int8)
+    )
+    monkeypatch.setitem(registry.registered(), ("", "Unsqueeze", "up", 13), careless)
+    for cache in (registry.step_at, routes.next_hop):
+        cache.cache_clear()
+    with pytest.raises(ConversionError) as raised:
+        convert(source, 21, verify=False)
+    for cache in (registry.step_at, routes.next_hop):
+        cache.cache_clear()
+    assert "result-invalid" in rules_of(raised.value)
+
+
+def test_a_proto_without_its_external_data_converts_but_cannot_be_verified(tmp_path):
+    proto = onnx.load(save_external(linear(), tmp_path / "m.onnx"), load_external_data=False)
+    assert convert(proto, 21, verify=False).to_proto().graph.initializer[0] == proto.graph.initializer[0]
+    with pytest.raises(InputError, match="pass the model's path"):
+        convert(proto, 21)
+
+
+def test_a_result_that_onnxruntime_cannot_load_is_a_warning():
+    source = parse("g (float[2] x) => (float[2] y) { y = Relu(x) }", 7)
+    assert rules_of(convert(source, 8)) == {"opset-converted"}
+    assert "onnxruntime-lacks-kernel" in rules_of(convert(source, 5))
+
+
+@pytest.mark.parametrize("to", [0, 999, "new", "com.microsoft=1", "13,14", 13.5])
+def test_a_bad_target_is_named(to):
+    with pytest.raises(InputError, match="--to"):
+        convert(linear(), to)

@@ -1,0 +1,112 @@
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from onnxdiff import InputError, RunError
+from onnxdiff.model import load
+from onnxdiff.options import RunOptions
+from onnxdiff.runtime import open_session
+from onnxdiff.verify.inputs import first_that_runs, make_feeds
+from tests.support import FIXTURES, parse, run_onnxruntime
+
+CLASSIFIER = load(FIXTURES / "classifier.onnxtxt")
+
+
+def feeds_of(text, **options):
+    return make_feeds([load(parse(text, 18, local=1))], RunOptions(**options))
+
+
+def test_open_dimensions_are_above_one_and_differ():
+    feeds = feeds_of("g (float[a, b, 4] x, float[a, c, d] z) => () {}")
+    (a, b, four), (same_a, c, d) = feeds["x"].shape, feeds["z"].shape
+    assert (four, same_a) == (4, a)
+    assert len({a, b, c, d}) == 4
+    assert min(a, b, c, d) > 1
+
+
+def test_dimensions_follow_options_formulas_and_given_arrays():
+    text = 'g (float[a, b] x, float["2*a + b"] z) => () {}'
+    assert feeds_of(text, dims={"a": 5, "b": 3})["z"].shape == (13,)
+    assert feeds_of(text, inputs={"x": np.zeros((1, 4))})["z"].shape == (6,)
+    with pytest.raises(InputError, match="their named ones are"):
+        feeds_of(text, dims={"batch": 2})
+
+
+@given(st.integers(0, 1000))
+def test_indices_stay_within_the_table_however_they_reach_it(seed):
+    model = parse(
+        """g (int32[200] ids) => (float[1, 200] y) <float[3] table = {1, 2, 3}, int64[1] zero = {0}> {
+            wide = Cast<to=7>(ids)\n rows = Unsqueeze(wide, zero)\n y = local.Look(rows, table) }
+        <domain: "local", opset_import: ["": 18]> Look(i, t) => (o) { o = Gather(t, i) }""",
+        18,
+        local=1,
+    )
+    feeds = make_feeds([load(model)], RunOptions(seed=seed))
+    assert set(feeds["ids"]) == {0, 1, 2}
+    assert run_onnxruntime(model, feeds)[0].shape == (1, 200)
+
+
+def test_the_seed_decides_the_values():
+    first, again, other = (make_feeds([CLASSIFIER], RunOptions(seed=seed))["ids"] for seed in (1, 1, 2))
+    assert (first == again).all()
+    assert (first != other).any()
+
+
+def test_names_and_consumers_shape_the_values():
+    feeds = feeds_of(
+        "g (int64[b, s] attention_mask, int64[b] input_lengths, float[50] x) => (float[50] y) { y = Log(x) }"
+    )
+    assert set(feeds["attention_mask"].ravel()) == {0, 1}
+    assert feeds["input_lengths"].max() == feeds["attention_mask"].shape[1]
+    assert feeds["x"].min() > 0
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Add(x, z)",
+        "y = MatMul(x, z)",
+        "y = SpaceToDepth<blocksize=32>(x)",
+    ],
+)
+def test_other_sizes_are_tried_until_the_model_runs(body):
+    proto = parse(f"g (float[a, 3, b, c] x, float[d, 3, e, f] z) => (float[?, ?, ?, ?] y) {{ {body} }}", 18)
+    model = load(proto)
+    session = open_session(model, RunOptions())
+    feeds, outputs = first_that_runs([model], RunOptions(), lambda feeds: (feeds, session.run(feeds)))
+    np.testing.assert_allclose(outputs["y"], run_onnxruntime(proto, feeds)[0], atol=1e-5)
+
+
+def test_inputs_past_the_limit_are_refused():
+    with pytest.raises(RunError, match="limit"):
+        feeds_of("g (float[100000, 100000] x) => () {}")
+
+
+def test_an_npz_in_numpys_default_types_is_taken(tmp_path):
+    np.savez(tmp_path / "in.npz", x=np.array([0.5]), i=np.array([7]), s=np.array(["é"]))
+    feeds = feeds_of("g (float[1] x, int32[1] i, string[1] s) => () {}", inputs=tmp_path / "in.npz")
+    assert [(value.dtype, value.item()) for value in feeds.values()] == [
+        ("f4", 0.5),
+        ("i4", 7),
+        (object, "é"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"idz": np.zeros((1, 1))}, "not an input of the model, whose inputs are: ids"),
+        ({"ids": np.zeros(3)}, "has shape"),
+        ({"ids": np.full((1, 1), 0.5)}, "do not fit"),
+        ({"ids": np.array([[onnx]], object).astype(str).astype(object)}, "never loaded"),
+        (None, "not a whole .npz"),
+    ],
+)
+def test_a_faulty_npz_is_named(tmp_path, arrays, cause):
+    path = tmp_path / "in.npz"
+    np.savez(path, **arrays) if arrays else path.write_text("1,2,3")
+    with pytest.raises(InputError, match=cause) as raised:
+        make_feeds([CLASSIFIER], RunOptions(inputs=path))
+    assert str(path) in str(raised.value)

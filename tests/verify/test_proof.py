@@ -1,0 +1,102 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+from onnxdiff import ConversionError, VerificationError, convert
+from onnxdiff.conversion import registry, routes
+from tests.support import FIXTURES, cli, parse
+
+SOFTMAX = "Softmax<axis=1>"
+PLACES = {
+    "masked by what follows": f"g (float[2,3,4] x) => (int64[3] y) {{ s = {SOFTMAX}(x)\n y = Shape(s) }}",
+    "in an untaken branch": f"""g (float[2,3,4] x) => (float[2,3,4] y) <bool never = {{0}}> {{
+        y = If(never) <then_branch = a () => (float[2,3,4] s) {{ s = {SOFTMAX}(x) }},
+                       else_branch = b () => (float[2,3,4] r) {{ r = Relu(x) }}> }}""",
+    "in a loop that never turns": f"""g (float[2,3,4] x) => (float[2,3,4] y) <int64 none = {{0}}> {{
+        y = Loop(none, "", x) <body = b (int64 i, bool c, float[2,3,4] v) => (bool d, float[2,3,4] s) {{
+            d = Identity(c)\n s = {SOFTMAX}(v) }}> }}""",
+    "behind a custom operator": f"""g (float[2,3,4] x) => (float[2,3,4] y) {{
+        c = custom.Op(x)\n y = {SOFTMAX}(c) }}""",
+    "behind NaN": f"""g (float[2,3,4] x) => (float[2,3,4] y) {{
+        z = Sub(x, x)\n n = Div(z, z)\n y = {SOFTMAX}(n) }}""",
+    "in a function": f"""g (float[2,3,4] x) => (float[2,3,4] y) {{ y = custom.F(x) }}
+        <domain: "custom", opset_import: ["": 12]> F(v) => (s) {{ s = {SOFTMAX}(v) }}""",
+}
+
+
+@pytest.fixture
+def broken_softmax(monkeypatch):
+    """Softmax goes from 12 to 13 unrewritten."""
+    monkeypatch.setitem(registry.registered(), ("", "Softmax", "up", 13), registry.Step("broken"))
+    caches = (registry.step_at, routes.next_hop)
+    for cache in caches:
+        cache.cache_clear()
+    yield
+    for cache in caches:
+        cache.cache_clear()
+
+
+def rules_of(report):
+    return {finding.rule for finding in report.findings}
+
+
+@pytest.mark.parametrize("runtime", ["bundled", "onnxruntime"])
+def test_a_broken_step_is_caught_and_nothing_is_written(tmp_path, broken_softmax, runtime):
+    model, output = FIXTURES / "classifier.onnxtxt", tmp_path / "out.onnx"
+    code, out, _ = cli("upgrade", model, "--to", "21", "-o", output, "--runtime", runtime, "--format", "json")
+    report = json.loads(out)
+    assert code == 1
+    assert not list(tmp_path.iterdir())
+    assert "The first node that differs is normalise" in report["verdict"]
+    assert {"rewrite-differs", "converted-output-differs"} <= {
+        finding["rule"] for finding in report["findings"]
+    }
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_broken_step_is_caught_wherever_the_node_is(broken_softmax, place):
+    with pytest.raises(ConversionError, match="Softmax and its replacement differ") as raised:
+        convert(parse(PLACES[place], 12, custom=1), to=13)
+    assert raised.value.exit_code == 1
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_sound_step_is_proved_wherever_the_node_is(place):
+    report = convert(parse(PLACES[place], 12, custom=1), to=13).report
+    figures = report.data["verification"]
+    is_whole = place not in ("behind a custom operator", "behind NaN")
+    is_reached = is_whole and place != "in a loop that never turns"
+    assert figures["whole_model"] == is_whole == ("whole-run-missing" not in rules_of(report))
+    assert (figures["checked_on_model_values"], figures["checked_on_generated_values"]) == (
+        is_reached,
+        not is_reached,
+    )
+
+
+def test_a_rewrite_that_gives_only_nan_is_never_a_pass(tmp_path):
+    model = parse("g (float[2,3] x) => (float[2,3] y) <float[3] c = {0, 0, 0}> { y = Gemm(x, w, c) }", 6, 4)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.full((3, 3), np.nan, np.float32), "w"))
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("broadcast", 1))
+    with pytest.raises(VerificationError) as raised:
+        convert(model, to=13)
+    assert "rewrite-unverified" in rules_of(raised.value.report)
+    onnx.save(model, tmp_path / "m.onnx")
+    code, out, _ = cli("upgrade", tmp_path / "m.onnx", "--to", "13")
+    assert code == 3
+    assert all(flag in out for flag in ("--inputs", "--runtime", "--no-verify"))
+    assert len(list(tmp_path.iterdir())) == 1
+    assert "NOT verified" in cli("upgrade", tmp_path / "m.onnx", "--to", "13", "--no-verify").out
+
+
+@pytest.mark.parametrize("runtime", ["bundled", "onnxruntime"])
+def test_both_models_get_the_same_noise(runtime):
+    text = "g (float[n, 4] x) => (float[1, n, 4] y) { r = RandomNormalLike(x)\n y = Unsqueeze<axes=[0]>(r) }"
+    figures = convert(parse(text, 11), to=21, runtime=runtime).report.data["verification"]
+    assert (figures["whole_model"], figures["largest_difference"]) == (True, 0)
+
+
+def test_given_inputs_that_the_model_rejects_are_not_replaced_quietly():
+    with pytest.raises(VerificationError, match="does not run"):
+        convert(FIXTURES / "classifier.onnxtxt", to=21, inputs={"ids": np.array([[99]])})
