@@ -10,7 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto
 
-from onnxdiff.conversion.editing import Edit
+from onnxdiff.conversion.editing import Edit, Refusal
+from onnxdiff.errors import RunError
 from onnxdiff.model import Node
 from onnxdiff.model.edit import Operand
 
@@ -76,7 +77,7 @@ def along(edit: Edit, vector: str, axis: int, rank: int) -> str:
 
 def repeated(edit: Edit, value: str, axis: int, times: Operand, length: Operand) -> str:
     """Each slice along the axis `times` in a row, until the axis has that length."""
-    return edit.op.Gather(value, edit.op.Div(count_up(edit, length), times), axis=axis)
+    return edit.op.Gather(value, folded(edit, edit.op.Div(count_up(edit, length), times)), axis=axis)
 
 
 def padded(edit: Edit, value: str, before: Sequence[int], after: Sequence[int], fill: float = 0) -> str:
@@ -93,3 +94,21 @@ def is_used(node: Node, edit: Edit, position: int) -> bool:
 def keep_outputs(node: Node, count: int) -> None:
     del node.proto.output[count:]
     node.outputs = node.outputs[:count]
+
+
+def folded(edit: Edit, value: str) -> str:
+    """A table as a constant wherever it is fixed, also when it is too long to be folded unasked."""
+    table = edit.known_value(value)
+    return value if table is None else edit.constant(table)
+
+
+def computed(node: Node, edit: Edit) -> str:
+    """The output of an operator that the target lacks, as a constant."""
+    from onnxdiff import runtime
+
+    assert node.schema is not None
+    inputs = [edit.value(name, spec.name) for name, spec in zip(node.inputs, node.schema.inputs, strict=True)]
+    try:
+        return edit.constant(runtime.evaluate_node(node, inputs)[0])
+    except RunError as error:
+        raise Refusal(f"its output could not be computed: {error}") from error

@@ -1,0 +1,64 @@
+"""Operators on the boxes of a detector."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnxdiff.conversion.editing import Edit
+from onnxdiff.conversion.formulas import joined, narrowed, permuted, scaled, size, widened
+from onnxdiff.conversion.registry import no_rewrite, step
+from onnxdiff.model import Node
+
+no_rewrite("NonMaxSuppression", to=11, below=11, why="only the text changes")
+
+
+@step("RoiAlign", to=16)
+def the_old_alignment_is_spelled_out(node: Node, edit: Edit) -> None:
+    edit.set_attributes(node, coordinate_transformation_mode="output_half_pixel")
+
+
+@step("RoiAlign", below=16)
+def shifted_boxes_are_pooled_cell_by_cell(node: Node, edit: Edit) -> None:
+    """Version 10 enlarges a box to one pixel, so shifting the boxes would be wrong for small ones.
+
+    Instead each bin is a box of its own, or each sample when their number is fixed. A box with
+    one sample may be enlarged, as long as its middle stays in place.
+    """
+    if node.attribute("coordinate_transformation_mode") == "output_half_pixel":
+        edit.set_attributes(node, coordinate_transformation_mode=None)
+        return
+    op, ratio = edit.op, max(node.attribute("sampling_ratio"), 0)
+    x, rois = (widened(edit, name) for name in node.inputs[:2])
+    height, width, samples = node.attribute("output_height"), node.attribute("output_width"), ratio or 1
+    rows, columns, half = height * samples, width * samples, edit.like(0.5, x)
+    corners = op.Sub(scaled(edit, rois, node.attribute("spatial_scale")), half)
+    first, last = (op.Gather(corners, [pair], axis=1) for pair in ([0, 1], [2, 3]))
+    cell = op.Div(op.Sub(last, first), edit.like([columns, rows], x))
+    places = np.indices((rows, columns))[::-1].reshape(2, -1).T + 0.5
+    middles = op.Add(first, op.Mul(cell, edit.like(places, x)))
+    if ratio:
+        starts = ends = op.Sub(middles, half)
+    else:
+        starts, ends = _boxes_around(edit, middles, cell)
+    boxes = op.Flatten(op.Concat(starts, ends, axis=2), axis=2)
+    images = op.Reshape(op.Tile(op.Unsqueeze(node.inputs[2], [1]), [1, rows * columns]), [-1])
+    unit = dict.fromkeys(("output_height", "output_width", "spatial_scale", "coordinate_transformation_mode"))
+    [cells] = edit.variant(node, x, boxes, images, sampling_ratio=min(ratio, 1), **unit)
+    bins = [height, samples, width, samples] if ratio else [height, width]
+    y = op.Reshape(cells, joined(edit, size(edit, rois, [0]), bins, size(edit, x, [1])), allowzero=1)
+    if ratio:
+        y = (op.ReduceMax if node.attribute("mode") == "max" else op.ReduceMean)(y, [2, 4], keepdims=0)
+    else:
+        has_samples = op.Greater(op.Unsqueeze(op.ReduceMin(cell, [2]), [3]), edit.like(0, x))
+        y = op.Where(has_samples, y, edit.like(0, x))
+    edit.replace(node, narrowed(edit, permuted(edit, y, [0, 3, 1, 2]), node.inputs[0]))
+
+
+def _boxes_around(edit: Edit, middles: str, cell: str) -> tuple[str, str]:
+    """Boxes that get as many samples as the cell, also when their corners have been rounded."""
+    op, one = edit.op, edit.like(1, cell)
+    samples = op.Ceil(cell)
+    margin = scaled(edit, op.Add(op.Abs(middles), samples), 2 * float(np.finfo(edit.dtype(cell)).eps))
+    extent = op.Min(op.Max(cell, op.Add(op.Sub(samples, one), margin)), op.Sub(samples, margin))
+    starts = op.Sub(middles, scaled(edit, op.Max(extent, one), 0.5))
+    return starts, op.Add(starts, extent)
