@@ -7,21 +7,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit, Refusal
+from onnxdiff.conversion.idioms import HALF_TYPES, folded, iota, take
 from onnxdiff.errors import RunError
 from onnxdiff.model import Node
 from onnxdiff.model.edit import Operand
 
-HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 FLOAT_TYPES = (*HALF_TYPES, TensorProto.FLOAT, TensorProto.DOUBLE)
-END = np.iinfo(np.int64).max
-"""As the end of a slice, the end of its axis."""
 
 
-def cast(edit: Edit, value: str, elem_type: int) -> str:
+def as_type(edit: Edit, value: str, elem_type: int) -> str:
     """An omitted input stays omitted."""
     if not value or edit.overlay.elem_type(value) == elem_type:
         return value
@@ -30,36 +27,23 @@ def cast(edit: Edit, value: str, elem_type: int) -> str:
 
 def widened(edit: Edit, value: str) -> str:
     """Half types become float32, in which a chain of operators keeps the accuracy of a single one."""
-    return cast(edit, value, TensorProto.FLOAT) if edit.overlay.elem_type(value) in HALF_TYPES else value
+    return as_type(edit, value, TensorProto.FLOAT) if edit.overlay.elem_type(value) in HALF_TYPES else value
 
 
 def narrowed(edit: Edit, value: str, original: str) -> str:
     """Undo `widened(original)` on a result."""
     elem_type = edit.overlay.elem_type(original)
-    return cast(edit, value, elem_type) if elem_type in HALF_TYPES else value
+    return as_type(edit, value, elem_type) if elem_type in HALF_TYPES else value
 
 
 def scaled(edit: Edit, value: str, factor: float) -> str:
     return value if factor == 1 else edit.op.Mul(value, edit.like(factor, value))
 
 
-def size(edit: Edit, value: str, axes: int | Sequence[int]) -> str:
-    """A scalar for one axis, a vector for a list."""
-    return edit.op.Gather(edit.op.Shape(value), axes)
-
-
 def fixed_size(edit: Edit, value: str, axis: int) -> int | None:
     shape = edit.known_shape(value)
     found = shape[axis] if shape else None
     return found if isinstance(found, int) else None
-
-
-def joined(edit: Edit, *vectors: Operand) -> str:
-    return edit.op.Concat(*(vector for vector in vectors if isinstance(vector, str) or len(vector)), axis=0)
-
-
-def count_up(edit: Edit, limit: Operand) -> str:
-    return edit.op.Range(0, limit, 1)
 
 
 def unsqueezed(edit: Edit, value: str, axes: Sequence[int]) -> str:
@@ -77,7 +61,7 @@ def along(edit: Edit, vector: str, axis: int, rank: int) -> str:
 
 def repeated(edit: Edit, value: str, axis: int, times: Operand, length: Operand) -> str:
     """Each slice along the axis `times` in a row, until the axis has that length."""
-    return edit.op.Gather(value, folded(edit, edit.op.Div(count_up(edit, length), times)), axis=axis)
+    return take(edit, value, folded(edit, edit.op.Div(iota(edit, length), times)), axis=axis)
 
 
 def padded(edit: Edit, value: str, before: Sequence[int], after: Sequence[int], fill: float = 0) -> str:
@@ -94,12 +78,6 @@ def is_used(node: Node, edit: Edit, position: int) -> bool:
 def keep_outputs(node: Node, count: int) -> None:
     del node.proto.output[count:]
     node.outputs = node.outputs[:count]
-
-
-def folded(edit: Edit, value: str) -> str:
-    """A table as a constant wherever it is fixed, also when it is too long to be folded unasked."""
-    table = edit.known_value(value)
-    return value if table is None else edit.constant(table)
 
 
 def computed(node: Node, edit: Edit) -> str:

@@ -10,20 +10,17 @@ from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit, Refusal
 from onnxdiff.conversion.formulas import (
-    END,
-    cast,
-    count_up,
+    as_type,
     fixed_size,
     is_used,
-    joined,
     keep_outputs,
     narrowed,
     permuted,
     repeated,
     scaled,
-    size,
     widened,
 )
+from onnxdiff.conversion.idioms import LAST, dim, iota, vector
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 
@@ -59,7 +56,7 @@ def _fold_into_mask(node: Node, edit: Edit) -> None:
         return
     q = node.inputs[0]
     # onnxruntime does not broadcast a mask over the queries.
-    shape = joined(edit, size(edit, q, [-2]), _key_count(node, edit, [-2]))
+    shape = vector(edit, dim(edit, q, [-2]), _key_count(node, edit, [-2]))
     mask = edit.op.Expand(narrowed(edit, _bias(node, edit, widened(edit, q)), q), shape)
     edit.set_inputs(node, *node.inputs[:_MASK], mask, *node.inputs[_PAST_KEY:_LENGTHS])
     edit.set_attributes(node, is_causal=None, left_window_size=None, right_window_size=None)
@@ -78,7 +75,7 @@ def products_and_softmax_are_written_out(node: Node, edit: Edit) -> None:
         v = edit.op.Concat(node.inputs[_PAST_VALUE], v, axis=2)
     queries = widened(edit, q)
     work = edit.elem_type(queries)
-    keys, values = (_for_each_query_head(node, edit, cast(edit, name, work)) for name in (k, v))
+    keys, values = (_for_each_query_head(node, edit, as_type(edit, name, work)) for name in (k, v))
 
     stages = [edit.op.MatMul(_scaled_queries(node, edit, queries), permuted(edit, keys, [0, 1, 3, 2]))]
     scores = stages[0]
@@ -88,8 +85,8 @@ def products_and_softmax_are_written_out(node: Node, edit: Edit) -> None:
     bias = _bias(node, edit, queries)
     stages.append(edit.op.Add(scores, bias) if bias else scores)
     precision = node.attribute("softmax_precision") or work
-    weights = edit.op.Softmax(widened(edit, cast(edit, stages[-1], precision)), axis=-1)
-    weights = cast(edit, cast(edit, weights, precision), work)
+    weights = edit.op.Softmax(widened(edit, as_type(edit, stages[-1], precision)), axis=-1)
+    weights = as_type(edit, as_type(edit, weights, precision), work)
     if _may_hide_a_whole_row(node, edit):
         # The spec asks for zeros there, where Softmax gives NaN.
         peak = bias if edit.known_shape(bias) == () else edit.op.ReduceMax(bias, [-1])
@@ -99,8 +96,8 @@ def products_and_softmax_are_written_out(node: Node, edit: Edit) -> None:
 
     y = edit.op.MatMul(weights, values)
     if is_packed:
-        width = edit.op.Mul(size(edit, v, [3]), node.attribute("q_num_heads"))
-        y = edit.op.Reshape(permuted(edit, y, _SWAP_HEADS), joined(edit, [0, 0], width))
+        width = edit.op.Mul(dim(edit, v, [3]), node.attribute("q_num_heads"))
+        y = edit.op.Reshape(permuted(edit, y, _SWAP_HEADS), vector(edit, [0, 0], width))
     shown = narrowed(edit, stages[node.attribute("qk_matmul_output_mode")], q)
     extras = (value if is_used(node, edit, place) else "" for place, value in enumerate((k, v, shown), 1))
     edit.replace(node, narrowed(edit, y, q), *extras)
@@ -110,7 +107,7 @@ def _split_heads(node: Node, edit: Edit, packed: str, attribute: str) -> str:
     """(batch, sequence, heads * width) as (batch, sequence, heads, width)."""
     if not (heads := node.attribute(attribute)):
         raise Refusal(f"a 3-D input needs `{attribute}`")
-    return edit.op.Reshape(packed, joined(edit, [0, 0, heads], edit.op.Div(size(edit, packed, [2]), heads)))
+    return edit.op.Reshape(packed, vector(edit, [0, 0, heads], edit.op.Div(dim(edit, packed, [2]), heads)))
 
 
 def _for_each_query_head(node: Node, edit: Edit, shared: str) -> str:
@@ -118,7 +115,7 @@ def _for_each_query_head(node: Node, edit: Edit, shared: str) -> str:
     if edit.rank(q) == 3:
         heads, key_heads = node.attribute("q_num_heads"), node.attribute("kv_num_heads")
     else:
-        heads, key_heads = (fixed_size(edit, name, 1) or size(edit, name, 1) for name in (q, k))
+        heads, key_heads = (fixed_size(edit, name, 1) or dim(edit, name, 1) for name in (q, k))
     if key_heads in (1, heads):
         return shared
     return repeated(edit, shared, 1, edit.op.Div(heads, key_heads), heads)
@@ -127,7 +124,7 @@ def _for_each_query_head(node: Node, edit: Edit, shared: str) -> str:
 def _scaled_queries(node: Node, edit: Edit, queries: str) -> str:
     if (scale := node.attribute("scale")) is not None:
         return scaled(edit, queries, scale)
-    return edit.op.Div(queries, edit.op.Sqrt(cast(edit, size(edit, queries, 3), edit.elem_type(queries))))
+    return edit.op.Div(queries, edit.op.Sqrt(as_type(edit, dim(edit, queries, 3), edit.elem_type(queries))))
 
 
 def _window(node: Node) -> tuple[int, int]:
@@ -135,8 +132,8 @@ def _window(node: Node) -> tuple[int, int]:
 
 
 def _key_count(node: Node, edit: Edit, axis: int | list[int] = -2) -> str:
-    count, past = size(edit, node.inputs[1], axis), node.input(_PAST_KEY)
-    return edit.op.Add(size(edit, past, axis), count) if past else count
+    count, past = dim(edit, node.inputs[1], axis), node.input(_PAST_KEY)
+    return edit.op.Add(dim(edit, past, axis), count) if past else count
 
 
 def _covers_all_keys(node: Node, edit: Edit) -> bool:
@@ -156,10 +153,10 @@ def _bias(node: Node, edit: Edit, like: str) -> str:
     if bias:
         is_boolean = edit.elem_type(bias) == TensorProto.BOOL
         is_short = node.version != 23 and edit.known_shape(bias) != () and not _covers_all_keys(node, edit)
-        missing = edit.op.Sub(_key_count(node, edit, [-2]), size(edit, bias, [-1])) if is_short else ""
-        bias = edit.op.Where(bias, zero, never) if is_boolean else cast(edit, bias, edit.elem_type(like))
+        missing = edit.op.Sub(_key_count(node, edit, [-2]), dim(edit, bias, [-1])) if is_short else ""
+        bias = edit.op.Where(bias, zero, never) if is_boolean else as_type(edit, bias, edit.elem_type(like))
         if missing:
-            bias = edit.op.Pad(bias, joined(edit, [0], missing), never, [-1])
+            bias = edit.op.Pad(bias, vector(edit, [0], missing), never, [-1])
     hidden = _hidden_by_position(node, edit)
     return edit.op.Where(hidden, never, bias or zero) if hidden else bias
 
@@ -167,10 +164,10 @@ def _bias(node: Node, edit: Edit, like: str) -> str:
 def _hidden_by_position(node: Node, edit: Edit) -> str:
     left, right = _window(node)
     right = 0 if node.attribute("is_causal") else right
-    key, query_count = count_up(edit, _key_count(node, edit)), size(edit, node.inputs[0], -2)
-    position, reasons = edit.op.Unsqueeze(count_up(edit, query_count), [1]), []
+    key, query_count = iota(edit, _key_count(node, edit)), dim(edit, node.inputs[0], -2)
+    position, reasons = edit.op.Unsqueeze(iota(edit, query_count), [1]), []
     if past := node.input(_PAST_KEY):
-        position = edit.op.Add(position, size(edit, past, -2))
+        position = edit.op.Add(position, dim(edit, past, -2))
     elif node.input(_LENGTHS):
         lengths = edit.op.Unsqueeze(node.inputs[_LENGTHS], [1, 2, 3])
         position = edit.op.Add(position, edit.op.Sub(lengths, query_count))
@@ -205,7 +202,7 @@ def the_rotation_is_written_out(node: Node, edit: Edit) -> None:
     tables = [edit.op.Gather(name, node.input(3)) if node.input(3) else name for name in node.inputs[1:3]]
     cos, sin = (edit.op.Unsqueeze(widened(edit, name), [2 if is_packed else 1]) for name in tables)
     part = node.attribute("rotary_embedding_dim")
-    turned = edit.constant([part]) if part else size(edit, x, [3])
+    turned = edit.constant([part]) if part else dim(edit, x, [3])
     if node.attribute("interleaved"):
         first, second = (edit.op.Slice(x, [start], turned, [3], [2]) for start in (0, 1))
     else:
@@ -217,12 +214,12 @@ def the_rotation_is_written_out(node: Node, edit: Edit) -> None:
     ]
     if node.attribute("interleaved"):
         pairs = edit.op.Concat(*(edit.op.Unsqueeze(piece, [4]) for piece in pieces), axis=4)
-        pieces = [edit.op.Reshape(pairs, joined(edit, [0, 0, 0], turned))]
+        pieces = [edit.op.Reshape(pairs, vector(edit, [0, 0, 0], turned))]
     if part and part * (node.attribute("num_heads") if is_packed else 1) != fixed_size(edit, original, -1):
-        pieces.append(edit.op.Slice(x, [part], [END], [3]))
+        pieces.append(edit.op.Slice(x, [part], [LAST], [3]))
     y = edit.op.Concat(*pieces, axis=3) if len(pieces) > 1 else pieces[0]
     if is_packed:
-        y = edit.op.Reshape(y, joined(edit, [0, 0], size(edit, original, [2])))
+        y = edit.op.Reshape(y, vector(edit, [0, 0], dim(edit, original, [2])))
     edit.replace(node, narrowed(edit, y, original))
 
 

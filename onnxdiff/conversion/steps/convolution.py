@@ -3,17 +3,8 @@
 from __future__ import annotations
 
 from onnxdiff.conversion.editing import Edit
-from onnxdiff.conversion.formulas import (
-    END,
-    count_up,
-    fixed_size,
-    joined,
-    narrowed,
-    padded,
-    permuted,
-    size,
-    widened,
-)
+from onnxdiff.conversion.formulas import fixed_size, narrowed, padded, permuted, widened
+from onnxdiff.conversion.idioms import LAST, dim, iota, take, vector
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 
@@ -81,11 +72,11 @@ def a_dilated_node_becomes_a_convolution(node: Node, edit: Edit) -> None:
 def the_state_is_joined_to_a_convolution(node: Node, edit: Edit) -> None:
     op, x, dilation = edit.op, node.inputs[0], node.attribute("dilation", 1)
     weight, bias = (widened(edit, node.input(position)) for position in (1, 2))
-    history = op.Mul(op.Sub(size(edit, weight, [2]), 1), dilation)
+    history = op.Mul(op.Sub(dim(edit, weight, [2]), 1), dilation)
     if past := node.input(3):
         whole = op.Concat(past, x, axis=2)
     else:
-        whole = op.Pad(x, joined(edit, [0, 0], history, [0, 0, 0]))
+        whole = op.Pad(x, vector(edit, [0, 0], history, [0, 0, 0]))
     samples = widened(edit, whole)
     if channels := fixed_size(edit, node.inputs[1], 0) or fixed_size(edit, x, 1):
         # Conv needs at least one window, so an input that may be empty gets a spare one.
@@ -93,16 +84,16 @@ def the_state_is_joined_to_a_convolution(node: Node, edit: Edit) -> None:
         y = op.Conv(samples, weight, bias, group=channels, dilations=[dilation], pads=[0, spare])
         y = op.Slice(y, [0], [-1], [2]) if spare else y
     else:
-        taps = op.Mul(count_up(edit, size(edit, weight, 2)), dilation)
-        places = op.Add(op.Unsqueeze(count_up(edit, size(edit, x, 2)), [1]), taps)
-        y = op.ReduceSum(op.Mul(op.Gather(samples, places, axis=2), weight), [3], keepdims=0)
+        taps = op.Mul(iota(edit, dim(edit, weight, 2)), dilation)
+        places = op.Add(op.Unsqueeze(iota(edit, dim(edit, x, 2)), [1]), taps)
+        y = op.ReduceSum(op.Mul(take(edit, samples, places, axis=2), weight), [3], keepdims=0)
         y = op.Add(y, op.Unsqueeze(bias, [1])) if bias else y
     if node.attribute("activation") != "none":
         y = op.Mul(y, op.Sigmoid(y))
     if history_start := edit.known_value(history):
-        state = op.Slice(whole, -history_start, [END], [2])
+        state = op.Slice(whole, -history_start, [LAST], [2])
     else:
-        state = op.Slice(whole, size(edit, x, [2]), [END], [2])
+        state = op.Slice(whole, dim(edit, x, [2]), [LAST], [2])
     edit.replace(node, narrowed(edit, y, x), state)
 
 
@@ -115,18 +106,18 @@ def each_pixel_gathers_its_columns(node: Node, edit: Edit) -> None:
     pads = node.attribute("pads") or [0] * 2 * rank
     room = op.Add(image_shape, [pads[axis] + pads[axis + rank] - 1 for axis in range(rank)])
     counts = op.Add(op.Div(op.Sub(room, op.Mul(op.Sub(block_shape, 1), dilations)), strides), 1)
-    channels = op.Div(size(edit, columns, [1]), op.ReduceProd(block_shape))
-    x = op.Reshape(widened(edit, columns), joined(edit, [0], channels, block_shape, counts))
+    channels = op.Div(dim(edit, columns, [1]), op.ReduceProd(block_shape))
+    x = op.Reshape(widened(edit, columns), vector(edit, [0], channels, block_shape, counts))
     x = permuted(edit, x, [0, 1, *(2 + axis + side for axis in range(rank) for side in (0, rank))])
     # Each axis now runs over its taps and windows, and ends in a zero for the taps that miss a pixel.
-    y = padded(edit, op.Reshape(x, joined(edit, [0, 0], op.Mul(block_shape, counts))), [0] * rank, [1] * rank)
+    y = padded(edit, op.Reshape(x, vector(edit, [0, 0], op.Mul(block_shape, counts))), [0] * rank, [1] * rank)
     for axis, (stride, dilation) in enumerate(zip(strides, dilations, strict=True)):
         pixels, taps, count = (op.Gather(vector, axis) for vector in (image_shape, block_shape, counts))
-        tap = op.Unsqueeze(count_up(edit, taps), [1])
-        start = op.Sub(op.Add(count_up(edit, pixels), pads[axis]), op.Mul(tap, dilation))
+        tap = op.Unsqueeze(iota(edit, taps), [1])
+        start = op.Sub(op.Add(iota(edit, pixels), pads[axis]), op.Mul(tap, dilation))
         window = op.Div(start, stride)
         exists = op.And(op.Greater(window, -1), op.Less(window, count))
         hits = op.And(exists, op.Equal(op.Mul(window, stride), start))
         places = op.Where(hits, op.Add(op.Mul(tap, count), window), op.Mul(taps, count))
-        y = op.ReduceSum(op.Gather(y, places, axis=axis + 2), [axis + 2], keepdims=0)
+        y = op.ReduceSum(take(edit, y, places, axis=axis + 2), [axis + 2], keepdims=0)
     edit.replace(node, narrowed(edit, y, columns))

@@ -7,7 +7,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from onnxdiff.conversion.editing import Edit
-from onnxdiff.conversion.formulas import count_up, joined, narrowed, permuted, size, unsqueezed, widened
+from onnxdiff.conversion.formulas import narrowed, permuted, unsqueezed, widened
+from onnxdiff.conversion.idioms import dim, iota, take, vector
 from onnxdiff.conversion.registry import step
 from onnxdiff.model import Node
 
@@ -60,8 +61,8 @@ def _arranged(edit: Edit, term: _Term, labels: Sequence[str | None], least_rank:
 
 def _merged(edit: Edit, value: str, kept: list[int], axes: list[int]) -> str:
     """The kept axes, then one axis for all the others."""
-    length = edit.op.ReduceProd(size(edit, value, axes))
-    return edit.op.Reshape(permuted(edit, value, kept + axes), joined(edit, [0] * len(kept), length))
+    length = edit.op.ReduceProd(dim(edit, value, axes))
+    return edit.op.Reshape(permuted(edit, value, kept + axes), vector(edit, [0] * len(kept), length))
 
 
 def _without_repeats(edit: Edit, term: _Term) -> _Term:
@@ -69,11 +70,11 @@ def _without_repeats(edit: Edit, term: _Term) -> _Term:
     while twice := next((label for label in term.labels if term.labels.count(label) > 1), None):
         pair = [axis for axis, label in enumerate(term.labels) if label == twice][:2]
         rest = [axis for axis in range(len(term.labels)) if axis not in pair]
-        side = size(edit, term.value, pair[0])
+        side = dim(edit, term.value, pair[0])
         flat = _merged(edit, term.value, rest, pair)
-        diagonal = edit.op.Mul(count_up(edit, side), edit.op.Add(side, 1))
+        diagonal = edit.op.Mul(iota(edit, side), edit.op.Add(side, 1))
         labels = [*(term.labels[axis] for axis in rest), twice]
-        term = _Term(edit.op.Gather(flat, diagonal, axis=len(rest)), labels)
+        term = _Term(take(edit, flat, diagonal, axis=len(rest)), labels)
     return term
 
 

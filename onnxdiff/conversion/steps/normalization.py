@@ -9,7 +9,8 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit
-from onnxdiff.conversion.formulas import HALF_TYPES, along, cast, is_used, narrowed, repeated, size, widened
+from onnxdiff.conversion.formulas import along, as_type, is_used, narrowed, repeated, widened
+from onnxdiff.conversion.idioms import HALF_TYPES, dim
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 
@@ -39,7 +40,7 @@ def guarded_root(node: Node, edit: Edit, variance: str) -> str:
 
 def _stashed(node: Node, edit: Edit) -> str:
     x = node.inputs[0]
-    return widened(edit, cast(edit, x, node.attribute("stash_type") or edit.elem_type(x)))
+    return widened(edit, as_type(edit, x, node.attribute("stash_type") or edit.elem_type(x)))
 
 
 def _trailing_axes(node: Node, edit: Edit) -> list[int]:
@@ -50,7 +51,7 @@ def _trailing_axes(node: Node, edit: Edit) -> list[int]:
 def _affine(edit: Edit, standardized: str, scale: str, bias: str) -> str:
     """The result has the type of the scale."""
     factor = widened(edit, scale)
-    y = edit.op.Mul(cast(edit, standardized, edit.elem_type(factor)), factor)
+    y = edit.op.Mul(as_type(edit, standardized, edit.elem_type(factor)), factor)
     return narrowed(edit, edit.op.Add(y, widened(edit, bias)) if bias else y, scale)
 
 
@@ -60,7 +61,7 @@ def mean_and_variance_are_written_out(node: Node, edit: Edit) -> None:
     spread = guarded_root(node, edit, variance)
     y = _affine(edit, edit.op.Div(deviations, spread), node.inputs[1], node.input(2))
     statistics = (mean, edit.op.Reciprocal(spread) if is_used(node, edit, 2) else "")
-    edit.replace(node, y, *(cast(edit, value, node.attribute("stash_type")) for value in statistics))
+    edit.replace(node, y, *(as_type(edit, value, node.attribute("stash_type")) for value in statistics))
 
 
 @step("RMSNormalization", below=23)
@@ -79,7 +80,7 @@ def scale_and_bias_go_from_groups_to_channels(node: Node, edit: Edit) -> None:
 
 
 def _per_channel(node: Node, edit: Edit) -> list[str]:
-    channels = size(edit, node.inputs[0], 1)
+    channels = dim(edit, node.inputs[0], 1)
     group_size = edit.op.Div(channels, node.attribute("num_groups"))
     return [repeated(edit, name, 0, group_size, channels) for name in node.inputs[1:]]
 

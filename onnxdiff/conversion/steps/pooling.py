@@ -10,16 +10,16 @@ import numpy as np
 from onnxdiff.conversion.editing import Edit, Refusal
 from onnxdiff.conversion.formulas import (
     along,
-    cast,
+    as_type,
     fixed_size,
     is_used,
     keep_outputs,
     narrowed,
     padded,
     scaled,
-    size,
     widened,
 )
+from onnxdiff.conversion.idioms import dim, take
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 
@@ -177,15 +177,15 @@ def _gather_windows(node: Node, edit: Edit) -> None:
     ends = [sweep.after + extra for sweep, extra in zip(sweeps, extras, strict=True)]
     y = padded(edit, _powers(edit, y, power) if power else y, [sweep.before for sweep in sweeps], ends, fill)
     for axis, (sweep, end) in enumerate(zip(sweeps, ends, strict=True), 2):
-        length = size(edit, x, axis)
+        length = dim(edit, x, axis)
         starts = op.Range(0, op.Add(length, sweep.before + end - sweep.span + 1), sweep.stride)
         places = op.Add(np.arange(sweep.taps, dtype=np.int64)[:, None] * sweep.dilation, starts)
-        y = (op.ReduceMax if is_max else op.ReduceSum)(op.Gather(y, places, axis=axis), [axis], keepdims=0)
+        y = (op.ReduceMax if is_max else op.ReduceSum)(take(edit, y, places, axis=axis), [axis], keepdims=0)
         if node.op_type == "AveragePool":
             first, beyond = (0, sweep.after) if node.attribute("count_include_pad") else (sweep.before, 0)
             last = op.Add(length, sweep.before + beyond)
             counted = op.And(op.Greater(places, first - 1), op.Less(places, last))
-            divisor = op.ReduceSum(cast(edit, counted, edit.elem_type(y)), [0], keepdims=0)
+            divisor = op.ReduceSum(as_type(edit, counted, edit.elem_type(y)), [0], keepdims=0)
             y = op.Div(y, along(edit, op.Max(divisor, edit.like(1, y)), axis, len(sweeps) + 2))
     edit.replace(node, narrowed(edit, op.Pow(y, edit.like(1 / power, y)) if power else y, x))
 

@@ -6,17 +6,8 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from onnxdiff.conversion.editing import Edit, Refusal
-from onnxdiff.conversion.formulas import (
-    HALF_TYPES,
-    along,
-    cast,
-    computed,
-    fixed_size,
-    narrowed,
-    repeated,
-    size,
-    widened,
-)
+from onnxdiff.conversion.formulas import along, as_type, computed, fixed_size, narrowed, repeated, widened
+from onnxdiff.conversion.idioms import HALF_TYPES, dim
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 from onnxdiff.model.operators import schema_at
@@ -54,7 +45,7 @@ def _spread(node: Node, edit: Edit, parameter: str) -> str:
     if _is_per_tensor(node, edit):
         return parameter if edit.known_shape(parameter) == () else edit.op.Reshape(parameter, [])
     if block := node.attribute("block_size"):
-        return repeated(edit, parameter, axis, block, size(edit, x, axis))
+        return repeated(edit, parameter, axis, block, dim(edit, x, axis))
     return along(edit, parameter, axis, edit.rank(x))
 
 
@@ -71,7 +62,7 @@ def _as_float(edit: Edit, value: str) -> str:
     assert schema is not None
     if f"tensor({name})" not in schema.type_constraints[0].allowed_type_strs:
         value = _stored_wider(edit, value)
-    return cast(edit, value, _FLOAT)
+    return as_type(edit, value, _FLOAT)
 
 
 def _stored_wider(edit: Edit, value: str) -> str:
@@ -108,7 +99,7 @@ def _division_type(node: Node, edit: Edit) -> int:
 @step(_Q, to=19)
 def integer_input_is_cast_to_float(node: Node, edit: Edit) -> None:
     if edit.target < 23 and edit.overlay.elem_type(node.inputs[0]) == TensorProto.INT32:
-        edit.set_input(node, 0, cast(edit, node.inputs[0], _FLOAT))
+        edit.set_input(node, 0, as_type(edit, node.inputs[0], _FLOAT))
 
 
 @step(_Q, below=24)
@@ -126,7 +117,7 @@ def data_and_scale_take_the_type_of_the_division(node: Node, edit: Edit) -> None
     if work == TensorProto.DOUBLE:
         quantizing_is_written_out(node, edit)
         return
-    edit.set_inputs(node, cast(edit, x, work), cast(edit, scale, work), node.input(2))
+    edit.set_inputs(node, as_type(edit, x, work), as_type(edit, scale, work), node.input(2))
     edit.set_attributes(node, precision=None)
 
 
@@ -157,10 +148,10 @@ def other_types_than_float_are_written_out(node: Node, edit: Edit) -> None:
 @step(_Q, below=10)
 def quantizing_is_written_out(node: Node, edit: Edit) -> None:
     elem_type, work = _quantized_type(node, edit), _division_type(node, edit)
-    x, scale = (cast(edit, name, work) for name in node.inputs[:2])
+    x, scale = (as_type(edit, name, work) for name in node.inputs[:2])
     ratio = widened(edit, edit.op.Div(x, _spread(node, edit, scale)))
     if zero_point := _zero_point(node, edit):
-        zero_point = _spread(node, edit, cast(edit, _as_float(edit, zero_point), edit.elem_type(ratio)))
+        zero_point = _spread(node, edit, as_type(edit, _as_float(edit, zero_point), edit.elem_type(ratio)))
     dtype = helper.tensor_dtype_to_np_dtype(elem_type)
     if np.issubdtype(dtype, np.integer):
         edit.replace(node, round_and_saturate(edit, ratio, zero_point, elem_type))
@@ -170,7 +161,7 @@ def quantizing_is_written_out(node: Node, edit: Edit) -> None:
             f"opset {edit.target} cannot quantize to {TensorProto.DataType.Name(elem_type).lower()}"
         )
     ratio = edit.op.Round(ratio) if "int" in dtype.name else ratio
-    shifted = cast(edit, edit.op.Add(ratio, zero_point) if zero_point else ratio, _FLOAT)
+    shifted = as_type(edit, edit.op.Add(ratio, zero_point) if zero_point else ratio, _FLOAT)
     unit = np.float32(1), np.zeros((), dtype)
     edit.replace(
         node, edit.at(edit.target).QuantizeLinear(shifted, *unit, saturate=node.attribute("saturate"))
@@ -241,12 +232,12 @@ def dequantizing_is_written_out(node: Node, edit: Edit) -> None:
     if not (zero_point := _zero_point(node, edit)):
         centred = _as_float(edit, x)
     elif edit.elem_type(x) == TensorProto.INT32:
-        centred = cast(edit, edit.op.Sub(x, _spread(node, edit, zero_point)), _FLOAT)
+        centred = as_type(edit, edit.op.Sub(x, _spread(node, edit, zero_point)), _FLOAT)
     else:
         centred = edit.op.Sub(_as_float(edit, x), _spread(node, edit, _as_float(edit, zero_point)))
     y = edit.op.Mul(centred, _spread(node, edit, _as_float(edit, scale)))
     wanted = node.attribute("output_dtype")
-    edit.replace(node, cast(edit, y, wanted) if wanted else narrowed(edit, y, scale))
+    edit.replace(node, as_type(edit, y, wanted) if wanted else narrowed(edit, y, scale))
 
 
 @step("DequantizePacked", below=29)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from onnxdiff.conversion.editing import Edit
-from onnxdiff.conversion.formulas import joined, narrowed, permuted, scaled, size, widened
+from onnxdiff.conversion.formulas import narrowed, permuted, scaled, widened
+from onnxdiff.conversion.idioms import dim, vector
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 
@@ -45,7 +46,7 @@ def shifted_boxes_are_pooled_cell_by_cell(node: Node, edit: Edit) -> None:
     unit = dict.fromkeys(("output_height", "output_width", "spatial_scale", "coordinate_transformation_mode"))
     [cells] = edit.variant(node, x, boxes, images, sampling_ratio=min(ratio, 1), **unit)
     bins = [height, samples, width, samples] if ratio else [height, width]
-    y = op.Reshape(cells, joined(edit, size(edit, rois, [0]), bins, size(edit, x, [1])), allowzero=1)
+    y = op.Reshape(cells, vector(edit, dim(edit, rois, [0]), bins, dim(edit, x, [1])), allowzero=1)
     if ratio:
         y = (op.ReduceMax if node.attribute("mode") == "max" else op.ReduceMean)(y, [2, 4], keepdims=0)
     else:

@@ -6,7 +6,8 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit, Refusal
-from onnxdiff.conversion.formulas import FLOAT_TYPES, fixed_size, joined
+from onnxdiff.conversion.formulas import FLOAT_TYPES, fixed_size
+from onnxdiff.conversion.idioms import vector
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.conversion.steps.resampling import (
     CROP,
@@ -187,7 +188,7 @@ def axes_policy_and_antialiasing_are_written_out(node: Node, edit: Edit) -> None
                 for axis in range(rank)
             ]
             return (
-                given if axes == list(range(rank)) else edit.op.Gather(joined(edit, given, defaults), order)
+                given if axes == list(range(rank)) else edit.op.Gather(vector(edit, given, defaults), order)
             )
 
         roi = (

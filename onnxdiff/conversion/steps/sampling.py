@@ -10,21 +10,17 @@ from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit, Refusal
 from onnxdiff.conversion.formulas import (
-    END,
     FLOAT_TYPES,
     along,
-    cast,
-    count_up,
+    as_type,
     fixed_size,
-    folded,
-    joined,
     narrowed,
     padded,
     permuted,
     scaled,
-    size,
     widened,
 )
+from onnxdiff.conversion.idioms import LAST, dim, folded, iota, take, vector
 from onnxdiff.conversion.registry import step
 from onnxdiff.conversion.steps.resampling import tap_weights
 from onnxdiff.model import Node
@@ -42,15 +38,15 @@ def _read(edit: Edit, images: str, places: Sequence[str], rank: int) -> str:
     # A frame of zeros catches what lies outside, where a weight of zero would let a NaN through.
     framed = padded(edit, images, frame, frame)
     pixels = op.Flatten(permuted(edit, framed, [0, *range(2, len(places) + 2), 1]), axis=len(places) + 1)
-    index = along(edit, count_up(edit, size(edit, images, 0)), 0, rank)
+    index = along(edit, iota(edit, dim(edit, images, 0)), 0, rank)
     for axis, place in enumerate(places, 2):
-        length, edge = size(edit, images, axis), edit.like(-1, place)
+        length, edge = dim(edit, images, axis), edit.like(-1, place)
         inside = op.Where(
-            op.Greater(place, edge), op.Min(place, cast(edit, length, edit.elem_type(place))), edge
+            op.Greater(place, edge), op.Min(place, as_type(edit, length, edit.elem_type(place))), edge
         )
         row_start = op.Add(op.Mul(index, op.Add(length, 2)), 1)
-        index = op.Add(row_start, cast(edit, inside, TensorProto.INT64))
-    return op.Gather(pixels, index)
+        index = op.Add(row_start, as_type(edit, inside, TensorProto.INT64))
+    return take(edit, pixels, index)
 
 
 def _taps(edit: Edit, positions: Sequence[str], rank: int, cubic: bool = False) -> tuple[list[str], str]:
@@ -65,7 +61,7 @@ def _taps(edit: Edit, positions: Sequence[str], rank: int, cubic: bool = False) 
 
 
 def _blend(edit: Edit, images: str, places: Sequence[str], weights: str, rank: int) -> str:
-    factors = edit.op.Unsqueeze(cast(edit, weights, edit.elem_type(images)), [len(places) + rank])
+    factors = edit.op.Unsqueeze(as_type(edit, weights, edit.elem_type(images)), [len(places) + rank])
     weighted = edit.op.Mul(_read(edit, images, places, rank), factors)
     return edit.op.ReduceSum(weighted, list(range(len(places))), keepdims=0)
 
@@ -92,7 +88,7 @@ def _rename_mode(node: Node, edit: Edit, names: dict[str, str]) -> None:
 def the_pixels_are_gathered_and_blended(node: Node, edit: Edit) -> None:
     op, x, grid, mode = edit.op, node.inputs[0], widened(edit, node.inputs[1]), node.attribute("mode")
     rank = 2 if node.version == 16 else edit.rank(x) - 2
-    lengths = [cast(edit, size(edit, x, axis + 2), edit.elem_type(grid)) for axis in range(rank)]
+    lengths = [as_type(edit, dim(edit, x, axis + 2), edit.elem_type(grid)) for axis in range(rank)]
     positions = [
         _in_pixels(node, edit, op.Gather(grid, rank - 1 - axis, axis=rank + 1), length)
         for axis, length in enumerate(lengths)
@@ -142,25 +138,25 @@ def the_taps_are_sampled_for_a_convolution(node: Node, edit: Edit) -> None:
     rank = edit.rank(w) - 2
     strides, dilations = (node.attribute(name) or [1] * rank for name in ("strides", "dilations"))
     pads = node.attribute("pads") or [0] * rank
-    sizes, kernel, windows = (op.Slice(op.Shape(name), [2], [END]) for name in (x, w, offsets))
+    sizes, kernel, windows = (op.Slice(op.Shape(name), [2], [LAST]) for name in (x, w, offsets))
     # Channels that share their offsets are read as an image of their own.
-    batch = op.Mul(size(edit, x, [0]), groups)
-    images = op.Reshape(x, joined(edit, batch, op.Div(size(edit, x, [1]), groups), sizes))
-    moves = op.Reshape(offsets, joined(edit, batch, kernel, [rank], windows))
+    batch = op.Mul(dim(edit, x, [0]), groups)
+    images = op.Reshape(x, vector(edit, batch, op.Div(dim(edit, x, [1]), groups), sizes))
+    moves = op.Reshape(offsets, vector(edit, batch, kernel, [rank], windows))
     positions = []
     for axis in range(rank):
-        taps = op.Mul(count_up(edit, size(edit, w, axis + 2)), dilations[axis])
-        starts = op.Sub(op.Mul(count_up(edit, size(edit, offsets, axis + 2)), strides[axis]), pads[axis])
+        taps = op.Mul(iota(edit, dim(edit, w, axis + 2)), dilations[axis])
+        starts = op.Sub(op.Mul(iota(edit, dim(edit, offsets, axis + 2)), strides[axis]), pads[axis])
         plain = op.Add(along(edit, taps, axis, 2 * rank), along(edit, starts, axis, rank))
-        plain = folded(edit, cast(edit, plain, edit.elem_type(x)))
+        plain = folded(edit, as_type(edit, plain, edit.elem_type(x)))
         positions.append(op.Add(op.Gather(moves, axis, axis=rank + 1), plain))
     places, weights = _taps(edit, positions, 2 * rank + 1)
     if mask:
-        weights = op.Mul(weights, op.Reshape(mask, joined(edit, batch, kernel, windows)))
+        weights = op.Mul(weights, op.Reshape(mask, vector(edit, batch, kernel, windows)))
     samples = _blend(edit, images, places, weights, 2 * rank + 1)
     samples = permuted(edit, samples, [0, 2 * rank + 1, *range(1, 2 * rank + 1)])
-    depth = op.Mul(size(edit, x, [1]), op.ReduceProd(kernel))
-    columns = op.Reshape(samples, joined(edit, size(edit, x, [0]), depth, windows))
+    depth = op.Mul(dim(edit, x, [1]), op.ReduceProd(kernel))
+    columns = op.Reshape(samples, vector(edit, dim(edit, x, [0]), depth, windows))
     y = op.Conv(columns, op.Reshape(w, [0, -1, *[1] * rank]), bias, group=node.attribute("group"))
     edit.replace(node, narrowed(edit, y, node.inputs[0]))
 
@@ -174,7 +170,7 @@ def the_grid_is_built_from_ranges(node: Node, edit: Edit) -> None:
     grid = op.Unsqueeze(op.Gather(theta, rank, axis=2), spatial)
     for axis in range(rank):
         count = op.Gather(sizes, axis + 2)
-        doubled, length = scaled(edit, cast(edit, count_up(edit, count), work), 2), cast(edit, count, work)
+        doubled, length = scaled(edit, as_type(edit, iota(edit, count), work), 2), as_type(edit, count, work)
         if node.attribute("align_corners"):
             centres = op.Div(doubled, op.Max(op.Sub(length, one), one))
         else:

@@ -8,19 +8,8 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit, Refusal
-from onnxdiff.conversion.formulas import (
-    END,
-    cast,
-    computed,
-    count_up,
-    folded,
-    joined,
-    narrowed,
-    permuted,
-    scaled,
-    size,
-    widened,
-)
+from onnxdiff.conversion.formulas import as_type, computed, narrowed, permuted, scaled, widened
+from onnxdiff.conversion.idioms import LAST, dim, folded, iota, vector
 from onnxdiff.conversion.registry import step
 from onnxdiff.model import Node
 
@@ -59,11 +48,11 @@ def _sum_cosines(node: Node, edit: Edit, terms: tuple[float, ...]) -> None:
     op, elem_type, length = edit.op, node.attribute("output_datatype"), _scalar(edit, node.inputs[0])
     work = elem_type if elem_type == TensorProto.DOUBLE else TensorProto.FLOAT
     period = length if node.attribute("periodic") else op.Sub(length, 1)
-    turns = op.Div(cast(edit, count_up(edit, length), work), cast(edit, period, work))
+    turns = op.Div(as_type(edit, iota(edit, length), work), as_type(edit, period, work))
     window = edit.like(terms[0], turns)
     for multiple, weight in enumerate(terms[1:], 1):
         window = op.Add(window, scaled(edit, op.Cos(scaled(edit, turns, math.tau * multiple)), weight))
-    edit.replace(node, cast(edit, window, elem_type))
+    edit.replace(node, as_type(edit, window, elem_type))
 
 
 def _scalar(edit: Edit, value: str) -> str:
@@ -95,9 +84,14 @@ def the_axis_becomes_an_attribute(node: Node, edit: Edit) -> None:
     # The axis is only known at run time, so all before it and all behind it are merged.
     shape, axis = op.Shape(x), op.Reshape(node.inputs[2], [1])
     before, behind = op.Slice(shape, [0], axis), op.Slice(shape, op.Add(axis, 1), [-1])
-    sizes = op.ReduceProd(before), op.Gather(shape, axis), op.ReduceProd(behind), op.Slice(shape, [-1], [END])
-    [y] = edit.variant(node, op.Reshape(x, joined(edit, *sizes), allowzero=1), node.input(1), axis=1)
-    y = op.Reshape(y, joined(edit, before, size(edit, y, [1]), behind, size(edit, y, [3])), allowzero=1)
+    sizes = (
+        op.ReduceProd(before),
+        op.Gather(shape, axis),
+        op.ReduceProd(behind),
+        op.Slice(shape, [-1], [LAST]),
+    )
+    [y] = edit.variant(node, op.Reshape(x, vector(edit, *sizes), allowzero=1), node.input(1), axis=1)
+    y = op.Reshape(y, vector(edit, before, dim(edit, y, [1]), behind, dim(edit, y, [3])), allowzero=1)
     edit.replace(node, y)
 
 
@@ -109,7 +103,7 @@ def the_transform_is_a_matrix_product(node: Node, edit: Edit) -> None:
         node.attribute("inverse"),
         node.attribute("onesided"),
     )
-    rows = size(edit, x, axis)
+    rows = dim(edit, x, axis)
     length = op.Mul(op.Sub(rows, 1), 2) if inverse and onesided else rows
     length = _scalar(edit, node.inputs[1]) if node.input(1) else length
     if (known := edit.known_value(length)) is not None and known > _LONGEST_BASIS:
@@ -118,13 +112,13 @@ def the_transform_is_a_matrix_product(node: Node, edit: Edit) -> None:
     if node.input(1):
         x = op.Slice(x, [0], op.Unsqueeze(unique if inverse and onesided else length, [0]), [axis])
         rows = op.Min(rows, unique if inverse and onesided else length)
-    columns, parts = unique if onesided and not inverse else length, size(edit, node.inputs[0], rank - 1)
+    columns, parts = unique if onesided and not inverse else length, dim(edit, node.inputs[0], rank - 1)
     basis = _basis(node, edit, (rows, parts, columns), length, edit.elem_type(x))
 
     order = [*range(axis), *range(axis + 1, rank - 1), axis, rank - 1]
     leading, outputs = [0] * (rank - 2), 1 if inverse and onesided else 2
-    flat = op.Reshape(permuted(edit, x, order), joined(edit, leading, op.Unsqueeze(op.Mul(rows, parts), [0])))
-    y = op.Reshape(op.MatMul(flat, basis), joined(edit, leading, op.Unsqueeze(columns, [0]), [outputs]))
+    flat = op.Reshape(permuted(edit, x, order), vector(edit, leading, op.Unsqueeze(op.Mul(rows, parts), [0])))
+    y = op.Reshape(op.MatMul(flat, basis), vector(edit, leading, op.Unsqueeze(columns, [0]), [outputs]))
     edit.replace(node, narrowed(edit, permuted(edit, y, np.argsort(order).tolist()), node.inputs[0]))
 
 
@@ -133,17 +127,17 @@ def _basis(node: Node, edit: Edit, sizes: tuple[str, str, str], length: str, ele
     op, inverse = edit.op, node.attribute("inverse")
     gives_reals = inverse and node.attribute("onesided")
     row, part, column = (
-        op.Unsqueeze(count_up(edit, count), list(range(1, 4 - axis))) for axis, count in enumerate(sizes)
+        op.Unsqueeze(iota(edit, count), list(range(1, 4 - axis))) for axis, count in enumerate(sizes)
     )
     # An imaginary part is a quarter turn. Whole turns are taken off in integers, which keeps angles exact.
     quarters = op.Mul(op.Sub(part, [0] if gives_reals else [0, 1]), length)
     quarters = op.Add(op.Mul(op.Mul(row, 4 if inverse else -4), column), quarters)
-    points = cast(edit, length, elem_type)
-    turns = op.Div(cast(edit, op.Mod(quarters, op.Mul(length, 4)), elem_type), points)
+    points = as_type(edit, length, elem_type)
+    turns = op.Div(as_type(edit, op.Mod(quarters, op.Mul(length, 4)), elem_type), points)
     basis = op.Cos(scaled(edit, turns, math.pi / 2))
     if gives_reals:
         has_mirror = op.And(op.Greater(row, 0), op.Less(op.Mul(row, 2), length))
-        basis = op.Mul(basis, op.Add(cast(edit, has_mirror, elem_type), edit.like(1, basis)))
+        basis = op.Mul(basis, op.Add(as_type(edit, has_mirror, elem_type), edit.like(1, basis)))
     return folded(edit, op.Flatten(op.Div(basis, points) if inverse else basis, axis=2))
 
 
@@ -153,12 +147,10 @@ def the_frames_are_gathered_and_transformed(node: Node, edit: Edit) -> None:
     signal = widened(edit, node.inputs[0])
     if len(edit.known_shape(signal) or ()) == 2:
         signal = op.Unsqueeze(signal, [2])
-    samples = size(edit, signal, 1)
-    length = _scalar(edit, node.inputs[3]) if node.input(3) else size(edit, window, 0) if window else samples
+    samples = dim(edit, signal, 1)
+    length = _scalar(edit, node.inputs[3]) if node.input(3) else dim(edit, window, 0) if window else samples
     starts = op.Range(0, op.Add(op.Sub(samples, length), 1), _scalar(edit, node.inputs[1]))
-    frames = op.Gather(
-        signal, op.Add(op.Unsqueeze(starts, [1]), folded(edit, count_up(edit, length))), axis=1
-    )
+    frames = op.Gather(signal, op.Add(op.Unsqueeze(starts, [1]), folded(edit, iota(edit, length))), axis=1)
     if window:
         frames = op.Mul(frames, op.Unsqueeze(window, [1]))
     spectra = edit.at(17).DFT(frames, axis=2, onesided=node.attribute("onesided"))
