@@ -124,4 +124,4 @@ class Edit(NodeEdit):
         body = node.expansion()
         if body is None:
             raise Refusal(f"{node.op_type} has no function body for these types and attributes")
-        inline(self, node, self.around.convert_expansion(body), self._around.targets)
+        inline(self, node, self.around.convert_expansion(body), self.around.targets)

@@ -21,9 +21,21 @@ HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _SELECTED_AS = {"int8": "int32", "int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
 
 
-def cast(edit: Edit, x: str, dtype: DTypeLike) -> str:
-    elem_type = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    return x if edit.overlay.elem_type(x) == elem_type else edit.op.Cast(x, to=elem_type)
+def cast(edit: Edit, x: str, to: DTypeLike | int) -> str:
+    """To a NumPy or an ONNX type. An omitted input stays omitted."""
+    elem_type = to if isinstance(to, int) else helper.np_dtype_to_tensor_dtype(np.dtype(to))
+    return x if not x or edit.overlay.elem_type(x) == elem_type else edit.op.Cast(x, to=elem_type)
+
+
+def widened(edit: Edit, x: str) -> str:
+    """Half types become float32, in which a chain of operators keeps the accuracy of a single one."""
+    return cast(edit, x, np.float32) if edit.overlay.elem_type(x) in HALF_TYPES else x
+
+
+def narrowed(edit: Edit, result: str, original: str) -> str:
+    """Undo `widened(original)` on a result."""
+    elem_type = edit.overlay.elem_type(original)
+    return cast(edit, result, elem_type) if elem_type in HALF_TYPES else result
 
 
 def is_integer(edit: Edit, x: str) -> bool:
@@ -33,10 +45,16 @@ def is_integer(edit: Edit, x: str) -> bool:
 def replace_in_float32(node: Node, edit: Edit, formula: Callable[[str], str]) -> None:
     """Replace a node with a formula of its first input. Half types are rounded once, at the end."""
     x = node.inputs[0]
-    if edit.overlay.elem_type(x) in HALF_TYPES:
-        edit.replace(node, cast(edit, formula(cast(edit, x, np.float32)), edit.dtype(x)))
-    else:
-        edit.replace(node, formula(x))
+    edit.replace(node, narrowed(edit, formula(widened(edit, x)), x))
+
+
+def is_used(node: Node, edit: Edit, position: int) -> bool:
+    return bool(node.output(position)) and edit.overlay.is_used(node.output(position))
+
+
+def keep_outputs(node: Node, count: int) -> None:
+    del node.proto.output[count:]
+    node.outputs = node.outputs[:count]
 
 
 def zero_like(edit: Edit, x: str) -> str:

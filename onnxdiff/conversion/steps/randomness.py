@@ -6,15 +6,11 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit, Refusal
-from onnxdiff.conversion.idioms import cast
+from onnxdiff.conversion.idioms import cast, is_used, keep_outputs
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 
 no_rewrite("Dropout", to=22, below=22, why="only the wording and types differ")
-
-
-def _is_mask_used(node: Node, edit: Edit) -> bool:
-    return bool(node.output(1)) and edit.overlay.is_used(node.output(1))
 
 
 def _with_a_constant_mask(node: Node, edit: Edit, value: str) -> None:
@@ -30,36 +26,32 @@ def is_test_is_dropped(node: Node, edit: Edit) -> None:
         edit.set_attributes(node, is_test=None)
     else:
         y, mask = edit.op.Dropout(x, np.float32(ratio), np.True_, outputs=2)
-        edit.replace(node, y, cast(edit, mask, edit.dtype(x)) if _is_mask_used(node, edit) else None)
+        edit.replace(node, y, cast(edit, mask, edit.dtype(x)) if is_used(node, edit, 1) else None)
 
 
 @step("Dropout", below=7)
 def is_test_is_written(node: Node, edit: Edit) -> None:
     edit.set_attributes(node, is_test=1)
-    if _is_mask_used(node, edit):
+    if is_used(node, edit, 1):
         _with_a_constant_mask(node, edit, edit.like(0, node.inputs[0]))
 
 
 @step("Dropout", to=10, below=10)
 def the_mask_keeps_its_type(node: Node, edit: Edit) -> None:
-    if not node.output(1):
-        return
-    if _is_mask_used(node, edit):
+    if is_used(node, edit, 1):
         y, mask = edit.variant(node)
         to = TensorProto.BOOL if node.version == 10 else edit.elem_type(node.inputs[0])
         edit.replace(node, y, edit.op.Cast(mask, to=to))
     else:
         # Whatever the model declares about the mask would be wrong now.
-        del node.proto.output[1:]
-        edit.set_inputs(node, *node.inputs)
-        node.outputs = node.outputs[:1]
+        keep_outputs(node, 1)
 
 
 @step("Dropout", to=12)
 def ratio_becomes_an_input(node: Node, edit: Edit) -> None:
     if "ratio" in node.attribute_protos():
         edit.attribute_to_input(node, "ratio", dtype=np.float32)
-    if _is_mask_used(node, edit):
+    if is_used(node, edit, 1):
         edit.note(
             "Before opset 12 the text leaves open what Dropout's mask holds outside training; "
             "it stays all false, as in onnxruntime."
@@ -79,7 +71,7 @@ def ratio_becomes_an_attribute_or_noise(node: Node, edit: Edit) -> None:
     edit.set_attributes(
         node, seed=None, ratio=known_ratio.item() if ratio and known_ratio is not None else None
     )
-    if _is_mask_used(node, edit):
+    if is_used(node, edit, 1):
         _with_a_constant_mask(node, edit, edit.constant(np.True_))
 
 
