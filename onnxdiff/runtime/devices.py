@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -11,6 +12,7 @@ import numpy as np
 
 from onnxdiff.errors import InputError, OnnxdiffError
 from onnxdiff.model import Node
+from onnxdiff.runtime.ops.numeric import is_portable
 from onnxdiff.runtime.registry import Array, Namespace
 from onnxdiff.runtime.stored import Stored, WeightCache
 
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 # Host values up to this size are taken for shapes and axes: work on them alone stays on the host.
 _SHAPE_ELEMENTS = 64
+_COMPUTE_TYPE_DEFAULT = 1
 
 
 def cuda_index(device: str) -> int | None:
@@ -74,6 +77,9 @@ class Cuda(Host):
         super().__init__(weights)
         self._cupy = import_cupy(index)
         self._device = self._cupy.cuda.Device(index)
+        if os.environ.get("CUPY_TF32", "0") != "0":
+            # Only this variable turns TF32 on, and CuPy may have read it already.
+            self._cupy._core.set_compute_type(np.float32, _COMPUTE_TYPE_DEFAULT)
         self._host_nodes = host_nodes
         self._resident: dict[Hashable, Array] = {}
         free, _ = self._device.mem_info
@@ -150,4 +156,4 @@ def _fits_device(value: Any) -> bool:
         return all(map(_fits_device, value))
     if value is None or isinstance(value, dict):
         return value is None
-    return value.dtype.kind in "biu" or (value.dtype.itemsize > 1 and value.dtype.kind != "O")
+    return is_portable(value.dtype)

@@ -11,7 +11,7 @@ from onnx import TensorProto, TypeProto, helper
 from onnxdiff.errors import RunError
 from onnxdiff.model import Model
 from onnxdiff.model.index import shape_of
-from onnxdiff.runtime.values import read_only, type_name
+from onnxdiff.runtime.values import Map, read_only, type_name
 
 _decoded = np.frompyfunc(
     lambda text: text.decode(errors="surrogateescape") if isinstance(text, bytes) else str(text), 1, 1
@@ -50,11 +50,11 @@ def as_value(value: Any, declared: TypeProto) -> Any:
         case "map_type":
             if not isinstance(value, Mapping):
                 raise TypeError(f"expected a map, as a dict, not {type(value).__name__}")
-            keys = _as_array(list(value), declared.map_type.key_type).tolist()
-            items = (_as_map_item(item, declared.map_type.value_type) for item in value.values())
-            return dict(zip(keys, items, strict=True))
-        case None if value is None or isinstance(value, dict):
-            return value
+            return _as_map(value, declared.map_type.key_type, declared.map_type.value_type)
+        case None if isinstance(value, Mapping):
+            return _as_map(value, 0, declared)
+        case None if value is None:
+            return None
         case None if isinstance(value, list):
             return [as_value(item, declared) for item in value]
     array, shape = _as_array(value, declared.tensor_type.elem_type), shape_of(declared)
@@ -67,10 +67,14 @@ def as_value(value: Any, declared: TypeProto) -> Any:
     return read_only(array)
 
 
-def _as_map_item(item: Any, declared: TypeProto) -> Any:
-    """A scalar keeps its element type, which a Python number would lose."""
-    value = as_value(item.item() if isinstance(item, np.generic) else item, declared)
-    return value[()] if isinstance(value, np.ndarray) else value
+def _as_map(value: Mapping[Any, Any], key_type: int, value_type: TypeProto) -> Map:
+    keys = _as_array(list(value), key_type).tolist()
+    if value_type.WhichOneof("value") not in (None, "tensor_type") or any(map(np.ndim, value.values())):
+        items = [as_value(item, value_type) for item in value.values()]
+        return Map(zip(keys, items, strict=True), np.dtype(object))
+    scalars = [item.item() if isinstance(item, np.ndarray) else item for item in value.values()]
+    values = _as_array(scalars, value_type.tensor_type.elem_type)
+    return Map(zip(keys, values.tolist(), strict=True), values.dtype)
 
 
 def _as_array(value: Any, elem_type: int) -> Any:

@@ -17,7 +17,7 @@ MAX_LIVE_TENSORS = 4
 MAX_LOOP_ITERATIONS = 100_000
 """Of all the Loop nodes in one run together."""
 
-_ADVICE = "for generated inputs: give real ones with --inputs"
+ADVICE = "for generated inputs: give real ones with --inputs"
 
 
 class Limits:
@@ -53,17 +53,17 @@ class Limits:
             total, limit = _held_bytes([*outputs, *alive.values()]), MAX_LIVE_TENSORS * MAX_TENSOR_BYTES
             if total > limit and total > (limit := MAX_LIVE_TENSORS * self._raised()):
                 raise ValueError(
-                    f"the values in use take {_gib(total)}, past the limit of {_gib(limit)} {_ADVICE}"
+                    f"the values in use take {_gib(total)}, past the limit of {_gib(limit)} {ADVICE}"
                 )
 
     def check_tensor(self, size: float) -> None:
         if size > self._tensor_bytes and size > (limit := self._raised()):
-            raise ValueError(f"a tensor of {_gib(size)} is past the limit of {_gib(limit)} {_ADVICE}")
+            raise ValueError(f"a tensor of {_gib(size)} is past the limit of {_gib(limit)} {ADVICE}")
 
     def count_iteration(self, certain_to_follow: int = 0) -> None:
         self._iterations += 1
         if self._iterations + certain_to_follow > MAX_LOOP_ITERATIONS:
-            raise ValueError(f"it loops past the limit of {MAX_LOOP_ITERATIONS:,} iterations {_ADVICE}")
+            raise ValueError(f"it loops past the limit of {MAX_LOOP_ITERATIONS:,} iterations {ADVICE}")
 
     def _raised(self) -> int:
         largest = max((blob.length for blob in self._weights.blobs.values()), default=0)

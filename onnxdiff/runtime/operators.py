@@ -106,6 +106,8 @@ def operator_at(domain: str, op_type: str, opset: int | None) -> Operator:
     newest, schema = newest_opset(domain), schema_at(domain, op_type, opset)
     name = f"{domain}.{op_type}" if domain else op_type
     if newest is None:
+        if kernel := _kernel_for(domain, op_type, 1) if opset == 1 else None:
+            return Operator(1, kernel, takes_call=False, defaults={}, signature=None)
         raise Unsupported(f"the bundled runtime has no operator {name}: {_OTHER_ENGINE}")
     if opset is None:
         raise Unsupported(f"the model imports no opset of {domain_label(domain)}")

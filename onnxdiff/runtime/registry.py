@@ -18,6 +18,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
+Built = TypeVar("Built")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -34,6 +35,9 @@ class Call(Protocol):
 
     def normal(self, shape: Sequence[int]) -> Array:
         """Host float64 standard normal noise, shared in the same way."""
+
+    def once(self, build: Callable[[], Built]) -> Built:
+        """What `build` gave on the node's first call: tables made from its attributes."""
 
 
 @dataclass(frozen=True, slots=True)

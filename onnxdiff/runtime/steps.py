@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from onnxdiff.model import Node, Scope
 from onnxdiff.model.attributes import decode
 from onnxdiff.runtime.noise import RANDOM_OPERATORS, Noise
 from onnxdiff.runtime.operators import Operator, operator_of
-from onnxdiff.runtime.registry import Array, Kernel
+from onnxdiff.runtime.registry import Array, Built, Kernel
 from onnxdiff.runtime.stored import value_of
 from onnxdiff.runtime.values import read_only, type_of
 
@@ -53,6 +53,12 @@ class NodeCall:
     outputs: tuple[bool, ...]
     noise: Noise | None = None
     seed: float | None = None
+    built: Any = None
+
+    def once(self, build: Callable[[], Built]) -> Built:
+        if self.built is None:
+            self.built = build()
+        return self.built
 
     def uniform(self, shape: Sequence[int]) -> Array:
         return self._draw(shape, normal=False)
@@ -139,7 +145,9 @@ class KernelStep(Step):
         run, attributes = frame.run, self._attributes
         if not self.is_warm and self._signature and len(inputs) > 1:
             self._signature.check_types(inputs)
-        if self._has_graphs:
+        if self.node.op_type == "Gradient":
+            attributes = {**attributes, "frame": frame, "scope": self.node.scope}
+        elif self._has_graphs:
             attributes = {**attributes, **frame.subgraphs(self.node)}
         elif self._is_random:
             call = replace(attributes["call"], noise=run.noise, seed=attributes.get("seed"))

@@ -9,6 +9,14 @@ import numpy as np
 from onnx import TensorProto, TypeProto, helper
 
 
+class Map(dict[Any, Any]):
+    """A map of Python values that remembers their element type, which those do not show."""
+
+    def __init__(self, items: Iterable[tuple[Any, Any]], value_type: np.dtype[Any]) -> None:
+        super().__init__(items)
+        self.value_type = value_type
+
+
 def read_only(array: Any) -> Any:
     """A view that no kernel can write to, and by which `owned` knows borrowed memory."""
     view = array.view()
