@@ -118,6 +118,7 @@ def test_special_values_are_detected(negative, positive):
     x = floats(-INF, -1, NAN, INF)
     assert_as_onnxruntime("IsInf", 10, x, detect_negative=negative, detect_positive=positive)
     assert_as_onnxruntime("IsNaN", 13, x)
+    assert_as_onnxruntime("Sign", 13, x)
 
 
 def test_erf_is_accurate_to_float32_rounding():

@@ -7,7 +7,15 @@ import functools
 import numpy as np
 
 from onnxdiff.runtime.ops.broadcasting import demand_one_shape, register_binary
-from onnxdiff.runtime.ops.numeric import erf, in_float32, is_integer, limits, narrow, widen
+from onnxdiff.runtime.ops.numeric import (
+    erf,
+    in_float32,
+    is_integer,
+    limits,
+    narrow,
+    truncated_quotient,
+    widen,
+)
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
 _UNARY_FUNCTIONS = {
@@ -29,7 +37,6 @@ _UNARY_FUNCTIONS = {
     "Neg": "negative",
     "Reciprocal": "reciprocal",
     "Round": "rint",
-    "Sign": "sign",
     "Sin": "sin",
     "Sinh": "sinh",
     "Sqrt": "sqrt",
@@ -44,6 +51,13 @@ def unary(xp: Namespace, x: Array, *, call: Call) -> Array:
     return narrow(getattr(xp, _UNARY_FUNCTIONS[call.op_type])(widen(x)), x.dtype)
 
 
+@kernel("Sign")
+@in_float32
+def sign(xp: Namespace, x: Array) -> Array:
+    # CuPy does not promise NaN for NaN.
+    return xp.where(xp.isnan(x), x, xp.sign(x))
+
+
 @kernel("Erf")
 @in_float32
 def error_function(xp: Namespace, x: Array) -> Array:
@@ -54,7 +68,7 @@ def _divide(xp: Namespace, a: Array, b: Array) -> Array:
     if not is_integer(a):
         return a / b
     _demand_no_zero(a, b)
-    return (a - xp.fmod(a, b)) // b
+    return truncated_quotient(a, b)
 
 
 def _demand_no_zero(dividend: Array, divisor: Array) -> None:
@@ -88,12 +102,13 @@ register_binary("Pow", _power)
 def modulo(xp: Namespace, a: Array, b: Array, *, fmod: int) -> Array:
     if is_integer(a):
         _demand_no_zero(a, b)
+        return a - b * (truncated_quotient(a, b) if fmod else a // b)
     remainder = xp.fmod(a, b)
     if fmod:
         return remainder
     # CuPy's own remainder is a - floor(a / b) * b, which is inexact and wrong for an infinite b.
     remainder = xp.where((remainder != 0) & ((remainder < 0) != (b < 0)), remainder + b, remainder)
-    return remainder if is_integer(a) else xp.copysign(remainder, b)
+    return xp.copysign(remainder, b)
 
 
 @kernel(*_VARIADIC_FUNCTIONS)

@@ -111,6 +111,12 @@ def blockwise(xp: Namespace, formula: Callable[[Array], Array], x: Array) -> Arr
     return result.reshape(x.shape)
 
 
+def truncated_quotient(a: Array, b: Array) -> Array:
+    """Integer division toward zero. CuPy's `fmod` is no help: it takes integers through float64."""
+    quotient = a // b
+    return quotient + ((quotient * b != a) & ((a < 0) != (b < 0)))
+
+
 def sigmoid(xp: Namespace, x: Array) -> Array:
     """The logistic function of float32 or float64 values."""
     return 1 / (1 + xp.exp(-x))

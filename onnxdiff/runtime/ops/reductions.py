@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnxdiff.runtime.ops.axes import along, checked_axes, checked_axis
-from onnxdiff.runtime.ops.numeric import in_float32, is_integer, limits
+from onnxdiff.runtime.ops.numeric import in_float32, is_integer, limits, truncated_quotient
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
 Axes = tuple[int, ...]
@@ -33,7 +33,7 @@ def _count(x: Array, axes: Axes) -> int:
 def _mean(xp: Namespace, x: Array, axes: Axes) -> Array:
     # The mean of nothing is undefined; onnxruntime gives zero.
     total, count = _sum(xp, x, axes), max(_count(x, axes), 1)
-    return (total - xp.fmod(total, count)) // count if is_integer(x) else total / count
+    return truncated_quotient(total, count) if is_integer(x) else total / count
 
 
 def _extreme(xp: Namespace, x: Array, axes: Axes, *, largest: bool) -> Array:
