@@ -125,7 +125,7 @@ class Converter:
             if node.opset is None:
                 raise Refusal("the model imports no opset for its domain")
             target = self.targets[node.domain]
-            if _stays(node.domain, node.op_type, node.opset, target):
+            if stays(node.domain, node.op_type, node.opset, target):
                 return [current]
             carrier = Carrier(node, overlay, self)
             nodes = carrier.carry(current, node.opset)
@@ -190,7 +190,7 @@ class Converter:
 
 
 @cache
-def _stays(domain: str, op_type: str, opset: int, target: int) -> bool:
+def stays(domain: str, op_type: str, opset: int, target: int) -> bool:
     """Whether no node of this operator needs even a look."""
     if opset == target:
         return True

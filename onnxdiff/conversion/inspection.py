@@ -9,18 +9,20 @@ from itertools import groupby
 from onnx import helper
 
 from onnxdiff import progress
+from onnxdiff.conversion.engine import Remark
 from onnxdiff.conversion.ranges import Survey, convertible_domains
 from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
 from onnxdiff.model import Model, ModelSource, Node, load
 from onnxdiff.model.operators import ML_DOMAIN, domain_label, newest_opset
 from onnxdiff.rules.conversions import CONVERSION_BLOCKED
 
+_OLDEST_IN_USE = 7
+
 
 def inspect(model: ModelSource) -> Report:
     """A model's opsets and operators, the opsets that it converts to, and what blocks the others."""
     loaded = load(model)
     loaded.require_known_opsets()
-    survey = Survey(loaded)
     counts = Counter((node.domain, node.op_type, node.version) for node in loaded.walk())
     release = _oldest_release(loaded)
     opsets = ", ".join(f"{domain_label(domain)} {version}" for domain, version in loaded.opsets.items())
@@ -28,7 +30,8 @@ def inspect(model: ModelSource) -> Report:
     findings: list[Finding] = []
     domains = {}
     for domain in convertible_domains(loaded):
-        low, high = survey.unchanged_range(domain)
+        survey = Survey(loaded, domain)
+        low, high = survey.unchanged_range()
         reachable, blocked = _reach(survey, domain, range(low, high + 1))
         findings += blocked
         label = domain_label(domain)
@@ -67,8 +70,11 @@ def _reach(survey: Survey, domain: str, unchanged: range) -> tuple[list[int], li
     opsets = range(1, (newest_opset(domain) or 0) + 1)
     blocked: dict[Node, dict[int, str]] = defaultdict(dict)
     with progress.task("Trying opsets", len(opsets)) as advance:
-        for opset in opsets:
-            for blocker in () if opset in unchanged else survey.blockers({domain: opset}):
+        for opset in (opset for side in survey.sides() for opset in side if opset not in unchanged):
+            # Down there nearly every node is costly to try, so only what blocks already is followed.
+            known = [node for node in blocked if opset + 1 in blocked[node]] if opset < _OLDEST_IN_USE else []
+            found = [Remark(node, reason) for node in known if (reason := survey.blocks(node, opset))]
+            for blocker in found or survey.blockers(opset):
                 blocked[blocker.node][opset] = blocker.text
             advance(1)
 
@@ -78,8 +84,8 @@ def _reach(survey: Survey, domain: str, unchanged: range) -> tuple[list[int], li
     findings = []
     for node, reasons in sorted(blocked.items(), key=lambda item: min(map(distance, item[1]))):
         reason = reasons[min(reasons, key=distance)]
-        text = f"{node.op_type} blocks {domain or 'opset'} {spans(reasons)}: {reason}"
-        details = {"opsets": list(reasons)}
+        text = f"{node.op_type} blocks {domain or 'opset'} {spans(sorted(reasons))}: {reason}"
+        details = {"opsets": sorted(reasons)}
         findings.append(
             CONVERSION_BLOCKED.finding(
                 node.op_type, node.where, f"{text}.", severity=Severity.INFO, group=text, details=details

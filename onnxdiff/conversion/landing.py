@@ -12,6 +12,8 @@ from onnxdiff.conversion.editing import Refusal
 from onnxdiff.model import Node
 from onnxdiff.model.operators import schema_at
 
+_TENSOR_TYPES = {number: f"tensor({name.lower()})" for name, number in TensorProto.DataType.items() if number}
+
 
 @dataclass(frozen=True, slots=True)
 class Misfit:
@@ -89,10 +91,8 @@ def _parameters(domain: str, op_type: str, opset: int, is_input: bool) -> list[t
 def type_string(value_type: TypeProto | None) -> str:
     """As schemas spell it, such as "seq(tensor(float))". Empty for maps and for what is unknown."""
     match value_type and value_type.WhichOneof("value"):
-        case "tensor_type" if (
-            value_type and value_type.tensor_type.elem_type in TensorProto.DataType.values()[1:]
-        ):
-            return f"tensor({TensorProto.DataType.Name(value_type.tensor_type.elem_type).lower()})"
+        case "tensor_type" if value_type:
+            return _TENSOR_TYPES.get(value_type.tensor_type.elem_type, "")
         case "sequence_type" if value_type and (inner := type_string(value_type.sequence_type.elem_type)):
             return f"seq({inner})"
         case "optional_type" if value_type and (inner := type_string(value_type.optional_type.elem_type)):

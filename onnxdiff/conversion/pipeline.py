@@ -97,9 +97,11 @@ def _has_breaking(findings: list[Finding]) -> bool:
 
 
 def _refuse(report: Report, source: Model, targets: Mapping[str, int], rewritten: Rewritten) -> NoReturn:
-    survey = Survey(source)
-    blocked = sorted({blocker.node.domain for blocker in rewritten.blockers} & targets.keys())
-    nearest = {domain: opset for domain in blocked if (opset := survey.nearest(domain, targets[domain]))}
+    nearest = {}
+    for domain in targets.keys() & source.opsets.keys():
+        blockers = [blocker.node for blocker in rewritten.blockers if blocker.node.domain == domain]
+        if blockers and (opset := Survey(source, domain).nearest(targets[domain], blockers)):
+            nearest[domain] = opset
     advice = (
         f"The nearest that works is {describe_targets(nearest)}." if nearest else "No opset that way works."
     )

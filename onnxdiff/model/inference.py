@@ -7,13 +7,15 @@ in full for the outputs of unknown operators, and otherwise for element type and
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import onnx.checker
+import onnx.defs
 import onnx.shape_inference
 from numpy.typing import NDArray
 from onnx import (
+    FunctionProto,
     GraphProto,
     ModelProto,
     SparseTensorProto,
@@ -25,7 +27,7 @@ from onnx import (
 )
 
 if TYPE_CHECKING:
-    from onnxdiff.model.index import Scope
+    from onnxdiff.model.index import Node, Scope
 
 INFERENCE_ERRORS = (
     onnx.shape_inference.InferenceError,
@@ -35,6 +37,11 @@ INFERENCE_ERRORS = (
 )
 
 SMALL_ELEMENTS = 256
+
+# onnx infers these better at a later version that computes the same: Reshape learns its rank from the
+# length of the shape, and pooling stops counting a last window that no runtime computes.
+_INFERRED_AS = {"Reshape": 14, "AveragePool": 22, "LpPool": 22, "MaxPool": 22}
+_BORROWED = "onnxdiff.inference"
 
 _Tables = dict["Scope", dict[str, TypeProto]]
 
@@ -64,11 +71,9 @@ class Types:
 
     def _infer(self, declared_ranks: bool) -> _Tables:
         root = self._root
-        model = ModelProto(
-            ir_version=max(root.model.proto.ir_version, 8),
-            functions=root.model.functions_reached_from(root.proto),
-        )
-        model.opset_import.extend(helper.make_opsetid(*opset) for opset in root.opsets.items())
+        model = ModelProto(ir_version=max(root.model.proto.ir_version, 8))
+        model.functions.extend([*root.model.functions_reached_from(root.proto), *_borrowed_inference()])
+        model.opset_import.extend(helper.make_opsetid(*o) for o in {**root.opsets, _BORROWED: 1}.items())
         _describe(root, model.graph, declared_ranks)
         try:
             graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
@@ -106,6 +111,28 @@ def _is_complete(value_type: TypeProto) -> bool:
     return not value_type.HasField("tensor_type") or bool(tensor.elem_type and tensor.HasField("shape"))
 
 
+@cache
+def _borrowed_inference() -> list[FunctionProto]:
+    """A function for each of those operators, since only a function can import another opset."""
+    functions = []
+    for op_type, opset in _INFERRED_AS.items():
+        schema = onnx.defs.get_schema(op_type, opset)
+        inputs, outputs = ([formal.name for formal in side] for side in (schema.inputs, schema.outputs))
+        node = helper.make_node(op_type, inputs, outputs)
+        for name, spec in schema.attributes.items():
+            node.attribute.add(name=name, ref_attr_name=name, type=spec.type.value)
+        imports = [helper.make_opsetid("", opset)]
+        functions.append(
+            helper.make_function(_BORROWED, op_type, inputs, outputs, [node], imports, [*schema.attributes])
+        )
+    return functions
+
+
+def _borrows_inference(node: Node) -> bool:
+    is_older = not node.domain and (node.opset or 0) < _INFERRED_AS[node.op_type]
+    return is_older and (len(node.inputs) == 2 or "ceil_mode" in node.attribute_protos())
+
+
 def _describe(scope: Scope, graph: GraphProto, declared_ranks: bool) -> None:
     """Fill `graph` with what inference may rely on."""
     source = scope.proto
@@ -131,7 +158,9 @@ def _describe(scope: Scope, graph: GraphProto, declared_ranks: bool) -> None:
     graph.node.extend(node.bound_proto() for node in scope.nodes)
 
     for index, node in enumerate(scope.nodes):
-        if node.proto.domain == "ai.onnx":
+        if node.op_type in _INFERRED_AS and _borrows_inference(node):
+            graph.node[index].domain = _BORROWED
+        elif node.proto.domain == "ai.onnx":
             graph.node[index].domain = node.domain
         if node.subgraphs:
             for attribute in graph.node[index].attribute:

@@ -96,7 +96,7 @@ def test_computed_constants_are_folded():
 def test_a_refusal_names_every_node_and_the_nearest_opset():
     source = parse(
         """g (float[2,3,4] x, int64[1] axes = {1}, string[1] s) => (float[?,?,?] a, bool[1] y) {
-            [first] a = ReduceMax(x, axes)\n [second] y = RegexFullMatch<pattern="a">(s) }""",
+            [first] a = Unsqueeze(x, axes)\n [second] y = RegexFullMatch<pattern="a">(s) }""",
         21,
     )
     with pytest.raises(ConversionError) as raised:
