@@ -1,0 +1,118 @@
+"""Whether two Python files are the same program.
+
+Comments, docstrings, layout, annotations and the style of imports do not count. A name that an import
+binds stands for its full dotted path, so `np.exp` equals `exp` after `from numpy import exp`.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
+from typing import Any
+
+_HEADER = re.compile(rb"(?:[ \t]*(?:#[^\n]*)?\n)*(?:from __future__ import annotations\n+)?")
+_IGNORED_FIELDS = frozenset({"ctx", "annotation", "returns", "type_comment", "kind", "type_ignores"})
+_BLOCKS = frozenset({"body", "orelse", "finalbody"})
+
+
+def same_program(path: str, old: bytes, new: bytes) -> bool:
+    """Both have LF line ends. What cannot be parsed is not shown to be the same."""
+    if _HEADER.sub(b"", old, count=1) == _HEADER.sub(b"", new, count=1):
+        return True
+    try:
+        first, second = _Program(path, old), _Program(path, new)
+        return all(was == now for was, now in zip_longest(first.parts(), second.parts()))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+
+
+def parse(source: bytes) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):  # Old releases have escapes that Python now warns of.
+        return ast.parse(source)
+
+
+def imported_modules(path: str, source: bytes) -> set[str]:
+    """Dotted paths of which each is a module, or a member of one."""
+    try:
+        return {target for _, target in _imports(path, parse(source).body)}
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return set()
+
+
+def _imports(path: str, block: Iterable[Any]) -> Iterator[tuple[str, str]]:
+    """Each name that imports bind, at any depth, with the dotted path that it stands for."""
+    for node in block:
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                top = alias.name.partition(".")[0]
+                yield (alias.asname, alias.name) if alias.asname else (top, top)
+        elif isinstance(node, ast.ImportFrom):
+            package = path.split("/")[: -node.level] if node.level else []
+            for alias in node.names if node.module != "__future__" else ():
+                yield alias.asname or alias.name, ".".join(filter(None, [*package, node.module, alias.name]))
+        else:
+            for field in (*sorted(_BLOCKS), "handlers", "cases"):
+                yield from _imports(path, getattr(node, field, ()))
+
+
+class _Program:
+    """A syntax tree as nested tuples that hold only what counts."""
+
+    def __init__(self, path: str, source: bytes) -> None:
+        self._tree = parse(source)
+        self._imports = set(_imports(path, self._tree.body))
+        self._targets: dict[str, str] = {}
+        for name, target in sorted(self._imports):
+            self._targets[name] = f"{self._targets[name]}|{target}" if name in self._targets else target
+        self._exports_imports = path.endswith(("/__init__.py", "/__init__.pyi")) or b"globals()" in source
+
+    def parts(self) -> Iterator[Any]:
+        """One top-level statement at a time, so that a comparison stops at the first difference."""
+        yield {(name, target) for name, target in self._imports if name == "*" or self._exports_imports}
+        yield from self._statements(self._tree.body, in_class=False)
+
+    def _statements(self, block: list[ast.stmt], *, in_class: bool) -> Iterator[Any]:
+        for node in block:
+            match node:
+                case ast.Import() | ast.ImportFrom() | ast.Pass() | ast.Expr(value=ast.Constant()):
+                    pass
+                case ast.If(test=ast.Name(id="TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING")):
+                    yield from self._statements(node.orelse, in_class=in_class)
+                case ast.AnnAssign(value=None):
+                    # In a class it can declare a field of a dataclass or a named tuple.
+                    yield from [("field", self._form(node.target))] * in_class
+                case ast.AnnAssign():
+                    yield ast.Assign, [self._form(node.target)], self._form(node.value)
+                case _:
+                    yield self._form(node)
+
+    def _is_cast(self, function: ast.expr) -> bool:
+        name = function.value if isinstance(function, ast.Attribute) else function
+        return isinstance(name, ast.Name) and self._form(function) == "typing.cast"
+
+    def _form(self, node: Any) -> Any:
+        kind = type(node)
+        if kind is ast.Name:
+            return self._targets.get(node.id, node.id)
+        if kind is ast.Constant:
+            return kind, repr(node.value)
+        if kind is ast.Attribute:
+            owner = self._form(node.value)
+            return f"{owner}.{node.attr}" if isinstance(owner, str) else (kind, owner, node.attr)
+        if kind is list:
+            return [self._form(item) for item in node]
+        if kind is ast.Call and len(node.args) == 2 and self._is_cast(node.func):
+            return self._form(node.args[1])
+        if not isinstance(node, ast.AST):
+            return node
+        form: list[Any] = [kind]
+        for field in node._fields:
+            value = getattr(node, field, None)
+            if field in _BLOCKS and isinstance(value, list):
+                form.append(list(self._statements(value, in_class=kind is ast.ClassDef)))
+            elif field not in _IGNORED_FIELDS:
+                form.append(self._form(value))
+        return tuple(form)

@@ -1,0 +1,160 @@
+"""The findings between two registries, each rated by what it does to existing models."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from onnxdiff.findings import Finding, Severity
+from onnxdiff.rules import schemas as rules
+from onnxdiff.schema.records import ML_DOMAIN, Operator, domain_name
+from onnxdiff.schema.signature import Change
+from onnxdiff.schema.snapshot import Snapshot
+from onnxdiff.schema.steps import changes_in_place, meaning_undone, version_changes
+from onnxdiff.schema.usage import Usage
+from onnxdiff.schema.wording import listed
+
+__all__ = ["Usage", "comparable", "diff_snapshots"]
+
+
+def diff_snapshots(old: Snapshot, new: Snapshot, usages: Sequence[Usage] | None = None) -> list[Finding]:
+    """With `usages`, only what touches the operator versions, opsets and types of those models."""
+    old, new = comparable(old, new)
+    findings = [*_opset_ranges(old, new, usages), *_ir_version(old, new, usages)]
+    findings += _element_types(old, new, usages)
+    used = None if usages is None else _used_versions(old, new, usages)
+    for key in sorted(old.histories.keys() | new.histories.keys()):
+        for operator, finding in _history_findings(old, new, *key):
+            if used is None or (operator.domain, operator.name, operator.version) in used:
+                findings.append(finding)
+    return sorted(findings, key=lambda finding: finding.rule != rules.MEANING_CHANGED.id)
+
+
+def comparable(old: Snapshot, new: Snapshot) -> tuple[Snapshot, Snapshot]:
+    """An opset says nothing about other domains, so they are left out on both sides."""
+    domains = [domain for side in (old, new) if side.opset_view for domain in side.opsets]
+    return (old.within(domains), new.within(domains)) if domains else (old, new)
+
+
+def _used_versions(old: Snapshot, new: Snapshot, usages: Sequence[Usage]) -> set[tuple[str, str, int]]:
+    calls = {(call.domain, call.op_type, call.opset) for usage in usages for call in usage.calls}
+    if old.opset_view and new.opset_view:
+        # The model is to move between the two, so its own opset does not matter.
+        names = {call[:2] for call in calls}
+        return {op.key for op in (*old.operators, *new.operators) if (op.domain, op.name) in names}
+    return {operator.key for call in calls for side in (old, new) if (operator := side.resolve(*call))}
+
+
+def _opset_ranges(old: Snapshot, new: Snapshot, usages: Sequence[Usage] | None) -> Iterator[Finding]:
+    for domain in sorted(old.opsets.keys() | new.opsets.keys()):
+        was, now = old.opsets.get(domain), new.opsets.get(domain)
+        if was == now or not (usages is None or _separates(was, now, [u.opsets.get(domain) for u in usages])):
+            continue
+        name = domain_name(domain)
+        if was is None or now is None:
+            message = f"The domain {name} is {'gone' if was else 'new'}."
+        elif was[0] == now[0]:
+            message = f"{name} goes from opset {was[1]} to {now[1]}."
+        else:
+            message = f"{name} goes from opsets {was[0]}-{was[1]} to {now[0]}-{now[1]}."
+        is_wider = was is None or (now is not None and now[0] <= was[0] and now[1] >= was[1])
+        rule = rules.OPSETS_ADDED if is_wider else rules.OPSETS_REMOVED
+        yield rule.finding(name, name, message, old=was and was[1], new=now and now[1])
+
+
+def _separates(was: tuple[int, int] | None, now: tuple[int, int] | None, numbers: list[int | None]) -> bool:
+    """Whether one of the numbers lies in one of the ranges only."""
+    before, after = (range(bounds[0], bounds[1] + 1) if bounds else range(0) for bounds in (was, now))
+    return any((number in before) != (number in after) for number in numbers if number is not None)
+
+
+def _ir_version(old: Snapshot, new: Snapshot, usages: Sequence[Usage] | None) -> Iterator[Finding]:
+    was, now = old.ir_version, new.ir_version
+    if was is None or now is None or was == now:
+        return
+    if usages is None or _separates((0, was), (0, now), [usage.ir_version for usage in usages]):
+        message = f"The IR version goes from {was} to {now}."
+        severity = Severity.BREAKING if now < was else None
+        yield rules.IR_VERSION_CHANGED.finding(
+            "IR", "IR version", message, old=was, new=now, severity=severity
+        )
+
+
+def _element_types(old: Snapshot, new: Snapshot, usages: Sequence[Usage] | None) -> Iterator[Finding]:
+    if not (old.element_types and new.element_types):
+        return
+    for rule, state, side, having, lacking in (
+        (rules.ELEMENT_TYPES_REMOVED, "Removed", "old", old, new),
+        (rules.ELEMENT_TYPES_ADDED, "New", "new", new, old),
+    ):
+        names = [name for name in having.element_types if name not in lacking.element_types]
+        if usages is not None:
+            names = [name for name in names if any(name in usage.element_types for usage in usages)]
+        if names:
+            finding = rule.finding(
+                "TensorProto", "element types", f"{state} element types: {listed(names, 16)}."
+            )
+            yield replace(finding, old=names) if side == "old" else replace(finding, new=names)
+
+
+def _history_findings(
+    old: Snapshot, new: Snapshot, domain: str, name: str
+) -> Iterator[tuple[Operator, Finding]]:
+    """The findings about one operator, each with the version whose users it concerns."""
+    before = {operator.version: operator for operator in old.histories.get((domain, name), [])}
+    after = {operator.version: operator for operator in new.histories.get((domain, name), [])}
+    for version, operator in before.items():
+        if version not in after:
+            yield from ((operator, finding) for finding in _removal(operator, is_last=not after))
+        elif operator != after[version]:
+            for change in changes_in_place(operator, after[version]):
+                yield operator, _finding(operator, replace(change, text=f"{change.text}, in place"))
+    for version, operator in after.items():
+        if version not in before:
+            yield from ((operator, finding) for finding in _addition(old, new, operator))
+
+
+def _removal(operator: Operator, *, is_last: bool) -> Iterator[Finding]:
+    if is_last:
+        yield _finding(operator, Change(rules.OPERATOR_REMOVED, "is removed", old=operator.version))
+    else:
+        removal = Change(rules.VERSION_REMOVED, "is removed; other versions stay", old=operator.version)
+        yield _finding(operator, meaning_undone(operator) or removal)
+
+
+def _addition(old: Snapshot, new: Snapshot, operator: Operator) -> Iterator[Finding]:
+    domain, name, version = operator.key
+    was_released = domain in old.opsets and version <= old.opsets[domain][1]
+    # In a released opset, the new version takes the place of whatever models there resolved to.
+    previous = (was_released and old.resolve(domain, name, version)) or new.resolve(domain, name, version - 1)
+    # Other domains stay at one version and grow within it.
+    if was_released and (previous or domain in ("", ML_DOMAIN)):
+        text = f"is added to opset {version}, which was already released"
+        yield _finding(
+            operator, Change(rules.RELEASED_OPSET_EXTENDED, text, previous and previous.version, version)
+        )
+    elif not previous:
+        yield _finding(operator, Change(rules.OPERATOR_ADDED, "is a new operator", new=version))
+    if previous:
+        # Models keep their opset through a new release, and meet a later version only when converted.
+        reaches_models = (domain, name) in old.histories and (
+            was_released or (old.opset_view and new.opset_view)
+        )
+        for change in version_changes(previous, operator):
+            is_softened = (
+                not reaches_models and (change.severity or change.rule.severity) is Severity.BREAKING
+            )
+            yield _finding(operator, replace(change, severity=Severity.WARNING) if is_softened else change)
+
+
+def _finding(operator: Operator, change: Change) -> Finding:
+    return change.rule.finding(
+        operator.name,
+        operator.label,
+        f"{operator.label} {change.text}.",
+        severity=change.severity,
+        old=change.old,
+        new=change.new,
+        group=f"operator {change.text}",
+        details={"domain": domain_name(operator.domain), "version": operator.version, "change": change.text},
+    )

@@ -1,0 +1,180 @@
+"""The files of an onnx release, in a wheel or installed. Nothing here runs them."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import struct
+import tempfile
+import zipfile
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from email.message import Message
+from email.parser import HeaderParser
+from functools import cached_property
+from io import BytesIO
+from pathlib import Path
+
+from onnxdiff.errors import InputError
+
+MAX_UNPACKED_BYTES = 512 * 2**20
+MAX_MEMBERS = 100_000
+TEST_DATA = "onnx/backend/test/data/"
+
+_SCHEMA_SOURCE = re.compile(r"onnx/(defs/.*\.(cc|h)|onnx\.proto)")
+_METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
+_LEAVES_ITS_FOLDER = re.compile(r"^[/\\]|:|(^|[/\\])\.\.[. ]*($|[/\\])")
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, struct.error)
+
+
+class Package(ABC):
+    label: str
+    names: Collection[str]
+    """Paths with forward slashes, such as `onnx/helper.py`."""
+
+    @abstractmethod
+    def read(self, name: str) -> bytes: ...
+
+    @abstractmethod
+    def on_disk(self) -> AbstractContextManager[Path]:
+        """A folder from which it can be imported."""
+
+    @cached_property
+    def metadata(self) -> Message:
+        name = next(filter(_METADATA.fullmatch, self.names), None)
+        if name is None:
+            raise InputError(f"{self.label}: not a wheel: it has no METADATA")
+        return HeaderParser().parsestr(self.read(name).decode(errors="replace"))
+
+    @property
+    def version(self) -> str:
+        return self.metadata.get("Version", "unknown").strip()
+
+    def schema_digest(self) -> str:
+        """The same for every platform's build of a release: they differ only in line ends."""
+        digest = hashlib.sha256()
+        for name in sorted(filter(_SCHEMA_SOURCE.fullmatch, self.names)):
+            digest.update(b"%s\0%s\0" % (name.encode(), self.read(name).replace(b"\r\n", b"\n")))
+        return digest.hexdigest()
+
+    def has_same_file(self, other: Package, name: str) -> bool:
+        return self.read(name) == other.read(name)
+
+    @contextmanager
+    def unpacked(self, names: Iterable[str]) -> Iterator[Path]:
+        """A temporary folder that holds these files."""
+        with tempfile.TemporaryDirectory(prefix="onnxdiff-") as folder:
+            for name in names:
+                path = Path(folder, name)
+                try:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(self.read(name))
+                except OSError as error:
+                    raise InputError(f"{self.label}: {name} cannot be unpacked: {error.strerror}") from error
+            yield Path(folder)
+
+
+class Wheel(Package):
+    def __init__(self, path: Path) -> None:
+        self.label = str(path)
+        self._content = self._read_archive(path)
+        try:
+            self._archive = zipfile.ZipFile(BytesIO(self._content))
+        except _ZIP_ERRORS as error:
+            raise InputError(f"{path}: not a wheel, or a corrupt one: {error}") from error
+        self._members = {each.filename: each for each in self._archive.infolist() if not each.is_dir()}
+        self.names = self._members.keys()
+        self._check_members()
+        project = self.metadata.get("Name", "an unnamed project").strip()
+        if project.lower() != "onnx" and "onnx/defs/__init__.py" not in self.names:
+            raise InputError(f"{path}: not an onnx wheel: it holds {project}")
+
+    @staticmethod
+    def _read_archive(path: Path) -> bytes:
+        try:
+            if path.stat().st_size > MAX_UNPACKED_BYTES:
+                raise InputError(
+                    f"{path}: larger than the limit of {MAX_UNPACKED_BYTES >> 20} MB for a wheel"
+                )
+            return path.read_bytes()
+        except OSError as error:
+            raise InputError(f"{path}: cannot be read: {error.strerror}") from error
+
+    def _check_members(self) -> None:
+        members = self._members.values()
+        size = sum(member.file_size for member in members)
+        if size > MAX_UNPACKED_BYTES or len(members) > MAX_MEMBERS:
+            raise InputError(
+                f"{self.label}: unpacks to {size >> 20:,} MB in {len(members):,} files, past the limit of "
+                f"{MAX_UNPACKED_BYTES >> 20} MB and {MAX_MEMBERS:,} files"
+            )
+        for member in members:
+            if _LEAVES_ITS_FOLDER.search(member.filename):
+                raise InputError(
+                    f"{self.label}: the member {member.filename} leads out of the wheel's folder"
+                )
+            # zipfile cannot bound what the other methods inflate to.
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise InputError(f"{self.label}: {member.filename} has a compression that wheels do not use")
+
+    def read(self, name: str) -> bytes:
+        member = self._members[name]
+        try:
+            with self._archive.open(member) as stream:
+                # Asking for a size stops a member that is larger than it claims.
+                return stream.read(member.file_size + 1)
+        except _ZIP_ERRORS as error:
+            raise InputError(f"{self.label}: corrupt wheel: {name}: {error}") from error
+
+    def check_integrity(self) -> None:
+        for name in self.names:
+            self.read(name)
+
+    def has_same_file(self, other: Package, name: str) -> bool:
+        # Thousands of files stay the same between releases, and need not be inflated to show it.
+        if isinstance(other, Wheel) and self._as_stored(name) == other._as_stored(name):
+            return True
+        return super().has_same_file(other, name)
+
+    def _as_stored(self, name: str) -> tuple[int, bytes]:
+        member = self._members[name]
+        # A local header has 30 bytes. The last four give the lengths of the two fields after it.
+        fields = member.header_offset + 30
+        extra_length, name_length = divmod(
+            int.from_bytes(self._content[fields - 4 : fields], "little"), 2**16
+        )
+        start = fields + name_length + extra_length
+        return member.CRC, self._content[start : start + member.compress_size]
+
+    def on_disk(self) -> AbstractContextManager[Path]:
+        return self.unpacked(name for name in self.names if not name.startswith(TEST_DATA))
+
+
+class Installed(Package):
+    """The onnx of this environment."""
+
+    label = "installed"
+
+    def __init__(self) -> None:
+        from importlib.metadata import distribution
+        from importlib.util import find_spec
+
+        spec = find_spec("onnx")
+        if spec is None or spec.origin is None:
+            raise InputError("installed: onnx is not installed")
+        self._root = Path(spec.origin).parent.parent
+        self.metadata = HeaderParser().parsestr(distribution("onnx").read_text("METADATA") or "")
+        paths = (path for top in ("onnx", "onnx.libs") for path in (self._root / top).rglob("*"))
+        self.names = {
+            path.relative_to(self._root).as_posix()
+            for path in paths
+            if path.suffix != ".pyc" and path.is_file()
+        }
+
+    def read(self, name: str) -> bytes:
+        return (self._root / name).read_bytes()
+
+    def on_disk(self) -> AbstractContextManager[Path]:
+        return nullcontext(self._root)

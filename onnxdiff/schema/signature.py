@@ -1,0 +1,200 @@
+"""What differs between two records of an operator: two versions, or one version in two releases."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+from onnxdiff.findings import Rule, Severity
+from onnxdiff.rules import schemas as rules
+from onnxdiff.schema.records import Operator, Parameter
+from onnxdiff.schema.wording import listed, natural_order
+
+_SIDES = ("input", "output")
+Record = dict[str, dict[Any, dict[str, Any]]]
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    rule: Rule
+    text: str
+    """What the operator does, to follow its name: `gains int4 and uint4`."""
+    old: Any = None
+    new: Any = None
+    severity: Severity | None = None
+    """Where it is not the rule's: what the change would do to a model that met it unconverted."""
+
+
+def signature_changes(old: Operator, new: Operator) -> list[Change]:
+    """The changes to attributes, inputs, outputs and types."""
+    pairs = {"input": _pair(old.inputs, new.inputs), "output": _pair(old.outputs, new.outputs)}
+    before, after = _record(old, pairs, 0), _record(new, pairs, 1)
+    matched = [
+        (f"{side} {parameters[1][now].name}", parameters[0][was], parameters[1][now])
+        for side, parameters in (("input", (old.inputs, new.inputs)), ("output", (old.outputs, new.outputs)))
+        for was, now in pairs[side]
+        if was is not None and now is not None
+    ]
+    changes = [*_attributes_made_inputs(before, after), *_record_changes(before, after)]
+    return [*changes, *_type_changes(old, new, matched), *_newly_tied_types(old, new, matched)]
+
+
+def _pair(old: Sequence[Parameter], new: Sequence[Parameter]) -> list[tuple[int | None, int | None]]:
+    """Positions that hold the same parameter: by its name where that stays, otherwise by place."""
+    old_names, new_names = ([parameter.name for parameter in side] for side in (old, new))
+    partners: dict[int, int] = {}
+    for position, name in enumerate(old_names):
+        is_renamed = name not in new_names and position < len(new) and new_names[position] not in old_names
+        if is_renamed or new_names[position : position + 1] == [name]:
+            partners[position] = position
+        elif name in new_names:
+            partners[position] = new_names.index(name)
+    added = [(None, position) for position in range(len(new)) if position not in partners.values()]
+    return [*((position, partners.get(position)) for position in range(len(old))), *added]
+
+
+def _record(operator: Operator, pairs: dict[str, list[tuple[int | None, int | None]]], which: int) -> Record:
+    """One operator's side of the comparison. Paired parameters get the same key in both records."""
+    record: Record = {
+        "attribute": {
+            name: {
+                "name": name,
+                "type": each.type,
+                "required": each.required,
+                "default": json.dumps(each.default),
+            }
+            for name, each in sorted(operator.attributes.items())
+        }
+    }
+    for side, parameters in zip(_SIDES, (operator.inputs, operator.outputs), strict=True):
+        record[side] = {
+            key: {"position": position}
+            | {
+                field: getattr(parameters[position], field)
+                for field in Parameter.__slots__
+                if field != "type"
+            }
+            for key, pair in enumerate(pairs[side])
+            if (position := pair[which]) is not None
+        }
+    return record
+
+
+def _attributes_made_inputs(before: Record, after: Record) -> Iterator[Change]:
+    """An attribute that becomes an input is one edit, so both halves leave the records."""
+    added = {
+        entry["name"].lower(): key for key, entry in after["input"].items() if key not in before["input"]
+    }
+    for name in sorted(before["attribute"].keys() - after["attribute"].keys()):
+        if name.lower() in added:
+            del before["attribute"][name]
+            entry = after["input"].pop(added.pop(name.lower()))
+            text = f"takes {name} as an input, not as an attribute"
+            yield Change(rules.ATTRIBUTE_BECAME_INPUT, text, name, entry["name"])
+
+
+def _record_changes(before: Record, after: Record) -> Iterator[Change]:
+    if before == after:
+        return
+    # deepdiff imports NumPy, and most new versions only widen their types.
+    from deepdiff import DeepDiff
+
+    tree = DeepDiff(before, after, view="tree", ignore_private_variables=False, threshold_to_diff_deeper=0)
+    for path in sorted(level.path(output_format="list") for levels in tree.values() for level in levels):
+        section, key, *field = path
+        was, now = before[section].get(key), after[section].get(key)
+        if was is None and now is not None:
+            yield _addition(section, now)
+        elif was is not None and now is None:
+            rule = rules.ATTRIBUTE_REMOVED if section == "attribute" else rules.PARAMETER_REMOVED
+            yield Change(rule, f"loses the {section} {was['name']}", old=was["name"])
+        elif was is not None and now is not None:
+            describe = _attribute_change if section == "attribute" else _parameter_change
+            if change := describe(f"{section} {now['name']}", field[0], was[field[0]], now[field[0]]):
+                yield change
+
+
+def _addition(section: str, entry: dict[str, Any]) -> Change:
+    if section == "attribute":
+        rule, is_needed = rules.ATTRIBUTE_ADDED, entry["required"]
+    else:
+        rule, is_needed = rules.PARAMETER_ADDED, entry["option"] == "single" or bool(entry["min_count"])
+    text = f"gains the {'required' if is_needed else 'optional'} {section} {entry['name']}"
+    return Change(rule, text, new=entry["name"], severity=Severity.BREAKING if is_needed else None)
+
+
+def _attribute_change(what: str, field: str, was: Any, now: Any) -> Change:
+    if field == "type":
+        return Change(rules.ATTRIBUTE_CHANGED, f"changes the {what} from {was} to {now}", was, now)
+    if field == "required":
+        text = f"makes the {what} {'required' if now else 'optional'}"
+        return Change(rules.ATTRIBUTE_CHANGED, text, was, now, None if now else Severity.INFO)
+    old, new = json.loads(was), json.loads(now)
+    if old is None:
+        return Change(rules.DEFAULT_CHANGED, f"gives the {what} the default {now}", old, new, Severity.INFO)
+    if new is None:
+        return Change(
+            rules.DEFAULT_CHANGED, f"drops the default {was} of the {what}", old, new, Severity.WARNING
+        )
+    return Change(rules.DEFAULT_CHANGED, f"changes the default of the {what} from {was} to {now}", old, new)
+
+
+def _parameter_change(what: str, field: str, was: Any, now: Any) -> Change | None:
+    if was is None or now is None:
+        return None
+    if field == "name":
+        return Change(rules.PARAMETER_DESCRIBED, f"renames the {what.split()[0]} {was} to {now}", was, now)
+    if field == "differentiable":
+        text = f"marks the {what} as {'' if now else 'non-'}differentiable"
+        return Change(rules.PARAMETER_DESCRIBED, text, was, now)
+    if field == "position":
+        text, is_stricter = f"moves the {what} from position {was} to {now}", True
+    elif field == "min_count":
+        text, is_stricter = f"needs at least {now} of the {what}, not {was}", now > was
+    elif field == "homogeneous":
+        text, is_stricter = f"{'needs one type' if now else 'allows mixed types'} in the {what}", now
+    else:
+        text, is_stricter = f"makes the {what} {'required' if now == 'single' else now}", was != "single"
+    return Change(rules.ARITY_CHANGED, text, was, now, None if is_stricter else Severity.INFO)
+
+
+Matched = Sequence[tuple[str, Parameter, Parameter]]
+
+
+def _type_changes(old: Operator, new: Operator, matched: Matched) -> Iterator[Change]:
+    """Types are compared for each parameter, because type variables are freely renamed and split."""
+    types = [(what, old.types_of(was), new.types_of(now)) for what, was, now in matched]
+    for rule, verb, differences in (
+        (rules.TYPES_REMOVED, "loses", {what: was - now for what, was, now in types if was - now}),
+        (rules.TYPES_ADDED, "gains", {what: now - was for what, was, now in types if now - was}),
+    ):
+        if differences:
+            values = {what: sorted(each) for what, each in differences.items()}
+            text = f"{verb} {_type_names(frozenset().union(*differences.values()))}"
+            yield Change(rule, text, old=values) if verb == "loses" else Change(rule, text, new=values)
+
+
+def _type_names(types: frozenset[str]) -> str:
+    """Element types by name. Sequences, optionals and maps show only where they are the news."""
+    tensors = {found[1] for each in types if (found := re.fullmatch(r"tensor\((\w+)\)", each))}
+    containers = {
+        f"{each.partition('(')[0].replace('seq', 'sequence')} types"
+        for each in types
+        if each.rstrip(")").rpartition("(")[2] not in tensors
+    }
+    return listed([*sorted(tensors, key=natural_order), *sorted(containers)], most=10)
+
+
+def _newly_tied_types(old: Operator, new: Operator, matched: Matched) -> Iterator[Change]:
+    inputs = [entry for entry in matched if entry[0].startswith("input")]
+    for (_, was_first, first), (_, was_second, second) in combinations(inputs, 2):
+        could_differ = (
+            was_first.type != was_second.type and len(old.types_of(was_first) | old.types_of(was_second)) > 1
+        )
+        if could_differ and first.type == second.type and len(new.types_of(first)) > 1:
+            text = f"needs the inputs {first.name} and {second.name} to have one type"
+            yield Change(rules.TYPES_TIED, text, new=[first.name, second.name])
