@@ -81,7 +81,7 @@ def _requantize(xp: Namespace, sums: Array, scales: tuple[Array, Array, Array], 
     if zero_point.dtype.kind in "iu":
         y, limits = xp.rint(y), xp.iinfo(zero_point.dtype)
     else:
-        limits = ml_dtypes.finfo(zero_point.dtype)  # type: ignore[no-untyped-call]
+        limits = ml_dtypes.finfo(zero_point.dtype)
     y = xp.clip(y + zero_point.astype(xp.float32), float(limits.min), float(limits.max))
     return y.astype(zero_point.dtype)
 
