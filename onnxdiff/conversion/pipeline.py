@@ -69,13 +69,15 @@ def convert_model(
         if any(blob.source is None for blob in source.weights.blobs.values()):
             raise InputError("the ModelProto's external data is not loaded: pass the model's path instead")
         proof = prove(source, rewritten.model, rewritten.rewrites, Folder().value, options)
-        findings += reporting.proof_findings(proof, rewritten, options.runtime)
+        findings += reporting.proof_findings(proof, rewritten, options)
         lines, data["verification"] = reporting.proof_summary(proof)
         summary |= lines
     report = replace(report, findings=tuple(findings), summary=summary, data=data)
     _raise_unless_proved(report, describe_targets(targets))
 
-    warnings = reporting.kernel_findings([])
+    from onnxdiff.runtime.onnxruntime_engine import missing_kernels
+
+    warnings = reporting.kernel_findings(missing_kernels(rewritten.model))
     verdict = f"Converted to {describe_targets(targets)}, {'verified' if verify else 'NOT verified'}."
     return Conversion(replace(report, verdict=verdict, findings=(*findings, *warnings)), rewritten.model)
 

@@ -12,6 +12,7 @@ from onnxdiff.conversion.engine import Rewritten
 from onnxdiff.findings import Finding
 from onnxdiff.model import Model, Node
 from onnxdiff.model.operators import domain_label
+from onnxdiff.options import RunOptions
 from onnxdiff.rules import conversions as rules
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def kernel_findings(nodes: list[Node]) -> Iterator[Finding]:
         yield rules.KERNEL_MISSING.finding(op_type, f"{op_type}-{version}", message, details={"nodes": count})
 
 
-def proof_findings(proof: Proof, rewritten: Rewritten, runtime: str) -> Iterator[Finding]:
+def proof_findings(proof: Proof, rewritten: Rewritten, options: RunOptions) -> Iterator[Finding]:
     for rewrite in rewritten.rewrites:
         node, check = rewrite.node, proof.checks[rewrite.node]
         if check.closeness and not check.closeness.agrees:
@@ -74,12 +75,19 @@ def proof_findings(proof: Proof, rewritten: Rewritten, runtime: str) -> Iterator
         yield rule.finding(rewritten.model.name, "", f"The source does not run: {proof.obstacle}")
     elif run.result_failure:
         # Another engine may simply lack a kernel; the bundled one has them all.
-        rule = rules.OUTPUTS_DISAGREE if runtime == "bundled" else rules.REWRITE_UNVERIFIED
+        rule = rules.OUTPUTS_DISAGREE if options.runtime == "bundled" else rules.REWRITE_UNVERIFIED
         yield rule.finding(
             rewritten.model.name, "", f"The source runs and the result does not: {run.result_failure}"
         )
     elif not run.closeness.telling:
         yield rules.WHOLE_RUN_MISSING.finding(rewritten.model.name, "", "Every output is NaN or empty.")
+    elif run.first_difference and run.parts_at_a_quantizer and (options.rtol, options.atol) == (None, None):
+        node = run.first_difference[0]
+        message = (
+            f"Values agree up to this {node.op_type}, which turns last-bit differences into whole steps; "
+            f"the outputs end up {run.closeness.max_abs:.3g} apart, so each rewrite was verified on its own."
+        )
+        yield rules.ROUNDING_AMPLIFIED.finding(node.op_type, node.where, message)
     else:
         start = f", from node {run.first_difference[0].where} on" if run.first_difference else ""
         for name, closeness in run.outputs.items():

@@ -33,11 +33,13 @@ def newest_opset(domain: str) -> int | None:
 
 @cache
 def schema_at(domain: str, op_type: str, opset: int | None) -> OpSchema | None:
-    """The version of the operator that is in force at that opset."""
+    """The version of the operator that is in force at that opset. One version is one object."""
     try:
-        return onnx.defs.get_schema(op_type, opset, domain) if opset else None
+        schema = onnx.defs.get_schema(op_type, opset, domain) if opset else None
     except (onnx.defs.SchemaError, TypeError):
         return None
+    is_inherited = schema is not None and schema.since_version != opset
+    return schema_at(domain, op_type, schema.since_version) if schema and is_inherited else schema
 
 
 @cache

@@ -80,6 +80,13 @@ WHOLE_RUN_MISSING = Rule(
     "The model as a whole could not be run to a telling output, so only its rewrites were executed.",
     "Give --inputs or --dim, or use --runtime onnxruntime for com.microsoft operators.",
 )
+ROUNDING_AMPLIFIED = Rule(
+    "rounding-amplified",
+    Area.BEHAVIOR,
+    Severity.WARNING,
+    "The two models agree until a quantizer rounds nearly equal values to different steps.",
+    "Measure the result's accuracy on real data. Set --rtol or --atol to hold the outputs to a bound.",
+)
 KERNEL_MISSING = Rule(
     "onnxruntime-lacks-kernel",
     Area.OPSET,

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from onnxdiff.errors import RunError
 from onnxdiff.model import Model, Node
 from onnxdiff.options import RunOptions
-from onnxdiff.runtime import open_session
+from onnxdiff.runtime import Observer, open_session
 from onnxdiff.verify.closeness import Closeness, combine, measure
 from onnxdiff.verify.inputs import Feeds, first_that_runs
 from onnxdiff.verify.substitutions import Check, KnownValue, Substitution, SubstitutionChecker
@@ -25,6 +25,15 @@ class WholeRun:
     """Why the result could not run where the source could."""
     first_difference: tuple[Node, Closeness] | None = None
     host_nodes: int = 0
+
+    @property
+    def parts_at_a_quantizer(self) -> bool:
+        """Whether the values agree until they are rounded to a few bits.
+
+        There a difference in the last bit becomes a whole step, between any two runtimes as well.
+        """
+        node = self.first_difference[0] if self.first_difference else None
+        return node is not None and node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear")
 
     @property
     def closeness(self) -> Closeness:
@@ -76,44 +85,46 @@ class _Pair:
         self._limited = options.inputs is None
         self._old = open_session(source, options, limited=self._limited)
 
-    def compare_outputs(self, feeds: Feeds, observe: Callable[..., None] | None) -> WholeRun:
-        run, names = WholeRun(feeds), self._source.graph.outputs
+    def compare_outputs(self, feeds: Feeds, observe: Observer | None) -> WholeRun:
+        run, names = WholeRun(feeds), set(self._source.graph.outputs)
         try:
-            for name, expected, actual in self._in_step(feeds, observe):
-                if name in names:
-                    run.outputs[name] = measure(expected, actual, self._options)
+            for name, expected, actual in self._in_step(feeds, observe, names):
+                run.outputs[name] = measure(expected, actual, self._options)
         except _ResultFailure as failure:
             run.result_failure = str(failure)
         run.host_nodes = len(self._old.host_nodes)
         return run
 
     def first_difference(self, feeds: Feeds) -> tuple[Node, Closeness] | None:
-        for name, expected, actual in self._in_step(feeds, None):
+        old, new = self._source.graph, self._result.graph
+        for name, expected, actual in self._in_step(feeds, None, old.producers.keys() & new.producers.keys()):
             closeness = measure(expected, actual, self._options)
-            if not closeness.agrees and name in self._source.graph.producers:
-                return self._source.graph.producers[name], closeness
+            if not closeness.agrees:
+                return old.producers[name], closeness
         return None
 
-    def _in_step(self, feeds: Feeds, observe: Callable[..., None] | None) -> Iterator[tuple[str, Any, Any]]:
-        """The values that both models compute. Keeping them abreast reads each weight once."""
-        old, new = self._source.graph, self._result.graph
-        shared = (old.producers.keys() & new.producers.keys()).union(old.outputs)
-        theirs, early = self._result_values(feeds), {}
-        ours = self._old.trace(feeds, observe)
+    def _in_step(
+        self, feeds: Feeds, observe: Observer | None, wanted: Collection[str]
+    ) -> Iterator[tuple[str, Any, Any]]:
+        """Each wanted value in both models. Keeping the two abreast reads each weight once."""
+        shared = set(wanted)
+        if self._options.runtime == "bundled":
+            shared.update(self._source.graph.producers.keys() & self._result.graph.producers.keys())
+        ours, theirs = self._old.trace(feeds, observe, names=shared), self._result_values(feeds, shared)
+        early: dict[str, Any] = {}
         for name, expected in ours:
-            if name not in shared:
-                continue
             try:
                 while name not in early:
-                    other, value = next(theirs)
-                    if other in shared:
-                        early[other] = value
+                    early.update([next(theirs)])
             except RunError as error:
                 # Inputs that the source rejects further on say nothing against the result.
                 for _ in ours:
                     pass
                 raise _ResultFailure(error) from error
-            yield name, expected, early.pop(name)
+            actual = early.pop(name)
+            if name in wanted:
+                yield name, expected, actual
 
-    def _result_values(self, feeds: Feeds) -> Iterator[tuple[str, Any]]:
-        yield from open_session(self._result, self._options, limited=self._limited).trace(feeds)
+    def _result_values(self, feeds: Feeds, names: set[str]) -> Iterator[tuple[str, Any]]:
+        session = open_session(self._result, self._options, limited=self._limited)
+        yield from session.trace(feeds, names=names)

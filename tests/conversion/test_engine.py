@@ -6,6 +6,7 @@ from onnx import helper
 from onnxdiff import ConversionError, InputError, convert
 from onnxdiff.conversion import registry, routes
 from onnxdiff.conversion.targets import DOMAINS
+from tests.conversion.sabotage import forget_routes, replaced_step
 from tests.model.samples import UNKNOWN_FIELD, everything, linear, save_external
 from tests.support import FIXTURES, parse, run_onnxruntime
 
@@ -39,10 +40,10 @@ def test_every_pair_of_versions_is_accounted_for():
 
 def test_a_step_that_is_not_written_is_a_refusal(monkeypatch):
     monkeypatch.setattr(routes, "step_at", lambda *key: None)
-    routes.next_hop.cache_clear()
+    forget_routes()
     with pytest.raises(ConversionError, match="no step yet that takes Unsqueeze to version 13"):
         convert(linear(), to=13)
-    routes.next_hop.cache_clear()
+    forget_routes()
 
 
 @pytest.mark.parametrize("to", [13, 21])
@@ -200,20 +201,16 @@ def test_ordinary_untidy_models_convert(habit):
     assert ("stale-shape-dropped" in rules_of(conversion)) == (habit is stale_value_info)
 
 
-def test_a_fault_of_the_source_is_a_warning_and_hides_no_new_one(monkeypatch):
+def test_a_fault_of_the_source_is_a_warning_and_hides_no_new_one():
     source = linear()
     source.graph.output[0].type.tensor_type.ClearField("shape")
     assert "source-invalid" in rules_of(convert(source, 21))
-    careless = registry.Step(
-        "careless", lambda node, edit: edit.attribute_to_input(node, "axes", dtype=np.int8)
-    )
-    monkeypatch.setitem(registry.registered(), ("", "Unsqueeze", "up", 13), careless)
-    for cache in (registry.step_at, routes.next_hop):
-        cache.cache_clear()
-    with pytest.raises(ConversionError) as raised:
+
+    def careless(node, edit):
+        edit.attribute_to_input(node, "axes", dtype=np.int8)
+
+    with replaced_step(("", "Unsqueeze", "up", 13), careless), pytest.raises(ConversionError) as raised:
         convert(source, 21, verify=False)
-    for cache in (registry.step_at, routes.next_hop):
-        cache.cache_clear()
     assert "result-invalid" in rules_of(raised.value)
 
 

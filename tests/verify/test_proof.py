@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from onnxdiff import ConversionError, VerificationError, convert
-from onnxdiff.conversion import registry, routes
+from tests.conversion.sabotage import replaced_step
 from tests.support import FIXTURES, cli, parse
 
 SOFTMAX = "Softmax<axis=1>"
@@ -27,15 +27,10 @@ PLACES = {
 
 
 @pytest.fixture
-def broken_softmax(monkeypatch):
+def broken_softmax():
     """Softmax goes from 12 to 13 unrewritten."""
-    monkeypatch.setitem(registry.registered(), ("", "Softmax", "up", 13), registry.Step("broken"))
-    caches = (registry.step_at, routes.next_hop)
-    for cache in caches:
-        cache.cache_clear()
-    yield
-    for cache in caches:
-        cache.cache_clear()
+    with replaced_step(("", "Softmax", "up", 13), None):
+        yield
 
 
 def rules_of(report):
@@ -100,3 +95,18 @@ def test_both_models_get_the_same_noise(runtime):
 def test_given_inputs_that_the_model_rejects_are_not_replaced_quietly():
     with pytest.raises(VerificationError, match="does not run"):
         convert(FIXTURES / "classifier.onnxtxt", to=21, inputs={"ids": np.array([[99]])})
+
+
+def test_rounding_that_a_quantizer_amplifies_is_told_apart_from_a_fault():
+    def one_bit_off(node, edit):
+        edit.replace(node, edit.op.Mul(*edit.variant(node), np.float32(1 + 2**-23)))
+
+    model = parse(
+        """g (float[1] x) => (uint8[1] y) <float step = {1}> { r = Relu(x)\n y = QuantizeLinear(r, step) }""",
+        13,
+    )
+    on_the_boundary = {"x": np.float32([2.5])}
+    with replaced_step(("", "Relu", "up", 14), one_bit_off):
+        assert "rounding-amplified" in rules_of(convert(model, 14, inputs=on_the_boundary).report)
+        with pytest.raises(ConversionError, match="Output y differs"):
+            convert(model, 14, inputs=on_the_boundary, atol=1e-3)
