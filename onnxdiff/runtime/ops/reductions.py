@@ -21,7 +21,7 @@ _SHORT_SUM = 256
 def _sum(xp: Namespace, x: Array, axes: Axes) -> Array:
     # NumPy adds pairwise only along contiguous trailing axes; elsewhere its error grows with the length.
     pairwise = x.flags.c_contiguous and min(axes, default=0) == x.ndim - len(axes)
-    if xp is np and x.dtype == np.float32 and not pairwise and _count(x, axes) > _SHORT_SUM:
+    if x.dtype == np.float32 and not pairwise and _count(x, axes) > _SHORT_SUM:
         return x.sum(axis=axes, dtype=np.float64, keepdims=True)
     return x.sum(axis=axes, keepdims=True)
 
