@@ -78,4 +78,4 @@ def inline(edit: NodeEdit, call: Node, function: FunctionProto, opsets: Mapping[
         else:
             opset = opsets.get(node.domain, node.opset)
             edit.add_proto(rename_values(node.bound_proto(), new_names), opset)
-    edit.replace(edit.node, *(new_names[name] for name in body.outputs))
+    edit.replace(edit.node, *(new_names.get(name) for name in body.outputs))

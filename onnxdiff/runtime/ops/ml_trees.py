@@ -30,7 +30,7 @@ def _missing_is_true(attributes: Mapping[str, Any], nodes: int) -> Array:
     return flags != 0 if flags.size else np.zeros(nodes, bool)
 
 
-def _forest_by_ids(attributes: Mapping[str, Any], votes: str, targets: int) -> Forest:
+def forest_by_ids(attributes: Mapping[str, Any], votes: str, targets: int) -> Forest:
     """The old encoding lists leaves among the nodes, and refers to each by a tree id and a node id."""
     trees, ids = _integers(attributes, "nodes_treeids"), _integers(attributes, "nodes_nodeids")
     for mode in set(attributes.get("nodes_modes", ())):
@@ -66,7 +66,7 @@ def _forest_by_ids(attributes: Mapping[str, Any], votes: str, targets: int) -> F
     )
 
 
-def _forest_by_positions(attributes: Mapping[str, Any]) -> Forest:
+def forest_by_positions(attributes: Mapping[str, Any]) -> Forest:
     def side(name: str) -> Array:
         positions = _integers(attributes, f"nodes_{name}nodeids")
         if (positions < 0).any():
@@ -108,7 +108,7 @@ def tree_ensemble(
 ) -> Array:
     demand_choice("aggregate_function", aggregate_function, range(len(AGGREGATES)))
     demand_choice("post_transform", post_transform, range(len(POST_TRANSFORMS)))
-    forest = call.once(lambda: _forest_by_positions(attributes))
+    forest = call.once(lambda: forest_by_positions(attributes))
     scores = forest.scores(as_rows(x), AGGREGATES[aggregate_function])
     return transformed(scores, POST_TRANSFORMS[post_transform]).astype(x.dtype)
 
@@ -117,7 +117,7 @@ def tree_ensemble(
 def tree_regressor(
     xp: Namespace, x: Array, *, aggregate_function: str, post_transform: str, call: Call, **attributes: Any
 ) -> Array:
-    forest = call.once(lambda: _forest_by_ids(attributes, "target", attributes.get("n_targets", 1)))
+    forest = call.once(lambda: forest_by_ids(attributes, "target", attributes.get("n_targets", 1)))
     scores = forest.scores(as_rows(x), aggregate_function) + _base_values(attributes, forest.targets)
     return transformed(scores, post_transform).astype(np.float32)
 
@@ -127,7 +127,7 @@ def tree_classifier(
     xp: Namespace, x: Array, *, post_transform: str, call: Call, **attributes: Any
 ) -> tuple[Array, Array]:
     labels = typed_list(attributes, "classlabels")
-    forest = call.once(lambda: _forest_by_ids(attributes, "class", len(labels)))
+    forest = call.once(lambda: forest_by_ids(attributes, "class", len(labels)))
     scores = forest.scores(as_rows(x), "SUM")
     if len(labels) != 2 or np.ptp(forest.vote_targets):
         scores += _base_values(attributes, len(labels))

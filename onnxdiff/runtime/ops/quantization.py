@@ -16,7 +16,7 @@ from onnxdiff.runtime.ops.numeric import (
     numpy_type,
     widen,
 )
-from onnxdiff.runtime.registry import Array, Namespace, kernel
+from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
 
 @kernel("QuantizeLinear")
@@ -31,6 +31,7 @@ def quantize(
     output_dtype: int = 0,
     precision: int = 0,
     saturate: int = 1,
+    call: Call | None = None,
 ) -> Array:
     dtype = np.dtype(np.uint8) if zero_point is None else zero_point.dtype
     if output_dtype:
@@ -38,7 +39,8 @@ def quantize(
             raise ValueError("output_dtype differs from the type of the zero point")
         dtype = numpy_type(output_dtype)
     division_type = numpy_type(precision) if precision else scale.dtype
-    if division_type not in HALF_TYPES:
+    # Before version 23 the spec leaves the precision open, and onnxruntime divides half types in float32.
+    if division_type not in HALF_TYPES or (call and call.version < 23):
         division_type = np.dtype(np.float64 if division_type in (np.int32, np.float64) else np.float32)
     divisor = _spread(xp, narrow(scale, division_type), x, axis, block_size)
     scaled = xp.asarray(widen(narrow(x, division_type) / divisor))
