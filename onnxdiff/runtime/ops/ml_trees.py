@@ -138,5 +138,5 @@ def tree_classifier(
     score = scores.sum(axis=1) + _base_values(attributes, 2, 1)[0]
     is_probability = bool((forest.vote_weights >= 0).all())
     chosen = score.astype(np.float32) > (0.5 if is_probability else 0)
-    pair = two_classes(score, post_transform, is_probability=is_probability)
+    pair = two_classes(score, post_transform, is_probability=is_probability and post_transform != "LOGISTIC")
     return labels[chosen.astype(np.intp)], pair.astype(np.float32)
