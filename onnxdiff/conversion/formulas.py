@@ -18,24 +18,6 @@ from onnxdiff.model.edit import Operand
 FLOAT_TYPES = (*HALF_TYPES, TensorProto.FLOAT, TensorProto.DOUBLE)
 
 
-def as_type(edit: Edit, value: str, elem_type: int) -> str:
-    """An omitted input stays omitted."""
-    if not value or edit.overlay.elem_type(value) == elem_type:
-        return value
-    return edit.op.Cast(value, to=elem_type)
-
-
-def widened(edit: Edit, value: str) -> str:
-    """Half types become float32, in which a chain of operators keeps the accuracy of a single one."""
-    return as_type(edit, value, TensorProto.FLOAT) if edit.overlay.elem_type(value) in HALF_TYPES else value
-
-
-def narrowed(edit: Edit, value: str, original: str) -> str:
-    """Undo `widened(original)` on a result."""
-    elem_type = edit.overlay.elem_type(original)
-    return as_type(edit, value, elem_type) if elem_type in HALF_TYPES else value
-
-
 def scaled(edit: Edit, value: str, factor: float) -> str:
     return value if factor == 1 else edit.op.Mul(value, edit.like(factor, value))
 
@@ -69,15 +51,6 @@ def padded(edit: Edit, value: str, before: Sequence[int], after: Sequence[int], 
     if not any((*before, *after)):
         return value
     return edit.op.Pad(value, [0, 0, *before, 0, 0, *after], edit.like(fill, value) if fill else None)
-
-
-def is_used(node: Node, edit: Edit, position: int) -> bool:
-    return bool(node.output(position)) and edit.overlay.is_used(node.output(position))
-
-
-def keep_outputs(node: Node, count: int) -> None:
-    del node.proto.output[count:]
-    node.outputs = node.outputs[:count]
 
 
 def computed(node: Node, edit: Edit) -> str:

@@ -9,18 +9,8 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit, Refusal
-from onnxdiff.conversion.formulas import (
-    as_type,
-    fixed_size,
-    is_used,
-    keep_outputs,
-    narrowed,
-    permuted,
-    repeated,
-    scaled,
-    widened,
-)
-from onnxdiff.conversion.idioms import LAST, dim, iota, vector
+from onnxdiff.conversion.formulas import fixed_size, permuted, repeated, scaled
+from onnxdiff.conversion.idioms import LAST, cast, dim, iota, is_used, keep_outputs, narrowed, vector, widened
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 
@@ -75,7 +65,7 @@ def products_and_softmax_are_written_out(node: Node, edit: Edit) -> None:
         v = edit.op.Concat(node.inputs[_PAST_VALUE], v, axis=2)
     queries = widened(edit, q)
     work = edit.elem_type(queries)
-    keys, values = (_for_each_query_head(node, edit, as_type(edit, name, work)) for name in (k, v))
+    keys, values = (_for_each_query_head(node, edit, cast(edit, name, work)) for name in (k, v))
 
     stages = [edit.op.MatMul(_scaled_queries(node, edit, queries), permuted(edit, keys, [0, 1, 3, 2]))]
     scores = stages[0]
@@ -85,8 +75,8 @@ def products_and_softmax_are_written_out(node: Node, edit: Edit) -> None:
     bias = _bias(node, edit, queries)
     stages.append(edit.op.Add(scores, bias) if bias else scores)
     precision = node.attribute("softmax_precision") or work
-    weights = edit.op.Softmax(widened(edit, as_type(edit, stages[-1], precision)), axis=-1)
-    weights = as_type(edit, as_type(edit, weights, precision), work)
+    weights = edit.op.Softmax(widened(edit, cast(edit, stages[-1], precision)), axis=-1)
+    weights = cast(edit, cast(edit, weights, precision), work)
     if _may_hide_a_whole_row(node, edit):
         # The spec asks for zeros there, where Softmax gives NaN.
         peak = bias if edit.known_shape(bias) == () else edit.op.ReduceMax(bias, [-1])
@@ -124,7 +114,7 @@ def _for_each_query_head(node: Node, edit: Edit, shared: str) -> str:
 def _scaled_queries(node: Node, edit: Edit, queries: str) -> str:
     if (scale := node.attribute("scale")) is not None:
         return scaled(edit, queries, scale)
-    return edit.op.Div(queries, edit.op.Sqrt(as_type(edit, dim(edit, queries, 3), edit.elem_type(queries))))
+    return edit.op.Div(queries, edit.op.Sqrt(cast(edit, dim(edit, queries, 3), edit.elem_type(queries))))
 
 
 def _window(node: Node) -> tuple[int, int]:
@@ -154,7 +144,7 @@ def _bias(node: Node, edit: Edit, like: str) -> str:
         is_boolean = edit.elem_type(bias) == TensorProto.BOOL
         is_short = node.version != 23 and edit.known_shape(bias) != () and not _covers_all_keys(node, edit)
         missing = edit.op.Sub(_key_count(node, edit, [-2]), dim(edit, bias, [-1])) if is_short else ""
-        bias = edit.op.Where(bias, zero, never) if is_boolean else as_type(edit, bias, edit.elem_type(like))
+        bias = edit.op.Where(bias, zero, never) if is_boolean else cast(edit, bias, edit.elem_type(like))
         if missing:
             bias = edit.op.Pad(bias, vector(edit, [0], missing), never, [-1])
     hidden = _hidden_by_position(node, edit)

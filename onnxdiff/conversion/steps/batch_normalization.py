@@ -5,7 +5,8 @@ from __future__ import annotations
 from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit
-from onnxdiff.conversion.formulas import along, as_type, is_used, keep_outputs, scaled, unsqueezed
+from onnxdiff.conversion.formulas import along, scaled, unsqueezed
+from onnxdiff.conversion.idioms import cast, is_used, keep_outputs
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.conversion.steps.normalization import guarded_root, moments
 from onnxdiff.model import Node
@@ -107,7 +108,7 @@ def training_and_mixed_types_are_written_out(node: Node, edit: Edit) -> None:
     # Older versions do not say how the running statistics move, so the node itself cannot stay.
     x, work, momentum = node.inputs[0], _widest_type(node, edit), node.attribute("momentum")
     scale, bias, *stored = (
-        along(edit, as_type(edit, name, work), 1, max(edit.rank(x), 2)) for name in node.inputs[1:]
+        along(edit, cast(edit, name, work), 1, max(edit.rank(x), 2)) for name in node.inputs[1:]
     )
     deviations, *current = _batch_moments(node, edit, work)
     y = edit.op.Add(edit.op.Mul(deviations, edit.op.Div(scale, guarded_root(node, edit, current[1]))), bias)
@@ -115,7 +116,7 @@ def training_and_mixed_types_are_written_out(node: Node, edit: Edit) -> None:
         _as_statistic(node, edit, edit.op.Add(scaled(edit, old, momentum), scaled(edit, new, 1 - momentum)))
         for old, new in zip(stored, current, strict=True)
     )
-    edit.replace(node, as_type(edit, y, edit.elem_type(x)), *running)
+    edit.replace(node, cast(edit, y, edit.elem_type(x)), *running)
 
 
 @step(_BATCH, below=15)
@@ -126,9 +127,9 @@ def the_inputs_are_cast_to_one_type(node: Node, edit: Edit) -> None:
 def _unify_types(node: Node, edit: Edit, tied: tuple[str, ...]) -> None:
     if len({edit.overlay.elem_type(name) for name in tied} - {0}) > 1:
         work = _widest_type(node, edit)
-        y, *running = edit.variant(node, *(as_type(edit, name, work) for name in node.inputs))
-        statistics = (as_type(edit, name, edit.elem_type(node.inputs[3])) for name in running)
-        edit.replace(node, as_type(edit, y, edit.elem_type(node.inputs[0])), *statistics)
+        y, *running = edit.variant(node, *(cast(edit, name, work) for name in node.inputs))
+        statistics = (cast(edit, name, edit.elem_type(node.inputs[3])) for name in running)
+        edit.replace(node, cast(edit, y, edit.elem_type(node.inputs[0])), *statistics)
 
 
 def _widest_type(node: Node, edit: Edit) -> int:
@@ -138,8 +139,8 @@ def _widest_type(node: Node, edit: Edit) -> int:
 
 def _batch_moments(node: Node, edit: Edit, elem_type: int) -> tuple[str, str, str]:
     x = node.inputs[0]
-    return moments(edit, as_type(edit, x, elem_type), [0, *range(2, edit.rank(x))])
+    return moments(edit, cast(edit, x, elem_type), [0, *range(2, edit.rank(x))])
 
 
 def _as_statistic(node: Node, edit: Edit, value: str) -> str:
-    return as_type(edit, edit.op.Reshape(value, [-1]), edit.elem_type(node.inputs[3]))
+    return cast(edit, edit.op.Reshape(value, [-1]), edit.elem_type(node.inputs[3]))

@@ -3,8 +3,16 @@
 from __future__ import annotations
 
 from onnxdiff.conversion.editing import Edit
-from onnxdiff.conversion.formulas import fixed_size, narrowed, padded, permuted, widened
-from onnxdiff.conversion.idioms import LAST, dim, iota, take, vector
+from onnxdiff.conversion.formulas import fixed_size, padded, permuted
+from onnxdiff.conversion.idioms import (
+    LAST,
+    dim,
+    iota,
+    narrowed,
+    take,
+    vector,
+    widened,
+)
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 

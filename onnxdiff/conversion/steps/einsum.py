@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from onnxdiff.conversion.editing import Edit
-from onnxdiff.conversion.formulas import narrowed, permuted, unsqueezed, widened
-from onnxdiff.conversion.idioms import dim, iota, take, vector
+from onnxdiff.conversion.formulas import permuted, unsqueezed
+from onnxdiff.conversion.idioms import dim, iota, narrowed, take, vector, widened
 from onnxdiff.conversion.registry import step
 from onnxdiff.model import Node
 

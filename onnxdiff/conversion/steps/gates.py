@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from onnxdiff.conversion.editing import Edit, Refusal
-from onnxdiff.conversion.formulas import narrowed, scaled, widened
+from onnxdiff.conversion.formulas import scaled
+from onnxdiff.conversion.idioms import narrowed, widened
 from onnxdiff.conversion.registry import step
 from onnxdiff.model import Node
 

@@ -9,9 +9,10 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit, Refusal
-from onnxdiff.conversion.formulas import along, as_type, scaled, widened
+from onnxdiff.conversion.formulas import along, scaled
+from onnxdiff.conversion.idioms import cast, widened
 from onnxdiff.conversion.registry import step
-from onnxdiff.conversion.steps.quantization import round_and_saturate
+from onnxdiff.conversion.steps.quantization import saturated
 from onnxdiff.model import Node
 
 _FLOAT, _INT32 = TensorProto.FLOAT, TensorProto.INT32
@@ -24,8 +25,8 @@ def the_scales_are_cast_to_float(node: Node, edit: Edit) -> None:
 
 
 def _centred(edit: Edit, value: str, zero_point: str, elem_type: int) -> str:
-    wide = as_type(edit, value, elem_type)
-    return edit.op.Sub(wide, as_type(edit, zero_point, elem_type)) if zero_point else wide
+    wide = cast(edit, value, elem_type)
+    return edit.op.Sub(wide, cast(edit, zero_point, elem_type)) if zero_point else wide
 
 
 def _per_row(edit: Edit, parameter: str) -> str:
@@ -62,7 +63,7 @@ def it_is_convolved_in_exact_floats(node: Node, edit: Edit) -> None:
         if shift + bits < 8:
             rest = op.Floor(scaled(edit, rest, 2.0**-bits))
             digit = op.Sub(digit, scaled(edit, rest, 2**bits))
-        sums = as_type(edit, op.Conv(digit, filters, **node.attribute_protos()), _INT32)
+        sums = cast(edit, op.Conv(digit, filters, **node.attribute_protos()), _INT32)
         parts.append(scaled(edit, sums, 2**shift))
     edit.replace(node, reduce(op.Add, parts))
 
@@ -77,5 +78,6 @@ def the_integer_product_is_quantized(node: Node, edit: Edit) -> None:
         w_scale = _per_filter(edit, w_scale, rank)
         if bias := node.input(8):
             sums = op.Add(sums, _per_filter(edit, bias, rank))
-    y = op.Mul(as_type(edit, sums, _FLOAT), op.Div(op.Mul(x_scale, w_scale), y_scale))
-    edit.replace(node, round_and_saturate(edit, y, as_type(edit, y_zero, _FLOAT), edit.elem_type(y_zero)))
+    y = op.Mul(cast(edit, sums, _FLOAT), op.Div(op.Mul(x_scale, w_scale), y_scale))
+    shifted = op.Add(op.Round(y), cast(edit, y_zero, _FLOAT))
+    edit.replace(node, saturated(edit, shifted, edit.elem_type(y_zero)))

@@ -9,8 +9,8 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit
-from onnxdiff.conversion.formulas import along, as_type, is_used, narrowed, repeated, widened
-from onnxdiff.conversion.idioms import HALF_TYPES, dim
+from onnxdiff.conversion.formulas import along, repeated
+from onnxdiff.conversion.idioms import HALF_TYPES, cast, dim, is_used, narrowed, widened
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 
@@ -18,7 +18,6 @@ _MVN = "MeanVarianceNormalization"
 _MVN_EPSILON = float(np.float32(1e-9))
 
 no_rewrite("LRN", to=13, below=13, why="only the text and the allowed types change")
-no_rewrite(_MVN, to=13, why="only the text and the allowed types change")
 no_rewrite(_MVN, to=29, why="epsilon becomes an attribute, and the formula is the same in exact arithmetic")
 
 
@@ -40,7 +39,7 @@ def guarded_root(node: Node, edit: Edit, variance: str) -> str:
 
 def _stashed(node: Node, edit: Edit) -> str:
     x = node.inputs[0]
-    return widened(edit, as_type(edit, x, node.attribute("stash_type") or edit.elem_type(x)))
+    return widened(edit, cast(edit, x, node.attribute("stash_type") or edit.elem_type(x)))
 
 
 def _trailing_axes(node: Node, edit: Edit) -> list[int]:
@@ -51,7 +50,7 @@ def _trailing_axes(node: Node, edit: Edit) -> list[int]:
 def _affine(edit: Edit, standardized: str, scale: str, bias: str) -> str:
     """The result has the type of the scale."""
     factor = widened(edit, scale)
-    y = edit.op.Mul(as_type(edit, standardized, edit.elem_type(factor)), factor)
+    y = edit.op.Mul(cast(edit, standardized, edit.elem_type(factor)), factor)
     return narrowed(edit, edit.op.Add(y, widened(edit, bias)) if bias else y, scale)
 
 
@@ -61,7 +60,7 @@ def mean_and_variance_are_written_out(node: Node, edit: Edit) -> None:
     spread = guarded_root(node, edit, variance)
     y = _affine(edit, edit.op.Div(deviations, spread), node.inputs[1], node.input(2))
     statistics = (mean, edit.op.Reciprocal(spread) if is_used(node, edit, 2) else "")
-    edit.replace(node, y, *(as_type(edit, value, node.attribute("stash_type")) for value in statistics))
+    edit.replace(node, y, *(cast(edit, value, node.attribute("stash_type")) for value in statistics))
 
 
 @step("RMSNormalization", below=23)
@@ -117,6 +116,15 @@ def what_older_versions_lack_is_written_out(node: Node, edit: Edit) -> None:
     is_half = edit.overlay.elem_type(node.inputs[0]) in HALF_TYPES
     if is_half or node.attribute("epsilon") != _MVN_EPSILON or not node.attribute("axes"):
         the_standard_score_is_written_out(node, edit)
+    else:
+        the_default_axes_are_written(node, edit)
+
+
+@step(_MVN, to=13)
+def the_default_axes_are_written(node: Node, edit: Edit) -> None:
+    """The checker does not fill them in when it goes through this version's function body."""
+    if "axes" not in node.attribute_protos():
+        edit.set_attributes(node, axes=node.attribute("axes"))
 
 
 @step(_MVN, below=13)

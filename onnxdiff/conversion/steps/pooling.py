@@ -8,18 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxdiff.conversion.editing import Edit, Refusal
-from onnxdiff.conversion.formulas import (
-    along,
-    as_type,
-    fixed_size,
-    is_used,
-    keep_outputs,
-    narrowed,
-    padded,
-    scaled,
-    widened,
-)
-from onnxdiff.conversion.idioms import dim, take
+from onnxdiff.conversion.formulas import along, fixed_size, padded, scaled
+from onnxdiff.conversion.idioms import cast, dim, is_used, keep_outputs, narrowed, take, widened
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 
@@ -185,7 +175,7 @@ def _gather_windows(node: Node, edit: Edit) -> None:
             first, beyond = (0, sweep.after) if node.attribute("count_include_pad") else (sweep.before, 0)
             last = op.Add(length, sweep.before + beyond)
             counted = op.And(op.Greater(places, first - 1), op.Less(places, last))
-            divisor = op.ReduceSum(as_type(edit, counted, edit.elem_type(y)), [0], keepdims=0)
+            divisor = op.ReduceSum(cast(edit, counted, edit.elem_type(y)), [0], keepdims=0)
             y = op.Div(y, along(edit, op.Max(divisor, edit.like(1, y)), axis, len(sweeps) + 2))
     edit.replace(node, narrowed(edit, op.Pow(y, edit.like(1 / power, y)) if power else y, x))
 

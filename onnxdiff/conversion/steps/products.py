@@ -6,7 +6,8 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit
-from onnxdiff.conversion.formulas import FLOAT_TYPES, as_type, narrowed, permuted, scaled, widened
+from onnxdiff.conversion.formulas import FLOAT_TYPES, permuted, scaled
+from onnxdiff.conversion.idioms import cast, narrowed, widened
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 
@@ -55,9 +56,9 @@ def other_ranks_go_through_matmul(node: Node, edit: Edit) -> None:
     product = edit.op.MatMul(left, permuted(edit, right, [1, 0]) if node.attribute("transB") else right)
     elem_type = edit.elem_type(a)
     if elem_type not in FLOAT_TYPES and not all(np.mod([alpha, beta], 1) == 0):
-        product, c = (as_type(edit, name, TensorProto.DOUBLE) for name in (product, c))
+        product, c = (cast(edit, name, TensorProto.DOUBLE) for name in (product, c))
     y = scaled(edit, product, alpha)
-    edit.replace(node, as_type(edit, edit.op.Add(y, scaled(edit, c, beta)) if c else y, elem_type))
+    edit.replace(node, cast(edit, edit.op.Add(y, scaled(edit, c, beta)) if c else y, elem_type))
 
 
 @step("GroupedMatMul", below=29)

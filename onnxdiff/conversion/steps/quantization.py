@@ -6,8 +6,8 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from onnxdiff.conversion.editing import Edit, Refusal
-from onnxdiff.conversion.formulas import along, as_type, computed, fixed_size, narrowed, repeated, widened
-from onnxdiff.conversion.idioms import HALF_TYPES, dim
+from onnxdiff.conversion.formulas import along, computed, fixed_size, repeated
+from onnxdiff.conversion.idioms import HALF_TYPES, cast, dim, narrowed, widened
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 from onnxdiff.model.operators import schema_at
@@ -18,7 +18,7 @@ _FLOAT = TensorProto.FLOAT
 no_rewrite(_Q, _DQ, to=13, why="a scale per axis is optional")
 no_rewrite(_DQ, to=19, why="the result has the type of the scale, which was always float")
 no_rewrite(_Q, _DQ, to=21, why="blocks are optional")
-no_rewrite(_Q, _DQ, to=23, why="the new attributes are optional")
+no_rewrite(_DQ, to=23, why="the output type is optional")
 no_rewrite(_Q, to=24, why="only the text and the allowed types change")
 no_rewrite(_Q, to=25, below=25, why="only the text and the allowed types change")
 no_rewrite(_Q, to=28, below=28, why="only the text and the allowed types change")
@@ -62,7 +62,7 @@ def _as_float(edit: Edit, value: str) -> str:
     assert schema is not None
     if f"tensor({name})" not in schema.type_constraints[0].allowed_type_strs:
         value = _stored_wider(edit, value)
-    return as_type(edit, value, _FLOAT)
+    return cast(edit, value, _FLOAT)
 
 
 def _stored_wider(edit: Edit, value: str) -> str:
@@ -75,13 +75,10 @@ def _stored_wider(edit: Edit, value: str) -> str:
     return edit.constant(known.astype(np.float32 if name in ("bfloat16", "float8e8m0") else np.float16))
 
 
-def round_and_saturate(edit: Edit, value: str, zero_point: str, elem_type: int) -> str:
-    """Floats as a quantized integer type. The zero point has the type of the value."""
+def saturated(edit: Edit, whole_numbers: str, elem_type: int) -> str:
     limits = np.iinfo(helper.tensor_dtype_to_np_dtype(elem_type))
-    rounded = edit.op.Round(value)
-    shifted = edit.op.Add(rounded, zero_point) if zero_point else rounded
-    clipped = edit.op.Clip(shifted, edit.like(limits.min, value), edit.like(limits.max, value))
-    return edit.op.Cast(clipped, to=elem_type)
+    bounds = (edit.like(bound, whole_numbers) for bound in (limits.min, limits.max))
+    return edit.op.Cast(edit.op.Clip(whole_numbers, *bounds), to=elem_type)
 
 
 def _quantized_type(node: Node, edit: Edit) -> int:
@@ -90,16 +87,23 @@ def _quantized_type(node: Node, edit: Edit) -> int:
 
 
 def _division_type(node: Node, edit: Edit) -> int:
-    stated = node.attribute("precision") or edit.elem_type(node.inputs[1])
+    stated = node.attribute("precision") or edit.overlay.elem_type(node.inputs[1])
     if stated in (TensorProto.INT32, TensorProto.DOUBLE):
         return TensorProto.DOUBLE
-    return stated if stated in HALF_TYPES else _FLOAT
+    return stated if stated in HALF_TYPES and (node.version or 0) >= 23 else _FLOAT
 
 
 @step(_Q, to=19)
 def integer_input_is_cast_to_float(node: Node, edit: Edit) -> None:
     if edit.target < 23 and edit.overlay.elem_type(node.inputs[0]) == TensorProto.INT32:
-        edit.set_input(node, 0, as_type(edit, node.inputs[0], _FLOAT))
+        edit.set_input(node, 0, cast(edit, node.inputs[0], _FLOAT))
+
+
+@step(_Q, to=23)
+def half_types_are_still_divided_in_float(node: Node, edit: Edit) -> None:
+    if edit.overlay.elem_type(node.inputs[1]) in HALF_TYPES:
+        edit.note("Before opset 23 the precision of the division is open; it is float32, as in onnxruntime.")
+        edit.set_attributes(node, precision=_FLOAT)
 
 
 @step(_Q, below=24)
@@ -111,13 +115,12 @@ def a_scale_of_exponents_becomes_float(node: Node, edit: Edit) -> None:
 @step(_Q, below=23)
 def data_and_scale_take_the_type_of_the_division(node: Node, edit: Edit) -> None:
     x, scale = node.inputs[:2]
-    if not node.attribute("precision") and edit.overlay.elem_type(x) in (0, edit.overlay.elem_type(scale)):
-        return
-    work = _division_type(node, edit)
-    if work == TensorProto.DOUBLE:
+    if _division_type(node, edit) != _FLOAT:
         quantizing_is_written_out(node, edit)
         return
-    edit.set_inputs(node, as_type(edit, x, work), as_type(edit, scale, work), node.input(2))
+    types = {edit.overlay.elem_type(name) for name in (x, scale)} - {0}
+    if len(types) > 1 or TensorProto.INT32 in types:
+        edit.set_inputs(node, cast(edit, x, _FLOAT), cast(edit, scale, _FLOAT), node.input(2))
     edit.set_attributes(node, precision=None)
 
 
@@ -138,30 +141,33 @@ def blocks_and_the_output_type_are_written_out(node: Node, edit: Edit) -> None:
 
 
 @step(_Q, below=19)
-def other_types_than_float_are_written_out(node: Node, edit: Edit) -> None:
-    if (edit.overlay.elem_type(node.inputs[1]) or _FLOAT) != _FLOAT:
+def it_divides_floats(node: Node, edit: Edit) -> None:
+    x, scale = node.inputs[:2]
+    if edit.overlay.elem_type(scale) == TensorProto.INT32:
         quantizing_is_written_out(node, edit)
     else:
+        edit.set_inputs(node, widened(edit, x), widened(edit, scale), node.input(2))
         edit.set_attributes(node, saturate=None)
 
 
 @step(_Q, below=10)
 def quantizing_is_written_out(node: Node, edit: Edit) -> None:
     elem_type, work = _quantized_type(node, edit), _division_type(node, edit)
-    x, scale = (as_type(edit, name, work) for name in node.inputs[:2])
-    ratio = widened(edit, edit.op.Div(x, _spread(node, edit, scale)))
-    if zero_point := _zero_point(node, edit):
-        zero_point = _spread(node, edit, as_type(edit, _as_float(edit, zero_point), edit.elem_type(ratio)))
+    x, scale = (cast(edit, name, work) for name in node.inputs[:2])
     dtype = helper.tensor_dtype_to_np_dtype(elem_type)
+    ratio = edit.op.Div(x, _spread(node, edit, scale))
+    ratio = widened(edit, edit.op.Round(ratio) if "int" in dtype.name else ratio)
+    if zero_point := _zero_point(node, edit):
+        zero_point = cast(edit, _as_float(edit, zero_point), edit.elem_type(ratio))
+        ratio = edit.op.Add(ratio, _spread(node, edit, zero_point))
     if np.issubdtype(dtype, np.integer):
-        edit.replace(node, round_and_saturate(edit, ratio, zero_point, elem_type))
+        edit.replace(node, saturated(edit, ratio, elem_type))
         return
     if not _takes(node, edit.target, 2, elem_type):
         raise Refusal(
             f"opset {edit.target} cannot quantize to {TensorProto.DataType.Name(elem_type).lower()}"
         )
-    ratio = edit.op.Round(ratio) if "int" in dtype.name else ratio
-    shifted = as_type(edit, edit.op.Add(ratio, zero_point) if zero_point else ratio, _FLOAT)
+    shifted = cast(edit, ratio, _FLOAT)
     unit = np.float32(1), np.zeros((), dtype)
     edit.replace(
         node, edit.at(edit.target).QuantizeLinear(shifted, *unit, saturate=node.attribute("saturate"))
@@ -232,12 +238,12 @@ def dequantizing_is_written_out(node: Node, edit: Edit) -> None:
     if not (zero_point := _zero_point(node, edit)):
         centred = _as_float(edit, x)
     elif edit.elem_type(x) == TensorProto.INT32:
-        centred = as_type(edit, edit.op.Sub(x, _spread(node, edit, zero_point)), _FLOAT)
+        centred = cast(edit, edit.op.Sub(x, _spread(node, edit, zero_point)), _FLOAT)
     else:
         centred = edit.op.Sub(_as_float(edit, x), _spread(node, edit, _as_float(edit, zero_point)))
     y = edit.op.Mul(centred, _spread(node, edit, _as_float(edit, scale)))
     wanted = node.attribute("output_dtype")
-    edit.replace(node, as_type(edit, y, wanted) if wanted else narrowed(edit, y, scale))
+    edit.replace(node, cast(edit, y, wanted) if wanted else narrowed(edit, y, scale))
 
 
 @step("DequantizePacked", below=29)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from onnxdiff.conversion.editing import Edit, Refusal
-from onnxdiff.conversion.formulas import is_used, permuted
+from onnxdiff.conversion.formulas import permuted
+from onnxdiff.conversion.idioms import is_used
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from onnxdiff.conversion.editing import Edit
-from onnxdiff.conversion.formulas import narrowed, permuted, scaled, widened
-from onnxdiff.conversion.idioms import dim, vector
+from onnxdiff.conversion.formulas import permuted, scaled
+from onnxdiff.conversion.idioms import dim, narrowed, vector, widened
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit, Refusal
-from onnxdiff.conversion.formulas import FLOAT_TYPES, along, as_type, narrowed, scaled, unsqueezed, widened
-from onnxdiff.conversion.idioms import dim, folded, iota, take
+from onnxdiff.conversion.formulas import FLOAT_TYPES, along, scaled, unsqueezed
+from onnxdiff.conversion.idioms import cast, dim, folded, iota, narrowed, take, widened
 from onnxdiff.model import Node
 
 CROP = "tf_crop_and_resize"
@@ -89,19 +89,19 @@ class _Stretch(NamedTuple):
 
 def _stretches(node: Node, edit: Edit, request: Request, work: int) -> Iterator[_Stretch]:
     op, axes = edit.op, axes_of(node, edit)
-    lengths = as_type(edit, dim(edit, request.x, axes), work)
+    lengths = cast(edit, dim(edit, request.x, axes), work)
     if request.scales:
-        scales = as_type(edit, request.scales, work)
-        widths = as_type(edit, op.Mul(as_type(edit, lengths, TensorProto.FLOAT), request.scales), work)
+        scales = cast(edit, request.scales, work)
+        widths = cast(edit, op.Mul(cast(edit, lengths, TensorProto.FLOAT), request.scales), work)
     else:
-        widths = as_type(edit, request.sizes, work)
+        widths = cast(edit, request.sizes, work)
         scales = op.Div(widths, lengths)
         if request.policy != "stretch":
             common = (op.ReduceMin if request.policy == "not_larger" else op.ReduceMax)(scales)
             scales = op.Concat(*[common] * len(axes), axis=0)
             widths = op.Floor(op.Add(op.Mul(lengths, common), edit.like(0.5, lengths)))
     known, counts = known_scales(node, edit), op.Floor(widths)
-    roi = as_type(edit, request.roi, work) if request.transformation == CROP else ""
+    roi = cast(edit, request.roi, work) if request.transformation == CROP else ""
     for position, axis in enumerate(axes):
         bounds = [roi and op.Gather(roi, place) for place in (position, position + len(axes))]
         is_whole = not roi or [edit.known_value(bound) for bound in bounds] == [0, 1]
@@ -114,7 +114,7 @@ def _positions(edit: Edit, stretch: _Stretch, transformation: str) -> str:
     """Where each output element lies in the input."""
     op, (_, length, count, width, scale, start, end) = edit.op, stretch
     half, one = edit.like(0.5, scale), edit.like(1, scale)
-    index = as_type(edit, iota(edit, as_type(edit, count, TensorProto.INT64)), edit.elem_type(scale))
+    index = cast(edit, iota(edit, cast(edit, count, TensorProto.INT64)), edit.elem_type(scale))
     centres, last = op.Div(op.Add(index, half), scale), op.Sub(length, one)
     has_many, gaps = op.Greater(count, one), op.Max(op.Sub(count, one), one)
     match transformation:
@@ -155,7 +155,7 @@ def _clamped(edit: Edit, places: str, stretch: _Stretch) -> str:
 
 
 def _pick(edit: Edit, x: str, places: str, stretch: _Stretch) -> str:
-    indices = as_type(edit, _clamped(edit, places, stretch), TensorProto.INT64)
+    indices = cast(edit, _clamped(edit, places, stretch), TensorProto.INT64)
     return take(edit, x, folded(edit, indices), axis=stretch.axis)
 
 
@@ -167,7 +167,7 @@ def _nearest(node: Node, edit: Edit, positions: str, stretch: _Stretch) -> str:
     if rounding == "floor":
         return low
     goes_up = op.Greater(op.Sub(positions, low), edit.like(_ROUNDS_UP_ABOVE[rounding], low))
-    return op.Add(low, as_type(edit, goes_up, edit.elem_type(low)))
+    return op.Add(low, cast(edit, goes_up, edit.elem_type(low)))
 
 
 def _blend(node: Node, edit: Edit, x: str, positions: str, stretch: _Stretch) -> str:
@@ -179,13 +179,13 @@ def _blend(node: Node, edit: Edit, x: str, positions: str, stretch: _Stretch) ->
     radius = cast(
         edit, op.Ceil(op.Div(edit.like(1 if cubic_a is None else 2, one), squeeze)), TensorProto.INT64
     )
-    steps = as_type(edit, op.Range(op.Sub(1, radius), op.Add(radius, 1), 1), edit.elem_type(one))
+    steps = cast(edit, op.Range(op.Sub(1, radius), op.Add(radius, 1), 1), edit.elem_type(one))
     low = op.Floor(positions)
     places = op.Add(op.Unsqueeze(steps, [1]), low)
     weights = tap_weights(edit, op.Mul(op.Abs(op.Sub(places, positions)), squeeze), cubic_a)
     if node.attribute("exclude_outside"):
         is_inside = op.And(op.Greater(places, edit.like(-1, one)), op.Less(places, stretch.length))
-        weights = op.Mul(weights, as_type(edit, is_inside, edit.elem_type(one)))
+        weights = op.Mul(weights, cast(edit, is_inside, edit.elem_type(one)))
     # A tap of no weight reads a pixel that counts anyway, so that it does not spread a NaN.
     places = op.Where(op.Greater(op.Abs(weights), edit.like(0, one)), places, low)
     trailing = range(2, edit.rank(node.inputs[0]) - stretch.axis + 1)

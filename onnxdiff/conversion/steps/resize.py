@@ -7,7 +7,6 @@ from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit, Refusal
 from onnxdiff.conversion.formulas import FLOAT_TYPES, fixed_size
-from onnxdiff.conversion.idioms import vector
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.conversion.steps.resampling import (
     CROP,
@@ -188,7 +187,9 @@ def axes_policy_and_antialiasing_are_written_out(node: Node, edit: Edit) -> None
                 for axis in range(rank)
             ]
             return (
-                given if axes == list(range(rank)) else edit.op.Gather(vector(edit, given, defaults), order)
+                given
+                if axes == list(range(rank))
+                else edit.op.Gather(edit.op.Concat(given, defaults, axis=0), order)
             )
 
         roi = (

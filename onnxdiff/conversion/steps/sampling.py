@@ -9,18 +9,18 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit, Refusal
-from onnxdiff.conversion.formulas import (
-    FLOAT_TYPES,
-    along,
-    as_type,
-    fixed_size,
+from onnxdiff.conversion.formulas import FLOAT_TYPES, along, fixed_size, padded, permuted, scaled
+from onnxdiff.conversion.idioms import (
+    LAST,
+    cast,
+    dim,
+    folded,
+    iota,
     narrowed,
-    padded,
-    permuted,
-    scaled,
+    take,
+    vector,
     widened,
 )
-from onnxdiff.conversion.idioms import LAST, dim, folded, iota, take, vector
 from onnxdiff.conversion.registry import step
 from onnxdiff.conversion.steps.resampling import tap_weights
 from onnxdiff.model import Node
@@ -42,10 +42,10 @@ def _read(edit: Edit, images: str, places: Sequence[str], rank: int) -> str:
     for axis, place in enumerate(places, 2):
         length, edge = dim(edit, images, axis), edit.like(-1, place)
         inside = op.Where(
-            op.Greater(place, edge), op.Min(place, as_type(edit, length, edit.elem_type(place))), edge
+            op.Greater(place, edge), op.Min(place, cast(edit, length, edit.elem_type(place))), edge
         )
         row_start = op.Add(op.Mul(index, op.Add(length, 2)), 1)
-        index = op.Add(row_start, as_type(edit, inside, TensorProto.INT64))
+        index = op.Add(row_start, cast(edit, inside, TensorProto.INT64))
     return take(edit, pixels, index)
 
 
@@ -61,7 +61,7 @@ def _taps(edit: Edit, positions: Sequence[str], rank: int, cubic: bool = False) 
 
 
 def _blend(edit: Edit, images: str, places: Sequence[str], weights: str, rank: int) -> str:
-    factors = edit.op.Unsqueeze(as_type(edit, weights, edit.elem_type(images)), [len(places) + rank])
+    factors = edit.op.Unsqueeze(cast(edit, weights, edit.elem_type(images)), [len(places) + rank])
     weighted = edit.op.Mul(_read(edit, images, places, rank), factors)
     return edit.op.ReduceSum(weighted, list(range(len(places))), keepdims=0)
 
@@ -88,7 +88,7 @@ def _rename_mode(node: Node, edit: Edit, names: dict[str, str]) -> None:
 def the_pixels_are_gathered_and_blended(node: Node, edit: Edit) -> None:
     op, x, grid, mode = edit.op, node.inputs[0], widened(edit, node.inputs[1]), node.attribute("mode")
     rank = 2 if node.version == 16 else edit.rank(x) - 2
-    lengths = [as_type(edit, dim(edit, x, axis + 2), edit.elem_type(grid)) for axis in range(rank)]
+    lengths = [cast(edit, dim(edit, x, axis + 2), edit.elem_type(grid)) for axis in range(rank)]
     positions = [
         _in_pixels(node, edit, op.Gather(grid, rank - 1 - axis, axis=rank + 1), length)
         for axis, length in enumerate(lengths)
@@ -148,7 +148,7 @@ def the_taps_are_sampled_for_a_convolution(node: Node, edit: Edit) -> None:
         taps = op.Mul(iota(edit, dim(edit, w, axis + 2)), dilations[axis])
         starts = op.Sub(op.Mul(iota(edit, dim(edit, offsets, axis + 2)), strides[axis]), pads[axis])
         plain = op.Add(along(edit, taps, axis, 2 * rank), along(edit, starts, axis, rank))
-        plain = folded(edit, as_type(edit, plain, edit.elem_type(x)))
+        plain = folded(edit, cast(edit, plain, edit.elem_type(x)))
         positions.append(op.Add(op.Gather(moves, axis, axis=rank + 1), plain))
     places, weights = _taps(edit, positions, 2 * rank + 1)
     if mask:
@@ -170,7 +170,7 @@ def the_grid_is_built_from_ranges(node: Node, edit: Edit) -> None:
     grid = op.Unsqueeze(op.Gather(theta, rank, axis=2), spatial)
     for axis in range(rank):
         count = op.Gather(sizes, axis + 2)
-        doubled, length = scaled(edit, as_type(edit, iota(edit, count), work), 2), as_type(edit, count, work)
+        doubled, length = scaled(edit, cast(edit, iota(edit, count), work), 2), cast(edit, count, work)
         if node.attribute("align_corners"):
             centres = op.Div(doubled, op.Max(op.Sub(length, one), one))
         else:

@@ -8,8 +8,17 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit, Refusal
-from onnxdiff.conversion.formulas import as_type, computed, narrowed, permuted, scaled, widened
-from onnxdiff.conversion.idioms import LAST, dim, folded, iota, vector
+from onnxdiff.conversion.formulas import computed, permuted, scaled
+from onnxdiff.conversion.idioms import (
+    LAST,
+    cast,
+    dim,
+    folded,
+    iota,
+    narrowed,
+    vector,
+    widened,
+)
 from onnxdiff.conversion.registry import step
 from onnxdiff.model import Node
 
@@ -48,11 +57,11 @@ def _sum_cosines(node: Node, edit: Edit, terms: tuple[float, ...]) -> None:
     op, elem_type, length = edit.op, node.attribute("output_datatype"), _scalar(edit, node.inputs[0])
     work = elem_type if elem_type == TensorProto.DOUBLE else TensorProto.FLOAT
     period = length if node.attribute("periodic") else op.Sub(length, 1)
-    turns = op.Div(as_type(edit, iota(edit, length), work), as_type(edit, period, work))
+    turns = op.Div(cast(edit, iota(edit, length), work), cast(edit, period, work))
     window = edit.like(terms[0], turns)
     for multiple, weight in enumerate(terms[1:], 1):
         window = op.Add(window, scaled(edit, op.Cos(scaled(edit, turns, math.tau * multiple)), weight))
-    edit.replace(node, as_type(edit, window, elem_type))
+    edit.replace(node, cast(edit, window, elem_type))
 
 
 def _scalar(edit: Edit, value: str) -> str:
@@ -132,12 +141,12 @@ def _basis(node: Node, edit: Edit, sizes: tuple[str, str, str], length: str, ele
     # An imaginary part is a quarter turn. Whole turns are taken off in integers, which keeps angles exact.
     quarters = op.Mul(op.Sub(part, [0] if gives_reals else [0, 1]), length)
     quarters = op.Add(op.Mul(op.Mul(row, 4 if inverse else -4), column), quarters)
-    points = as_type(edit, length, elem_type)
-    turns = op.Div(as_type(edit, op.Mod(quarters, op.Mul(length, 4)), elem_type), points)
+    points = cast(edit, length, elem_type)
+    turns = op.Div(cast(edit, op.Mod(quarters, op.Mul(length, 4)), elem_type), points)
     basis = op.Cos(scaled(edit, turns, math.pi / 2))
     if gives_reals:
         has_mirror = op.And(op.Greater(row, 0), op.Less(op.Mul(row, 2), length))
-        basis = op.Mul(basis, op.Add(as_type(edit, has_mirror, elem_type), edit.like(1, basis)))
+        basis = op.Mul(basis, op.Add(cast(edit, has_mirror, elem_type), edit.like(1, basis)))
     return folded(edit, op.Flatten(op.Div(basis, points) if inverse else basis, axis=2))
 
 

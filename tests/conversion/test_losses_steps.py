@@ -1,0 +1,14 @@
+import numpy as np
+import pytest
+
+from tests.conversion.proving import floats, integers, prove
+
+
+@pytest.mark.parametrize("op", ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"])
+@pytest.mark.parametrize(
+    "attributes", ['reduction="none"', 'reduction="sum", ignore_index=1', "ignore_index=2"]
+)
+@pytest.mark.parametrize("to", [12, 11, 9])
+def test_losses(op, attributes, to):
+    values = {"x": floats(3, 4, 2), "labels": integers(0, 4, 3, 2), "weights": np.float32([1, 2, 3, 4])}
+    prove(f"y = {op}<{attributes}>(x, labels, weights)", 13, to, **values)
