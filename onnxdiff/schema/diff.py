@@ -134,13 +134,15 @@ def _addition(old: Snapshot, new: Snapshot, operator: Operator) -> Iterator[Find
             operator, Change(rules.RELEASED_OPSET_EXTENDED, text, previous and previous.version, version)
         )
     elif not previous:
-        yield _finding(operator, Change(rules.OPERATOR_ADDED, "is a new operator", new=version))
+        yield _finding(operator, Change(rules.OPERATOR_ADDED, "is new", new=version))
     if previous:
         # Models keep their opset through a new release, and meet a later version only when converted.
         reaches_models = (domain, name) in old.histories and (
             was_released or (old.opset_view and new.opset_view)
         )
-        for change in version_changes(previous, operator):
+        for change in version_changes(
+            previous, operator, new.element_types_in_use - old.element_types_in_use
+        ):
             is_softened = (
                 not reaches_models and (change.severity or change.rule.severity) is Severity.BREAKING
             )

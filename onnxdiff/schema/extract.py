@@ -5,20 +5,17 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from onnxdiff.errors import RunError
 from onnxdiff.schema.packages import Package
+from onnxdiff.schema.probing import run_probe
 from onnxdiff.schema.proto_text import default_value, function_lines
 from onnxdiff.schema.records import Attribute, Operator, Parameter, domain_key
 from onnxdiff.schema.snapshot import Snapshot, in_order
 
-TIME_LIMIT_SECONDS = 60
 _PROBE = Path(__file__).with_name("probe.py")
 _DIFFERENTIABLE = {"differentiable": True, "nondifferentiable": False}
 
@@ -32,9 +29,9 @@ def extract(
     python: str = sys.executable,
 ) -> Snapshot:
     """The registry, with its descriptions. `modules` are imported from `folder` first, to register theirs."""
-    with package.on_disk() as root, tempfile.TemporaryDirectory() as scratch:
+    with package.on_disk() as root:
         request = {"folder": str(root / "onnx"), "modules": list(modules), "contrib": contrib}
-        dump = _run_probe(python, request, Path(scratch, "registry.json"), folder)
+        dump = run_probe([python, "-B", _PROBE, json.dumps(request)], folder)
     operators = in_order({op.key: op for op in map(_operator, dump["schemas"])}.values())
     opsets = {domain_key(domain): (low, high) for domain, (low, high) in dump["opsets"].items()}
     for operator in operators:
@@ -44,27 +41,6 @@ def extract(
         package.read("onnx/onnx.proto").decode(errors="replace") if "onnx/onnx.proto" in package.names else ""
     )
     return Snapshot(package.version, opsets, operators, _ir_version(proto), _element_types(proto))
-
-
-def _run_probe(python: str, request: Mapping[str, Any], output: Path, folder: Path | None) -> Any:
-    # Errors go to a file: a pipe that a stray child process keeps open would outlast the time limit.
-    errors = output.with_suffix(".log")
-    try:
-        with errors.open("wb") as log:
-            finished = subprocess.run(
-                [python, "-B", _PROBE, json.dumps(request), output],
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=log,
-                timeout=TIME_LIMIT_SECONDS,
-            )
-    except subprocess.TimeoutExpired:
-        raise RunError(f"loading took more than {TIME_LIMIT_SECONDS} seconds") from None
-    if finished.returncode or not output.exists():
-        last_line = errors.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise RunError(last_line or f"loading stopped with exit code {finished.returncode}")
-    return json.loads(output.read_bytes())
 
 
 def _operator(schema: Mapping[str, Any]) -> Operator:

@@ -59,8 +59,9 @@ class Package(ABC):
             digest.update(b"%s\0%s\0" % (name.encode(), self.read(name).replace(b"\r\n", b"\n")))
         return digest.hexdigest()
 
-    def has_same_file(self, other: Package, name: str) -> bool:
-        return self.read(name) == other.read(name)
+    def shares_stored_file(self, other: Package, name: str) -> bool:
+        """A quick proof that both have this file alike, as thousands are. False proves nothing."""
+        return False
 
     @contextmanager
     def unpacked(self, names: Iterable[str]) -> Iterator[Path]:
@@ -132,11 +133,10 @@ class Wheel(Package):
         for name in self.names:
             self.read(name)
 
-    def has_same_file(self, other: Package, name: str) -> bool:
-        # Thousands of files stay the same between releases, and need not be inflated to show it.
-        if isinstance(other, Wheel) and self._as_stored(name) == other._as_stored(name):
-            return True
-        return super().has_same_file(other, name)
+    def shares_stored_file(self, other: Package, name: str) -> bool:
+        if not (isinstance(other, Wheel) and name in self._members and name in other._members):
+            return False
+        return self._as_stored(name) == other._as_stored(name)
 
     def _as_stored(self, name: str) -> tuple[int, bytes]:
         member = self._members[name]

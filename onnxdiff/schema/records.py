@@ -19,6 +19,11 @@ def domain_key(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
+def element_type(type_name: str) -> str:
+    """`float` for `seq(tensor(float))`."""
+    return type_name.rstrip(")").rpartition("(")[2]
+
+
 @dataclass(frozen=True, slots=True)
 class Parameter:
     """An input or an output. None stands for what a release does not tell."""

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
 from onnxdiff.findings import Rule, Severity
 from onnxdiff.rules import schemas as rules
-from onnxdiff.schema.records import Operator, Parameter
+from onnxdiff.schema.records import Operator, Parameter, element_type
 from onnxdiff.schema.wording import listed, natural_order
 
 _SIDES = ("input", "output")
-Record = dict[str, dict[Any, dict[str, Any]]]
+Entries = dict[Any, dict[str, Any]]
+Record = dict[str, Entries]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +30,11 @@ class Change:
     """Where it is not the rule's: what the change would do to a model that met it unconverted."""
 
 
-def signature_changes(old: Operator, new: Operator) -> list[Change]:
-    """The changes to attributes, inputs, outputs and types."""
+def signature_changes(old: Operator, new: Operator, novel: Set[str] = frozenset()) -> list[Change]:
+    """The changes to attributes, inputs, outputs and types.
+
+    Gaining `novel` element types is a change of its own, so that it reads alike for every operator.
+    """
     pairs = {"input": _pair(old.inputs, new.inputs), "output": _pair(old.outputs, new.outputs)}
     before, after = _record(old, pairs, 0), _record(new, pairs, 1)
     matched = [
@@ -40,7 +44,7 @@ def signature_changes(old: Operator, new: Operator) -> list[Change]:
         if was is not None and now is not None
     ]
     changes = [*_attributes_made_inputs(before, after), *_record_changes(before, after)]
-    return [*changes, *_type_changes(old, new, matched), *_newly_tied_types(old, new, matched)]
+    return [*changes, *_type_changes(old, new, matched, novel), *_newly_tied_types(old, new, matched)]
 
 
 def _pair(old: Sequence[Parameter], new: Sequence[Parameter]) -> list[tuple[int | None, int | None]]:
@@ -98,24 +102,29 @@ def _attributes_made_inputs(before: Record, after: Record) -> Iterator[Change]:
 
 
 def _record_changes(before: Record, after: Record) -> Iterator[Change]:
-    if before == after:
-        return
-    # deepdiff imports NumPy, and most new versions only widen their types.
+    for section, was in before.items():
+        now = after[section]
+        removal = rules.ATTRIBUTE_REMOVED if section == "attribute" else rules.PARAMETER_REMOVED
+        describe = _attribute_change if section == "attribute" else _parameter_change
+        for name in (was[key]["name"] for key in was if key not in now):
+            yield Change(removal, f"loses the {section} {name}", old=name)
+        yield from (_addition(section, now[key]) for key in now if key not in was)
+        for key, field in _differing_fields(was, now):
+            if change := describe(f"{section} {now[key]['name']}", field, was[key][field], now[key][field]):
+                yield change
+
+
+def _differing_fields(before: Entries, after: Entries) -> list[Any]:
+    """The key and the field of each difference between entries that both sides have."""
+    keys = [key for key in before if key in after and before[key] != after[key]]
+    if not keys:
+        return []
+    # deepdiff imports NumPy, and most new versions only add things.
     from deepdiff import DeepDiff
 
-    tree = DeepDiff(before, after, view="tree", ignore_private_variables=False, threshold_to_diff_deeper=0)
-    for path in sorted(level.path(output_format="list") for levels in tree.values() for level in levels):
-        section, key, *field = path
-        was, now = before[section].get(key), after[section].get(key)
-        if was is None and now is not None:
-            yield _addition(section, now)
-        elif was is not None and now is None:
-            rule = rules.ATTRIBUTE_REMOVED if section == "attribute" else rules.PARAMETER_REMOVED
-            yield Change(rule, f"loses the {section} {was['name']}", old=was["name"])
-        elif was is not None and now is not None:
-            describe = _attribute_change if section == "attribute" else _parameter_change
-            if change := describe(f"{section} {now['name']}", field[0], was[field[0]], now[field[0]]):
-                yield change
+    old, new = ({key: side[key] for key in keys} for side in (before, after))
+    tree = DeepDiff(old, new, view="tree", ignore_private_variables=False, threshold_to_diff_deeper=0)
+    return sorted(level.path(output_format="list") for levels in tree.values() for level in levels)
 
 
 def _addition(section: str, entry: dict[str, Any]) -> Change:
@@ -165,26 +174,28 @@ def _parameter_change(what: str, field: str, was: Any, now: Any) -> Change | Non
 Matched = Sequence[tuple[str, Parameter, Parameter]]
 
 
-def _type_changes(old: Operator, new: Operator, matched: Matched) -> Iterator[Change]:
+def _type_changes(old: Operator, new: Operator, matched: Matched, novel: Set[str]) -> Iterator[Change]:
     """Types are compared for each parameter, because type variables are freely renamed and split."""
     types = [(what, old.types_of(was), new.types_of(now)) for what, was, now in matched]
-    for rule, verb, differences in (
-        (rules.TYPES_REMOVED, "loses", {what: was - now for what, was, now in types if was - now}),
-        (rules.TYPES_ADDED, "gains", {what: now - was for what, was, now in types if now - was}),
-    ):
-        if differences:
-            values = {what: sorted(each) for what, each in differences.items()}
-            text = f"{verb} {_type_names(frozenset().union(*differences.values()))}"
-            yield Change(rule, text, old=values) if verb == "loses" else Change(rule, text, new=values)
+    if lost := {what: sorted(was - now) for what, was, now in types if was - now}:
+        yield Change(rules.TYPES_REMOVED, f"loses {_type_names(lost)}", old=lost)
+    for is_novel in (True, False):
+        gains = (
+            (what, sorted(each for each in now - was if (element_type(each) in novel) == is_novel))
+            for what, was, now in types
+        )
+        if gained := {what: names for what, names in gains if names}:
+            yield Change(rules.TYPES_ADDED, f"gains {_type_names(gained)}", new=gained)
 
 
-def _type_names(types: frozenset[str]) -> str:
+def _type_names(by_parameter: dict[str, list[str]]) -> str:
     """Element types by name. Sequences, optionals and maps show only where they are the news."""
+    types = {each for names in by_parameter.values() for each in names}
     tensors = {found[1] for each in types if (found := re.fullmatch(r"tensor\((\w+)\)", each))}
     containers = {
         f"{each.partition('(')[0].replace('seq', 'sequence')} types"
         for each in types
-        if each.rstrip(")").rpartition("(")[2] not in tensors
+        if element_type(each) not in tensors
     }
     return listed([*sorted(tensors, key=natural_order), *sorted(containers)], most=10)
 

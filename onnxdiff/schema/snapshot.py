@@ -12,7 +12,7 @@ from typing import Any
 
 from onnxdiff.atomic import replacing
 from onnxdiff.errors import InputError
-from onnxdiff.schema.records import Operator, domain_key, domain_name
+from onnxdiff.schema.records import Operator, domain_key, domain_name, element_type
 
 SNAPSHOT_FORMAT = 1
 KIND = "onnxdiff-snapshot"
@@ -37,6 +37,11 @@ class Snapshot:
         for operator in self.operators:
             histories.setdefault((operator.domain, operator.name), []).append(operator)
         return histories
+
+    @cached_property
+    def element_types_in_use(self) -> frozenset[str]:
+        types = {each for op in self.operators for allowed in op.constraints.values() for each in allowed}
+        return frozenset(map(element_type, types))
 
     def resolve(self, domain: str, name: str, opset: int) -> Operator | None:
         """The version that a node gets in a model of this opset."""

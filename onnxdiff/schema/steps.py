@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from onnxdiff.findings import Severity
 from onnxdiff.rules import schemas as rules
@@ -12,11 +12,11 @@ from onnxdiff.schema.signature import Change, signature_changes
 from onnxdiff.schema.wording import listed
 
 
-def version_changes(old: Operator, new: Operator) -> list[Change]:
+def version_changes(old: Operator, new: Operator, novel: Set[str] = frozenset()) -> list[Change]:
     """What a version changes from the one before it. Never empty: the version itself is news."""
     if new.deprecated and not old.deprecated:
         return [Change(rules.OPERATOR_DEPRECATED, "is deprecated", False, True)]
-    changes = signature_changes(old, new)
+    changes = signature_changes(old, new, novel)
     if restriction := NEW_RESTRICTIONS.get(new.key):
         changes.insert(0, Change(rules.RESTRICTION_ADDED, _with_reason("refuses more nodes", restriction)))
     if meaning := MEANING_CHANGES.get(new.key):

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from onnxdiff.findings import Finding, Table
-from onnxdiff.schema.contents.api import api_findings, is_public_module
+from onnxdiff.schema.contents.api import api_comparison
 from onnxdiff.schema.contents.components import KernelNames
 from onnxdiff.schema.contents.files import Status, component_table, file_changes, file_findings, kernel_files
 from onnxdiff.schema.contents.requirements import requirement_findings
@@ -23,14 +23,13 @@ class Contents:
 
 def compare_contents(old: Package, new: Package, op_types: Collection[str], *, narrow: bool) -> Contents:
     """`op_types` name the reference kernels. With `narrow`, nothing but those kernels is compared."""
-    changes = file_changes(
-        old, new, kernel_files(old, op_types) | kernel_files(new, op_types) if narrow else None
-    )
-    findings = []
-    if any(change.status is not Status.RESTYLED and is_public_module(change.path) for change in changes):
-        findings += api_findings(old, new)
-    if not narrow:
-        findings += requirement_findings(old, new)
+    if narrow:
+        changes = file_changes(old, new, kernel_files(old, op_types) | kernel_files(new, op_types))
+        findings = []
+    else:
+        with api_comparison(old, new) as api_findings:
+            changes = file_changes(old, new, {*old.names, *new.names})
+            findings = [*api_findings(), *requirement_findings(old, new)]
     findings += file_findings(changes, KernelNames(op_types))
     if not changes:
         return Contents(findings, "no file differs", ())

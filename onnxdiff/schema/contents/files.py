@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import gc
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
@@ -79,18 +81,28 @@ class _Hunks(Mapping[str, str]):
         return 1
 
 
-def file_changes(old: Package, new: Package, only: Collection[str] | None = None) -> list[FileChange]:
+def file_changes(old: Package, new: Package, paths: Collection[str]) -> list[FileChange]:
     changes = []
-    paths = sorted({*old.names, *new.names} if only is None else only)
-    with progress.task("Comparing files", len(paths)) as advance:
-        for path in paths:
-            in_old, in_new = path in old.names, path in new.names
-            if not (in_old and in_new and old.has_same_file(new, path)):
-                changes.append(
-                    _change(path, old.read(path) if in_old else None, new.read(path) if in_new else None)
-                )
+    with progress.task("Comparing files", len(paths)) as advance, _without_cycle_collection():
+        for path in sorted(paths):
+            if not old.shares_stored_file(new, path):
+                was, now = (package.read(path) if path in package.names else None for package in (old, new))
+                if was != now and component_of(path) is not PACKAGING:
+                    changes.append(_change(path, was, now))
             advance(1)
-    return [change for change in changes if change.component is not PACKAGING]
+    return changes
+
+
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Syntax trees have no cycles, and searching them for some doubles the time to parse."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def kernel_files(package: Package, op_types: Collection[str]) -> set[str]:

@@ -10,23 +10,35 @@ import ast
 import re
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
 
-_HEADER = re.compile(rb"(?:[ \t]*(?:#[^\n]*)?\n)*(?:from __future__ import annotations\n+)?")
+_DEFINITION_START = re.compile(rb"\n\n(?=def |class |@)")
+_UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _IGNORED_FIELDS = frozenset({"ctx", "annotation", "returns", "type_comment", "kind", "type_ignores"})
 _BLOCKS = frozenset({"body", "orelse", "finalbody"})
 
 
 def same_program(path: str, old: bytes, new: bytes) -> bool:
     """Both have LF line ends. What cannot be parsed is not shown to be the same."""
-    if _HEADER.sub(b"", old, count=1) == _HEADER.sub(b"", new, count=1):
-        return True
-    try:
-        first, second = _Program(path, old), _Program(path, new)
-        return all(was == now for was, now in zip_longest(first.parts(), second.parts()))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
+    with suppress(*_UNPARSABLE):
+        first, second = (_Program(path, source) for source in _without_shared_definitions(old, new))
+        # What was left out may use an import that now stands for something else.
+        if not (is_same := first.equals(second)) or first.targets == second.targets:
+            return is_same
+    with suppress(*_UNPARSABLE):
+        return _Program(path, old).equals(_Program(path, new))
+    return False
+
+
+def _without_shared_definitions(old: bytes, new: bytes) -> tuple[bytes, bytes]:
+    """Parsing takes most of the time, and most files differ only above their first definition."""
+    before, after = _DEFINITION_START.split(old), _DEFINITION_START.split(new)
+    if len(before) != len(after):
+        return old, new
+    kept = [0, *(index for index in range(1, len(before)) if before[index] != after[index])]
+    return b"\n".join(before[index] for index in kept), b"\n".join(after[index] for index in kept)
 
 
 def parse(source: bytes) -> ast.Module:
@@ -38,7 +50,7 @@ def imported_modules(path: str, source: bytes) -> set[str]:
     """Dotted paths of which each is a module, or a member of one."""
     try:
         return {target for _, target in _imports(path, parse(source).body)}
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except _UNPARSABLE:
         return set()
 
 
@@ -64,12 +76,15 @@ class _Program:
     def __init__(self, path: str, source: bytes) -> None:
         self._tree = parse(source)
         self._imports = set(_imports(path, self._tree.body))
-        self._targets: dict[str, str] = {}
+        self.targets: dict[str, str] = {}
         for name, target in sorted(self._imports):
-            self._targets[name] = f"{self._targets[name]}|{target}" if name in self._targets else target
+            self.targets[name] = f"{self.targets[name]}|{target}" if name in self.targets else target
         self._exports_imports = path.endswith(("/__init__.py", "/__init__.pyi")) or b"globals()" in source
 
-    def parts(self) -> Iterator[Any]:
+    def equals(self, other: _Program) -> bool:
+        return all(was == now for was, now in zip_longest(self._parts(), other._parts()))
+
+    def _parts(self) -> Iterator[Any]:
         """One top-level statement at a time, so that a comparison stops at the first difference."""
         yield {(name, target) for name, target in self._imports if name == "*" or self._exports_imports}
         yield from self._statements(self._tree.body, in_class=False)
@@ -96,7 +111,7 @@ class _Program:
     def _form(self, node: Any) -> Any:
         kind = type(node)
         if kind is ast.Name:
-            return self._targets.get(node.id, node.id)
+            return self.targets.get(node.id, node.id)
         if kind is ast.Constant:
             return kind, repr(node.value)
         if kind is ast.Attribute:
