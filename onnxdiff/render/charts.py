@@ -110,7 +110,8 @@ def operator_matrix(findings: Iterable[Finding]) -> OperatorMatrix:
     """Operators against the kinds of schema change, the worst affected first."""
     severities: dict[str, dict[str, list[Severity]]] = defaultdict(lambda: defaultdict(list))
     for finding in findings:
-        if finding.area is Area.SCHEMA:
+        # One that is about an operator is placed at a version of it, such as Erf-13.
+        if finding.area is Area.SCHEMA and f"{finding.subject}-" in finding.where:
             severities[finding.subject][finding.rule].append(finding.severity)
     rows = [
         (name, {rule: Cell(len(found), min(set(found), key=_rank)) for rule, found in rules.items()})

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
+from onnxdiff.findings import Finding, Report, Severity, Table
 from onnxdiff.render import outline
 from onnxdiff.render.escaping import clip, printable
 
@@ -16,7 +16,12 @@ LIMIT_BYTES = 65_000
 _LONGEST_TEXT = 600
 _MOST_HUNK_LINES = 60
 
-_MARKS = {Outcome.PASSED: "\N{WHITE HEAVY CHECK MARK}", Outcome.UNDECIDED: "\N{BLACK QUESTION MARK ORNAMENT}"}
+_MARKS = {
+    "passed": "\N{WHITE HEAVY CHECK MARK}",
+    "different": "\N{LARGE ORANGE DIAMOND}",
+    "undecided": "\N{BLACK QUESTION MARK ORNAMENT}",
+    "failed": "\N{CROSS MARK}",
+}
 _ESCAPES = str.maketrans(
     {char: f"\\{char}" for char in "[]*~!"}
     | {char: f"&#{ord(char)};" for char in "\\`|"}
@@ -54,7 +59,7 @@ class _Part:
 
 
 def render(report: Report, verbose: bool) -> str:
-    mark = _MARKS.get(report.outcome, "\N{CROSS MARK}")
+    mark = _MARKS[outline.tone(report)]
     head = f"### {mark} {_short(report.verdict)}\n\n**onnxdiff** {_short(report.title)}\n"
     parts = list(_parts(report, verbose))
     _fill(parts, LIMIT_BYTES - len(head.encode()))

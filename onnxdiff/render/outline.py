@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 from typing import Any
 
-from onnxdiff.findings import Area, Finding, Severity
+from onnxdiff.findings import Area, Finding, Outcome, Report, Severity
 
 _SEVERITY_ORDER = {severity: severity.rank for severity in Severity}
 _AREA_ORDER = {area: index for index, area in enumerate(Area)}
@@ -93,6 +93,16 @@ def by_importance(all_sections: Sequence[Section]) -> list[Entry]:
         key=lambda entry: (_SEVERITY_ORDER[entry.first.severity], entry.first.area is Area.COSMETIC),
     )
     return [section.entries[0] for section in all_sections] + rest
+
+
+def tone(report: Report) -> str:
+    """How the verdict should look. Differences that break nothing and fail no gate are not an alarm."""
+    if report.outcome is Outcome.PASSED:
+        return "passed"
+    if report.outcome is Outcome.UNDECIDED:
+        return "undecided"
+    breaks = any(finding.severity is Severity.BREAKING for finding in report.findings)
+    return "failed" if breaks or not report.findings or "fail_on" in report.data else "different"
 
 
 def count_findings(entries: Iterable[Entry]) -> int:

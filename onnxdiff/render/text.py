@@ -17,7 +17,7 @@ _FOOTER_ROWS = 2
 
 # A block's next line waits until the other blocks have had their rows in this proportion.
 _PATIENCE = {Severity.BREAKING: 1, Severity.WARNING: 6, Severity.INFO: 9}
-_TABLE_PATIENCE, _COSMETIC_PATIENCE = 9, 120
+_TABLE_PATIENCE, _COSMETIC_PATIENCE = 12, 120
 # So many lines of the summary wait for nothing. The rest wait as a table's rows do.
 _ESSENTIAL_SUMMARY = 10
 # Areas open at once, the first tables next, and further tables only if the screen has room to spare.

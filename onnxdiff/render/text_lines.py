@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
+from onnxdiff.findings import Finding, Report, Severity, Table
 from onnxdiff.render import outline
 from onnxdiff.render.escaping import clip, width
 from onnxdiff.render.screen import Line, Screen, Span
 
 _SEVERITY_STYLES = {Severity.BREAKING: "bold red", Severity.WARNING: "yellow", Severity.INFO: "cyan"}
-_OUTCOME_STYLES = {Outcome.PASSED: "bold green", Outcome.UNDECIDED: "bold yellow"}
+_VERDICT_COLOURS = {"passed": "green", "different": "yellow", "undecided": "magenta", "failed": "red"}
 _HUNK_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _LABEL_COLUMNS = 24
 _WIDEST_PADDING = 60
@@ -22,7 +22,7 @@ BLANK = Line()
 
 
 def headline(report: Report, screen: Screen) -> list[Line]:
-    verdict = Span(screen.safe(report.verdict), _OUTCOME_STYLES.get(report.outcome, "bold red"))
+    verdict = Span(screen.safe(report.verdict), f"bold {_VERDICT_COLOURS[outline.tone(report)]}")
     return [Line(body=(Span(screen.safe(report.title), "bold"),)), Line(body=(verdict,))]
 
 

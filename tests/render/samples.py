@@ -47,7 +47,7 @@ def named(name):
         finding(name, group=name, **texts),
         finding(name, group=name, **texts),
         finding("Edited.", Area.SOURCE, details={"hunks": f"@@ -1 +1 @@\n {name}\n-{name}\n+{name}\n"}),
-        finding("Widened.", Area.SCHEMA, subject=name),
+        finding("Widened.", Area.SCHEMA, where=f"{name}-13", subject=name),
     )
     data = {
         "regions": [region(name, ["added", "same"], label=name)],
@@ -66,7 +66,7 @@ def crowded(count, text="changed in a way that takes a good many words to descri
             f"Node {index} {text}.",
             areas[index % len(areas)],
             severities[index // len(areas) % len(severities)],
-            f"/encoder/layer.{index}/attention/MatMul",
+            f"/encoder/layer.{index}/attention/Op{index}-1",
             subject=f"Op{index}",
             old=index,
             new=[text],

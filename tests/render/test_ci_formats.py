@@ -101,3 +101,13 @@ def test_markdown_opens_only_what_breaks():
         ("", "Graph"),
     ]
     assert "left out" not in comment
+
+
+def test_only_a_break_or_a_failed_gate_is_marked_as_a_failure():
+    def is_crossed(source):
+        return "\N{CROSS MARK}" in rendered(source, "markdown")
+
+    assert is_crossed(report(finding(severity=Severity.BREAKING)))
+    assert is_crossed(report(finding(), data={"fail_on": "warning"}))
+    assert not is_crossed(report(finding()))
+    assert not is_crossed(report(finding(severity=Severity.BREAKING), outcome=Outcome.PASSED))

@@ -28,8 +28,10 @@ FULL = report(
     finding("Output 'logits' was removed.", Area.INTERFACE, Severity.BREAKING),
     finding("alpha changed.", where="/act/Elu", old=1, new=2),
     *(finding("Rewritten.", where=f"/layer.{index}/dense", group="MatMul -> Gemm") for index in range(3)),
-    finding("Takes int8.", Area.SCHEMA, Severity.INFO, subject="Erf", rule="type-added"),
-    finding("Lost axis.", Area.SCHEMA, Severity.BREAKING, subject="Split", rule="attribute-removed"),
+    finding("Takes int8.", Area.SCHEMA, Severity.INFO, "Erf-13", subject="Erf", rule="schema-type-added"),
+    finding(
+        "Lost axis.", Area.SCHEMA, Severity.BREAKING, "Split-18", subject="Split", rule="attribute-removed"
+    ),
     data={
         "regions": [region("MatMul -> Gemm", STATUSES, count=3)],
         "modules": [module("head", 0.1), module("encoder", 0.4), module("broken", "nan")],
@@ -132,9 +134,9 @@ def test_search_and_filters_narrow_the_findings(browser, visit):
 def test_the_operator_table_leads_to_the_findings(browser, visit):
     visit(rendered(FULL, "html"))
     cells = [[cell.text for cell in select(row, "th, td")] for row in select(browser, ".matrix tr")]
-    assert cells == [["Operator", "attribute-removed", "type-added"], ["Split", "1", ""], ["Erf", "", "1"]]
+    assert cells == [["Operator", "attribute removed", "type added"], ["Split", "1", ""], ["Erf", "", "1"]]
     browser.find_element("link text", "Erf").click()
-    assert visible(browser, "#entries > li > div") == ["Takes int8."]
+    assert visible(browser, "#entries > li > div") == ["Takes int8. Erf-13"]
 
 
 def test_figures_can_be_read_without_colour(browser, visit):
