@@ -26,7 +26,7 @@ To = Annotated[
     typer.Option("--to", metavar="N", help="An opset: 21, latest, or ai.onnx.ml=5. May be repeated."),
 ]
 Output = Annotated[
-    Path | None,
+    str | None,
     typer.Option(
         "-o", "--output", metavar="OUT", help="A file, or a folder for several. [default: NAME.opsetN.onnx]"
     ),
@@ -71,7 +71,7 @@ def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
         order = Order(
             parse_targets(to),
             direction,
-            output,
+            bool(output),
             in_place,
             force,
             dry_run,

@@ -39,7 +39,7 @@ class Order:
 
     targets: Mapping[str, int]
     direction: Direction | None
-    output: Path | None
+    has_output: bool
     in_place: bool
     force: bool
     dry_run: bool
@@ -65,11 +65,19 @@ def convert_many(
 
     `execution` is as for `convert`. With an `executor`, its workers must see the same files.
     """
-    targets, folder = parse_targets(to), None if output is None else Path(output)
+    targets = parse_targets(to)
     order = Order(
-        targets, None, folder, in_place, force, dry_run, verify, inline_functions, RunOptions(**execution)
+        targets,
+        None,
+        bool(output),
+        in_place,
+        force,
+        dry_run,
+        verify,
+        inline_functions,
+        RunOptions(**execution),
     )
-    jobs = plan([paths] if isinstance(paths, str | os.PathLike) else paths, targets, folder, in_place)
+    jobs = plan([paths] if isinstance(paths, str | os.PathLike) else paths, targets, output, in_place)
     return run_all(jobs, order, executor)
 
 
@@ -98,17 +106,17 @@ def _attempt(job: Job, order: Order, folder: Path) -> Report:
         job = replace(job, source=folder / job.source, destination=folder / job.destination)
     try:
         with progress.listening(None):
-            return run_one(job, order, makes_folders=True)
+            return run_one(job, order)
     except Exception as error:
         return _failure(job, error)
 
 
-def run_one(job: Job, order: Order, *, makes_folders: bool = False) -> Report:
+def run_one(job: Job, order: Order) -> Report:
     """Raises `InputError`; a refusal is a report."""
     model = load(job.source)
     if reason := _reason_to_skip(job, order, model):
         return Report("conversion", model.name, Outcome.PASSED, f"Skipped: {reason}.", data={"skipped": True})
-    if job.destination.parent.exists() or not makes_folders:
+    if job.destination.parent.exists() or not job.makes_folders:
         check_destination(model, job.destination, in_place=order.in_place)
     if _would_overwrite(job, order) and not order.dry_run:
         raise InputError(
@@ -120,14 +128,17 @@ def run_one(job: Job, order: Order, *, makes_folders: bool = False) -> Report:
         return replace(error.report, summary={**error.report.summary, "written": "nothing"})
     report, written = conversion.report, []
     if not order.dry_run:
-        job.destination.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            job.destination.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{job.destination.parent}: cannot be made: {error.strerror}") from error
         written = [str(path) for path in conversion.save(job.destination, in_place=order.in_place)]
     summary = {**report.summary, "written": ", ".join(written) or "nothing (dry run)"}
     return replace(report, summary=summary, data={**report.data, "written": written})
 
 
 def _would_overwrite(job: Job, order: Order) -> bool:
-    return not (order.output or order.in_place or order.force) and os.path.lexists(job.destination)
+    return not (order.has_output or order.in_place or order.force) and os.path.lexists(job.destination)
 
 
 def _reason_to_skip(job: Job, order: Order, model: Model) -> str:
@@ -140,7 +151,7 @@ def _reason_to_skip(job: Job, order: Order, model: Model) -> str:
                 raise InputError(f"{model.name}: {state}; use `onnxdiff {'up' if move > 0 else 'down'}grade`")
             return f"{state}, past the target"
     has_work = any(moves.values()) or (order.inline_functions and model.function_protos)
-    if not has_work and not order.output:
+    if not has_work and not order.has_output:
         is_imported = order.targets.keys() & model.opsets.keys()
         return (
             f"it is already at {describe_targets(order.targets)}"

@@ -9,10 +9,11 @@ from functools import cache
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
+from onnxdiff.conversion import function_constants
 from onnxdiff.conversion.carrying import Carrier
 from onnxdiff.conversion.editing import Refusal
 from onnxdiff.conversion.folding import Folder
-from onnxdiff.conversion.headers import set_ir_version, set_opset_imports
+from onnxdiff.conversion.headers import drop_unused_imports, set_ir_version, set_opset_imports
 from onnxdiff.conversion.landing import narrows
 from onnxdiff.conversion.routes import next_hop
 from onnxdiff.model import Model, Node, Scope
@@ -93,7 +94,9 @@ class Converter:
             if scope.nodes:
                 getattr(step, role).CopyFrom(self._graph(scope, names, pinned))
         del proto.functions[:]
-        if not self._inline_functions:
+        if self._inline_functions:
+            drop_unused_imports(proto, {domain for domain, _, _ in model.function_protos})
+        else:
             # Callers come first, so that only a function that nothing calls is converted blind.
             for key in reversed(model.callees):
                 if not self._forms[key]:
@@ -178,6 +181,8 @@ class Converter:
     def _form_for(self, key: FunctionKey, body: Scope) -> FunctionProto:
         """The function as this call needs it. Calls that need the same rewrites share one function."""
         function, forms = self._function(body), self._forms[key]
+        if self.targets[""] in function_constants.OPSETS:
+            function_constants.cast_integer_constants(function, self._model)
         content = function.SerializeToString()
         if content not in forms:
             number = len(forms)

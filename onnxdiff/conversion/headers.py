@@ -31,6 +31,12 @@ def set_opset_imports(proto: ModelProto, targets: Mapping[str, int], required: C
                 holder.opset_import.add(domain=domain, version=targets[domain])
 
 
+def drop_unused_imports(proto: ModelProto, domains: set[str]) -> None:
+    unused = domains - {"", *(node.domain for body in bodies(proto) for node in body.node)}
+    for entry in [entry for entry in proto.opset_import if entry.domain in unused]:
+        proto.opset_import.remove(entry)
+
+
 def respell_default_domain(proto: ModelProto) -> None:
     """The spec allows "ai.onnx" for the default domain, but the checker knows only the empty spelling."""
     imports = [

@@ -24,31 +24,34 @@ class Job:
     destination: Path
     is_named: bool
     """The user named the model, rather than a folder that holds it."""
+    makes_folders: bool
 
 
 def plan(
     paths: Iterable[PathName],
     targets: Mapping[str, int],
-    output: Path | None,
+    destination: PathName | None,
     in_place: bool,
     are_named: bool = True,
 ) -> list[Job]:
+    output = None if destination is None else Path(destination)
     if output is not None and in_place:
         raise InputError("-o and --in-place cannot be used together")
     roots = [Path(path) for path in paths]
     sources = list({os.path.abspath(s[0]): s for root in roots for s in _sources(root, output)}.values())  # noqa: PTH100
     if not sources:
         raise InputError(f"{', '.join(map(str, roots)) or Path.cwd()}: no models found")
+    is_many = len(roots) > 1 or not are_named or roots[0].is_dir()
     to_folder = output is not None and (
-        len(roots) > 1 or not are_named or roots[0].is_dir() or output.is_dir()
+        is_many or output.is_dir() or str(destination).endswith((os.sep, "/"))
     )
     jobs = []
     for source, relative, is_named in sources:
         if output is not None:
-            destination = output / relative if to_folder else output
+            target = output / relative if to_folder else output
         else:
-            destination = source if in_place else _beside(source, targets)
-        jobs.append(Job(source, destination, is_named and are_named))
+            target = source if in_place else _beside(source, targets)
+        jobs.append(Job(source, target, is_named and are_named, to_folder))
     if not in_place and len(jobs) > 1:
         taken = Counter(path.resolve() for job in jobs for path in {job.source, job.destination})
         for job in jobs:

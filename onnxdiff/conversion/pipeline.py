@@ -91,6 +91,10 @@ def _changes(source: Model, rewritten: Rewritten) -> tuple[dict[str, str], dict[
     steps = [f"{label} {old or 'none'} -> {new}" for label, (old, new) in moves.items()]
     steps.append("IR {} -> {}".format(*ir_versions))
     summary = {"opset": ", ".join(steps), "rewritten": f"{count:,} node{'s' * (count != 1)}"}
+    if (before := len(source.proto.functions)) != (after := len(result.proto.functions)):
+        summary["functions"] = (
+            f"{before:,} became {after:,}, as their calls differ" if after else f"{before:,} inlined"
+        )
     return summary, {"opsets": moves, "ir_version": ir_versions, "rewritten": count, "verification": None}
 
 

@@ -29,7 +29,8 @@ def assemble(overlay: Overlay, nodes: list[Node], pinned: Collection[str] = ()) 
         )
     live = []
     for node in reversed(nodes):
-        if not used.isdisjoint(node.outputs) or _was_unused(node, base):
+        # A doc string has nowhere else to go, so its node stays even when nothing needs it any more.
+        if not used.isdisjoint(node.outputs) or node.proto.doc_string or _was_unused(node, base):
             used.update(filter(None, node.reads))
             live.append(node)
     constants: list[Any] = [tensor for name, tensor in overlay.initializers.items() if name in used]

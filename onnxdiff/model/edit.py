@@ -124,13 +124,18 @@ class NodeEdit:
         nodes = []
         for added in self.added:
             proto = rename_values(added.proto, self._output_names)
+            prefix = self.node.proto.name
+            if proto.name or (prefix and added is not heir):
+                proto.name = self.overlay.names.fresh(
+                    f"{prefix}/" * bool(prefix) + (proto.name or added.op_type)
+                )
             if added is heir:
                 identity = _copy(self.node.proto)
                 for field in _STRUCTURE:
                     identity.ClearField(field)
+                if not prefix and proto.name:
+                    identity.ClearField("name")
                 proto.MergeFrom(identity)
-            elif self.node.proto.name:
-                proto.name = self.overlay.names.fresh(f"{self.node.proto.name}/{proto.name or added.op_type}")
             nodes.append(Node(proto, self.overlay, added.opset))
         if not self.is_replaced:
             self.node.opset = self.opset

@@ -42,6 +42,11 @@ SMALL_ELEMENTS = 256
 # length of the shape, and pooling stops counting a last window that no runtime computes.
 _INFERRED_AS = {"Reshape": 14, "AveragePool": 22, "LpPool": 22, "MaxPool": 22}
 _BORROWED = "onnxdiff.inference"
+# onnx has no schema left to infer these with. Each keeps the type and shape of its input.
+_REMOVED_ELEMENTWISE = {
+    *("Affine", "ImageScaler", "MeanVarianceNormalization", "ParametricSoftplus"),
+    *("Scale", "ScaledTanh", "ThresholdedRelu"),
+}
 
 _Tables = dict["Scope", dict[str, TypeProto]]
 
@@ -160,6 +165,8 @@ def _describe(scope: Scope, graph: GraphProto, declared_ranks: bool) -> None:
     for index, node in enumerate(scope.nodes):
         if node.op_type in _INFERRED_AS and _borrows_inference(node):
             graph.node[index].domain = _BORROWED
+        elif node.op_type in _REMOVED_ELEMENTWISE and not node.domain and node.schema is None:
+            graph.node[index].CopyFrom(helper.make_node("Identity", node.inputs[:1], node.outputs[:1]))
         elif node.proto.domain == "ai.onnx":
             graph.node[index].domain = node.domain
         if node.subgraphs:

@@ -71,6 +71,12 @@ def test_nothing_is_written(arguments, code, text):
     assert text in finished.out + finished.err
 
 
+def test_an_output_that_ends_in_a_slash_is_a_folder():
+    onnx.save(linear(), "m.onnx")
+    assert cli("upgrade", "m.onnx", "--to", "21", "-o", "new/").code == 0
+    assert files() == ["m.onnx", "new/m.onnx"]
+
+
 def zoo():
     Path("zoo/inner").mkdir(parents=True)
     onnx.save(linear(), "zoo/a.onnx")
