@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,8 +39,15 @@ class BundledSession(Session):
                 advance(1)
             return dict(zip(names, owned(device.to_host(frame.values[name]) for name in names), strict=True))
 
-    def trace(self, feeds: Mapping[str, Any], observe: Observer | None = None) -> Iterator[tuple[str, Any]]:
+    def trace(
+        self,
+        feeds: Mapping[str, Any],
+        observe: Observer | None = None,
+        *,
+        names: Collection[str] | None = None,
+    ) -> Iterator[tuple[str, Any]]:
         device, graph = self._device, self.model.graph
+        is_wanted = bool if names is None else set(names).__contains__
         with device.active():
             frame = self._frame(feeds, observe)
         device.weights.traces += 1
@@ -49,12 +56,12 @@ class BundledSession(Session):
                 # The context is left before each yield, or it would leak into the caller.
                 with device.active():
                     outputs = zip(step.node.outputs, frame.perform(step), strict=True)
-                    computed = [(name, device.to_host(value)) for name, value in outputs if name]
+                    computed = [(name, device.to_host(value)) for name, value in outputs if is_wanted(name)]
                 del outputs
                 while computed:
                     yield computed.pop(0)
             for name in dict.fromkeys(graph.outputs):
-                if name not in graph.producers:
+                if name not in graph.producers and is_wanted(name):
                     with device.active():
                         value = device.to_host(frame.values[name])
                     yield name, value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -27,6 +27,7 @@ MAX_LOOP_SECONDS = 30
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _FATAL_ONLY = 4
+_ARENA_BYTES = limits.MAX_LIVE_TENSORS * limits.MAX_TENSOR_BYTES
 _NUMPY_TENSORS = frozenset(
     f"tensor({name})"
     for name in "bool double float float16 int8 int16 int32 int64 string uint8 uint16 uint32 uint64".split()  # noqa: SIM905
@@ -56,12 +57,21 @@ class OnnxruntimeSession(Session):
     def run(self, feeds: Mapping[str, Any], observe: Observer | None = None) -> dict[str, Any]:
         return self._values(self.model.graph.outputs, feeds)
 
-    def trace(self, feeds: Mapping[str, Any], observe: Observer | None = None) -> Iterator[tuple[str, Any]]:
+    def trace(
+        self,
+        feeds: Mapping[str, Any],
+        observe: Observer | None = None,
+        *,
+        names: Collection[str] | None = None,
+    ) -> Iterator[tuple[str, Any]]:
         """Every value is an output of one run, so all of them are in memory at once."""
         graph = self.model.graph
-        values = self._values((*graph.producers, *graph.outputs), feeds)
-        for name in list(values):
-            yield name, values.pop(name)
+        every = dict.fromkeys((*graph.producers, *graph.outputs))
+        wanted = every.keys() if names is None else every.keys() & names
+        values = self._values([name for name in every if name in wanted] + list(graph.outputs), feeds)
+        for name in every:
+            if name in wanted:
+                yield name, values.pop(name)
 
     def _values(self, names: Sequence[str], feeds: Mapping[str, Any]) -> dict[str, Any]:
         names, given = list(dict.fromkeys(names)), checked_feeds(self.model, feeds)
@@ -79,6 +89,8 @@ class OnnxruntimeSession(Session):
             cause = " ".join(str(error).split())
             if "terminate flag" in cause:
                 cause = f"it loops past the limit of {MAX_LOOP_SECONDS} seconds {limits.ADVICE}"
+            elif self._limited and "is smaller than requested bytes" in cause:
+                cause = f"it needs memory past the limit of {_ARENA_BYTES >> 30} GiB {limits.ADVICE}"
             raise RunError(f"{self.model.name}: onnxruntime cannot run it: {cause}") from error
         return dict(zip(names, owned(values[name] for name in names), strict=True))
 
@@ -162,8 +174,7 @@ def _register_capped_arena(onnxruntime: Any) -> None:
     memory = onnxruntime.OrtMemoryInfo(
         "Cpu", onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
     )
-    cap = limits.MAX_LIVE_TENSORS * limits.MAX_TENSOR_BYTES
-    onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({"max_mem": cap}))
+    onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({"max_mem": _ARENA_BYTES}))
 
 
 def missing_kernels(model: Model) -> list[Node]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from onnxdiff.model import Model, Node
@@ -28,5 +28,14 @@ class Session(ABC):
         """The outputs by name. They are the caller's to change."""
 
     @abstractmethod
-    def trace(self, feeds: Mapping[str, Any], observe: Observer | None = None) -> Iterator[tuple[str, Any]]:
-        """Each value that the main graph computes, then any output that no node computes. Read-only."""
+    def trace(
+        self,
+        feeds: Mapping[str, Any],
+        observe: Observer | None = None,
+        *,
+        names: Collection[str] | None = None,
+    ) -> Iterator[tuple[str, Any]]:
+        """Each value that the main graph computes, then any output that no node computes.
+
+        `names` narrows them down. The values are read-only.
+        """

@@ -49,7 +49,7 @@ def linear_classifier(
     labels = typed_list(attributes, "classlabels")
     scores = _affine(x, coefficients, attributes.get("intercepts", ()), None, call)
     if scores.shape[1] == 1 and len(labels) == 2:
-        pair = two_classes(scores[:, 0], post_transform, is_probability=post_transform == "NONE")
+        pair = two_classes(scores[:, 0], post_transform, is_probability=True)
         return labels[(scores[:, 0] > 0).astype(np.intp)], pair.astype(np.float32)
     if scores.shape[1] != len(labels):
         raise ValueError(f"the coefficients give {scores.shape[1]} scores for {len(labels)} labels")

@@ -30,7 +30,9 @@ def transformed(scores: Array, post_transform: str) -> Array:
 
 def two_classes(score: Array, post_transform: str, *, is_probability: bool) -> Array:
     """Scores for both classes from that of the second alone. The spec is silent; onnxruntime does this."""
-    pair = np.stack([1 - score if is_probability else -score, score], axis=1)
+    pair = np.stack(
+        [1 - score if is_probability and post_transform in ("NONE", "PROBIT") else -score, score], axis=1
+    )
     return transformed(pair, post_transform)
 
 

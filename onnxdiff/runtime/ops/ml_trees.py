@@ -95,11 +95,11 @@ def forest_by_positions(attributes: Mapping[str, Any]) -> Forest:
     )
 
 
-def _base_values(attributes: Mapping[str, Any], *allowed_counts: int) -> Array:
+def _base_values(attributes: Mapping[str, Any], count: int) -> Array:
     values = _reals(attributes, "base_values")
-    if len(values) not in (0, *allowed_counts):
-        raise ValueError(f"base_values must have {allowed_counts[0]} values")
-    return values if values.size else np.zeros(1)
+    if len(values) not in (0, count):
+        raise ValueError(f"base_values must have {count} values")
+    return values if values.size else 0
 
 
 @ml_kernel("TreeEnsemble")
@@ -129,13 +129,13 @@ def tree_classifier(
     labels = typed_list(attributes, "classlabels")
     forest = call.once(lambda: forest_by_ids(attributes, "class", len(labels)))
     scores = forest.scores(as_rows(x), "SUM")
-    if len(labels) != 2 or np.ptp(forest.vote_targets):
+    if len(labels) != 2 or forest.vote_targets.any() or len(_reals(attributes, "base_values")) == 2:
         scores += _base_values(attributes, len(labels))
         return labels[scores.astype(np.float32).argmax(axis=1)], transformed(scores, post_transform).astype(
             np.float32
         )
-    # Exporters write a two-class model with votes for one class only, and mean the score of the second.
-    score = scores.sum(axis=1) + _base_values(attributes, 2, 1)[0]
+    # Exporters write a two-class model with votes for the first class only, and mean the second.
+    score = scores[:, 0] + _base_values(attributes, 1)
     is_probability = bool((forest.vote_weights >= 0).all())
     chosen = score.astype(np.float32) > (0.5 if is_probability else 0)
     pair = two_classes(score, post_transform, is_probability=is_probability and post_transform != "LOGISTIC")

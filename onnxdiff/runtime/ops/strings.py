@@ -20,11 +20,14 @@ def string_concat(xp: Namespace, x: Array, y: Array) -> Array:
 
 @kernel("StringSplit", host_only=True)
 def string_split(xp: Namespace, x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Array, Array]:
-    # Without a delimiter the spec strips the ends, which Python's split does not do to a last, unsplit part.
-    rows = [
-        text.split(delimiter, maxsplit) if delimiter else text.strip().split(None, maxsplit)
-        for text in x.flat
-    ]
+    def split(text: str) -> list[str]:
+        if not delimiter:
+            # Python leaves the space at the end of a last, unsplit part, where the spec removes it.
+            return text.strip().split(None, maxsplit)
+        # The spec does not say whether "" has one part or none. In onnxruntime it has none.
+        return text.split(delimiter, maxsplit) if text else []
+
+    rows = [split(text) for text in x.flat]
     counts = np.array([len(row) for row in rows], np.int64)
     parts = np.full((len(rows), counts.max(initial=0)), "", object)
     parts[np.arange(parts.shape[1]) < counts[:, None]] = np.array(
@@ -112,8 +115,9 @@ def tf_idf(
     if mode == "IDF":
         counts = counts.clip(max=1)
     if mode != "TF" and weights:
-        # Every runtime and exporter orders the weights by output column, not by the pool as the spec does.
-        counts *= np.array(weights, np.float32)
+        scales = np.ones(width, np.float32)
+        scales[ngram_indexes] = weights
+        counts *= scales
     return counts if x.ndim == 2 else counts[0]
 
 
