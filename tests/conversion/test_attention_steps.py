@@ -108,3 +108,22 @@ def test_linear_attention(value_heads, to):
         k=k,
         v=v.reshape(2, 3, -1),
     )
+
+
+@pytest.mark.parametrize("to", [27, 11, 9])
+@pytest.mark.parametrize("decay_width", [1, 2])
+def test_gated_delta_attention_gives_every_state(to, decay_width):
+    q, k, v = floats(2, 3, 2, 2), floats(2, 3, 2) / 4, floats(2, 3, 5)
+    decay, beta, past = -abs(floats(2, 3, decay_width)), floats(2, 3, 1), floats(2, 2, 5)
+    states = [past]
+    for t in range(3):
+        state = states[-1] * np.exp(decay[:, t, :, None])
+        update = beta[:, t] * (v[:, t] - np.einsum("bk,bkv->bv", k[:, t], state))
+        states.append(state + k[:, t, :, None] * update[:, None])
+    states = np.stack(states[1:], 1)
+    expected = [(q @ states).reshape(2, 3, 10) / 2, states[:, -1, None], states[:, :, None]]
+    nodes = (
+        "y, last, all = LinearAttention<q_num_heads=2, kv_num_heads=1, scale=0.5>(q, k, v, past, decay, beta)"
+    )
+    values = {"q": q.reshape(2, 3, 4), "k": k, "v": v, "past": past[:, None], "decay": decay, "beta": beta}
+    prove(nodes, 29, to, expected, tolerance=1e-4, **values)

@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit, Refusal
 from onnxdiff.conversion.formulas import fixed_size, permuted, repeated, scaled
-from onnxdiff.conversion.idioms import LAST, cast, dim, iota, is_used, keep_outputs, narrowed, vector, widened
+from onnxdiff.conversion.idioms import LAST, cast, dim, iota, is_used, narrowed, vector, widened
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 
@@ -18,7 +18,6 @@ _MASK, _PAST_KEY, _PAST_VALUE, _LENGTHS = range(3, 7)
 _SWAP_HEADS = (0, 2, 1, 3)
 
 no_rewrite("Attention", to=25, why="sliding windows are optional")
-no_rewrite("LinearAttention", to=29, why="more value heads and the states output are optional")
 
 
 @step("Attention", to=24)
@@ -211,11 +210,3 @@ def the_rotation_is_written_out(node: Node, edit: Edit) -> None:
     if is_packed:
         y = edit.op.Reshape(y, vector(edit, [0, 0], dim(edit, original, [2])))
     edit.replace(node, narrowed(edit, y, original))
-
-
-@step("LinearAttention", below=29)
-def newer_options_expand_the_function_body(node: Node, edit: Edit) -> None:
-    if node.attribute("v_num_heads") or is_used(node, edit, 2):
-        edit.expand(node)
-    else:
-        keep_outputs(node, 2)

@@ -60,15 +60,11 @@ def _base_values(node: Node) -> NDArray[np.float64]:
     return np.ravel(node.attribute("base_values_as_tensor", node.attribute("base_values", []))).astype(float)
 
 
-def _ensemble(
-    node: Node,
-    edit: Edit,
-    forest: Forest,
-    base: NDArray[Any],
-    aggregate: str = "SUM",
-    transform: str = "NONE",
-) -> str:
-    """Scores in float32, or in double where the input or the thresholds need that."""
+def _ensemble(node: Node, edit: Edit, forest: Forest, base: NDArray[Any], aggregate: str = "SUM") -> str:
+    """Raw scores in float32, or in double where the input or the thresholds need that.
+
+    The post transform stays outside, because onnxruntime swaps TreeEnsemble's numbers for two of them.
+    """
     x = node.inputs[0]
     is_float = edit.elem_type(x) == TensorProto.FLOAT and _fits_float32(forest.thresholds)
     dtype = np.float32 if is_float else np.float64
@@ -78,7 +74,6 @@ def _ensemble(
     return edit.at(5, ML_DOMAIN).TreeEnsemble(
         cast(edit, x, dtype),
         aggregate_function=_AGGREGATES.index(aggregate),
-        post_transform=_TRANSFORMS.index(transform),
         **forests.by_positions(forest, dtype, base, adds_up=aggregate == "SUM"),
     )
 
@@ -107,12 +102,12 @@ def it_becomes_a_tree_ensemble(node: Node, edit: Edit) -> None:
     if aggregate == "AVERAGE":
         # Copies of trees, and those for the base values, must not count in the divisor.
         forest.vote_weights, aggregate = forest.vote_weights / len(forest.roots), "SUM"
-    if aggregate == "SUM" or not base.any():
-        y = _ensemble(node, edit, forest, base, aggregate, transform)
-    else:
-        y = _ensemble(node, edit, forest, base[:0], aggregate)
-        y = _transformed(edit, edit.op.Add(y, edit.like(base, y)), transform, forest.targets)
-    edit.replace(node, cast(edit, y, np.float32))
+    y = _ensemble(node, edit, forest, base if aggregate == "SUM" else base[:0], aggregate)
+    if aggregate != "SUM" and base.any():
+        y = edit.op.Add(y, edit.like(base, y))
+    if forest.targets == 1 and transform not in ("NONE", "PROBIT"):
+        edit.note(f"A single target goes through {transform}, as the spec says; onnxruntime skips that.")
+    edit.replace(node, _transformed(edit, cast(edit, y, np.float32), transform, forest.targets))
 
 
 @step("TreeEnsembleClassifier", to=5, removed=True, domain=ML_DOMAIN)
@@ -145,9 +140,13 @@ def it_becomes_a_regressor(node: Node, edit: Edit) -> None:
     aggregate = _AGGREGATES[node.attribute("aggregate_function")]
     transform = _TRANSFORMS[node.attribute("post_transform")]
     regressor, is_double = edit.at(3, ML_DOMAIN).TreeEnsembleRegressor, edit.dtype(x) == np.float64
+    if transform in ("SOFTMAX", "LOGISTIC"):
+        edit.note("onnxruntime swaps SOFTMAX and LOGISTIC in TreeEnsemble; this conversion follows the spec.")
     attributes = forests.by_ids(forest, edit.dtype(x), tells_leaves=is_double)
     if not is_double:
-        y = regressor(x, aggregate_function=aggregate, post_transform=transform, **attributes)
+        y = _transformed(
+            edit, regressor(x, aggregate_function=aggregate, **attributes), transform, forest.targets
+        )
         edit.replace(node, narrowed(edit, y, node.inputs[0]))
         return
     # A regressor gives only float32, so it finds the leaves, and their weights are looked up as doubles.
