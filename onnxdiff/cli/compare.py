@@ -1,0 +1,80 @@
+"""`onnxdiff compare`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from onnxdiff.cli import flags
+from onnxdiff.cli.terminal import finish
+
+commands = typer.Typer()
+
+_OPERAND = "A model, a folder, REV:path in git, onnx==1.16.1, installed, opset:13, a wheel or a snapshot."
+
+
+@commands.command(
+    epilog="""\b
+Examples:
+  onnxdiff compare old.onnx new.onnx
+  onnxdiff compare model.onnx model_int8.onnx --run --dim batch=2
+  onnxdiff compare HEAD:model.onnx model.onnx --ignore weights
+  onnxdiff compare release-1/ release-2/ --format html > diff.html
+  onnxdiff compare onnx==1.15.0 onnx==1.16.1 --model model.onnx
+  onnxdiff compare opset:13 opset:21"""
+)
+def compare(
+    a: Annotated[str, typer.Argument(metavar="A", help=_OPERAND)],
+    b: Annotated[str, typer.Argument(metavar="B", help="The newer one, of the same kind.")],
+    run: Annotated[
+        bool, typer.Option("--run", help="Execute both models, and find where they part.")
+    ] = False,
+    only: Annotated[
+        list[str] | None, typer.Option("--only", metavar="AREA|RULE", help="Report and count only these.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option("--ignore", metavar="AREA|RULE", help="Neither report nor count these."),
+    ] = None,
+    inputs: flags.Inputs = None,
+    dims: flags.Dims = None,
+    seed: flags.Seed = 0,
+    rtol: flags.Rtol = None,
+    atol: flags.Atol = None,
+    device: flags.Device = "cpu",
+    runtime: flags.Runtime = "bundled",
+    files: Annotated[
+        bool, typer.Option("--files", help="Releases: compare the packages' contents too.")
+    ] = False,
+    trust: Annotated[
+        bool,
+        typer.Option("--trust", help="Releases: load the compiled code of a wheel that is not a known one."),
+    ] = False,
+    model: Annotated[
+        str | None, typer.Option("--model", metavar="MODEL", help="Releases: only what concerns this model.")
+    ] = None,
+    output_format: flags.OutputFormat = flags.Format.TEXT,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Say what changed between two models, two folders of models, or two onnx releases or opsets."""
+    from onnxdiff import operands
+
+    report = operands.compare(
+        a,
+        b,
+        run,
+        only=only or (),
+        ignore=ignore or (),
+        files=files,
+        trust=trust,
+        model=model,
+        inputs=inputs,
+        dims=flags.parse_dims(dims),
+        seed=seed,
+        rtol=rtol,
+        atol=atol,
+        device=device,
+        runtime=runtime,
+    )
+    finish(report, output_format, verbose=verbose)

@@ -1,0 +1,243 @@
+"""Executing both models: whether the outputs agree, where the error starts, and where it grows most."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from onnxdiff.diff.alignment import Alignment
+from onnxdiff.diff.dataflow import Role, Vertex
+from onnxdiff.diff.interface import Interface
+from onnxdiff.diff.lockstep import Lockstep, Probe
+from onnxdiff.diff.places import node_key, scope_key
+from onnxdiff.diff.probes import in_step_with, probes_of
+from onnxdiff.diff.weights import WeightComparison
+from onnxdiff.errors import RunError
+from onnxdiff.findings import Finding, Rule, Table
+from onnxdiff.model import Model, Scope
+from onnxdiff.options import RunOptions
+from onnxdiff.rules import models as rules
+from onnxdiff.runtime import open_session
+from onnxdiff.schema.wording import counted
+from onnxdiff.verify.closeness import Closeness
+from onnxdiff.verify.given import given_inputs
+from onnxdiff.verify.inputs import Feeds, first_that_runs
+
+_Measured = list[tuple[Probe, Closeness]]
+
+
+@dataclass(slots=True)
+class Behavior:
+    line: str
+    findings: list[Finding] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    data: dict[str, Any] = field(default_factory=dict)
+
+
+def compare_behavior(
+    old: Model,
+    new: Model,
+    alignment: Alignment,
+    interface: Interface,
+    weights: WeightComparison,
+    options: RunOptions,
+) -> Behavior:
+    """It runs the models as they were given: aligning only says which values to compare."""
+    structure = alignment.structure
+    probes = probes_of(structure, old, new)
+    calls = {node_key(b.node): node_key(a.node) for a, b in structure.pairs if a.links and a.node and b.node}
+
+    def attempt(feeds: Feeds) -> Lockstep:
+        lockstep = Lockstep(probes, calls, options)
+        lockstep.run(sessions, _feeds_for_each(feeds, interface, options))
+        return lockstep
+
+    def is_telling(run: Lockstep) -> bool:
+        return all(found.telling for index, found in run.results.items() if probes[index].is_output)
+
+    try:
+        sessions = [
+            open_session(m, options, limited=options.inputs is None) for m in (old, in_step_with(new, probes))
+        ]
+        run = first_that_runs([old, new], options, attempt, is_telling)
+    except RunError as error:
+        return Behavior(
+            "could not be run", [rules.RUN_INCONCLUSIVE.finding("run", "", f"{str(error).rstrip('.')}.")]
+        )
+
+    measured = [(probes[index], found) for index, found in sorted(run.results.items())]
+    outputs = [(probe, found) for probe, found in measured if probe.is_output]
+    inner = [(probe, found) for probe, found in measured if not probe.is_output]
+    behavior = Behavior(_line(outputs, inner), list(_output_findings(outputs)))
+    if not all(found.agrees for _, found in outputs):
+        behavior.findings += _error_findings(inner, structure.old.vertices)
+    behavior.data = {
+        "errors": [_record(*item) for item in inner],
+        "outputs": [_record(*item) for item in outputs],
+    }
+    if run.skipped:
+        behavior.line += f"; {run.skipped:,} in subgraphs and functions were too large to keep"
+    idle = [scope for side, model in enumerate((old, new)) for scope in _idle(model, run.entered[side], side)]
+    if options.runtime == "bundled":
+        _report_idle(behavior, idle, alignment, weights)
+    elif idle:
+        behavior.line += "; onnxruntime does not say which branches ran"
+    return behavior
+
+
+def _feeds_for_each(feeds: Feeds, interface: Interface, options: RunOptions) -> tuple[Feeds, Feeds]:
+    """The same numbers for both, under each model's own names and in its own types."""
+    each = dict(feeds), dict(feeds)
+    changed = [(before, after) for before, after in interface.inputs if before != after]
+    given = given_inputs(options, interface.declared) if any(a.name != b.name for a, b in changed) else {}
+    for before, after in changed:
+        if (name := after.name if after.name in given else before.name) not in feeds:
+            continue
+        for side, declared in zip(each, (before, after), strict=True):
+            value, elem_type = feeds[name], declared.type.tensor_type.elem_type
+            if (
+                isinstance(value, np.ndarray)
+                and value.dtype != object
+                and elem_type in helper.get_all_tensor_dtypes()
+            ):
+                value = value.astype(helper.tensor_dtype_to_np_dtype(elem_type), copy=False)
+            side[declared.name] = value
+    return each
+
+
+def _line(outputs: _Measured, inner: _Measured) -> str:
+    differing = [found for _, found in outputs if not found.agrees]
+    largest = max((found.max_abs for _, found in outputs), default=0)
+    if differing:
+        text = f"{len(differing):,} of {counted(len(outputs), 'output')} differ, by up to {largest:.3g}"
+    elif outputs and all(found.telling for _, found in outputs):
+        text = f"the outputs agree, to {largest:.3g}" if largest else "the outputs are identical"
+    else:
+        text = "inconclusive"
+    return f"{text}; {sum(not found.agrees for _, found in inner):,} of {counted(len(inner), 'inner value')} differ"
+
+
+def _output_findings(outputs: _Measured) -> Iterator[Finding]:
+    if not outputs:
+        yield rules.RUN_INCONCLUSIVE.finding("outputs", "", "The models have no output in common.")
+    for probe, found in sorted(outputs, key=lambda output: -output[1].relative):
+        name = probe.vertex.name
+        if not found.agrees:
+            message = f"Output {name!r} differs: {found.describe()}."
+            group = "output differs" if len(outputs) > 4 else ""
+            yield rules.OUTPUT_DIFFERS.finding(name, name, message, group=group, details=_figures(found))
+        elif not found.telling:
+            message = f"Output {name!r} is empty or all NaN in both models, which shows nothing."
+            yield rules.RUN_INCONCLUSIVE.finding(name, name, message)
+
+
+def _error_findings(inner: _Measured, vertices: list[Vertex]) -> Iterator[Finding]:
+    def finding(rule: Rule, probe: Probe, found: Closeness, text: str) -> Finding:
+        culprit = probe.culprit
+        return rule.finding(culprit.operator, culprit.where, text, details=_figures(found))
+
+    if not (first := next((item for item in inner if not item[1].agrees), None)):
+        return
+    probe, found = first
+    yield finding(
+        rules.FIRST_DIVERGENCE,
+        probe,
+        found,
+        f"The values first differ at this {probe.culprit.operator}: {found.describe()}.",
+    )
+
+    by_vertex = defaultdict(list)
+    for probe, found in inner:
+        by_vertex[probe.vertex].append((probe, found))
+    levels: dict[Vertex, float] = {}
+    steepest = 0.0, 0.0, first
+    for vertex in vertices:
+        before = max((levels[source] for source in vertex.sources if isinstance(source, Vertex)), default=0.0)
+        levels[vertex] = max((found.relative for _, found in by_vertex[vertex]), default=before)
+        for item in by_vertex[vertex]:
+            if not item[1].agrees and before < math.inf and item[1].relative - before > steepest[0]:
+                steepest = item[1].relative - before, before, item
+    _, before, (probe, found) = steepest
+    if probe is not first[0]:
+        text = f"The relative error grows most at this {probe.culprit.operator}, from {before:.3g} to {found.relative:.3g}."
+        yield finding(rules.ERROR_GROWS, probe, found, text)
+
+
+def _figures(found: Closeness) -> dict[str, float]:
+    return {"max_abs": found.max_abs, "relative_error": found.relative}
+
+
+def _record(probe: Probe, found: Closeness) -> dict[str, Any]:
+    return {
+        "where": probe.culprit.where,
+        "op_type": probe.culprit.operator,
+        "agrees": found.agrees,
+        **_figures(found),
+    }
+
+
+def _idle(model: Model, entered: set[Any], side: int) -> Iterator[tuple[int, Scope]]:
+    """The outermost subgraphs that never ran. A loop body that computes nothing cannot be seen to run."""
+    for node in model.walk():
+        if scope_key(node.scope) in entered:
+            for scope in node.subgraphs.values():
+                is_visible = node.op_type == "If" or any(inner.op_type != "Constant" for inner in scope.nodes)
+                if is_visible and scope_key(scope) not in entered:
+                    yield side, scope
+
+
+def _report_idle(
+    behavior: Behavior, idle: list[tuple[int, Scope]], alignment: Alignment, weights: WeightComparison
+) -> None:
+    structure = alignment.structure
+    edited = [
+        vertex
+        for change in (*structure.changes, *alignment.meanings)
+        for vertex in (*change.old, *change.new)
+    ]
+    edited += [user for pair in weights.changed for user, _ in pair.old.uses]
+    holders = set(_scopes_around(edited))
+    entries = {
+        (side, scope_key(entry.scope)): entry
+        for side, flow in enumerate((structure.old, structure.new))
+        for entry in flow.exits
+    }
+    branches: dict[object, tuple[str, list[int]]] = {}
+    for side, scope in idle:
+        entry = entries.get((side, scope_key(scope)))
+        same = entry.partner if entry and side and entry.partner else entry
+        branches.setdefault(same or scope, (scope.where, []))[1].append(side)
+    rows = []
+    for entry, (where, sides) in branches.items():
+        is_edited = isinstance(entry, Vertex) and not holders.isdisjoint((entry, entry.partner))
+        rows.append(
+            ("both" if len(sides) == 2 else ("old", "new")[sides[0]], "yes" if is_edited else "no", where)
+        )
+        if is_edited:
+            message = "This subgraph differs and never ran, so the outputs say nothing about it."
+            behavior.findings.append(rules.CHANGE_NOT_RUN.finding(where.rpartition(" > ")[2], where, message))
+    behavior.data["never_ran"] = [{"model": model, "where": where} for model, _, where in rows]
+    if rows:
+        behavior.line += f"; {counted(len(rows), 'subgraph')} never ran"
+        behavior.tables.append(
+            Table("Branches that never ran", ("model", "differs", "subgraph"), tuple(rows))
+        )
+
+
+def _scopes_around(vertices: list[Vertex]) -> Iterator[Vertex]:
+    """The entries of the scopes that they lie in, and of those that call the functions they lie in."""
+    seen: set[Vertex] = set()
+    waiting = list(vertices)
+    while waiting:
+        entry = waiting.pop().entry
+        if entry and entry not in seen:
+            seen.add(entry)
+            yield entry
+            ends = (user for user, _ in entry.uses if user.role is Role.FUNCTION)
+            waiting += [entry, *(call for end in ends for call, _ in end.uses)]

@@ -1,0 +1,231 @@
+"""Edits to the graph as findings, with the vertices that each concerns."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from onnxdiff.diff.constants import FEW, Constant
+from onnxdiff.diff.dataflow import Role, Vertex, output_pattern
+from onnxdiff.diff.matching.wiring import Wiring
+from onnxdiff.diff.regions import Region, operators
+from onnxdiff.diff.settings import Setting, default_of, plain_item
+from onnxdiff.findings import Finding, Rule, Severity
+from onnxdiff.model.operators import domain_label
+from onnxdiff.rules import models as rules
+
+_COMMUTATIVE = {"Add", "Mul", "And", "Or", "Xor", "Equal", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
+_COMMUTATIVE |= {"Max", "Min", "Sum", "Mean"}
+_MOST_LISTED = 12
+
+
+class Change(NamedTuple):
+    finding: Finding
+    old: Sequence[Vertex]
+    new: Sequence[Vertex]
+
+
+def of_pair(rule: Rule, old: Vertex, new: Vertex, message: str, **rest: Any) -> Change:
+    details = {"new_where": new.where, **rest.pop("details", {})}
+    return Change(rule.finding(subject_of(old), old.where, message, details=details, **rest), [old], [new])
+
+
+def subject_of(vertex: Vertex) -> str:
+    return vertex.operator if vertex.node else vertex.name
+
+
+def _title(vertex: Vertex) -> str:
+    return vertex.operator if vertex.node else f"{vertex.role.value} {vertex.name!r}"
+
+
+class Describer:
+    """With `digests`, what it says of a large constant depends on the values, at the price of reading them."""
+
+    def __init__(self, *, digests: bool, aligned: bool) -> None:
+        self._digests, self._aligned = digests, aligned
+
+    def label(self, old: Vertex, new: Vertex) -> Iterator[Change]:
+        """The operator, attributes and outputs of partners."""
+        if old.kind != new.kind:
+            yield self.operator(old, new)
+            return
+        for name in dict.fromkeys([*old.settings.chosen, *new.settings.chosen]):
+            before, after = (v.settings.written.get(name) or default_of(v.node, name) for v in (old, new))
+            if not (before and after and (before.key == after.key or self._is_same_axis(old, before, after))):
+                yield _attribute(old, new, name, before, after)
+        if output_pattern(old) != output_pattern(new):
+            counts = [[bool(name) for name in v.outputs] if v.node else len(v.outputs) for v in (old, new)]
+            noun, title = ("outputs", old.operator) if old.node else ("inputs", repr(old.name))
+            sizes = [sum(count) if isinstance(count, list) else count for count in counts]
+            text = f"{sizes[1]} {noun}, not {sizes[0]}" if sizes[0] != sizes[1] else f"other {noun}"
+            yield of_pair(rules.ARITY_CHANGED, old, new, f"{title} has {text}.", old=counts[0], new=counts[1])
+
+    def operator(self, old: Vertex, new: Vertex) -> Change:
+        assert old.node and new.node
+        names = [_qualified(v) if old.operator == new.operator else v.operator for v in (old, new)]
+        details = {"old_node": self._node(old), "new_node": self._node(new)}
+        before, after = (name + _attributes_text(v) for name, v in zip(names, (old, new), strict=True))
+        message, group = f"{names[0]} became {names[1]}.", " -> ".join(names)
+        return of_pair(
+            rules.OPERATOR_CHANGED, old, new, message, old=before, new=after, group=group, details=details
+        )
+
+    def _is_same_axis(self, vertex: Vertex, before: Setting, after: Setting) -> bool:
+        """Converters differ in whether they count an axis from the front or the back."""
+        if not (
+            self._aligned and vertex.node and before.proto.name == "axis" and vertex.operator.endswith("max")
+        ):
+            return False
+        shape = vertex.scope.shape(vertex.node.input(0))
+        return bool(shape) and abs(before.proto.i - after.proto.i) == len(shape or ())
+
+    def wires(self, old: Vertex, new: Vertex, wiring: Wiring) -> Iterator[Change]:
+        title = _title(old)
+        if wiring.is_swapped:
+            is_harmless = old.node and not old.node.domain and {old.operator, new.operator} <= _COMMUTATIVE
+            before, after = (
+                [v.value_name(slot) for slot in range(v.links, len(v.sources))] for v in (old, new)
+            )
+            yield of_pair(
+                rules.INPUTS_SWAPPED, old, new,
+                f"{title} reads its inputs in another order" + (", which is of no account." if is_harmless else "."),
+                old=before, new=after, group=f"{title} inputs swapped",
+                severity=Severity.INFO if is_harmless else None,
+            )  # fmt: skip
+        for slot, new_slot in wiring.rewired:
+            if slot is not None and slot < old.links:
+                continue
+            was, now = self._operand(old, slot), self._operand(new, new_slot)
+            position = (slot - old.links) if slot is not None else (new_slot or 0) - new.links
+            place = f"{'input' if old.node else 'output'} {position} of {title}"
+            place = title if old.role is Role.OUTPUT else place
+            names = [repr(v.value_name(s)) if text and s is not None else "nothing"
+                     for v, s, text in ((old, slot, was), (new, new_slot, now))]  # fmt: skip
+            if names[0] == names[1]:
+                names = [str(was), str(now)]
+            verb = "rewired" if was and now else "added" if now else "removed"
+            yield of_pair(
+                rules.INPUT_REWIRED, old, new,
+                f"{place[0].upper()}{place[1:]} reads {names[1]} instead of {names[0]}.",
+                old=was and f"{position}: {was}", new=now and f"{position}: {now}",
+                group=f"{place} {verb}",
+            )  # fmt: skip
+
+    def region(self, region: Region) -> Iterator[Change]:
+        if len(region.old) == len(region.new) == 1 and region.old[0].kind != region.new[0].kind:
+            yield self.operator(region.old[0], region.new[0])
+        elif region.old and region.new:
+            before, after = region.shape
+            message = f"{before.strip('()')} became {after.strip('()')}."
+            yield self._block(rules.NODES_REPLACED, region.old, region.new, message, f"{before} -> {after}")
+        elif region.is_small:
+            for vertex in region.old + region.new:
+                yield self._one_sided([vertex])
+        else:
+            yield self._one_sided(region.old + region.new)
+
+    def _one_sided(self, vertices: list[Vertex]) -> Change:
+        rule, verb = (rules.NODE_REMOVED, "removed") if vertices[0].is_old else (rules.NODE_ADDED, "added")
+        text = operators(vertices)
+        if text.startswith("("):
+            commonest = Counter(vertex.operator for vertex in vertices).most_common(3)
+            message = (
+                f"A block of {text[1:-1]} was {verb}: {', '.join(f'{n} {name}' for name, n in commonest)}"
+            )
+            message += "." if sum(n for _, n in commonest) == len(vertices) else " and more."
+        else:
+            message = f"{text} was {verb}."
+        old, new = (vertices, []) if vertices[0].is_old else ([], vertices)
+        return self._block(rule, old, new, message, f"{text} {verb}")
+
+    def _block(self, rule: Rule, old: list[Vertex], new: list[Vertex], message: str, group: str) -> Change:
+        outlet = (old or new)[-1]
+        details = {"old_nodes": [v.where for v in old], "new_nodes": [v.where for v in new]}
+        finding = rule.finding(
+            outlet.operator, outlet.where, message,
+            old=self._nodes(old), new=self._nodes(new), group=group, details=details,
+        )  # fmt: skip
+        return Change(finding, old, new)
+
+    def definition(self, end: Vertex, body: Sequence[Vertex]) -> Change:
+        """A function or a training graph that only one model has."""
+        verb, text = "removed" if end.is_old else "added", self._nodes([*body, end])
+        rule = rules.FUNCTION_REMOVED if end.is_old else rules.FUNCTION_ADDED
+        finding = (rule if end.role is Role.FUNCTION else rules.FIELD_CHANGED).finding(
+            end.name, end.where, f"The {_title(end)} was {verb}.",
+            old=text if end.is_old else None, new=None if end.is_old else text, group=f"{end.role.value} {verb}",
+        )  # fmt: skip
+        return Change(finding, *(([end], []) if end.is_old else ([], [end])))
+
+    def _nodes(self, vertices: Sequence[Vertex]) -> str | None:
+        texts = [self._node(vertex) for vertex in vertices]
+        if len(texts) > _MOST_LISTED:
+            texts = [f"{len(texts):,} nodes sha256:{_digest(texts)}"]
+        return "; ".join(texts) or None
+
+    def _node(self, vertex: Vertex) -> str:
+        operands = [self._operand(vertex, slot) or "" for slot in range(vertex.links, len(vertex.sources))]
+        text = f"{vertex.operator}{_attributes_text(vertex)}({', '.join(operands)})"
+        if vertex.node and vertex.node.subgraphs:
+            text += f" with subgraphs sha256:{_digest(list(map(self._node, _inner_vertices(vertex))))}"
+        return text
+
+    def _operand(self, vertex: Vertex, slot: int | None) -> str | None:
+        if slot is None or (source := vertex.sources[slot]) is None:
+            return None
+        if isinstance(source, Constant):
+            return source.describe(digest=self._digests or (source.count > FEW and source.is_exact))
+        return f"{vertex.value_name(slot)} from {source.operator}"
+
+
+def _inner_vertices(owner: Vertex) -> list[Vertex]:
+    """What the results of its subgraphs depend on there, but not in the subgraphs of those."""
+    found = [
+        end for end in owner.sources[: owner.links] if isinstance(end, Vertex) and end.role is Role.SUBGRAPH
+    ]
+    seen = set(found)
+    for vertex in found:
+        for source in vertex.sources:
+            if isinstance(source, Vertex) and source.entry is vertex.entry and source not in seen:
+                seen.add(source)
+                found.append(source)
+    return found
+
+
+def _digest(texts: list[str]) -> str:
+    return hashlib.sha256(repr(texts).encode()).hexdigest()[:32]
+
+
+def _qualified(vertex: Vertex) -> str:
+    assert vertex.node
+    domain, name, overload = vertex.node.function_key
+    return (
+        f"{domain_label(domain)}.{name}"
+        + (f":{overload}" if overload else "")
+        + " (local)" * bool(vertex.node.function)
+    )
+
+
+def _attributes_text(vertex: Vertex) -> str:
+    chosen = ", ".join(f"{name}={setting.plain()}" for name, setting in vertex.settings.chosen.items())
+    return chosen and f"<{chosen}>"
+
+
+def _attribute(old: Vertex, new: Vertex, name: str, before: Setting | None, after: Setting | None) -> Change:
+    was, now = (setting.plain() if setting else None for setting in (before, after))
+    texts = ["unset" if value is None else str(value) or "''" for value in (was, now)]
+    change = f"{texts[0]} -> {texts[1]}"
+    if before and after and "sha256:" in change and (ours := before.values) and (theirs := after.values):
+        change = f"{len(ours):,} -> {len(theirs):,} values"
+        if len(ours) == len(theirs) and (at := [i for i, x in enumerate(ours) if x != theirs[i] and x == x]):
+            first = f"[{at[0]}] {plain_item(ours[at[0]])} -> {plain_item(theirs[at[0]])}"
+            change = f"{len(at):,} of {len(ours):,} values differ, the first {first}"
+    elif texts[0] == texts[1]:
+        change = f"{texts[0]} is stored as another type or bit pattern"
+    text = f"{_title(old)} {name}: {change}"
+    return of_pair(
+        rules.ATTRIBUTE_CHANGED, old, new, f"{text[0].upper()}{text[1:]}.",
+        old=was, new=now, group=text, details={"attribute": name},
+    )  # fmt: skip

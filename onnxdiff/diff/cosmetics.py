@@ -1,0 +1,220 @@
+"""What differs between partners besides what they compute: names, order, declarations and other fields."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import pairwise, zip_longest
+
+from onnx import FunctionProto, GraphProto, TensorProto, ValueInfoProto
+
+from onnxdiff.diff.changes import subject_of
+from onnxdiff.diff.constants import Constant
+from onnxdiff.diff.dataflow import Role, Vertex
+from onnxdiff.diff.interface import Interface, type_text
+from onnxdiff.diff.leftovers import leftovers, unhandled
+from onnxdiff.diff.structure import Structure
+from onnxdiff.diff.weights import WeightPair
+from onnxdiff.findings import Finding
+from onnxdiff.model import Scope
+from onnxdiff.rules import models as rules
+
+# The fields of each message that another part compares.
+_MODEL = {"ir_version", "opset_import", "graph", "functions", "training_info"}
+_TRAINING = {"initialization", "algorithm"}
+_GRAPH = {"node", "name", "initializer", "sparse_initializer", "input", "output", "value_info"}
+_FUNCTION = {"name", "domain", "overload", "input", "output", "attribute", "attribute_proto", "node"}
+_FUNCTION |= {"opset_import", "value_info"}
+_NODE = {"input", "output", "name", "op_type", "domain", "overload", "attribute"}
+_GRAPH_ATTRIBUTE = {"name", "type", "g", "graphs"}
+_TENSOR = {"dims", "data_type", "name", "data_location"}
+_TENSOR |= {field.name for field in TensorProto.DESCRIPTOR.fields if field.name.endswith("_data")}
+_VALUE = {"name", "type"}
+
+_EXAMPLES = 20
+
+
+class Cosmetics:
+    def __init__(self, structure: Structure, interface: Interface, weights: Iterable[WeightPair]) -> None:
+        self._fields: list[Finding] = []
+        self._renamed: dict[str, dict[tuple[str, str], None]] = defaultdict(dict)
+        self._values: dict[Scope, dict[str, str]] = defaultdict(dict)
+        """By old scope, the new name of each value that has another."""
+        self._declarations: list[tuple[str, str | None, str | None]] = []
+        self._structure = structure
+        old, new = structure.old.model, structure.new.model
+
+        self._fields += leftovers(old.proto, new.proto, _MODEL, "model", "model")
+        for before, after in zip_longest(old.proto.training_info, new.proto.training_info):
+            if before and after:
+                self._fields += leftovers(before, after, _TRAINING, "training_info", "training")
+        scopes = [(old.graph, new.graph)]
+        for one, other in structure.pairs:
+            if one.node:
+                self._node(one, other)
+            elif one.role is Role.ENTRY:
+                scopes.append((one.scope, other.scope))
+            if one.outputs != other.outputs:
+                self._outputs(one, other)
+        for pair in weights:
+            self._constant(pair.old, pair.new)
+        for before, after in interface.inputs + interface.outputs:
+            self._fields += leftovers(before, after, _VALUE, before.name, before.name)
+            if before.type != after.type and type_text(before.type) == type_text(after.type):
+                self._declarations.append((before.name, _declared(before), _declared(after)))
+        self._unpaired = _unpaired_values(structure)
+        for ours, theirs in scopes:
+            self._scope(ours, theirs)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [*self._name_findings(), *self._order_findings(), *self._declaration_findings(), *self._fields]
+
+    def _rename(self, noun: str, old: str, new: str) -> None:
+        if old != new:
+            self._renamed[noun][old, new] = None
+
+    def _node(self, old: Vertex, new: Vertex) -> None:
+        assert old.node and new.node
+        ours, theirs = old.node.proto, new.node.proto
+        if not old.links and old.name == new.name and ours == theirs:
+            return
+        self._rename("node", old.name, new.name)
+        if unhandled(ours, _NODE) or unhandled(theirs, _NODE):
+            self._fields += leftovers(ours, theirs, _NODE, old.operator, old.where)
+        if old.settings.written and new.settings.written:
+            self._attributes(old, new)
+        if old.node.subgraphs:
+            others = {attribute.name: attribute for attribute in theirs.attribute}
+            for attribute in ours.attribute:
+                if attribute.name not in old.settings.written and attribute.name in others:
+                    self._fields += leftovers(
+                        attribute, others[attribute.name], _GRAPH_ATTRIBUTE, old.operator, old.where
+                    )
+
+    def _attributes(self, old: Vertex, new: Vertex) -> None:
+        for name, setting in old.settings.written.items():
+            if other := new.settings.written.get(name):
+                if (was := setting.proto.doc_string) != (now := other.proto.doc_string):
+                    message = f"The doc string of attribute {name} differs."
+                    self._fields.append(
+                        rules.METADATA_CHANGED.finding(subject_of(old), old.where, message, old=was, new=now)
+                    )
+                for one, another in zip(setting.tensors, other.tensors, strict=False):
+                    self._tensor(one, another, old.where)
+
+    def _outputs(self, old: Vertex, new: Vertex) -> None:
+        for before, after in zip(old.outputs, new.outputs, strict=False):
+            if before != after and before and after:
+                self._values[old.scope][before] = after
+                if old.role is not Role.INPUT and not (old.entry is None and before in old.scope.outputs):
+                    self._rename("value", before, after)
+
+    def _constant(self, old: Constant, new: Constant) -> None:
+        if old.name != new.name:
+            self._values[old.scope][old.name] = new.name
+            self._rename("constant", old.name, new.name)
+        if old.node and new.node:
+            if old.node.proto == new.node.proto:
+                return
+            self._rename("node", old.node.proto.name, new.node.proto.name)
+            self._fields += leftovers(old.node.proto, new.node.proto, _NODE, "Constant", old.name)
+        self._tensor(old, new, old.name)
+
+    def _tensor(self, old: Constant, new: Constant, where: str) -> None:
+        ours, theirs = (
+            c.tensor if isinstance(c.tensor, TensorProto) else c.tensor.values for c in (old, new)
+        )
+        self._fields += leftovers(ours, theirs, _TENSOR, old.name or ours.name, where)
+        if not old.name:
+            self._rename("constant", ours.name, theirs.name)
+
+    def _scope(self, old: Scope, new: Scope) -> None:
+        ours, theirs = old.proto, new.proto
+        where = old.where or "graph"
+        if isinstance(ours, FunctionProto) and isinstance(theirs, FunctionProto):
+            before, after = (".".join(filter(None, (f.domain, f.name, f.overload))) for f in (ours, theirs))
+            self._rename("function", before, after)
+            self._fields += leftovers(ours, theirs, _FUNCTION, ours.name, where)
+            end = (
+                next(end for end in self._structure.old.exits.values() if end.scope is old)
+                if ours.attribute_proto
+                else None
+            )
+            if end and end.partner:
+                self._attributes(end, end.partner)
+        else:
+            self._rename("graph", ours.name, theirs.name)
+            self._fields += leftovers(ours, theirs, _GRAPH, ours.name, where)
+        others = {value.name: value for value in _declarations(new)}
+        names, declared = self._values[old], {value.name: value for value in _declarations(old)}
+        for name, value in declared.items():
+            other = others.pop(names.get(name, name), None)
+            if (old, name) not in self._unpaired and (other is None or _essence(value) != _essence(other)):
+                self._declarations.append((name, _declared(value), other and _declared(other)))
+        self._declarations += [
+            (name, None, _declared(value))
+            for name, value in others.items()
+            if (new, name) not in self._unpaired
+        ]
+
+    def _name_findings(self) -> Iterator[Finding]:
+        for noun, renamed in self._renamed.items():
+            names, subject = list(renamed), f"{noun}s"
+            (old, new), details = names[0], {"count": len(names), "examples": names[:_EXAMPLES]}
+            message = f"The {noun} {old!r} is now {new!r}."
+            if len(names) > 1:
+                message = f"{len(names):,} {subject} were renamed, such as {old!r} to {new!r}."
+            yield rules.NAMES_CHANGED.finding(subject, "", message, old=old, new=new, details=details)
+
+    def _order_findings(self) -> Iterator[Finding]:
+        """Vertices are in an order that can be executed, so the order in the file is looked up."""
+        pairs: dict[Scope, list[tuple[Vertex, Vertex]]] = defaultdict(list)
+        for one, other in self._structure.pairs:
+            if one.node:
+                pairs[one.scope].append((one, other))
+        for scope, partners in pairs.items():
+            listed = [*scope.proto.node, *partners[0][1].scope.proto.node]
+            position = {id(proto): index for index, proto in enumerate(listed)}
+            order = sorted(
+                (position[id(a.node.proto)], position[id(b.node.proto)])
+                for a, b in partners
+                if a.node and b.node
+            )
+            if any(first[1] > second[1] for first, second in pairwise(order)):
+                message = "The nodes are listed in another order."
+                yield rules.ORDER_CHANGED.finding(
+                    "nodes", scope.where, message, group="nodes listed in another order"
+                )
+
+    def _declaration_findings(self) -> Iterator[Finding]:
+        if found := self._declarations:
+            name, old, new = found[0]
+            message = f"The declaration of {name!r} differs" + (
+                f", and {len(found) - 1:,} more." if found[1:] else "."
+            )
+            details = {"count": len(found), "examples": found[:_EXAMPLES]}
+            yield rules.VALUE_INFO_CHANGED.finding(
+                "value_info", "", message, old=old, new=new, details=details
+            )
+
+
+def _unpaired_values(structure: Structure) -> set[tuple[Scope, str]]:
+    """Their declarations come and go with their nodes."""
+    vertices = (v for flow in (structure.old, structure.new) for v in flow.vertices if v.partner is None)
+    return {(vertex.scope, name) for vertex in vertices for name in vertex.outputs}
+
+
+def _declarations(scope: Scope) -> list[ValueInfoProto]:
+    proto = scope.proto
+    if isinstance(proto, GraphProto) and scope.parent:
+        return [*proto.value_info, *proto.input, *proto.output]
+    return proto.value_info[:]
+
+
+def _essence(value: ValueInfoProto) -> object:
+    return value.type, unhandled(value, _VALUE)
+
+
+def _declared(value: ValueInfoProto) -> str:
+    return type_text(value.type)

@@ -1,0 +1,45 @@
+"""How long an account of the differences a pairing gives: about one unit for each edit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from onnxdiff.diff.constants import Constant
+from onnxdiff.diff.dataflow import Vertex
+from onnxdiff.diff.matching.hints import Hints
+from onnxdiff.diff.matching.wiring import wiring
+
+# Values that neither model has elsewhere say nothing against a pair: every weight may have been retrained.
+_RETRAINED, _UNLIKE, _RENAMED = 1e-7, 1e-6, 1e-9
+
+
+class Cost:
+    def __init__(self, hints: Hints) -> None:
+        self._hints = hints
+
+    def of(self, vertices: Iterable[Vertex]) -> float:
+        return sum(map(self.of_vertex, vertices))
+
+    def is_least(self, total: float) -> bool:
+        """Whether the operators and attributes that only one model has account for all of it."""
+        return total < self._hints.fewest_edits + 0.5
+
+    def of_vertex(self, old: Vertex) -> float:
+        """A pair is charged to its old vertex."""
+        if (new := old.partner) is None:
+            return 1
+        if not old.is_old:
+            return 0
+        wires = wiring(old, new)
+        edits = (old.label != new.label) + len(wires.rewired) + wires.is_swapped
+        values = 0.0
+        for slot, new_slot in wires.kept:
+            one, other = old.sources[slot], new.sources[new_slot]
+            if (
+                isinstance(one, Constant)
+                and isinstance(other, Constant)
+                and one.fingerprint != other.fingerprint
+            ):
+                has_moved = one.fingerprint in self._hints.shared or other.fingerprint in self._hints.shared
+                values = max(values, 1 if has_moved else _RETRAINED if one.token == other.token else _UNLIKE)
+        return edits + values + _RENAMED * (self._hints.namesakes.get(old) is not new)

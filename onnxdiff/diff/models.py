@@ -1,0 +1,108 @@
+"""Comparing two models."""
+
+from __future__ import annotations
+
+import gc
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from onnxdiff.diff import modules, summary
+from onnxdiff.diff.alignment import align
+from onnxdiff.diff.cosmetics import Cosmetics
+from onnxdiff.diff.drawing import regions_of
+from onnxdiff.diff.interface import Interface
+from onnxdiff.diff.opsets import opset_findings, opset_records
+from onnxdiff.diff.weights import compare_weights
+from onnxdiff.findings import Area, Finding, Report, Table
+from onnxdiff.model import Model
+from onnxdiff.options import RunOptions
+from onnxdiff.rules.selection import EVERYTHING, Selection, outcome_of
+
+_EXACT = RunOptions()
+
+
+def compare_models(
+    old: Model,
+    new: Model,
+    *,
+    run: bool = False,
+    options: RunOptions = _EXACT,
+    selection: Selection = EVERYTHING,
+    digests: bool = False,
+) -> Report:
+    """With `digests`, the `old` and `new` of a finding identify the values of the weights that it concerns."""
+    with _without_collecting():
+        alignment = align(old, new, digests=digests)
+        structure = alignment.structure
+        interface = Interface(old, new, structure)
+        weights = compare_weights(
+            structure, options, digests=digests, large=run or selection.covers(Area.WEIGHTS)
+        )
+        cosmetics = Cosmetics(structure, interface, weights.pairs).findings
+        opsets = opset_records(old, new)
+
+    repeats = Counter(change.finding.group for change in structure.changes if change.finding.group)
+    changes = sorted(
+        structure.changes, key=lambda c: (-repeats[c.finding.group] or -1, -len(c.old) - len(c.new))
+    )
+    findings = [
+        *interface.findings,
+        *opset_findings(old, new, alignment, opsets),
+        *(change.finding for change in changes),
+        *weights.findings,
+        *cosmetics,
+    ]
+    tables: list[Table] = []
+    data: dict[str, Any] = {"opsets": opsets}
+    lines = {Area.BEHAVIOR: "not run (--run executes both)"}
+    if run and selection.covers(Area.BEHAVIOR):
+        from onnxdiff.diff.behavior import compare_behavior
+
+        behavior = compare_behavior(old, new, alignment, interface, weights, options)
+        findings += behavior.findings
+        tables += behavior.tables
+        data |= behavior.data
+        lines[Area.BEHAVIOR] = behavior.line
+
+    findings = selection.keep(findings)
+    by_area: dict[Area, list[Finding]] = {area: [] for area in summary.AREAS}
+    for finding in findings:
+        by_area[finding.area].append(finding)
+    shown = {finding.rule for finding in findings}
+    data["regions"] = regions_of(c for c in (*alignment.meanings, *changes) if c.finding.rule in shown)
+    if moved := [p for p in weights.changed if p.rule and p.rule.area is Area.WEIGHTS and p.rule.id in shown]:
+        data["modules"] = modules.roll_up(weights.pairs)
+        if any(finding.group for finding in by_area[Area.WEIGHTS]):
+            tables.append(modules.ranking_table(moved))
+            tables += [modules.module_table(data["modules"])] * (len(data["modules"]) > 1)
+    lines |= {
+        Area.INTERFACE: summary.interface_line(by_area[Area.INTERFACE]),
+        Area.OPSET: summary.opset_line(by_area[Area.OPSET], opsets, alignment),
+        Area.GRAPH: summary.graph_line(by_area[Area.GRAPH], [sum(1 for _ in m.walk()) for m in (old, new)]),
+        Area.WEIGHTS: summary.weights_line(by_area[Area.WEIGHTS], weights),
+        Area.COSMETIC: summary.cosmetic_line(by_area[Area.COSMETIC]),
+    }
+    return Report(
+        "models",
+        f"{old.name} -> {new.name}",
+        outcome_of(findings),
+        summary.verdict(findings, selection, weights.within_tolerance),
+        tuple(finding for area in summary.AREAS for finding in by_area[area]),
+        {area.value: summary.selected(lines[area], area, selection) for area in summary.AREAS},
+        tuple(tables),
+        data,
+    )
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Nearly all that is built here lives to the end, and searching it for garbage would double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

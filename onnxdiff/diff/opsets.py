@@ -1,0 +1,103 @@
+"""Opset imports and the IR version."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from onnx import FunctionProto
+
+from onnxdiff.diff.alignment import Alignment
+from onnxdiff.diff.dataflow import Role
+from onnxdiff.errors import InputError
+from onnxdiff.findings import Finding, Severity
+from onnxdiff.model import Model
+from onnxdiff.model.operators import domain_label, opsets_of
+from onnxdiff.rules import models as rules
+
+
+def opset_records(old: Model, new: Model) -> list[dict[str, Any]]:
+    """Each domain's version on both sides. Where they differ, also the opsets at which each model holds as it is."""
+    ranges = [_ranges(model) if _has_moved(old, new) else {} for model in (old, new)]
+    return [
+        {
+            "domain": domain_label(domain),
+            "old": old.opsets.get(domain),
+            "new": new.opsets.get(domain),
+            "old_range": ranges[0].get(domain),
+            "new_range": ranges[1].get(domain),
+        }
+        for domain in sorted(old.opsets.keys() | new.opsets.keys())
+    ]
+
+
+def _has_moved(old: Model, new: Model) -> bool:
+    return any(new.opsets.get(domain, version) != version for domain, version in old.opsets.items())
+
+
+def _ranges(model: Model) -> Mapping[str, tuple[int, int]]:
+    from onnxdiff.conversion.ranges import unchanged_range
+
+    with suppress(InputError):
+        return unchanged_range(model)
+    return {}
+
+
+def opset_findings(
+    old: Model, new: Model, alignment: Alignment, records: list[dict[str, Any]]
+) -> Iterator[Finding]:
+    yield from (meaning.finding for meaning in alignment.meanings)
+    local = _local_domains(old) ^ _local_domains(new)
+    for record in records:
+        is_moved = record["old"] is not None and record["new"] is not None
+        if record["old"] != record["new"] and (is_moved or record["domain"] not in local):
+            yield _import_changed("", record)
+    for one, other in alignment.structure.pairs:
+        if one.role is Role.FUNCTION:
+            assert isinstance(one.scope.proto, FunctionProto) and isinstance(other.scope.proto, FunctionProto)
+            ours, theirs = opsets_of(one.scope.proto.opset_import), opsets_of(other.scope.proto.opset_import)
+            for domain in sorted(ours.keys() | theirs.keys()):
+                before, after = ours.get(domain), theirs.get(domain)
+                follows_model = (before, after) == (old.opsets.get(domain), new.opsets.get(domain))
+                if before != after and not follows_model and domain not in local:
+                    yield _import_changed(
+                        one.where, {"domain": domain_label(domain), "old": before, "new": after}
+                    )
+    if alignment.refusal:
+        message = (
+            f"The models were compared as they are, since neither converts: {alignment.refusal.rstrip('.')}."
+        )
+        yield rules.OPSETS_NOT_ALIGNED.finding("opsets", "", message)
+    if (before := old.proto.ir_version) != (after := new.proto.ir_version):
+        message = f"The IR version went from {before} to {after}."
+        yield rules.IR_VERSION_CHANGED.finding("ir_version", "", message, old=before, new=after)
+
+
+def _local_domains(model: Model) -> set[str]:
+    """Those that hold nothing but the model's own functions, and so come and go with their names."""
+    domains = {domain for domain, _, _ in model.function_protos}
+    return domains and domains - {node.domain for node in model.walk() if not node.function} - {""}
+
+
+def _import_changed(function: str, record: Mapping[str, Any]) -> Finding:
+    domain, old, new = record["domain"], record["old"], record["new"]
+    if old is None or new is None:
+        message = (
+            f"Opset {domain} {new} is now imported."
+            if old is None
+            else f"Opset {domain} {old} is no longer imported."
+        )
+    else:
+        message = f"Opset {domain} went from {old} to {new}."
+    if record.get("old_range") and record.get("new_range"):
+        spans = [
+            f"{low}-{high}" if low != high else str(low)
+            for low, high in (record["old_range"], record["new_range"])
+        ]
+        message += f" The old model holds unchanged at {spans[0]}, the new at {spans[1]}."
+    details = {key: record[key] for key in ("old_range", "new_range") if record.get(key)}
+    severity = Severity.INFO if new is None else None
+    return rules.OPSET_CHANGED.finding(
+        domain, function or domain, message, old=old, new=new, severity=severity, details=details
+    )

@@ -1,0 +1,33 @@
+"""Names for scopes and values that hold across a conversion, a reordering and each call of a function."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from onnx import FunctionProto
+
+from onnxdiff.diff.dataflow import Vertex
+from onnxdiff.model import Model, Node, Scope
+
+ValueKey = tuple[Hashable, str]
+MAIN = ()
+
+
+def scope_key(scope: Scope) -> Hashable:
+    if isinstance(scope.proto, FunctionProto):
+        return scope.proto.domain, scope.proto.name, scope.proto.overload
+    if scope.owner:
+        return node_key(scope.owner), scope.label
+    return scope.label or MAIN
+
+
+def node_key(node: Node) -> ValueKey:
+    return scope_key(node.scope), next(filter(None, node.outputs), "")
+
+
+def value_key(vertex: Vertex, port: int) -> ValueKey:
+    return scope_key(vertex.scope), vertex.outputs[port]
+
+
+def computed_values(model: Model) -> dict[ValueKey, Node]:
+    return {(scope_key(node.scope), name): node for node in model.walk() for name in node.outputs if name}

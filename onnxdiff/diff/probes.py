@@ -1,0 +1,68 @@
+"""Which values of two matched models should be equal, and an order that computes them close together."""
+
+from __future__ import annotations
+
+from onnx import ModelProto
+
+from onnxdiff.diff.constants import Constant
+from onnxdiff.diff.dataflow import Role, Vertex
+from onnxdiff.diff.lockstep import Probe
+from onnxdiff.diff.places import MAIN, computed_values, value_key
+from onnxdiff.diff.structure import Structure
+from onnxdiff.model import Model
+
+
+def probes_of(structure: Structure, old: Model, new: Model) -> list[Probe]:
+    """In the old model's order. `old` and `new` are the models as given, which lack what aligning added."""
+    found: dict[tuple[Vertex, int, Vertex, int], Vertex] = {}
+    for reader, slot, other, new_slot in structure.detours:
+        one, another = reader.sources[slot], other.sources[new_slot]
+        if isinstance(one, Vertex) and isinstance(another, Vertex) and one.node and another.node:
+            ports = reader.ports[slot], other.ports[new_slot]
+            if reader.kind == other.kind and min(ports) >= 0:
+                found[one, ports[0], another, ports[1]] = another if _is_unchanged(one) else one
+    # Where a reader says which values correspond, it goes before the partners: a Conv may have absorbed a step.
+    taken = {vertex for one, _, another, _ in found for vertex in (one, another)}
+    for one, other in structure.pairs:
+        if one.node and (taken.isdisjoint((one, other)) or _is_unchanged(one)):
+            found |= {
+                (one, port, other, port): one for port in range(min(len(one.outputs), len(other.outputs)))
+            }
+    exist = computed_values(old), computed_values(new)
+    probes = [
+        Probe(keys, one, culprit)
+        for (one, port, other, new_port), culprit in found.items()
+        if (keys := (value_key(one, port), value_key(other, new_port)))[0] in exist[0] and keys[1] in exist[1]
+    ]
+    probes += [
+        Probe(((MAIN, one.name), (MAIN, other.name)), one, one, is_output=True)
+        for one, other in structure.pairs
+        if one.role is Role.OUTPUT
+    ]
+    return sorted(probes, key=lambda probe: (probe.vertex.index, not probe.culprit.is_old))
+
+
+def _is_unchanged(vertex: Vertex) -> bool:
+    def constants(of: Vertex) -> list[object]:
+        return [source.fingerprint for source in of.sources if isinstance(source, Constant)]
+
+    other = vertex.partner
+    return other is not None and other.label == vertex.label and constants(vertex) == constants(other)
+
+
+def in_step_with(new: Model, probes: list[Probe]) -> Model:
+    """The new model with its nodes in the old one's order: few values wait, and random nodes draw alike."""
+    turns = {probe.keys[1][1]: probe.vertex.index for probe in reversed(probes) if probe.keys[1][0] == MAIN}
+    order, last = {}, max(turns.values(), default=0)
+    for node in reversed(new.graph.nodes):
+        order[node] = min((turns[name] for name in node.outputs if name in turns), default=last)
+        for name in node.reads:
+            turns[name] = min(turns.get(name, last), order[node])
+    nodes = sorted(new.graph.nodes, key=order.__getitem__)
+    if nodes == new.graph.nodes:
+        return new
+    proto = ModelProto()
+    proto.CopyFrom(new.proto)
+    del proto.graph.node[:]
+    proto.graph.node.extend(node.proto for node in nodes)
+    return Model(proto, new.weights, new.path)

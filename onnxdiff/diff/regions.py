@@ -1,0 +1,174 @@
+"""Gathering the nodes that have no partner into regions, each of which reads as one rewrite."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from onnxdiff.diff.constants import Constant
+from onnxdiff.diff.dataflow import Dataflow, Role, Vertex
+from onnxdiff.diff.matching.pairs import pair
+from onnxdiff.diff.matching.wiring import wiring
+
+_MOST_NAMED = 4
+_MOST_SINGLE_EDITS = 4
+
+
+@dataclass(slots=True)
+class Region:
+    old: list[Vertex] = field(default_factory=list)
+    new: list[Vertex] = field(default_factory=list)
+    old_constants: list[Constant] = field(default_factory=list)
+    new_constants: list[Constant] = field(default_factory=list)
+    """Those that its nodes read, and those that its nodes stand in for."""
+
+    @property
+    def shape(self) -> tuple[str, str]:
+        return operators(self.old), operators(self.new)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is more likely a few separate edits than one layer or one fusion."""
+        nodes, constants = self.old + self.new, self.old_constants + self.new_constants
+        has_matrix = any(len(constant.shape) > 1 for constant in constants)
+        return len(nodes) <= (2 if has_matrix else _MOST_SINGLE_EDITS)
+
+
+def operators(vertices: Sequence[Vertex]) -> str:
+    if len(vertices) > _MOST_NAMED:
+        return f"({len(vertices):,} nodes)"
+    counts = Counter(vertex.operator for vertex in vertices)
+    return " + ".join(name if count == 1 else f"{name} x{count}" for name, count in counts.items())
+
+
+def is_reportable(vertex: Vertex) -> bool:
+    """A node without a partner, unless the subgraph or function around it has none either."""
+    return (
+        vertex.partner is None
+        and vertex.role is Role.NODE
+        and not (vertex.entry and not vertex.entry.partner)
+    )
+
+
+def find_regions(old: Dataflow, new: Dataflow) -> list[Region]:
+    """An operator that was paired with another amid a rewrite loses its partner, and joins the rewrite."""
+    if not any(is_reportable(vertex) for flow in (old, new) for vertex in flow.vertices):
+        return []
+    substitutes = {
+        vertex: vertex.partner
+        for vertex in old.vertices
+        if vertex.partner
+        and vertex.kind != vertex.partner.kind
+        and any(map(is_reportable, (*_neighbours(vertex), *_neighbours(vertex.partner))))
+    }
+    for vertex in substitutes:
+        pair(vertex, None)
+    regions = _Gathering(old, new, substitutes).regions()
+    repeats = Counter(region.shape for region in regions)
+    restored = False
+    for region in regions:
+        swaps = [vertex for vertex in region.old if vertex in substitutes]
+        others = len(region.old) + len(region.new) - 2 * len(swaps)
+        if swaps and others <= len(swaps) + 1 <= _MOST_SINGLE_EDITS and repeats[region.shape] == 1:
+            restored = True
+            for vertex in swaps:
+                pair(vertex, substitutes.pop(vertex))
+    return _Gathering(old, new, substitutes).regions() if restored else regions
+
+
+def _neighbours(vertex: Vertex) -> Iterator[Vertex]:
+    yield from (source for source in vertex.sources if isinstance(source, Vertex))
+    yield from (user for user, _ in vertex.uses)
+
+
+class _Gathering:
+    """A node belongs to the node through which alone its result leaves; those that feed one reader are one."""
+
+    def __init__(self, old: Dataflow, new: Dataflow, substitutes: dict[Vertex, Vertex]) -> None:
+        self._old = old
+        self._loose = [v for flow in (old, new) for v in flow.vertices if v.partner is None]
+        self._substitutes = substitutes
+        self._leaders: dict[Vertex, Vertex] = {}
+
+    def regions(self) -> list[Region]:
+        self._find_outlets(shared_kinds=set())
+        # A step that several rewrites share is its own finding, so it is that where only one needs it too.
+        shared = {v.kind for v in self._loose if self._leaders[v] is v and self._is_shared_step(v)}
+        if shared:
+            self._find_outlets(shared)
+        outlets = [vertex for vertex in self._loose if self._leaders[vertex] is vertex]
+        members = {outlet: self._members(outlet) for outlet in outlets}
+        stand_ins = self._join_counterparts()
+        regions: dict[Vertex, Region] = defaultdict(Region)
+        for outlet, vertices in members.items():
+            region = regions[self._leader(outlet)]
+            (region.old if outlet.is_old else region.new).extend(filter(is_reportable, vertices))
+            read = (
+                source for vertex in vertices for source in vertex.sources if isinstance(source, Constant)
+            )
+            (region.old_constants if outlet.is_old else region.new_constants).extend(read)
+        for vertex, constant in stand_ins:
+            region = regions[self._leader(vertex)]
+            (region.new_constants if vertex.is_old else region.old_constants).append(constant)
+        return [region for region in regions.values() if region.old or region.new]
+
+    def _is_shared_step(self, vertex: Vertex) -> bool:
+        users = [user for user, _ in vertex.uses]
+        return bool(users) and all(map(is_reportable, [vertex, *users])) and self._reads_only_partners(vertex)
+
+    @staticmethod
+    def _reads_only_partners(vertex: Vertex) -> bool:
+        return all(isinstance(source, Vertex) and source.partner for source in vertex.sources)
+
+    def _find_outlets(self, shared_kinds: set[int]) -> None:
+        self._leaders = leaders = {}
+        for vertex in reversed(self._loose):
+            outlets = {leaders.get(user) if user.role is not Role.OUTPUT else None for user, _ in vertex.uses}
+            outlet = outlets.pop() if len(outlets) == 1 else None
+            is_apart = vertex.kind in shared_kinds and self._reads_only_partners(vertex)
+            is_own = vertex.role in (Role.FUNCTION, Role.INPUT) or is_apart
+            leaders[vertex] = vertex if is_own or outlet is None else outlet
+
+    def _members(self, outlet: Vertex) -> list[Vertex]:
+        """In an order that follows from the wiring alone, each after what it reads."""
+        members, seen, waiting = [], {outlet}, [(outlet, iter(outlet.sources))]
+        while waiting:
+            vertex, sources = waiting[-1]
+            for source in sources:
+                if isinstance(source, Vertex) and source not in seen and self._leaders.get(source) is outlet:
+                    seen.add(source)
+                    waiting.append((source, iter(source.sources)))
+                    break
+            else:
+                members.append(vertex)
+                waiting.pop()
+        return members
+
+    def _join_counterparts(self) -> list[tuple[Vertex, Constant]]:
+        """Returns the loose vertices that are read where the other model reads a constant."""
+        stand_ins = []
+        for one, other in self._substitutes.items():
+            self._join(one, other)
+        readers = (
+            user if user.is_old else user.partner for v in self._loose for user, _ in v.uses if user.partner
+        )
+        for reader in dict.fromkeys(readers):
+            assert reader and reader.partner
+            for slot, new_slot in wiring(reader, reader.partner).kept:
+                sources = reader.sources[slot], reader.partner.sources[new_slot]
+                loose = [source for source in sources if isinstance(source, Vertex) and is_reportable(source)]
+                if len(loose) == 2:
+                    self._join(*loose)
+                stand_ins += [(vertex, s) for vertex in loose for s in sources if isinstance(s, Constant)]
+        return stand_ins
+
+    def _join(self, one: Vertex, other: Vertex) -> None:
+        self._leaders[self._leader(other)] = self._leader(one)
+
+    def _leader(self, vertex: Vertex) -> Vertex:
+        leaders = self._leaders
+        while leaders[vertex] is not vertex:
+            leaders[vertex] = leaders[leaders[vertex]]
+            vertex = leaders[vertex]
+        return vertex

@@ -1,0 +1,78 @@
+"""Checking a matching edge by edge. Whatever it does not prove equal becomes a change."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from onnxdiff.diff.changes import Change, Describer, of_pair
+from onnxdiff.diff.constants import Constant
+from onnxdiff.diff.counterparts import counterparts
+from onnxdiff.diff.dataflow import Role, Vertex, dataflows
+from onnxdiff.diff.matching import match
+from onnxdiff.diff.matching.wiring import wiring
+from onnxdiff.diff.regions import find_regions
+from onnxdiff.model import Model
+from onnxdiff.rules import models as rules
+
+
+class Structure:
+    def __init__(self, old: Model, new: Model, *, digests: bool = False, aligned: bool = False) -> None:
+        self.old, self.new = dataflows(old, new)
+        match(self.old, self.new)
+        self._describe = Describer(digests=digests, aligned=aligned)
+        self.changes: list[Change] = []
+        self.constants: dict[tuple[Constant, Constant], Vertex | None] = {}
+        """The constants that stand in the same place, with an old vertex that reads them there."""
+        self.detours: list[tuple[Vertex, int, Vertex, int]] = []
+        """The slots of partners that read one value through different nodes."""
+
+        regions = find_regions(self.old, self.new)
+        self.pairs = [(vertex, vertex.partner) for vertex in self.old.vertices if vertex.partner]
+        for one, other in self.pairs:
+            self._check(one, other)
+        for region in regions:
+            self.changes += self._describe.region(region)
+            for ours, theirs in counterparts(region.old_constants, region.new_constants):
+                self.constants.setdefault((ours, theirs), ours.uses[0][0])
+        self._add_definitions()
+
+    def _check(self, old: Vertex, new: Vertex) -> None:
+        if old.label != new.label:
+            self.changes += self._describe.label(old, new)
+        wires = wiring(old, new)
+        if old.links and old.node and old.node.function and not _reads_partner(old, new):
+            self.changes.append(self._describe.operator(old, new))
+        if wires.rewired or wires.is_swapped:
+            self.changes += self._describe.wires(old, new, wires)
+        for slot, new_slot in wires.kept:
+            one, other = old.sources[slot], new.sources[new_slot]
+            if isinstance(one, Vertex):
+                if one.partner is not other:
+                    self.detours.append((old, slot, new, new_slot))
+            elif isinstance(other, Constant) and one:
+                self.constants.setdefault((one, other), old)
+                if one.name != other.name and one.is_default:
+                    self._check_defaults(old, new, one, other)
+            elif other:
+                self.detours.append((old, slot, new, new_slot))
+
+    def _check_defaults(self, old: Vertex, new: Vertex, one: Constant, other: Constant) -> None:
+        """Inputs whose defaults are equal still differ as soon as a caller feeds one."""
+        if self.new.model.graph.is_overridable(one.name) and one.fingerprint == other.fingerprint:
+            message = f"{old.operator} reads {other.name!r} instead of the input {one.name!r}."
+            self.changes.append(of_pair(rules.INPUT_REWIRED, old, new, message, old=one.name, new=other.name))
+
+    def _add_definitions(self) -> None:
+        for flow in (self.old, self.new):
+            ends = [end for end in flow.exits.values() if not end.partner and end.role is not Role.SUBGRAPH]
+            bodies = defaultdict(list)
+            for vertex in flow.vertices if ends else ():
+                if vertex.node:
+                    bodies[vertex.entry].append(vertex)
+            self.changes += [self._describe.definition(end, bodies[end.entry]) for end in ends]
+
+
+def _reads_partner(old: Vertex, new: Vertex) -> bool:
+    """Whether two calls call the same function."""
+    function = old.sources[0]
+    return isinstance(function, Vertex) and function.partner is new.sources[0]
