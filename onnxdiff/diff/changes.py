@@ -27,7 +27,7 @@ class Change(NamedTuple):
     new: Sequence[Vertex]
 
 
-def of_pair(rule: Rule, old: Vertex, new: Vertex, message: str, **rest: Any) -> Change:
+def of_pair(rule: Rule, old: Vertex, new: Vertex, message: str, /, **rest: Any) -> Change:
     details = {"new_where": new.where, **rest.pop("details", {})}
     return Change(rule.finding(subject_of(old), old.where, message, details=details, **rest), [old], [new])
 
