@@ -19,26 +19,26 @@ _MOVE_FIRST = {
 _MOVE_ANY = {"Concat", "Where"}
 _INDEXED_ALONG_AXIS = {"Gather", "GatherElements", "Scatter", "ScatterElements"}
 
-# The lowest and highest value, by operator and input position.
-_LIMITS: dict[tuple[str, int], tuple[float, float]] = {
-    **dict.fromkeys(
-        [("Log", 0), ("Sqrt", 0), ("Pow", 0), ("ReduceLogSum", 0), ("BatchNormalization", 4)], (0.1, math.inf)
-    ),
-    **dict.fromkeys([("Div", 1), ("Mod", 1), ("Reciprocal", 0)], (0.5, math.inf)),
-    **dict.fromkeys([("Acos", 0), ("Asin", 0), ("Atanh", 0), ("Log1p", 0)], (-0.9, 0.9)),
-    **dict.fromkeys(
-        [("Bernoulli", 0), ("Dropout", 1), ("QuantizeLinear", 1), ("DequantizeLinear", 1)], (0.05, 0.9)
-    ),
-    **dict.fromkeys([("ConstantOfShape", 0), ("Tile", 1), ("Loop", 0), ("TopK", 1)], (2, 2)),
-    **dict.fromkeys([("Resize", 2), ("Resize", 3), ("Upsample", 1), ("OneHot", 1), ("Range", 1)], (2, 4)),
-    **dict.fromkeys([("Slice", 1), ("Pad", 1), ("Range", 0), ("Trilu", 1)], (0, 1)),
-    **dict.fromkeys([("Slice", 4), ("Range", 2), ("Expand", 1), ("LSTM", 4), ("GRU", 4), ("RNN", 4)], (1, 1)),
-    **dict.fromkeys([("Pow", 1), ("BitShift", 1)], (0, 3)),
-    **dict.fromkeys([("SequenceAt", 1), ("SequenceErase", 1), ("RoiAlign", 2), ("CumSum", 1)], (0, 0)),
-    ("Slice", 2): (2, 4),
-    ("Acosh", 0): (1.1, math.inf),
-}
-_POSITIVE_NAME = re.compile(r"scale|temperature|speed|rate|ratio|std|sigma|eps|variance", re.IGNORECASE)
+# The lowest and highest value of an input: by operator and position, or by its name in any schema.
+_RANGES: list[tuple[tuple[float, float], str]] = [
+    ((0.1, math.inf), "Log:0 Sqrt:0 Pow:0 ReduceLogSum:0 BatchNormalization:4"),
+    ((0.5, math.inf), "Div:1 Mod:1 Reciprocal:0"),
+    ((1.1, math.inf), "Acosh:0"),
+    ((-0.9, 0.9), "Acos:0 Asin:0 Atanh:0 Log1p:0"),
+    ((0.05, 0.9), "Bernoulli:0 ratio x_scale y_scale w_scale a_scale b_scale iou_threshold score_threshold"),
+    ((0, 0), "axis position batch_indices"),
+    ((0, 1), "starts DynamicSlice:1 pads Range:0 Trilu:1"),
+    ((0, 3), "Pow:1 BitShift:1"),
+    ((1, 1), "steps Range:2 Expand:1 sequence_lens"),
+    ((2, 2), "ConstantOfShape:0 repeats Loop:0 TopK:1 SplitToSequence:1 block_shape"),
+    ((2, 4), "ends DynamicSlice:2 scales sizes depth Range:1 CenterCropPad:1 max_output_boxes_per_class"),
+    ((5, 9), "size dft_length"),
+]
+_LIMITS = {use: limits for limits, uses in _RANGES for use in uses.split()}
+_ROLES = {"Reshape:1": "shape", "axes": "axes", "DynamicSlice:3": "axes"}
+_POSITIVE_NAME = re.compile(
+    r"(?i)(^|_)(scale|temperature|speed|rate|ratio|std|sigma|eps(ilon)?|variance)s?($|_)"
+)
 _MAX_USES = 2000
 
 
@@ -49,7 +49,7 @@ class Demand:
     words: list[Any] = field(default_factory=list)
     """Values that a consumer looks up."""
     role: str = ""
-    """"shape" or "axes", for a list whose elements depend on each other."""
+    """For a list whose elements depend on each other: shape or axes."""
 
     def narrow(self, low: float, high: float) -> None:
         self.low, self.high = max(self.low, low), min(self.high, high)
@@ -58,13 +58,13 @@ class Demand:
 def demand_on(graphs: list[Scope], name: str, dimensions: Dimensions) -> Demand:
     demand = Demand(low=0.5 if _POSITIVE_NAME.search(name) else -math.inf)
     for node, position in (use for graph in graphs for use in _uses(graph, name)):
-        demand.narrow(*_LIMITS.get((node.op_type, position), (-math.inf, math.inf)))
+        formal = node.schema.inputs if node.schema else []
+        uses = (f"{node.op_type}:{position}", formal[position].name if position < len(formal) else "")
+        for use in uses:
+            demand.narrow(*_LIMITS.get(use, (-math.inf, math.inf)))
+            demand.role = _ROLES.get(use, demand.role)
         if position == 1 and (size := _indexed_size(node, dimensions)) is not None:
             demand.narrow(0, size - 1)
-        if (node.op_type, position) == ("Reshape", 1):
-            demand.role = "shape"
-        elif node.schema and position < len(formal := node.schema.inputs) and formal[position].name == "axes":
-            demand.role = "axes"
         if node.domain == "ai.onnx.ml" or node.op_type == "TfIdfVectorizer":
             for attribute in node.attribute_protos():
                 if re.match(r"(keys|cats|pool)_|.*_vocabulary", attribute):

@@ -21,6 +21,7 @@ Feeds = dict[str, Any]
 _Result = TypeVar("_Result")
 
 MAX_GENERATED_ELEMENTS = 1 << 28
+_MAX_UNTELLING_RUNS = 6
 
 
 def make_feeds(models: Sequence[Model], options: RunOptions) -> Feeds:
@@ -49,6 +50,8 @@ def first_that_runs(
                 continue
             if is_telling(results[-1]):
                 return results[-1]
+            if len(results) == _MAX_UNTELLING_RUNS:
+                break
     except RunError as error:
         errors.append(error)
     if not results:

@@ -118,10 +118,8 @@ class SubstitutionChecker:
         produced = {name for new in substitution.nodes for name in new.outputs}
         outputs = [name for name in node.outputs if name and name in produced]
         before = excerpt([node], types, outputs, self._source)
-        sessions = [
-            open_session(model, options, limited=not on_real_values)
-            for model in (before, excerpt(substitution.nodes, types, outputs, self._result))
-        ]
+        after = excerpt(substitution.nodes, types, outputs, self._result)
+        sessions = [open_session(model, options, limited=not on_real_values) for model in (before, after)]
 
         def attempt(feeds: Feeds) -> Closeness:
             expected = sessions[0].run(feeds)
@@ -136,13 +134,17 @@ class SubstitutionChecker:
 
         if on_real_values:
             return attempt(fixed)
-        # With nothing to vary, one run is the whole truth, whatever it gives.
-        is_exhaustive = len(fixed) == len(types) or all(
-            0 in (node.scope.shape(name) or ()) for name in outputs
-        )
         generating = replace(options, inputs=fixed, dims={})
-        closeness = first_that_runs([before], generating, attempt, lambda seen: seen.telling or is_exhaustive)
-        return replace(closeness, telling=True) if is_exhaustive else closeness
+        closeness = first_that_runs([before], generating, attempt, lambda seen: seen.telling)
+        # With nothing to vary, or a tensor that is empty by design, there is no more to be seen.
+        shapes = (
+            model.graph.shape(name) or ()
+            for model in (before, after)
+            for name in (*types, *outputs)
+            if name not in fixed
+        )
+        is_exhaustive = closeness.telling or len(fixed) == len(types) or any(0 in shape for shape in shapes)
+        return replace(closeness, telling=is_exhaustive)
 
 
 def _owners(node: Node) -> Iterator[Node]:
