@@ -62,7 +62,7 @@ def _operator(schema: Mapping[str, Any]) -> Operator:
             )
             for each in schema["attributes"]
         },
-        constraints={each["name"]: tuple(sorted(set(each["types"]))) for each in schema["constraints"]},
+        constraints={each["name"]: _type_names(each["types"]) for each in schema["constraints"]},
         deprecated=schema["deprecated"],
         experimental=schema["experimental"],
         functions={
@@ -72,6 +72,11 @@ def _operator(schema: Mapping[str, Any]) -> Operator:
         doc_digest=hashlib.sha256(" ".join(words).encode()).hexdigest()[:12],
         descriptions=descriptions,
     )
+
+
+def _type_names(allowed: Sequence[str]) -> tuple[str, ...]:
+    """onnx reads a bare `int64` as a tensor type, and early releases spell some so."""
+    return tuple(sorted({name if "(" in name else f"tensor({name})" for name in allowed}))
 
 
 def _parameters(dumped: Sequence[Mapping[str, Any]], fewest: int) -> tuple[Parameter, ...]:

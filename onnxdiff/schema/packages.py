@@ -16,6 +16,7 @@ from email.parser import HeaderParser
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
+from typing import cast
 
 from onnxdiff.errors import InputError
 
@@ -158,14 +159,15 @@ class Installed(Package):
     label = "installed"
 
     def __init__(self) -> None:
-        from importlib.metadata import distribution
+        from importlib.metadata import distributions
         from importlib.util import find_spec
 
         spec = find_spec("onnx")
-        if spec is None or spec.origin is None:
+        installs = [each for name in ("onnx", "onnx-weekly") for each in distributions(name=name)]
+        if spec is None or spec.origin is None or not installs:
             raise InputError("installed: onnx is not installed")
         self._root = Path(spec.origin).parent.parent
-        self.metadata = HeaderParser().parsestr(distribution("onnx").read_text("METADATA") or "")
+        self.metadata = cast(Message, installs[0].metadata)
         paths = (path for top in ("onnx", "onnx.libs") for path in (self._root / top).rglob("*"))
         self.names = {
             path.relative_to(self._root).as_posix()

@@ -29,9 +29,21 @@ _RISKS = {
 }
 
 
-def _is_binding(member: Any) -> bool:
-    """The protobuf bindings are not read, so what a star import takes from them would seem to be gone."""
-    return bool(member.is_alias and re.search(r"_pb2?\b", member.target_path))
+def _is_harmless(breakage: Any) -> bool:
+    old, new = breakage.old_value, breakage.new_value
+    if breakage.kind.name == "CLASS_REMOVED_BASE":
+        return _paths(old) - _paths(breakage.obj.bases) <= {"object"}
+    if breakage.kind.name == "PARAMETER_CHANGED_DEFAULT":
+        is_named = all(
+            isinstance(each.default, griffe.ExprName | griffe.ExprAttribute) for each in (old, new)
+        )
+        return is_named and _paths([old.default]) == _paths([new.default])
+    # The protobuf bindings are not read, so what a star import takes from them would seem to be gone.
+    return bool(breakage.obj.is_alias and re.search(r"_pb2?\b", breakage.obj.target_path))
+
+
+def _paths(expressions: Any) -> set[str]:
+    return {getattr(each, "canonical_path", each) for each in expressions}
 
 
 def main() -> None:
@@ -42,7 +54,7 @@ def main() -> None:
     phrases: dict[str, dict[str, bool]] = {}
     for breakage in griffe.find_breaking_changes(old, new):
         template = (_BREAKS | _RISKS).get(breakage.kind.name)
-        if template and not _is_binding(breakage.obj):
+        if template and not _is_harmless(breakage):
             phrase = template.format(old=breakage.old_value, new=breakage.new_value)
             phrases.setdefault(breakage.obj.path, {})[phrase] = breakage.kind.name in _BREAKS
     Path(sys.argv[3]).write_text(json.dumps(phrases), "utf-8")

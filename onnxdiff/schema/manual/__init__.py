@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from onnxdiff.schema.manual.examples import Examples, read_examples
 from onnxdiff.schema.manual.pages import render_pages
 from onnxdiff.schema.packages import Installed
 from onnxdiff.schema.snapshot import Snapshot
-from onnxdiff.schema.sources import Source
+from onnxdiff.schema.sources import INSTALLED, Source, load_snapshot
 from onnxdiff.schema.wording import counted, listed
 
 
@@ -57,6 +58,8 @@ def _stored(path: Path) -> str | None:
 
 def _pages(source: Source, trust: bool) -> tuple[dict[str, str], tuple[Finding, ...]]:
     snapshot = source.schemas()
+    if snapshot.opset_view:
+        snapshot = _described_by_installed(snapshot)
     has_files = bool(source.package or source.version)
     package = (_installed_if(source.version) or source.files()) if has_files else None
     if package and not _is_described(snapshot) and (trust or source.version):
@@ -68,6 +71,14 @@ def _pages(source: Source, trust: bool) -> tuple[dict[str, str], tuple[Finding, 
         return pages, ()
     message = f"{source.label} was not loaded, so the pages have no descriptions."
     return pages, (rules.DESCRIPTIONS_MISSING.finding(source.label, source.label, message),)
+
+
+def _described_by_installed(view: Snapshot) -> Snapshot:
+    """An opset belongs to no one release, so the installed one lends its text."""
+    texts = {operator.key: operator.descriptions for operator in load_snapshot(INSTALLED).operators}
+    return replace(
+        view, operators=tuple(replace(op, descriptions=texts.get(op.key, {})) for op in view.operators)
+    )
 
 
 def _installed_if(version: str) -> Installed | None:
