@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from onnxdiff import progress
+from onnxdiff.errors import RunError
 from onnxdiff.model import Model, Node
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime.devices import Cuda, Host, cuda_index
@@ -32,7 +34,11 @@ class BundledSession(Session):
 
     def run(self, feeds: Mapping[str, Any], observe: Observer | None = None) -> dict[str, Any]:
         device, steps, names = self._device, self._plan.steps, self.model.graph.outputs
-        with device.active(), progress.task(f"Running {self.model.name}", len(steps)) as advance:
+        with (
+            self._memory_guard(),
+            device.active(),
+            progress.task(f"Running {self.model.name}", len(steps)) as advance,
+        ):
             frame = self._frame(feeds, observe)
             for step in steps:
                 frame.perform(step)
@@ -48,7 +54,7 @@ class BundledSession(Session):
     ) -> Iterator[tuple[str, Any]]:
         device, graph = self._device, self.model.graph
         is_wanted = bool if names is None else set(names).__contains__
-        with device.active():
+        with self._memory_guard(), device.active():
             frame = self._frame(feeds, observe)
         device.weights.traces += 1
         try:
@@ -67,6 +73,16 @@ class BundledSession(Session):
                     yield name, value
         finally:
             device.weights.end_trace()
+
+    @contextmanager
+    def _memory_guard(self) -> Iterator[None]:
+        """A node reports its own lack of memory. This is for moving feeds in and outputs out."""
+        try:
+            yield
+        except MemoryError as error:
+            raise RunError(
+                f"{self.model.name}: its inputs or outputs do not fit in memory: {error}"
+            ) from error
 
     def _frame(self, feeds: Mapping[str, Any], observe: Observer | None) -> Frame:
         limits = Limits(self.model.weights) if self._limited else None

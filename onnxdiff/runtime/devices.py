@@ -80,6 +80,15 @@ class Cuda(Host):
         if os.environ.get("CUPY_TF32", "0") != "0":
             # Only this variable turns TF32 on, and CuPy may have read it already.
             self._cupy._core.set_compute_type(np.float32, _COMPUTE_TYPE_DEFAULT)
+        try:
+            # CuPy loads its compiler and cuBLAS on first use. Without them every node would fall to the host.
+            with self._device:
+                probe = self._cupy.ones((2, 2), np.float32)
+                (probe @ probe).sum().item()
+        except Exception as error:
+            raise InputError(
+                f"CuPy cannot compute on cuda:{index}: install the CUDA Toolkit: {error}"
+            ) from error
         self._host_nodes = host_nodes
         self._resident: dict[Hashable, Array] = {}
         free, _ = self._device.mem_info

@@ -135,7 +135,8 @@ class OnnxruntimeSession(Session):
             for o in session.get_outputs()
             if o.type.startswith("tensor") and o.type not in _NUMPY_TENSORS
         ]
-        plain, values = [name for name in names if name not in raw], {}
+        plain = [name for name in names if name not in raw]
+        values: dict[str, Any] = {}
         given = {name: self._handed(value, bool(raw)) for name, value in feeds.items() if value is not None}
         if plain:
             values.update(zip(plain, session.run(plain, given, options), strict=True))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from onnxdiff.errors import OnnxdiffError, RunError
 from onnxdiff.model import Node, Scope
+from onnxdiff.model.weights import INLINE_BYTES
 from onnxdiff.runtime.noise import RANDOM_OPERATORS
 from onnxdiff.runtime.operators import Unsupported
 from onnxdiff.runtime.steps import ConstantStep, Step, step_for
@@ -21,7 +23,7 @@ class Plan:
         self.constants: dict[str, Any] = {
             name: value_of(tensor, weights) for name, tensor in scope.initializers.items()
         }
-        self.steps = _with_weights_late([compiled(node) for node in scope.nodes], self.constants)
+        self.steps = _with_weights_late([compiled(node) for node in scope.nodes], scope)
         self.constants[""] = None
         live = {"", *scope.outputs}
         for step in reversed(self.steps):
@@ -54,27 +56,30 @@ def failure(node: Node, error: Exception, inputs: Sequence[Any] = ()) -> Onnxdif
     return RunError(f"{node.scope.model.name}: cannot run {node.where} ({operator}{given}): {cause}")
 
 
-def _with_weights_late(steps: list[Step], constants: dict[str, Any]) -> list[Step]:
+def _with_weights_late(steps: list[Step], scope: Scope) -> list[Step]:
     """Put off work on weights alone until its result is needed.
 
     Quantizers and float16 converters put the nodes that widen the weights first in the file. In that
     order, all of the model would be in memory at once.
     """
-    fixed = {"", *constants}
-    heavy = {name for name, value in constants.items() if type(value) is Stored}
+    tensors = dict(scope.initializers)
+    for name in (*scope.captured, *scope.inputs) if scope.owner else ():
+        if (origin := scope.origin(name)) and origin[1] in origin[0].initializers:
+            tensors[name] = origin[0].initializers[origin[1]]
+    fixed = {"", *tensors}
+    heavy = {name for name, tensor in tensors.items() if math.prod(tensor.dims) > INLINE_BYTES}
     waiting: dict[str, Step] = {}
     ordered: list[Step] = []
 
     def schedule(step: Step) -> None:
-        stack = [step]
+        stack = [(step, iter(step.node.reads))]
         while stack:
-            needed = next((waiting[name] for name in stack[-1].node.reads if name in waiting), None)
-            if needed:
+            if needed := next((waiting[name] for name in stack[-1][1] if name in waiting), None):
                 for name in needed.node.outputs:
                     waiting.pop(name, None)
-                stack.append(needed)
+                stack.append((needed, iter(needed.node.reads)))
             else:
-                ordered.append(stack.pop())
+                ordered.append(stack.pop()[0])
 
     for step in steps:
         node = step.node

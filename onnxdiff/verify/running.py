@@ -84,7 +84,7 @@ def _records(values: Mapping[str, Any]) -> list[dict[str, Any]]:
     records = []
     for name, value in values.items():
         if isinstance(value, np.ndarray):
-            record = {"type": type_name(value.dtype), "shape": list(value.shape)}
+            record: dict[str, Any] = {"type": type_name(value.dtype), "shape": list(value.shape)}
         else:
             record = {"type": describe(value), "shape": None}
         records.append(

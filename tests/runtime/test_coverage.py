@@ -67,13 +67,13 @@ def test_an_unreviewed_version_keeps_its_kernel_only_if_its_types_widened(review
 
 
 def test_an_unreviewed_version_runs_as_its_function_body_unobserved(reviewed_up_to):
-    reviewed_up_to(23)
-    assert operators.operator_at("", "Swish", 24).kernel is None
-    session = open_session(load(parse("g (float[N] x) => (float[N] y) { y = Swish (x) }", 24)), RunOptions())
+    reviewed_up_to(17)
+    assert operators.operator_at("", "Mish", 18).kernel is None
+    session = open_session(load(parse("g (float[N] x) => (float[N] y) { y = Mish (x) }", 18)), RunOptions())
     seen = []
     for x, expected in (([0, 30], [0, 30]), ([60], [60])):
         assert (
             session.run({"x": floats(x)}, lambda node, *_: seen.append(node.op_type))["y"].tolist()
             == expected
         )
-    assert seen == ["Swish"] * 2
+    assert seen == ["Mish"] * 2

@@ -1,4 +1,5 @@
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -93,3 +94,9 @@ def test_a_product_on_cuda_has_the_accuracy_of_float32():
         parse("g (float[N, N] x) => (float[N, N] y) { y = MatMul (x, x) }", 18), x, "CUDA"
     )
     np.testing.assert_allclose(y, x.astype(np.float64) @ x, atol=1e-3)
+
+
+def test_a_cupy_that_cannot_compute_is_an_error_and_not_a_host_run(cupy):
+    cupy.ones = mock.Mock(side_effect=RuntimeError("libnvrtc cannot be loaded"))
+    with pytest.raises(InputError, match="install the CUDA Toolkit"):
+        backend.prepare(NEGATE, "CUDA")

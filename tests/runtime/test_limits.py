@@ -83,3 +83,8 @@ def test_many_tensors_that_each_fit_are_refused_together(monkeypatch):
     names = [f"v{index}" for index in range(8)]
     with pytest.raises(RunError, match="values in use"):
         run(" ".join(f"{name} = ConstantOfShape (tall)" for name in names) + f" y = Sum ({', '.join(names)})")
+
+
+def test_without_limits_an_output_too_large_for_any_memory_is_still_a_run_error():
+    with pytest.raises(RunError, match="do not fit in memory"):
+        run("s = Constant <value_ints = [1000000000, 1000000000]> ()  y = Expand (x, s)", limited=False)

@@ -28,10 +28,14 @@ def reads(monkeypatch):
 def layers(folder, form="initializer"):
     """Each layer doubles its input."""
     weights = [numpy_helper.from_array(2 * np.eye(SIDE, dtype=np.float32), f"w{n}") for n in range(LAYERS)]
-    source = "v" if form == "widened first" else "w"
+    source = "v" if "widened first" in form else "w"
     nodes = [f"v{n} = Abs (w{n})" for n in range(LAYERS) if source == "v"]
     nodes += [f"x{n + 1} = MatMul (x{n}, {source}{n})" for n in range(LAYERS)]
     model = parse(f"g (float[1, N] x0) => (float[1, N] x{LAYERS}) {{ {' '.join(nodes)} }}", 18)
+    if "branch" in form:
+        branch = helper.make_graph(model.graph.node, "branch", [], model.graph.output)
+        model = parse("g (float[1, N] x0) => (float[1, N] y) <bool c = {1}> {}", 18)
+        model.graph.node.append(helper.make_node("If", ["c"], ["y"], then_branch=branch, else_branch=branch))
     for weight in weights:
         if form == "constant":
             model.graph.node.insert(0, helper.make_node("Constant", [], [weight.name], value=weight))
@@ -41,7 +45,7 @@ def layers(folder, form="initializer"):
     return load(folder / "layers.onnx")
 
 
-@pytest.mark.parametrize("form", ["initializer", "constant", "widened first"])
+@pytest.mark.parametrize("form", ["initializer", "constant", "widened first", "widened first in a branch"])
 def test_a_run_holds_few_weights_at_a_time(tmp_path, form):
     model = layers(tmp_path, form)
     session = open_session(model, RunOptions())
