@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from onnx import AttributeProto, FunctionProto, helper
 
 from onnxdiff.conversion.folding import Folder
+from onnxdiff.conversion.ranks import Reinference
 from onnxdiff.model import Node, Scope
 from onnxdiff.model.assembly import inline
 from onnxdiff.model.edit import NodeEdit
@@ -26,6 +27,7 @@ class Surroundings(Protocol):
 
     targets: dict[str, int]
     folder: Folder
+    reinference: Reinference
 
     def convert_expansion(self, body: Scope) -> FunctionProto: ...
 
@@ -62,7 +64,8 @@ class Edit(NodeEdit):
         raise Refusal(f"`{role}` must be constant, but it is only known at run time")
 
     def known_shape(self, name: str) -> Shape | None:
-        return self.overlay.shape(name)
+        shape = self.overlay.shape(name)
+        return self.around.reinference.shape(self.overlay, name) if shape is None else shape
 
     def shape(self, name: str) -> Shape:
         if (shape := self.known_shape(name)) is None:

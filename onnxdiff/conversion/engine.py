@@ -15,6 +15,7 @@ from onnxdiff.conversion.editing import Refusal
 from onnxdiff.conversion.folding import Folder
 from onnxdiff.conversion.headers import drop_unused_imports, set_ir_version, set_opset_imports
 from onnxdiff.conversion.landing import narrows
+from onnxdiff.conversion.ranks import Reinference
 from onnxdiff.conversion.routes import next_hop
 from onnxdiff.model import Model, Node, Scope
 from onnxdiff.model.assembly import assemble, inline
@@ -74,6 +75,7 @@ class Converter:
         # Steps of any domain may add ai.onnx nodes, which then go to the opset that the model has.
         self.targets = {"": model.opsets.get("", WRITING_OPSET), **targets}
         self.folder = Folder()
+        self.reinference = Reinference(self.folder)
         self.result = Rewritten(model, self.targets)
         self._model = model
         self._inline_functions = inline_functions

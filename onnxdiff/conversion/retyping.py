@@ -6,14 +6,16 @@ The node computes in a wider type, between Casts, wherever that gives the same v
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from onnx import GraphProto, TensorProto, helper
+from onnx import GraphProto, TensorProto, helper, numpy_helper
 
 from onnxdiff.conversion.editing import Edit, Refusal
 from onnxdiff.conversion.idioms import cast, is_never_empty
 from onnxdiff.conversion.landing import Misfit, parameters
 from onnxdiff.conversion.substitutes import SUBSTITUTES
+from onnxdiff.errors import RunError
 from onnxdiff.model import Node
 
 # The types that hold every value of a type, those with the most kernels in runtimes first.
@@ -74,9 +76,12 @@ _TYPE_ATTRIBUTES = ("dtype", "output_dtype", "output_datatype")
 
 def types_are_cast_to_fit(node: Node, edit: Edit, misfits: list[Misfit]) -> None:
     if node.op_type == "Constant":
-        return _become_an_initializer(node, edit, misfits[0])
+        return _become_an_initializer(node, edit, node.attribute_protos()["value"].t)
     if node.op_type == "Cast":
         return _cast_now(node, edit, misfits[0])
+    if node.op_type == "CastLike":
+        x, like = node.inputs
+        return edit.replace(node, *edit.variant(node, x, op_type="Cast", to=edit.elem_type(like)))
     if node.op_type in SUBSTITUTES and (result := SUBSTITUTES[node.op_type](node, edit)):
         return edit.replace(node, result)
 
@@ -93,9 +98,9 @@ def types_are_cast_to_fit(node: Node, edit: Edit, misfits: list[Misfit]) -> None
     ]
     results = edit.variant(node, *widened, **_retyped_attributes(node, outputs[0]))
     for position, (name, to) in enumerate(zip(node.outputs, outputs, strict=True)):
-        if name and to:
-            # An output has no inferred type when the node is a copy at a version that lacks the type.
-            like = name if edit.overlay.elem_type(name) else node.inputs[0]
+        # An output has no inferred type when the node is a copy at a version that lacks the type.
+        like = name if edit.overlay.elem_type(name) else node.input(0) if to else ""
+        if name and like and (to or edit.overlay.elem_type(results[position])):
             results[position] = _narrowed(node, edit, results[position], like)
     return edit.replace(node, *results)
 
@@ -133,9 +138,7 @@ def _candidates(node: Node, name: str, is_input: bool) -> Iterator[str]:
     )
     if op_type in _TYPE_BOUND:
         return
-    if op_type == "DequantizeLinear" and name.endswith(("int2", "int4")):
-        yield wider[0]
-    elif name.startswith(_SMALL_FLOATS):
+    if name.startswith(_SMALL_FLOATS):
         # The next Cast of a float8 would saturate in a way that the node did not.
         if is_copying or is_input or name.endswith("16"):
             yield "float"
@@ -149,7 +152,7 @@ def _candidates(node: Node, name: str, is_input: bool) -> Iterator[str]:
         yield _TRUNCATING[op_type]
 
 
-def _retyped_attributes(node: Node, to: int | None) -> dict[str, object]:
+def _retyped_attributes(node: Node, to: int | None) -> dict[str, Any]:
     if to is None:
         return {}
     if node.op_type == "ConstantOfShape":
@@ -159,6 +162,8 @@ def _retyped_attributes(node: Node, to: int | None) -> dict[str, object]:
 
 def _narrowed(node: Node, edit: Edit, result: str, like: str) -> str:
     dtype = edit.dtype(like)
+    if edit.overlay.elem_type(result) == edit.elem_type(like):
+        return result
     may_be_empty = node.op_type in ("ReduceMax", "ReduceMin") and not is_never_empty(edit, node.inputs[0])
     if may_be_empty and dtype.kind in "biu":
         # Of no values at all, the result is the limit of the type, which the Cast would not keep.
@@ -169,23 +174,30 @@ def _narrowed(node: Node, edit: Edit, result: str, like: str) -> str:
     return cast(edit, result, dtype)
 
 
-def _become_an_initializer(node: Node, edit: Edit, misfit: Misfit) -> None:
+def _become_an_initializer(node: Node, edit: Edit, tensor: TensorProto) -> None:
     """An initializer may have any type. Each node that reads it is held to its own schema."""
-    home = edit.overlay.base
-    if node.outputs[0] in home.outputs:
-        edit.replace(node, edit.constant(node.attribute("value")))
-        return
-    stored = edit.overlay.initializers[node.outputs[0]] = TensorProto()
-    stored.CopyFrom(node.attribute_protos()["value"].t)
-    stored.name = node.outputs[0]
+    name, overlay = node.outputs[0], edit.overlay
+    if name in overlay.base.outputs or node.proto.doc_string or node.proto.metadata_props:
+        name = edit.fresh("value")
+        edit.replace(node, name)
     edit.is_replaced = True
+    overlay.producers.pop(name, None)
+    stored = overlay.initializers[name] = TensorProto()
+    stored.CopyFrom(tensor)
+    stored.name = name
 
 
 def _cast_now(node: Node, edit: Edit, misfit: Misfit) -> None:
-    value = edit.known_value(node.outputs[0]) if misfit.is_input else None
-    if value is None:
+    """A weight of a type that the target cannot read is stored in the type that it is cast to."""
+    from onnxdiff.runtime import evaluate_node
+
+    if not misfit.is_input or (value := edit.known_value(node.inputs[0])) is None:
         raise _refusal(node, edit, misfit)
-    edit.replace(node, edit.op.Constant(value=value))
+    try:
+        (result,) = evaluate_node(node, [value])
+    except RunError as error:
+        raise _refusal(node, edit, misfit) from error
+    _become_an_initializer(node, edit, numpy_helper.from_array(result))
 
 
 def _cast_around_bodies(node: Node, edit: Edit, misfits: list[Misfit]) -> None:
@@ -194,7 +206,7 @@ def _cast_around_bodies(node: Node, edit: Edit, misfits: list[Misfit]) -> None:
         raise _refusal(node, edit, other)
     inputs = {misfit.position for misfit in misfits if misfit.is_input}
     outputs = {misfit.position for misfit in misfits if not misfit.is_input}
-    bodies = {}
+    bodies: dict[str, Any] = {}
     for label, scope in node.subgraphs.items():
         body = bodies[label] = GraphProto()
         body.CopyFrom(scope.proto)  # type: ignore[arg-type]

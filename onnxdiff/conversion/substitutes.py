@@ -57,6 +57,8 @@ def _equal(node: Node, edit: Edit) -> str | None:
     if is_integer(edit, a) or edit.elem_type(a) == TensorProto.BFLOAT16:
         return None
     if edit.elem_type(a) == TensorProto.STRING:
+        if edit.target < 11:
+            return None
         numbers = op.Unique(op.Concat(flat(edit, a), flat(edit, b), axis=0), outputs=3)[2]
         first, second = op.Split(
             numbers, op.Concat(*(flat(edit, op.Size(x)) for x in (a, b)), axis=0), outputs=2
@@ -71,7 +73,7 @@ def _equal(node: Node, edit: Edit) -> str | None:
 
 def _same_sequence(node: Node, edit: Edit) -> str | None:
     known = edit.overlay.type(node.inputs[0])
-    if known is None or not known.HasField("sequence_type"):
+    if known is None or not known.HasField("sequence_type") or edit.target < 11:
         return None
     spare = edit.op.Cast(np.zeros(0, np.float32), to=known.sequence_type.elem_type.tensor_type.elem_type)
     return edit.op.SequenceErase(edit.op.SequenceInsert(node.inputs[0], spare))

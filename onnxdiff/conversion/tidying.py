@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from onnx import GraphProto
+import numpy as np
+from onnx import GraphProto, TensorProto
 
 from onnxdiff.conversion.folding import Folder, evaluate
 from onnxdiff.model import Node
@@ -16,6 +17,12 @@ def stand_in(node: Node, overlay: Overlay, folder: Folder) -> str | None:
         return None
     if _does_nothing(node, overlay):
         return node.inputs[0]
+    if (
+        node.op_type == "Slice"
+        and overlay.shape(node.outputs[0]) == (0,)
+        and overlay.elem_type(node.outputs[0]) == TensorProto.INT64
+    ):
+        return overlay.add_constant(np.zeros(0, np.int64))
     # A function serves calls with other shapes and arguments, so only what it holds itself is folded.
     if isinstance(overlay.root.proto, GraphProto) and _reads_sizes(node, overlay):
         value = folder.value(overlay, node.outputs[0])

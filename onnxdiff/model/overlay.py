@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -96,19 +97,26 @@ class Overlay(Scope):
         return self._types[name]
 
     def _infer(self, node: Node) -> dict[str, TypeProto]:
-        if node.schema is None or node.opset is None:
-            return {}
-        types = {name: self.type(name) or TypeProto() for name in node.reads}
-        values = {name: small_constant(self, name) for name in node.inputs}
-        data = {name: numpy_helper.from_array(value) for name, value in values.items() if value is not None}
-        opsets = [helper.make_opsetid(*opset) for opset in {**self.opsets, node.domain: node.opset}.items()]
-        try:
-            found = onnx.shape_inference.infer_node_outputs(
-                node.schema, node.bound_proto(), types, data, opset_imports=opsets
-            )
-        except INFERENCE_ERRORS:
-            return {}
-        return {name: known for name, known in found.items() if known.WhichOneof("value")}
+        types = {name: self.type(name) for name in node.reads}
+        return infer_outputs(node, types, {name: small_constant(self, name) for name in node.inputs})
+
+
+def infer_outputs(
+    node: Node, types: Mapping[str, TypeProto | None], values: Mapping[str, NDArray[Any] | None]
+) -> dict[str, TypeProto]:
+    """The types of one node's outputs, from what is known of the values that it reads."""
+    if node.schema is None or node.opset is None:
+        return {}
+    read = {name: types.get(name) or TypeProto() for name in node.reads}
+    data = {name: numpy_helper.from_array(value) for name, value in values.items() if value is not None}
+    opsets = [helper.make_opsetid(*opset) for opset in {**node.scope.opsets, node.domain: node.opset}.items()]
+    try:
+        found = onnx.shape_inference.infer_node_outputs(
+            node.schema, node.bound_proto(), read, data, opset_imports=opsets
+        )
+    except INFERENCE_ERRORS:
+        return {}
+    return {name: known for name, known in found.items() if known.WhichOneof("value")}
 
 
 def rename_values(node: NodeProto, new_names: dict[str, str]) -> NodeProto:

@@ -88,7 +88,9 @@ def prove(nodes, opset, to, /, expected=None, dynamic=True, tolerance=None, **va
     feeds, conversions = feeds_of(values), []
     for is_dynamic in (False, True)[: 1 + dynamic]:
         source, wanted = build(nodes, opset, values, expected, dynamic=is_dynamic)
-        conversions.append(onnxdiff.convert(source, to=to, inputs=feeds))
+        # Verification takes no agreement on empty outputs for proof.
+        is_telling = any(array.size for array in wanted)
+        conversions.append(onnxdiff.convert(source, to=to, verify=is_telling, inputs=feeds))
         result = conversions[-1].to_proto()
         onnx.checker.check_model(result, full_check=True)
         for actual, right in zip(_run(result, feeds, expected is not None), wanted, strict=True):

@@ -109,7 +109,7 @@ def test_clip_matches_onnxruntime(data):
 @pytest.mark.parametrize("opset", [7, 11, 13])
 def test_clip_without_bounds_stops_at_the_limits_of_the_type(opset):
     assert_as_onnxruntime("Clip", opset, floats(-INF, 1, INF, NAN))
-    assert run("Clip", opset, np.float16([INF])).tolist() == [65504]
+    assert run("Clip", opset, np.float16([INF])).tolist() == [INF if opset < 11 else 65504]
 
 
 @pytest.mark.parametrize("negative", [0, 1])

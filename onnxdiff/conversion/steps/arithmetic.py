@@ -68,7 +68,8 @@ def base_and_exponent_get_one_type(node: Node, edit: Edit) -> None:
         return
     fits_float32 = all(edit.dtype(name).itemsize < 4 or edit.dtype(name) == np.float32 for name in (x, y))
     wide = np.float32 if fits_float32 else np.float64
-    edit.replace(node, cast(edit, *edit.variant(node, cast(edit, x, wide), cast(edit, y, wide)), dtype))  # type: ignore[call-arg]
+    (power,) = edit.variant(node, cast(edit, x, wide), cast(edit, y, wide))
+    edit.replace(node, cast(edit, power, dtype))
 
 
 def _integer_power(edit: Edit, x: str, y: str) -> str:

@@ -81,7 +81,7 @@ def an_outer_scan_goes_over_the_batch(node: Node, edit: Edit) -> None:
                 )
                 for y in results[states:]
             ]
-        return results  # type: ignore[no-any-return]
+        return results
 
     inputs = [*batched, lengths] if lengths else batched
     body = subgraph(edit, [_type_of_a_sample(edit, name) for name in inputs], scan_one_sample)

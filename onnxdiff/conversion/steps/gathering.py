@@ -6,7 +6,6 @@ import numpy as np
 
 from onnxdiff.conversion.editing import Edit
 from onnxdiff.conversion.idioms import (
-    LAST,
     cast,
     dim,
     dims,
@@ -57,7 +56,8 @@ def positions_along(edit: Edit, x: str, indices: str, axis: int) -> str:
 
 @step("Gather", below=11)
 def negative_indices_count_from_the_front(node: Node, edit: Edit) -> None:
-    edit.set_input(node, 1, positions_along(edit, *node.inputs, node.attribute("axis")))  # type: ignore[call-arg]
+    x, indices = node.inputs
+    edit.set_input(node, 1, positions_along(edit, x, indices, node.attribute("axis")))
 
 
 def element_positions(edit: Edit, x: str, indices: str, axis: int) -> str:
@@ -75,17 +75,19 @@ def element_positions(edit: Edit, x: str, indices: str, axis: int) -> str:
 
 def rows_and_positions(edit: Edit, x: str, indices: str, batch: int = 0) -> tuple[str, str, str]:
     """For GatherND and ScatterND: `x` as a table, the row that each tuple names, and the shape of a row."""
-    op, rank = edit.op, edit.rank(x)
+    op = edit.op
     depth = op.Add(dim(edit, indices, -1), batch)
     leading, row_shape = dims(edit, x, 0, depth), dims(edit, x, depth)
     table = reshape(edit, x, product(edit, leading), product(edit, row_shape))
-    indexed = dims(edit, x, batch, depth)
-    strides = vector(edit, *(product(edit, op.Slice(indexed, [at + 1], [LAST], [0])) for at in range(rank)))
+    indexed, known = dims(edit, x, batch, depth) if batch else leading, edit.known_value(depth)
+    later_axes = range(batch + 1, edit.rank(x) if known is None else int(known))
+    strides = vector(edit, *(product(edit, dims(edit, x, axis, depth)) for axis in later_axes), 1)
+    if known is None:
+        strides = op.Slice(strides, [0], op.Shape(indexed), [0])
     indices = cast(edit, indices, np.int64)
     if not is_never_negative(edit, indices):
         indices = from_the_front(edit, indices, indexed)
-    offsets = op.Mul(indices, op.Slice(strides, [0], op.Shape(indexed), [0]))
-    rows = op.ReduceSum(offsets, [-1], keepdims=0)
+    rows = op.ReduceSum(op.Mul(indices, strides), [-1], keepdims=0)
     if batch:
         batch_shape = dims(edit, x, 0, batch)
         first_rows = op.Mul(iota(edit, product(edit, batch_shape)), product(edit, indexed))

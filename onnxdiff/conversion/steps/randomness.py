@@ -25,6 +25,7 @@ def is_test_is_dropped(node: Node, edit: Edit) -> None:
     if node.attribute("is_test"):
         edit.set_attributes(node, is_test=None)
     else:
+        edit.note("Without is_test=1 an old Dropout trains, so the result drops values at random too.")
         y, mask = edit.op.Dropout(x, np.float32(ratio), np.True_, outputs=2)
         edit.replace(node, y, cast(edit, mask, edit.dtype(x)) if is_used(node, edit, 1) else None)
 

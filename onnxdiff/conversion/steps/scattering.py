@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxdiff.conversion.editing import Edit, Refusal
-from onnxdiff.conversion.idioms import cast, dim, flat, iota, reshape, take, vector
+from onnxdiff.conversion.editing import Edit
+from onnxdiff.conversion.idioms import LAST, cast, dim, flat, iota, reshape, take, vector
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.conversion.steps.gathering import element_positions, positions_along, rows_and_positions
 from onnxdiff.conversion.subgraphs import LOOP_CONTROLS, subgraph, tensor_type
@@ -81,15 +81,19 @@ def _apply(edit: Edit, combine: str, table: str, rows: str, updates: str) -> str
 
 
 def _loop_over_rounds(edit: Edit, combine: str, table: str, rows: str, updates: str) -> str:
-    if edit.target < 11:
-        raise Refusal("repeated indices are told apart with Unique, which does not exist before opset 11")
-
     def one_round(inner: Edit, _: str, __: str, table: str, left: str) -> list[str]:
         op = inner.op
-        places, firsts = op.Unique(take(inner, rows, left), outputs=2)
-        table = _apply(inner, combine, table, places, take(inner, updates, take(inner, left, firsts)))
-        all_true, all_false = (op.Expand(np.bool_(v), op.Shape(x)) for v, x in ((1, left), (0, firsts)))
-        left = op.Compress(left, op.ScatterElements(all_true, firsts, all_false), axis=0)
+        if edit.target < 11:
+            # Without Unique, a round is one update.
+            taken, left = op.Slice(left, [0], [1]), op.Slice(left, [1], [LAST])
+        else:
+            firsts = op.Unique(take(inner, rows, left), outputs=2)[1]
+            yes, no = (op.Expand(np.bool_(v), op.Shape(x)) for v, x in ((True, left), (False, firsts)))
+            taken, left = (
+                take(inner, left, firsts),
+                op.Compress(left, op.ScatterElements(yes, firsts, no), axis=0),
+            )
+        table = _apply(inner, combine, table, take(inner, rows, taken), take(inner, updates, taken))
         return [op.Greater(op.Size(left), 0), table, left]
 
     op, count = edit.op, edit.op.Size(rows)

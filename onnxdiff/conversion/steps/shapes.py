@@ -135,4 +135,4 @@ def channels_are_reordered_for_the_old_mode(node: Node, edit: Edit) -> None:
     if node.op_type == "DepthToSpace":
         edit.replace(node, *edit.variant(node, reordered(x, [-1, cells]), mode=None))
     else:
-        edit.replace(node, reordered(*edit.variant(node, mode=None), [cells, -1]))
+        edit.replace(node, reordered(edit.variant(node, mode=None)[0], [cells, -1]))

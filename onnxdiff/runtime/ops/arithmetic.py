@@ -124,10 +124,7 @@ def variadic(xp: Namespace, *inputs: Array, call: Call) -> Array:
 def clip_to_attributes(
     xp: Namespace, x: Array, *, min: float | None = None, max: float | None = None
 ) -> Array:
-    # The default bounds are the limits of float32, which float16 would round to infinity.
-    largest = limits(x.dtype)[1]
-    low, high = (None if bound is None or largest < abs(bound) < np.inf else bound for bound in (min, max))
-    return _clip(xp, x, low, high)
+    return _clip(xp, x, min, max)
 
 
 @kernel("Clip", since=11, host_inputs=(1, 2))

@@ -1,0 +1,43 @@
+"""Shapes that onnx's inference gives up on, because it does not compute axes that are constant."""
+
+from __future__ import annotations
+
+from onnx import TensorProto, TypeProto
+
+from onnxdiff.conversion.folding import Folder
+from onnxdiff.model import Node, Scope
+from onnxdiff.model.index import Shape, shape_of
+from onnxdiff.model.overlay import infer_outputs
+
+
+class Reinference:
+    """Infers node by node, from the last value with a known rank, with what folding knows."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._types: dict[tuple[Scope, str], TypeProto | None] = {}
+
+    def shape(self, scope: Scope, name: str) -> Shape | None:
+        pending = [key] if (key := scope.origin(name)) else []
+        while pending:
+            home, wanted = pending[-1]
+            node = home.producers.get(wanted)
+            if pending[-1] in self._types:
+                pending.pop()
+            elif node is None or node.subgraphs or home.shape(wanted) is not None:
+                self._types[pending.pop()] = home.type(wanted)
+            elif untyped := [at for at in map(home.origin, node.inputs) if at and at not in self._types]:
+                pending += untyped
+            else:
+                self._types[pending.pop()] = self._infer(home, node).get(wanted)
+        return shape_of(self._types[key]) if key else None
+
+    def _infer(self, home: Scope, node: Node) -> dict[str, TypeProto]:
+        types = {name: self._types[at] for name in node.inputs if (at := home.origin(name))}
+        values = {name: self._folder.value(home, name) for name in types if _may_be_axes(types[name])}
+        return infer_outputs(node, types, values)
+
+
+def _may_be_axes(known: TypeProto | None) -> bool:
+    tensor = (known or TypeProto()).tensor_type
+    return tensor.elem_type == TensorProto.INT64 and len(tensor.shape.dim) <= 1
