@@ -5,6 +5,7 @@ import warnings
 
 import onnx.backend.test
 import pytest
+from packaging.version import Version
 
 from onnxdiff import backend
 from tests.runtime import fake_cupy
@@ -22,6 +23,20 @@ EXCLUDED = {
         "Its divisor counts the overhang of ceil_mode beyond the pads; onnxruntime and PyTorch do not."
     ),
 }
+
+if Version(onnx.__version__) < Version("1.24"):
+    EXCLUDED |= dict.fromkeys(
+        [
+            r"test_adam_multiple",
+            r"test_attention_.*qk_matmul_(bias|softcap)(?!.*_expanded)",
+            r"test_cast(like)?_FLOAT(16)?_to_U?INT[24]",
+            r"test_l2normalization_axis_0",
+            r"test_maxunpool_export_with_output_shape",
+            r"test_qlinearmatmul_.*_int8",
+            r"test_resize_downsample_scales_(cubic|linear)_align_corners",
+        ],
+        "By onnx 1.24 the case was changed, and the kernels follow that release.",
+    )
 
 
 class Recording(backend.OnnxdiffBackend):
