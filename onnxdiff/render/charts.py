@@ -6,13 +6,14 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import median_low
 from typing import Any, NamedTuple
 
 from onnxdiff.findings import Area, Finding, Severity
 
-MOST_BARS = 200
 MOST_POINTS = 500
 MOST_OPERATORS = 400
+_USUAL_DECADES = 12
 
 Record = Mapping[str, Any]
 
@@ -33,9 +34,9 @@ class Bar(NamedTuple):
     is_finite: bool
 
 
-def module_bars(modules: Sequence[Record]) -> list[Bar]:
+def module_bars(modules: Sequence[Record], most: int | None) -> list[Bar]:
     """The modules that changed most, against the largest finite error."""
-    ranked = sorted(modules, key=lambda module: -magnitude(module["relative_error"]))[:MOST_BARS]
+    ranked = sorted(modules, key=lambda module: -magnitude(module["relative_error"]))[:most]
     errors = [magnitude(module["relative_error"]) for module in ranked]
     scale = max(filter(math.isfinite, errors), default=0) or 1
     return [
@@ -65,13 +66,20 @@ def error_chart(errors: Sequence[Record]) -> ErrorChart:
     """Relative error on a log scale, between a lane for exact agreement and one for NaN and infinity."""
     sizes = [magnitude(error["relative_error"]) for error in errors]
     logs = [math.log10(size) for size in sizes if 0 < size < math.inf]
-    low = math.floor(min(logs, default=-1))
-    high = max(math.ceil(max(logs, default=0)), low + 1)
+    # A few wild values, as after an attention mask, would flatten the rest. They sit on the scale's ends.
+    middle = median_low(logs or [0])
+    usual = [log for log in logs if abs(log - middle) <= _USUAL_DECADES] or [0]
+    low = math.floor(min(usual))
+    high = max(math.ceil(max(usual)), low + 1)
+    signs = {
+        low: "\N{LESS-THAN OR EQUAL TO} " * any(log < low for log in logs),
+        high: "\N{GREATER-THAN OR EQUAL TO} " * any(log > high for log in logs),
+    }
     has_infinite = math.inf in sizes
     bottom, top = 0.12, 0.88 if has_infinite else 1.0
 
     def height(log: float) -> float:
-        return bottom + (top - bottom) * (log - low) / (high - low)
+        return bottom + (top - bottom) * min(max((log - low) / (high - low), 0), 1)
 
     def point(index: int) -> Point:
         size = sizes[index]
@@ -83,8 +91,11 @@ def error_chart(errors: Sequence[Record]) -> ErrorChart:
     stretches = (range(start, min(start + step, len(sizes))) for start in range(0, len(sizes), step))
     worst = [max(stretch, key=sizes.__getitem__) for stretch in stretches]
     first = next((index for index, size in enumerate(sizes) if size), None)
-    decades = range(high, low - 1, -math.ceil((high - low) / 7))
-    ticks = [(0.0, "0"), *((height(decade), f"1e{decade}" if decade else "1") for decade in decades)]
+    decades = [*range(high, low, -math.ceil((high - low) / 7)), low]
+    ticks = [
+        (0.0, "0"),
+        *((height(decade), signs.get(decade, "") + (f"1e{decade}" if decade else "1")) for decade in decades),
+    ]
     return ErrorChart(
         len(sizes),
         [point(index) for index in sorted({*worst, first or 0})],

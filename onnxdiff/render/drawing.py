@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from onnxdiff.render.escaping import clip, printable, width
+from onnxdiff.render.escaping import ELLIPSIS, clip, printable, width
 
 # Layout time grows quickly past these, and nobody could follow the picture.
 MOST_NODES, MOST_EDGES = 120, 200
@@ -111,5 +111,8 @@ def _choose(nodes: list[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
 
 
 def _texts(node: Mapping[str, Any]) -> tuple[str, str]:
-    label, detail = (clip(printable(node.get(key) or ""), _LONGEST_LABEL) for key in ("label", "detail"))
-    return MARKS.get(node["status"], "") + label, detail
+    label, detail = printable(node["label"]), printable(node.get("detail", ""))
+    # The nodes of a region share the start of their paths, so that is the part to lose.
+    if len(detail) > _LONGEST_LABEL and " " not in detail:
+        detail = ELLIPSIS + detail[len(ELLIPSIS) - _LONGEST_LABEL :]
+    return MARKS.get(node["status"], "") + clip(label, _LONGEST_LABEL), clip(detail, _LONGEST_LABEL)

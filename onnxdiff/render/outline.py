@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from onnxdiff.findings import Area, Finding, Outcome, Report, Severity
 
 _SEVERITY_ORDER = {severity: severity.rank for severity in Severity}
 _AREA_ORDER = {area: index for index, area in enumerate(Area)}
+_NUMBER = re.compile(r"([-+]?(\d[\d,.]*(e[-+]?\d+)?|inf|nan) ?%?)?|-")
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,6 +152,11 @@ def values(finding: Finding) -> Iterator[tuple[str, str]]:
     for label, value in (("old", finding.old), ("new", finding.new)):
         if value is not None:
             yield label, _as_text(value)
+
+
+def numeric_columns(names: Sequence[str], rows: Sequence[Sequence[str]]) -> list[bool]:
+    """Which columns of a table hold numbers, and so line up on the right."""
+    return [all(_NUMBER.fullmatch(row[index]) for row in rows) for index in range(len(names))]
 
 
 def hunk_lines(finding: Finding, most: int | None = None) -> list[str]:

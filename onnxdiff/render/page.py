@@ -18,7 +18,7 @@ from onnxdiff.render import charts, drawing, outline
 from onnxdiff.render.escaping import clip, printable
 
 MOST_REGIONS = 24
-MOST_TABLE_ROWS = 300
+MOST_TABLE_ROWS = 500
 _MOST_HUNK_LINES = 120
 _LONGEST_TEXT = 1000
 # Roughly the characters that the findings may take, which keeps the page under 2 MB and quick to filter.
@@ -40,6 +40,7 @@ def render(report: Report, verbose: bool) -> str:
     items = list(_items(sections, verbose))
     regions = report.data.get("regions", ())
     drawn = regions if verbose else regions[:MOST_REGIONS]
+    modules = report.data.get("modules", ())
     errors = report.data.get("errors")
     style, script = (
         files(__package__).joinpath("templates", name).read_text("utf-8") for name in ("page.css", "page.js")
@@ -55,10 +56,13 @@ def render(report: Report, verbose: bool) -> str:
         hunk_lines=lambda finding: outline.hunk_lines(finding, most_hunk_lines),
         drawings=[drawing.draw(region) for region in drawn],
         regions_left_out=len(regions) - len(drawn),
-        modules=report.data.get("modules", ()),
+        modules=modules,
         errors=charts.error_chart(errors) if errors else None,
         operators=charts.operator_matrix(report.findings),
-        tables=[table for table in report.tables if table.rows],
+        # The chart of modules says all that their table does.
+        tables=[
+            table for table in report.tables if table.rows and not (modules and "module" in table.columns)
+        ],
         most_rows=None if verbose else MOST_TABLE_ROWS,
         style=Markup(style),
         script=Markup(script),

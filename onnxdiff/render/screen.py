@@ -111,7 +111,7 @@ def _width(spans: Iterable[Span]) -> int:
 
 
 def _breaks(text: str, columns: int) -> Iterator[tuple[int, int]]:
-    """Where each row starts and stops: at a space where there is one in the row's second half."""
+    """Where each row starts and stops: at a space, unless that leaves the row nearly empty."""
     start = 0
     while True:
         # A row that starts with "::" is escaped when written, which takes a column.
@@ -120,7 +120,7 @@ def _breaks(text: str, columns: int) -> Iterator[tuple[int, int]]:
         if stop >= len(text):
             yield start, len(text)
             return
-        space = text.rfind(" ", (start + stop) // 2, stop + 1)
+        space = text.rfind(" ", start + columns // 4, stop + 1)
         yield start, stop if space < 0 else space
         start = stop if space < 0 else space + 1
 

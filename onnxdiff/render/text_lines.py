@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
 from onnxdiff.findings import Finding, Report, Severity, Table
@@ -76,7 +75,7 @@ def table(source: Table, screen: Screen, most_rows: int | None) -> list[Line]:
     grid = [[screen.safe(cell) for cell in row] for row in (source.columns, *source.rows[:most_rows])]
     columns = list(zip(*grid, strict=True))
     sizes = [min(max(map(width, column)), _WIDEST_PADDING) for column in columns]
-    numeric = [all(map(_NUMBER.fullmatch, column[1:])) for column in columns]
+    numeric = outline.numeric_columns(source.columns, grid[1:])
     if most_rows is not None:
         _narrow(sizes, screen.columns)
     lines = []
@@ -92,9 +91,6 @@ def table(source: Table, screen: Screen, most_rows: int | None) -> list[Line]:
             Line(spans[:1], spans[1:]) if width(spans[0].text) < screen.columns else Line(body=spans)
         )
     return lines
-
-
-_NUMBER = re.compile(r"([-+]?(\d[\d,.]*(e[-+]?\d+)?|inf|nan) ?%?)?|-")
 
 
 def _narrow(sizes: list[int], columns: int) -> None:

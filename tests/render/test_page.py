@@ -147,7 +147,7 @@ def test_figures_can_be_read_without_colour(browser, visit):
     _, encoder, head = (bar.rect["width"] for bar in select(browser, ".bars rect"))
     assert encoder == pytest.approx(4 * head, rel=0.02)
     first, largest = visible(browser, "#errors figcaption p")
-    assert "First difference: node2" in first
+    assert "First nonzero error: node2" in first
     assert "Largest: node3" in largest
 
 
@@ -184,8 +184,8 @@ def test_a_huge_report_makes_a_small_page_that_says_what_it_leaves_out():
         "findings left out",
         "76 regions",
         "180 nodes",
-        "4,800 modules",
-        "9,700 rows",
+        "4,500 modules",
+        "9,500 rows",
         "operators left",
     ):
         assert note in page
@@ -214,3 +214,9 @@ def test_the_error_chart_keeps_the_first_difference_and_every_spike():
     assert [point.y for point in raised] == sorted(point.y for point in raised)
     assert (chart.first, chart.largest) == (raised[0], raised[-1])
     assert len(chart.points) < 600
+
+
+def test_a_wild_error_does_not_flatten_the_chart():
+    chart = charts.error_chart([error(index, size) for index, size in enumerate([0.02, 1e-40, 0.05, 0.3])])
+    assert [label for _, label in chart.ticks] == ["0", "1", "1e-1", "\N{LESS-THAN OR EQUAL TO} 1e-2"]
+    assert chart.points[1].y == chart.ticks[-1][0] > 0
