@@ -60,3 +60,7 @@ def test_the_power_of_the_first_version(power, op):
 
 def test_the_power_becomes_a_float():
     prove("y = GlobalLpPool<p=1>(x)", 2, 1, np.abs(X).sum((2, 3), keepdims=True), x=X)
+
+
+def test_a_malformed_node_is_refused_with_the_cause():
+    assert "kernel_shape" in refusal("y = MaxPool<ceil_mode=1>(x)", 22, 9, X, x=X)

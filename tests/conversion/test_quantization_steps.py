@@ -97,11 +97,12 @@ def bytes_of(*shape, seed=0):
     return integers(0, 256, *shape, dtype=np.uint8, seed=seed)
 
 
-def test_integer_matrix_products():
+@pytest.mark.parametrize("to", [9, 7])
+def test_integer_matrix_products(to):
     a, b, zero = bytes_of(3, 400), bytes_of(400, 4), np.uint8(9)
-    prove("y = MatMulInteger(a, b, z, zb)", 10, 9, a=a, b=b, z=zero, zb=bytes_of(4))
+    prove("y = MatMulInteger(a, b, z, zb)", 10, to, a=a, b=b, z=zero, zb=bytes_of(4))
     values = {"a": a, "b": const(b), "z": const(zero), "s": const(SCALE), "out": np.float32(200)}
-    prove("y = QLinearMatMul(a, s, z, b, s, z, out, z)", 21, 9, **values)
+    prove("y = QLinearMatMul(a, s, z, b, s, z, out, z)", 21, to, **values)
 
 
 def test_half_scales_of_a_product():

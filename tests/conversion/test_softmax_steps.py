@@ -24,6 +24,6 @@ def test_a_single_wide_axis_needs_no_other_node(opset, to, shape):
 @pytest.mark.parametrize("shape", [(0, 3, 4), (2, 3, 0)])
 def test_empty_input_keeps_its_shape(shape):
     source = parse("g (float[a,b,c] x) => (float[a,b,c] y) { y = Softmax(x) }", 11)
-    result = onnxdiff.convert(source, to=14).to_proto()
+    result = onnxdiff.convert(source, to=13).to_proto()
     [y] = onnxdiff.backend.prepare(result).run([np.zeros(shape, np.float32)])
     assert y.shape == shape

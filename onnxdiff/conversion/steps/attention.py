@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit, Refusal
-from onnxdiff.conversion.formulas import fixed_size, permuted, repeated, scaled
-from onnxdiff.conversion.idioms import LAST, cast, dim, iota, is_used, narrowed, vector, widened
+from onnxdiff.conversion.formulas import fixed_size, permuted, scaled
+from onnxdiff.conversion.idioms import LAST, cast, dim, iota, is_used, narrowed, take, vector, widened
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 
@@ -64,7 +65,7 @@ def products_and_softmax_are_written_out(node: Node, edit: Edit) -> None:
         v = edit.op.Concat(node.inputs[_PAST_VALUE], v, axis=2)
     queries = widened(edit, q)
     work = edit.elem_type(queries)
-    keys, values = (_for_each_query_head(node, edit, cast(edit, name, work)) for name in (k, v))
+    keys, values = _for_each_query_head(node, edit, cast(edit, k, work), cast(edit, v, work))
 
     stages = [edit.op.MatMul(_scaled_queries(node, edit, queries), permuted(edit, keys, [0, 1, 3, 2]))]
     scores = stages[0]
@@ -99,7 +100,7 @@ def _split_heads(node: Node, edit: Edit, packed: str, attribute: str) -> str:
     return edit.op.Reshape(packed, vector(edit, [0, 0, heads], edit.op.Div(dim(edit, packed, [2]), heads)))
 
 
-def _for_each_query_head(node: Node, edit: Edit, shared: str) -> str:
+def _for_each_query_head(node: Node, edit: Edit, *shared: str) -> Sequence[str]:
     q, k = node.inputs[:2]
     if edit.rank(q) == 3:
         heads, key_heads = node.attribute("q_num_heads"), node.attribute("kv_num_heads")
@@ -107,7 +108,8 @@ def _for_each_query_head(node: Node, edit: Edit, shared: str) -> str:
         heads, key_heads = (fixed_size(edit, name, 1) or dim(edit, name, 1) for name in (q, k))
     if key_heads in (1, heads):
         return shared
-    return repeated(edit, shared, 1, edit.op.Div(heads, key_heads), heads)
+    owners = edit.op.Div(iota(edit, heads), edit.op.Div(heads, key_heads))
+    return [take(edit, name, owners, 1) for name in shared]
 
 
 def _scaled_queries(node: Node, edit: Edit, queries: str) -> str:

@@ -39,9 +39,12 @@ def _per_filter(edit: Edit, parameter: str, rank: int) -> str:
 
 
 @step("MatMulInteger", below=10)
-def the_operands_are_cast_to_int32(node: Node, edit: Edit) -> None:
-    a = _centred(edit, node.inputs[0], _per_row(edit, node.input(2)), _INT32)
-    edit.replace(node, edit.op.MatMul(a, _centred(edit, node.inputs[1], node.input(3), _INT32)))
+def the_operands_are_cast_for_matmul(node: Node, edit: Edit) -> None:
+    # MatMul takes integers from opset 9, and doubles hold every int32.
+    work = _INT32 if edit.target >= 9 else TensorProto.DOUBLE
+    a = _centred(edit, node.inputs[0], _per_row(edit, node.input(2)), work)
+    product = edit.op.MatMul(a, _centred(edit, node.inputs[1], node.input(3), work))
+    edit.replace(node, cast(edit, product, _INT32))
 
 
 @step("ConvInteger", below=10)

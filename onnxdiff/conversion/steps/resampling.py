@@ -76,11 +76,11 @@ def known_scales(node: Node, edit: Edit) -> list[float | None]:
 
 
 class _Stretch(NamedTuple):
-    """One axis. The names are of floating-point scalars; `width` is `count` before it was rounded."""
+    """One axis. The names are of floating-point scalars; `width` is `outputs` before it was rounded."""
 
     axis: int
     length: str
-    count: str
+    outputs: str
     width: str
     scale: str
     start: str
@@ -195,7 +195,7 @@ def _blend(node: Node, edit: Edit, x: str, positions: str, stretch: _Stretch) ->
 
 def resample_by_gathering(node: Node, edit: Edit) -> None:
     op, request = edit.op, request_of(node, edit)
-    y, work = request.x, TensorProto.FLOAT
+    y, work = request.x, int(TensorProto.FLOAT)
     if request.mode != "nearest":
         if edit.elem_type(y) not in FLOAT_TYPES:
             raise Refusal("the target lacks this interpolation, and the spec does not say how integers round")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+from onnx import GraphProto
+
 from onnxdiff.conversion.editing import Edit
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
@@ -34,12 +36,13 @@ def trailing_dimensions_become_one_axis(node: Node, edit: Edit) -> None:
             edit.set_attributes(node, axis=wide[0] if wide else axis)
             return
         sizes = [size for size in shape[first:] if isinstance(size, int)]
-        if len(sizes) == len(shape) - first:
+        # A function stays one function if its form does not depend on the sizes of each call.
+        if len(sizes) == len(shape) - first and isinstance(edit.overlay.root.proto, GraphProto):
             [rows] = edit.variant(node, edit.op.Reshape(x, [0] * first + [math.prod(sizes)]), axis=-1)
             edit.replace(node, edit.op.Reshape(rows, [0] * first + sizes))
             return
     [rows] = edit.variant(node, edit.op.Flatten(x, axis=axis), axis=-1)
-    edit.replace(node, edit.op.Reshape(rows, edit.op.Shape(x), allowzero=1 if edit.target >= 14 else None))
+    edit.replace(node, edit.op.Reshape(rows, edit.op.Shape(x), allowzero=1))
 
 
 @step(*_OPS, below=13)
