@@ -70,6 +70,10 @@ class Carrier:
             rewrite(edit.node, edit)
         except UnboundAttribute as error:
             raise Refusal(f"the rewrite depends on `{error}`, which no call of its function gives") from error
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            if depth or not (fault := landing.malformation(node)):
+                raise
+            raise Refusal(f"it is not a valid {node.op_type}: {fault}") from error
         self.notes += edit.notes
         is_changed = edit.is_replaced or edit.node.proto != node.proto
         if is_changed and (typed_at is not None or not self.steps) and description not in self.steps:

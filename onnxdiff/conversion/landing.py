@@ -7,9 +7,11 @@ from functools import cache
 
 from onnx import TensorProto, TypeProto
 from onnx.defs import OpSchema
+from onnx.shape_inference import infer_node_outputs
 
 from onnxdiff.conversion.editing import Refusal
 from onnxdiff.model import Node
+from onnxdiff.model.inference import INFERENCE_ERRORS
 from onnxdiff.model.operators import schema_at
 
 _TENSOR_TYPES = {number: f"tensor({name.lower()})" for name, number in TensorProto.DataType.items() if number}
@@ -44,6 +46,18 @@ def check_signature(node: Node, target: int) -> None:
     ):
         if any(names[most:]):
             raise Refusal(f"{version} has at most {most} {role}")
+
+
+def malformation(node: Node) -> str:
+    """What onnx has against the node at its own opset, if anything."""
+    if node.schema is None or node.subgraphs:
+        return ""
+    types = {name: node.scope.type(name) or TypeProto() for name in node.inputs}
+    try:
+        infer_node_outputs(node.schema, node.bound_proto(), types)
+    except INFERENCE_ERRORS as error:
+        return " ".join(str(error).split())
+    return ""
 
 
 def misfits(node: Node, target: int) -> list[Misfit]:

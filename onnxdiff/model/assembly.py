@@ -73,7 +73,9 @@ def inline(edit: NodeEdit, call: Node, function: FunctionProto, opsets: Mapping[
     defined += [name for subgraph in nested for name in (*subgraph.inputs, *subgraph.initializers)]
     new_names.update({name: edit.fresh(name) for name in defined if name not in new_names})
     for node in body.nodes:
-        value = small_constant(body, node.output(0))
+        # Before opset 9 a Constant node cannot hold integers, so there all become initializers.
+        is_old = node.op_type == "Constant" and opsets.get("", 9) < 9
+        value = body.constant(node.output(0)) if is_old else small_constant(body, node.output(0))
         if value is not None and node.output(0) not in body.outputs:
             new_names[node.output(0)] = edit.constant(value)
         else:

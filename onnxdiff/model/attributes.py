@@ -45,15 +45,15 @@ def decode(attribute: AttributeProto, weights: Weights) -> Any:
         case AttributeProto.INT:
             return attribute.i
         case AttributeProto.INTS:
-            return list(attribute.ints)
+            return attribute.ints[:]
         case AttributeProto.FLOAT:
             return attribute.f
         case AttributeProto.FLOATS:
-            return list(attribute.floats)
+            return attribute.floats[:]
         case AttributeProto.STRING:
             return attribute.s.decode(errors="surrogateescape")
         case AttributeProto.STRINGS:
-            return [text.decode(errors="surrogateescape") for text in attribute.strings]
+            return [text.decode(errors="surrogateescape") for text in attribute.strings[:]]
         case AttributeProto.TENSOR:
             return weights.array(attribute.t)
         case AttributeProto.SPARSE_TENSOR:

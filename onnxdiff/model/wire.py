@@ -9,7 +9,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto
+from onnx import AttributeProto, ModelProto, TensorProto
 
 from onnxdiff.model.storage import Blob
 
@@ -21,6 +21,9 @@ MAX_NESTING = 100
 """Protobuf's own limit on nested messages. A subgraph takes three levels."""
 
 _VARINT, _FIXED64, LENGTH_DELIMITED, _GROUP_START, _GROUP_END, _FIXED32 = range(6)
+_PLAIN_LISTS = {
+    AttributeProto.DESCRIPTOR.fields_by_name[name].number for name in ("floats", "ints", "strings")
+}
 
 
 class Truncated(DecodeError):
@@ -100,6 +103,9 @@ def swap_tensors(
         routes, seen = _routes_to_tensors(message), set()
         pieces: list[Piece] = []
         for number, kind, tag, payload, stop in fields(buffer, start, end):
+            if message is AttributeProto.DESCRIPTOR and number in _PLAIN_LISTS:
+                # It holds no tensor, and a tree ensemble's list has millions of fields.
+                break
             if kind != LENGTH_DELIMITED or number not in routes:
                 continue
             child, singular = routes[number]
