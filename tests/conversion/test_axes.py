@@ -109,7 +109,7 @@ def test_running_sums(exclusive, reverse):
     prove(f"y = CumSum<exclusive={exclusive}, reverse={reverse}>(x, axis)", 14, 10, x=x, axis=np.int32(-2))
 
 
-@pytest.mark.parametrize("shape", [(2, 5), (2, 0)])
+@pytest.mark.parametrize("shape", [(2, 5), (2, 0), (0, 3)])
 @pytest.mark.parametrize("to", [21, 8])
 def test_running_products(shape, to):
     x = integers(-3, 4, *shape)

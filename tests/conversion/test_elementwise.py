@@ -105,6 +105,10 @@ def test_celu_of_other_types_and_signs(alpha, dtype):
     prove(f"y = Celu<alpha={alpha}>(x)", 28, 11, np.where(x > 0, x, alpha * np.expm1(x / alpha)), x=x)
 
 
+def test_unsigned_values_shrink_towards_zero():
+    prove("y = Shrink<lambd=1.5, bias=1.0>(x)", 9, 8, x=np.uint8([0, 1, 2, 200]))
+
+
 @pytest.mark.parametrize("alpha", [1.0, 1.7])
 def test_swish(alpha):
     prove(f"y = Swish<alpha={alpha}>(x)", 24, 13, X / (1 + np.exp(-alpha * X)), x=X)

@@ -60,6 +60,20 @@ def test_repeated_indices_are_all_reduced(reduction, known):
     prove(node, 18, 9, x=integers(1, 5, 2, 3), i=known(integers(-3, 3, 2, 6)), u=integers(-5, 5, 2, 6))
 
 
+@pytest.mark.parametrize("dtype", [np.int16, bool])
+def test_extremes_of_types_that_max_does_not_run_on(dtype):
+    x, updates = np.array([0, 1, 0], dtype), np.array([1, 0, 0], dtype)
+    prove(
+        'y = ScatterElements<reduction="max">(x, i, u)',
+        18,
+        13,
+        np.array([1, 1, 0], dtype),
+        x=x,
+        i=[0, 0, 1],
+        u=updates,
+    )
+
+
 @pytest.mark.parametrize("count", [0, 30])
 def test_no_updates_and_many_rounds_of_them(count):
     indices = const(np.zeros((count, 1), np.int64))

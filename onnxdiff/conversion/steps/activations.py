@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit
-from onnxdiff.conversion.idioms import is_integer, replace_in_float32
+from onnxdiff.conversion.idioms import cast, is_integer, replace_in_float32, widened
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 
@@ -82,6 +82,16 @@ def _use_max_and_min(node: Node, edit: Edit) -> None:
 def values_up_to_alpha_become_zero(node: Node, edit: Edit) -> None:
     op, alpha = edit.op, np.float32(node.attribute("alpha"))
     replace_in_float32(node, edit, lambda x: op.Where(op.Greater(x, edit.like(alpha, x)), x, edit.like(0, x)))
+
+
+@step("Shrink", below=9)
+def both_tails_are_picked(node: Node, edit: Edit) -> None:
+    """The schema's body casts lambd and bias to an integer input's type, and negates unsigned values."""
+    op, dtype = edit.op, edit.dtype(node.inputs[0])
+    x = cast(edit, node.inputs[0], np.float64) if dtype.kind in "iu" else widened(edit, node.inputs[0])
+    lambd, bias = (edit.like(np.float32(node.attribute(name)), x) for name in ("lambd", "bias"))
+    upper = op.Where(op.Greater(x, lambd), op.Sub(x, bias), edit.like(0, x))
+    edit.replace(node, cast(edit, op.Where(op.Less(x, op.Neg(lambd)), op.Add(x, bias), upper), dtype))
 
 
 @step("Celu", below=12)

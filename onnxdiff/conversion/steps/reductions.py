@@ -126,17 +126,17 @@ def a_scan_accumulates(node: Node, edit: Edit) -> None:
         return [(inner.op.Add if is_sum else inner.op.Mul)(total, value)] * 2
 
     # A neutral first step gives the exclusive form, and spares runtimes a scan of no steps.
-    parts = [op.Unsqueeze(neutral, [1]), rows]
+    # The axis is moved to the front here: onnxruntime crashes when Scan does that to an empty tensor.
+    parts = [op.Unsqueeze(neutral, [0]), op.Transpose(rows, perm=[1, 0, 2])]
     _, totals = op.Scan(
         neutral,
-        op.Concat(*(parts[::-1] if backward else parts), axis=1),
+        op.Concat(*(parts[::-1] if backward else parts), axis=0),
         outputs=2,
         body=subgraph(edit, [tensor_type(wide, 2)] * 2, accumulate),
         num_scan_inputs=1,
-        scan_input_axes=[1],
-        scan_output_axes=[1],
         scan_input_directions=[backward],
         scan_output_directions=[backward],
     )
     start, end = (1, LAST) if node.attribute("exclusive") == backward else (0, -1)
-    edit.replace(node, cast(edit, reshape(edit, op.Slice(totals, [start], [end], [1]), op.Shape(x)), dtype))
+    totals = op.Transpose(op.Slice(totals, [start], [end], [0]), perm=[1, 0, 2])
+    edit.replace(node, cast(edit, reshape(edit, totals, op.Shape(x)), dtype))

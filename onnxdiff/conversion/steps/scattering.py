@@ -76,7 +76,11 @@ def _as_rows(node: Node, edit: Edit) -> tuple[str, str, str]:
 
 def _apply(edit: Edit, combine: str, table: str, rows: str, updates: str) -> str:
     """For rows that do not repeat."""
-    combined = getattr(edit.op, combine)(take(edit, table, rows), updates)
+    dtype = edit.dtype(table)
+    # onnxruntime has no Max or Min for 16-bit integers.
+    wide = np.int32 if dtype in (np.int16, np.uint16) else dtype
+    pair = (cast(edit, values, wide) for values in (take(edit, table, rows), updates))
+    combined = cast(edit, getattr(edit.op, combine)(*pair), dtype)
     return edit.op.ScatterND(table, edit.op.Unsqueeze(rows, [1]), combined)
 
 
