@@ -35,10 +35,12 @@ def import_cupy(index: int) -> Namespace:
     """CuPy, once it is known to reach that GPU."""
     try:
         import cupy
-    except ImportError as error:
+
+        runtime = cupy.cuda.runtime  # Any folder named cupy imports, as an empty package.
+    except (ImportError, AttributeError) as error:
         raise InputError("CUDA needs CuPy, which cannot be imported: pip install 'onnxdiff[cuda]'") from error
     try:
-        count = cupy.cuda.runtime.getDeviceCount()
+        count = runtime.getDeviceCount()
     except RuntimeError as error:
         raise InputError(f"CUDA needs an NVIDIA GPU and its driver, and CuPy finds none: {error}") from error
     if index >= count:

@@ -1,4 +1,5 @@
 import sys
+from types import ModuleType
 from unittest import mock
 
 import numpy as np
@@ -26,8 +27,9 @@ def test_the_fake_catches_numpy_on_its_arrays(cupy):
             misuse(x)
 
 
-def test_cuda_without_cupy_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", None)
+@pytest.mark.parametrize("module", [None, ModuleType("cupy")])
+def test_cuda_without_cupy_says_what_to_install(monkeypatch, module):
+    monkeypatch.setitem(sys.modules, "cupy", module)
     assert not backend.supports_device("CUDA")
     with pytest.raises(InputError, match=r"pip install 'onnxdiff\[cuda\]'"):
         backend.prepare(NEGATE, "CUDA")
