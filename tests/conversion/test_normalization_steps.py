@@ -123,3 +123,7 @@ def test_instance_normalization_is_given_an_image(shape):
     x = floats(*shape)
     expected, unit = standardized(x, tuple(range(2, x.ndim))), np.ones(6, np.float32)
     prove("y = InstanceNormalization(x, s, b)", 6, 5, expected, x=x, s=unit, b=unit * 0)
+
+
+def test_group_normalization_of_an_empty_batch():
+    prove("y = GroupNormalization<num_groups=2>(x, s, s)", 21, 17, X[:0], x=X[:0], s=floats(6))

@@ -64,3 +64,8 @@ def test_the_power_becomes_a_float():
 
 def test_a_malformed_node_is_refused_with_the_cause():
     assert "kernel_shape" in refusal("y = MaxPool<ceil_mode=1>(x)", 22, 9, X, x=X)
+
+
+def test_dilated_windows_with_indices_keep_ceil_mode():
+    geometry = "kernel_shape=[2,2], dilations=[2,2], strides=[4,4], ceil_mode=1"
+    assert op_types(prove(f"y, at = MaxPool<{geometry}>(x)", 22, 12, x=X).to_proto()) == ["MaxPool"]

@@ -130,3 +130,8 @@ def test_cropping(to):
 def test_integers_are_not_blended_by_guesswork():
     x = integers(0, 255, 1, 1, 4, 4, dtype=np.uint8)
     assert "integers" in refusal('y = Resize<mode="linear">(x, "", s)', 13, 10, x=x, s=const(SCALES["up"]))
+
+
+def test_positions_far_into_a_long_axis_stay_accurate():
+    values = {"x": floats(1, 1, 1, 900), "n": const([1, 1, 1, 1111])}
+    prove('y = Resize<mode="linear">(x, "", "", n)', 13, 10, dynamic=False, tolerance=2e-3, **values)

@@ -9,8 +9,8 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit
-from onnxdiff.conversion.formulas import along, repeated
-from onnxdiff.conversion.idioms import HALF_TYPES, cast, dim, is_used, narrowed, widened
+from onnxdiff.conversion.formulas import along, fixed_size, repeated
+from onnxdiff.conversion.idioms import HALF_TYPES, cast, dim, dims, is_used, narrowed, vector, widened
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.model import Node
 
@@ -91,7 +91,12 @@ def groups_are_normalized_as_instances(node: Node, edit: Edit) -> None:
     x, groups, shape = _stashed(node, edit), node.attribute("num_groups"), edit.shape(node.inputs[0])
     sizes = [length for length in shape[1:] if isinstance(length, int)]
     is_fixed = len(sizes) == len(shape) - 1 and all(sizes)
-    grouped = edit.op.Reshape(x, [0, groups, math.prod(sizes) // groups if is_fixed else -1])
+    if is_fixed or fixed_size(edit, x, 0):
+        grouped = edit.op.Reshape(x, [0, groups, math.prod(sizes) // groups if is_fixed else -1])
+    else:
+        # In an empty batch, -1 could stand for any size.
+        length = edit.op.Div(edit.op.ReduceProd(dims(edit, x, 1)), groups)
+        grouped = edit.op.Reshape(x, vector(edit, [0, groups], length))
     if edit.elem_type(x) == TensorProto.DOUBLE:
         # onnxruntime has no InstanceNormalization for doubles.
         deviations, _, variance = moments(edit, grouped, [2])

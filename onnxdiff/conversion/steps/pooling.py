@@ -107,9 +107,12 @@ def _round_down(node: Node, edit: Edit) -> None:
         edit.set_attributes(node, ceil_mode=None)
         return
     before, after = [sweep.before for sweep in sweeps], [sweep.after + sweep.extra for sweep in sweeps]
-    if any(pad >= sweep.taps for pad, sweep in zip(after, sweeps, strict=True)) and not any(node.outputs[1:]):
+    if any(pad >= sweep.taps for pad, sweep in zip(after, sweeps, strict=True)):
         # onnxruntime takes no padding as long as the kernel, even where the kernel is dilated.
-        _gather_windows(node, edit)
+        if is_used(node, edit, 1):
+            a_window_in_the_padding_is_pointed_out(node, edit)
+        else:
+            _gather_windows(node, edit)
         return
     if node.attribute("count_include_pad"):
         _pad_in_front(node, edit, sweeps)
@@ -159,6 +162,8 @@ def _gather_windows(node: Node, edit: Edit) -> None:
     """A window is a box, so it can be reduced one axis at a time."""
     if is_used(node, edit, 1):
         raise Refusal("MaxPool gives no indices of dilated windows before opset 10")
+    if _pads_to_same(node):
+        edit.note("SAME pads for the dilated window, as the spec says; onnxruntime leaves the dilation out.")
     op, x, sweeps = edit.op, node.inputs[0], _with_derived_padding(node, edit)
     y, is_max, power = widened(edit, x), node.op_type == "MaxPool", node.attribute("p")
     dtype = edit.dtype(y)

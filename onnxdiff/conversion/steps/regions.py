@@ -35,12 +35,11 @@ def shifted_boxes_are_pooled_cell_by_cell(node: Node, edit: Edit) -> None:
     corners = op.Sub(scaled(edit, rois, node.attribute("spatial_scale")), half)
     first, last = (op.Gather(corners, [pair], axis=1) for pair in ([0, 1], [2, 3]))
     cell = op.Div(op.Sub(last, first), edit.like([columns, rows], x))
-    places = np.indices((rows, columns))[::-1].reshape(2, -1).T + 0.5
-    middles = op.Add(first, op.Mul(cell, edit.like(places, x)))
-    if ratio:
-        starts = ends = op.Sub(middles, half)
-    else:
-        starts, ends = _boxes_around(edit, middles, cell)
+    places = np.indices((rows, columns))[::-1].reshape(2, -1).T
+    edges = op.Add(first, op.Mul(cell, edit.like(places, x)))
+    recentring = op.Sub(scaled(edit, cell, 0.5), half)
+    starts = op.Add(edges, recentring if ratio else op.Min(recentring, edit.like(0, x)))
+    ends = starts if ratio else op.Add(starts, _extents(edit, edges, cell))
     boxes = op.Flatten(op.Concat(starts, ends, axis=2), axis=2)
     images = op.Reshape(op.Tile(op.Unsqueeze(node.inputs[2], [1]), [1, rows * columns]), [-1])
     unit = dict.fromkeys(("output_height", "output_width", "spatial_scale", "coordinate_transformation_mode"))
@@ -55,11 +54,9 @@ def shifted_boxes_are_pooled_cell_by_cell(node: Node, edit: Edit) -> None:
     edit.replace(node, narrowed(edit, permuted(edit, y, [0, 3, 1, 2]), node.inputs[0]))
 
 
-def _boxes_around(edit: Edit, middles: str, cell: str) -> tuple[str, str]:
-    """Boxes that get as many samples as the cell, also when their corners have been rounded."""
-    op, one = edit.op, edit.like(1, cell)
-    samples = op.Ceil(cell)
-    margin = scaled(edit, op.Add(op.Abs(middles), samples), 2 * float(np.finfo(edit.dtype(cell)).eps))
-    extent = op.Min(op.Max(cell, op.Add(op.Sub(samples, one), margin)), op.Sub(samples, margin))
-    starts = op.Sub(middles, scaled(edit, op.Max(extent, one), 0.5))
-    return starts, op.Add(starts, extent)
+def _extents(edit: Edit, edges: str, cell: str) -> str:
+    """Sizes that get as many samples as the cell, also once the far corners have been rounded."""
+    op, samples = edit.op, edit.op.Ceil(cell)
+    margin = scaled(edit, op.Add(op.Abs(edges), samples), float(np.finfo(edit.dtype(cell)).eps))
+    fewer = op.Sub(samples, edit.like(1, cell))
+    return op.Min(op.Max(cell, op.Add(fewer, margin)), op.Sub(samples, margin))

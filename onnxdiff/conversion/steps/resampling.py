@@ -99,7 +99,7 @@ def _stretches(node: Node, edit: Edit, request: Request, work: int) -> Iterator[
         if request.policy != "stretch":
             common = (op.ReduceMin if request.policy == "not_larger" else op.ReduceMax)(scales)
             scales = op.Concat(*[common] * len(axes), axis=0)
-            widths = op.Floor(op.Add(op.Mul(lengths, common), edit.like(0.5, lengths)))
+            widths = op.Floor(op.Add(op.Mul(lengths, common), edit.like(0.5 + 1e-9, lengths)))
     known, counts = known_scales(node, edit), op.Floor(widths)
     roi = cast(edit, request.roi, work) if request.transformation == CROP else ""
     for position, axis in enumerate(axes):
@@ -189,7 +189,8 @@ def _blend(node: Node, edit: Edit, x: str, positions: str, stretch: _Stretch) ->
     # A tap of no weight reads a pixel that counts anyway, so that it does not spread a NaN.
     places = op.Where(op.Greater(op.Abs(weights), edit.like(0, one)), places, low)
     trailing = range(2, edit.rank(node.inputs[0]) - stretch.axis + 1)
-    weights = folded(edit, unsqueezed(edit, op.Div(weights, op.ReduceSum(weights, [0])), trailing))
+    weights = cast(edit, op.Div(weights, op.ReduceSum(weights, [0])), edit.elem_type(x))
+    weights = folded(edit, unsqueezed(edit, weights, trailing))
     return op.ReduceSum(op.Mul(_pick(edit, x, places, stretch), weights), [stretch.axis], keepdims=0)
 
 
@@ -200,7 +201,8 @@ def resample_by_gathering(node: Node, edit: Edit) -> None:
         if edit.elem_type(y) not in FLOAT_TYPES:
             raise Refusal("the target lacks this interpolation, and the spec does not say how integers round")
         y = widened(edit, y)
-        work = edit.elem_type(y)
+        # In float32 a position far into a large image is off by a ten-thousandth of a pixel.
+        work = TensorProto.DOUBLE
     outside = []
     for stretch in _stretches(node, edit, request, work):
         positions = _positions(edit, stretch, request.transformation)
@@ -209,7 +211,10 @@ def resample_by_gathering(node: Node, edit: Edit) -> None:
         else:
             y = _blend(node, edit, y, positions, stretch)
         if request.transformation == CROP:
-            moved = op.Abs(op.Sub(positions, _clamped(edit, positions, stretch)))
+            # Whether a position on the edge is outside hangs on the last bit, which runtimes take in float32.
+            coarse = _Stretch(stretch.axis, *(cast(edit, name, TensorProto.FLOAT) for name in stretch[1:]))
+            positions = _positions(edit, coarse, CROP)
+            moved = op.Abs(op.Sub(positions, _clamped(edit, positions, coarse)))
             beyond = op.Greater(moved, edit.like(0, moved))
             outside.append(folded(edit, along(edit, beyond, stretch.axis, edit.rank(request.x))))
     for beyond in outside:
