@@ -64,6 +64,6 @@ def function_body(
     function = FunctionProto.FromString(body)
     if not function.node:
         return None
-    if "" not in opsets_of(function.opset_import):
+    if not schema.domain and "" not in opsets_of(function.opset_import):
         function.opset_import.add(domain="", version=min(versions))
     return function

@@ -22,6 +22,8 @@ _Result = TypeVar("_Result")
 
 MAX_GENERATED_ELEMENTS = 1 << 28
 _MAX_UNTELLING_RUNS = 6
+# Later guesses multiply up quickly, so they stay near the first one, or below this.
+_GUESSED_ELEMENTS = 1 << 20
 
 
 def make_feeds(models: Sequence[Model], options: RunOptions) -> Feeds:
@@ -39,23 +41,23 @@ def first_that_runs(
 
     When it raises `RunError` on all of them, the first such error is raised.
     """
-    errors: list[RunError] = []
+    errors: list[str] = []  # Not the exceptions, which would keep each run's values alive.
     results: list[_Result] = []
     try:
         for feeds in candidate_feeds(models, options):
             try:
                 results.append(attempt(feeds))
             except RunError as error:
-                errors.append(error.with_traceback(None))
+                errors.append(str(error))
                 continue
             if is_telling(results[-1]):
                 return results[-1]
             if len(results) == _MAX_UNTELLING_RUNS:
                 break
     except RunError as error:
-        errors.append(error)
+        errors.append(str(error))
     if not results:
-        raise errors[0]
+        raise RunError(errors[0])
     return results[0]
 
 
@@ -76,7 +78,7 @@ def candidate_feeds(models: Sequence[Model], options: RunOptions) -> Iterator[Fe
     needed = {name for model in models for name in model.graph.inputs if name not in model.graph.initializers}
     wanted = {name: known for name, known in declared.items() if name in needed and name not in given}
 
-    tried = set()
+    tried, budget = set(), 0
     for sizing in SIZINGS:
         dimensions = Dimensions(sizing, fixed, names)
         shapes = {name: np.shape(array) for name, array in given.items() if isinstance(array, np.ndarray)}
@@ -85,10 +87,12 @@ def candidate_feeds(models: Sequence[Model], options: RunOptions) -> Iterator[Fe
         if (key := tuple(shapes.values())) in tried:
             continue
         tried.add(key)
-        if sum(math.prod(shapes[name]) for name in wanted) > MAX_GENERATED_ELEMENTS:
-            if sizing is not SIZINGS[0]:
-                continue
+        elements = sum(math.prod(shapes[name]) for name in wanted)
+        if len(tried) == 1 and elements > MAX_GENERATED_ELEMENTS:
             raise RunError(f"its inputs pass the limit of {MAX_GENERATED_ELEMENTS:,} generated elements")
+        budget = budget or max(2 * elements, _GUESSED_ELEMENTS)
+        if elements > budget:
+            continue
         for is_mild in (False, True) if wanted else (False,):
             maker = ValueMaker(models, options.seed, dimensions, shapes, is_mild)
             yield {**given, **{name: maker.value(name, known) for name, known in wanted.items()}}
