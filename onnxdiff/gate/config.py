@@ -7,6 +7,7 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +85,7 @@ class Config:
         """The models on disk that the globs match, or None when no globs are configured."""
         if self.models is None:
             return None
-        paths = set()
+        paths: set[Path] = set()
         for pattern in self.models:
             if not (matched := list(self.on_disk(pattern))):
                 raise InputError(f"{self.file}: models: {pattern.text!r} matches no model")
@@ -94,9 +95,9 @@ class Config:
 
     def on_disk(self, pattern: Pattern = _EVERYTHING[0]) -> Iterator[str]:
         """Wildcards pass over hidden folders and Python environments."""
-        start = pattern.text[: pattern.text.rfind("/", 0, len(re.split(r"[*?[]", pattern.text)[0])) + 1]
-        for name in glob.iglob(f"{start}**", root_dir=self.folder, recursive=True):  # noqa: PTH207
-            path = Path(name)
+        start = Path(*takewhile(lambda part: not glob.has_magic(part), pattern.text.split("/")))
+        inside = glob.iglob("**", root_dir=self.folder / start, recursive=True)  # noqa: PTH207
+        for path in (start, *(start / name for name in inside)):
             environments = ((self.folder / each / "pyvenv.cfg").exists() for each in path.parents[:-1])
             if (
                 pattern.names_model(path.as_posix())

@@ -32,6 +32,9 @@ class Repository:
 
     @classmethod
     def around(cls, folder: Path) -> Repository:
+        # In a worktree's hooks git sets GIT_DIR alone, and would take any folder for the root.
+        if "GIT_DIR" in os.environ:
+            folder = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
         return cls(Path(cls(folder).text("rev-parse", "--show-toplevel")).resolve())
 
     def text(self, *arguments: str, feed: str = "") -> str:

@@ -42,11 +42,14 @@ def scratch_folder(prefix: str) -> Iterator[Path]:
 
 
 class Tree:
-    def __init__(self, repository: Repository, entries: dict[str, Entry], revision: str) -> None:
+    def __init__(
+        self, repository: Repository, entries: dict[str, Entry], revision: str, commit: str = ""
+    ) -> None:
         self.repository = repository
         self.entries = entries
         self.revision = revision
         """As the user knows it. Empty for the index and the working tree."""
+        self.commit = commit
         self.prefix = f"{revision}:" if revision else ""
         self._large_files = LargeFiles(repository)
 
@@ -58,7 +61,7 @@ class Tree:
             mode, _, rest = record.split(" ", 2)
             blob, path = rest.split("\t", 1)
             entries[path] = Entry(mode, blob)
-        return cls(repository, entries, revision)
+        return cls(repository, entries, revision, commit)
 
     @cached_property
     def files(self) -> list[str]:
@@ -133,7 +136,7 @@ class Tree:
         for (path, target), chunks in zip(targets.items(), blobs, strict=True):
             real = self.resolve(path)
             try:
-                if {"..", ".git"} & {*path.split("/")}:
+                if ".." in Path(path).parts or Path(path).anchor:
                     raise RunError(f"{self.prefix}{path} is a path that git itself never checks out")
                 target.parent.mkdir(parents=True, exist_ok=True)
                 self._write(real, chunks, target)
@@ -159,6 +162,7 @@ class Checkout(Tree):
         self.staged = staged
         self.untracked: set[str] = set()
         self._edited: set[str] = set()
+        self._from_disk: set[str] = set()
         for record in repository.records("ls-files", "--stage", "-v"):
             tag, mode, blob, rest = record.split(" ", 3)
             stage, path = rest.split("\t", 1)
@@ -183,11 +187,17 @@ class Checkout(Tree):
 
     def include(self, untracked: list[str]) -> None:
         self.untracked.update(untracked)
-        self._edited.update(untracked)
         self._read_disk(untracked)
+
+    def is_ignored(self, path: str) -> bool:
+        """Such a file is kept out of git on purpose, and by some other means."""
+        return bool(
+            self.repository.answer("ls-files", "--others", "--ignored", "--exclude-standard", "--", path)
+        )
 
     def _read_disk(self, paths: Iterable[str]) -> None:
         for path in paths:
+            self._from_disk.add(path)
             file = self.repository.root / path
             if file.is_symlink() or file.is_file():
                 self.entries[path] = Entry(LINK if file.is_symlink() else FILE, "")
@@ -208,12 +218,13 @@ class Checkout(Tree):
         if pointer_in(file) or (entry and not file.exists()):
             return False
         if self.staged:
-            return bool(entry) and self.resolve(path) == path and path not in self._edited
+            is_own = self.resolve(path) == path and path not in self._edited
+            return is_own and (bool(entry) or self.is_ignored(path))
         # Where a system has no symbolic links, git writes a text file with the target's name.
         return not (entry and entry.mode == LINK) or file.is_symlink()
 
     def _write(self, path: str, chunks: Iterable[bytes], target: Path) -> None:
-        if path in self._edited and not self._is_staged(path):
+        if path in self._from_disk:
             link_or_copy(self.repository.root / path, target)
         else:
             super()._write(path, chunks, target)

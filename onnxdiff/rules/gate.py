@@ -31,8 +31,8 @@ MODEL_INVALID = Rule(
     "A new or changed model fails onnx's full checker. It is a warning if it failed at the revision too.",
     "Fix what the checker names. If your runtime loads the model as it is, accept the finding.",
 )
-MODEL_UNREADABLE = Rule(
-    "model-unreadable",
+MODEL_DAMAGED = Rule(
+    "model-damaged",
     Area.GRAPH,
     Severity.BREAKING,
     "A model file is damaged, is no ONNX model or lacks its external data. It cannot be ignored or accepted.",
@@ -87,4 +87,4 @@ ACCEPTANCE_STALE = Rule(
 def is_waivable(rule_id: str) -> bool:
     """Whether a policy or a baseline may silence it. None may where something went unchecked."""
     rule = catalogue().get(rule_id)
-    return rule is None or not (rule.undecided or rule is MODEL_UNREADABLE)
+    return rule is None or not (rule.undecided or rule is MODEL_DAMAGED)

@@ -1,0 +1,112 @@
+"""`onnxdiff check`: the CI gate."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from onnxdiff.cli import flags, terminal
+from onnxdiff.errors import InputError
+from onnxdiff.findings import Severity
+
+commands = typer.Typer()
+
+EXAMPLES = """\b
+Examples:
+  onnxdiff check --init
+  onnxdiff check --against origin/main...
+  onnxdiff check --against v1.2 --fail-on warning --run
+  onnxdiff check --accept
+"""
+
+
+@commands.command(epilog=EXAMPLES)
+def check(
+    context: typer.Context,
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="REV",
+            help="The revision; REV... is where HEAD parted from it. Default: the base of the pull request, "
+            "push or branch, else HEAD.",
+        ),
+    ] = None,
+    fail_on: Annotated[
+        Severity | None,
+        typer.Option(case_sensitive=False, help="The least severity that fails. Default: breaking."),
+    ] = None,
+    accept: Annotated[
+        bool, typer.Option("--accept", help="Record the current findings as accepted.")
+    ] = False,
+    init: Annotated[
+        bool, typer.Option("--init", help="Write a starting configuration and snapshot.")
+    ] = False,
+    staged: Annotated[
+        bool | None, typer.Option(help="Check the index, not the working tree. Default: in a commit hook.")
+    ] = None,
+    fetch: Annotated[
+        bool, typer.Option("--fetch", help="Fetch the revision if this clone lacks it.")
+    ] = False,
+    config_file: Annotated[
+        Path | None, typer.Option("--config", metavar="FILE", help="Default: the nearest one.")
+    ] = None,
+    schemas: Annotated[
+        str, typer.Option(metavar="SOURCE", help="What to hold against the snapshot, such as onnx==1.20.0.")
+    ] = "installed",
+    no_schemas: Annotated[bool, typer.Option("--no-schemas", help="Check only the models.")] = False,
+    run: Annotated[
+        bool, typer.Option("--run", help="Execute changed models and compare their outputs.")
+    ] = False,
+    inputs: flags.Inputs = None,
+    dims: flags.Dims = None,
+    seed: flags.Seed = 0,
+    rtol: flags.Rtol = None,
+    atol: flags.Atol = None,
+    device: flags.Device = "cpu",
+    runtime: flags.Runtime = "bundled",
+    output_format: flags.OutputFormat = flags.Format.TEXT,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the report there too, in Markdown.")
+    ] = None,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Hold the repository's models against a git revision, and the schemas against a snapshot."""
+    from onnxdiff.gate.config import CONFIG_NAME, Config, load_config, read_config
+
+    if init and accept:
+        raise InputError("--init and --accept do not go together")
+    if config_file and init and not config_file.exists() and config_file.name != "pyproject.toml":
+        config = Config(config_file.parent.resolve())
+    else:
+        config = read_config(config_file) if config_file else load_config(Path.cwd())
+    source = None if no_schemas else schemas
+    if init:
+        from onnxdiff.gate.setup import initialize
+
+        terminal.finish(initialize(config, config_file or config.folder / CONFIG_NAME, source), output_format)
+
+    from onnxdiff.gate import checking
+
+    values: dict[str, object] = {"inputs": inputs, "dims": flags.parse_dims(dims), "seed": seed}
+    values |= {"rtol": rtol, "atol": atol, "device": device, "runtime": runtime}
+    # Only what was typed goes before the configuration.
+    sources = {name: context.get_parameter_source(name) for name in values}
+    options = {
+        name: values[name] for name, origin in sources.items() if origin and origin.name == "COMMANDLINE"
+    }
+    if not (run or config.runs) and (idle := [name for name in options if name not in ("rtol", "atol")]):
+        raise InputError(f"--{idle[0].replace('dims', 'dim')} needs --run")
+    # git names the index to the hooks that run as it commits.
+    staged = "GIT_INDEX_FILE" in os.environ if staged is None else staged
+    request = checking.Request(against, fail_on, staged, fetch, accept, source, run, options)
+    report = checking.check(config, request)
+    if markdown:
+        from onnxdiff.atomic import replacing
+        from onnxdiff.render.markdown import render
+
+        with replacing(markdown) as stream:
+            stream.write(render(report, verbose).encode())
+    terminal.finish(report, output_format, verbose=verbose)

@@ -1,0 +1,58 @@
+"""`onnxdiff git-diff`: an external diff driver for git."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+import typer
+
+from onnxdiff.cli import flags
+from onnxdiff.errors import InputError, OnnxdiffError
+from onnxdiff.findings import Outcome, Report
+
+commands = typer.Typer()
+
+SETUP = """\b
+Examples:
+  git config diff.onnx.command "onnxdiff git-diff"
+  echo "*.onnx diff=onnx" >> .gitattributes
+  git diff HEAD~1
+"""
+
+
+# A path may start with a dash, so nothing after the first argument is an option, and -h is told apart below.
+@commands.command(
+    "git-diff",
+    epilog=SETUP,
+    context_settings={
+        "ignore_unknown_options": True,
+        "allow_interspersed_args": False,
+        "help_option_names": ["--help"],
+    },
+)
+def git_diff(
+    context: typer.Context,
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="PATH ...", help="git passes these.")
+    ] = None,
+    output_format: flags.OutputFormat = flags.Format.TEXT,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Show every finding, not one screen.")] = False,
+) -> None:
+    """Show what changed in a model, as git's external diff driver."""
+    if not arguments or arguments == ["-h"]:
+        typer.echo(context.get_help())
+        raise typer.Exit(0 if arguments else int(Outcome.BAD_INPUT))
+
+    from onnxdiff.gate.driver import ARGUMENT_COUNTS, diff_report
+    from onnxdiff.render import write
+
+    if len(arguments) not in ARGUMENT_COUNTS:
+        raise InputError("git-diff takes its arguments from git; for two files, use `onnxdiff compare`")
+    # Any exit code but 0 makes git abandon the rest of the diff.
+    try:
+        report = diff_report(arguments)
+    except Exception as error:
+        cause = str(error) if isinstance(error, OnnxdiffError) else f"onnxdiff failed with {error!r}"
+        report = Report("models", arguments[0], Outcome.UNDECIDED, f"Could not tell: {cause}.")
+    write(report, output_format, sys.stdout, verbose=verbose)

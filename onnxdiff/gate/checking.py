@@ -1,0 +1,185 @@
+"""The gate: models against a revision and schemas against a snapshot, less what is ignored or accepted."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from onnxdiff import progress
+from onnxdiff.errors import InputError, RunError
+from onnxdiff.findings import Area, Finding, Report, Severity
+from onnxdiff.gate import baseline, policy
+from onnxdiff.gate.changes import Changes
+from onnxdiff.gate.config import BASELINE_NAME, Config
+from onnxdiff.gate.examination import Examiner
+from onnxdiff.gate.reporting import Results, is_trifle, report_of
+from onnxdiff.gate.revisions import base_tree
+from onnxdiff.operands.repository import Repository
+from onnxdiff.operands.trees import Checkout
+from onnxdiff.options import RunOptions
+from onnxdiff.rules import catalogue
+from onnxdiff.rules import gate as rules
+from onnxdiff.rules.schemas import SCHEMAS_UNREAD
+from onnxdiff.schema.wording import counted
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What the command line may add to the configuration, or put in its place."""
+
+    against: str | None = None
+    fail_on: Severity | None = None
+    staged: bool = False
+    fetch: bool = False
+    accept: bool = False
+    schemas: str | None = "installed"
+    """What is held against the snapshot. None leaves schemas out."""
+    run: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Fields of `RunOptions`."""
+
+
+def check(config: Config, request: Request) -> Report:
+    RunOptions(**request.options)
+    if request.schemas not in (None, "installed") and not config.snapshot:
+        raise InputError(
+            "--schemas needs a `snapshot` to hold them against; `onnxdiff check --init` writes one"
+        )
+    policy.require_known_operators(config)
+    baseline_file = config.baseline or config.folder / BASELINE_NAME
+    accepted = baseline.read_baseline(baseline_file)
+    results = Results(config, request.fail_on or config.fail_on)
+    if repository := _repository(config, request):
+        results.root = repository.root
+        _check_models(repository, request, {each.file for each in accepted}, results)
+    if config.snapshot and request.schemas:
+        _check_schemas(config.snapshot, request.schemas, results)
+    findings = [
+        *(finding for model in results.models for finding in model.findings),
+        *results.schema_findings,
+    ]
+    _settle(findings, accepted, baseline_file, request, results)
+    return report_of(results)
+
+
+def _repository(config: Config, request: Request) -> Repository | None:
+    """A project with only schemas to check needs no git."""
+    try:
+        return Repository.around(Path.cwd())
+    except InputError:
+        has_models = config.models if config.models is not None else any(map(config.covers, config.on_disk()))
+        if has_models or request.against or not config.snapshot:
+            raise
+        return None
+
+
+def _check_models(repository: Repository, request: Request, accepted: set[str], results: Results) -> None:
+    config = results.config
+    revision = config.against if request.against is None else request.against
+    base = base_tree(repository, revision, staged=request.staged, fetch=request.fetch)
+    results.changes = changes = Changes(base, Checkout(repository, staged=request.staged), config)
+    pairs = changes.pairs()
+    fingerprinted = {pair.path for pair in pairs} if request.accept else accepted
+    with_usage = config.used_operators_only and bool(request.schemas)
+    examiner = Examiner(changes, config, request.run, request.options, fingerprinted, with_usage)
+    with progress.task("Checking models", len(pairs)) as advance:
+        for pair in pairs:
+            results.models.append(examiner.examine(pair))
+            advance(1)
+
+
+def _check_schemas(snapshot: Path, source: str, results: Results) -> None:
+    from onnxdiff.gate.setup import registry_of
+    from onnxdiff.schema.diff import diff_snapshots
+    from onnxdiff.schema.snapshot import read_snapshot
+    from onnxdiff.schema.summary import with_named_groups
+
+    config, file = results.config, results.name_of(snapshot)
+    if not snapshot.exists():
+        raise InputError(f"{snapshot}: the snapshot is missing; `onnxdiff check --init` writes it")
+    if config.used_operators_only and not results.models:
+        raise InputError(
+            f"{config.file}: used-operators-only: there is no model, so no schema would be checked"
+        )
+    old = read_snapshot(snapshot)
+    try:
+        new = registry_of(source, config)
+    except RunError as error:
+        results.schema_findings = [
+            SCHEMAS_UNREAD.finding(source, "", f"{str(error).rstrip('.')}.", file=file)
+        ]
+        return
+    usages = [model.usage for model in results.models if model.usage] if config.used_operators_only else None
+    findings = with_named_groups(diff_snapshots(old, new, usages))
+    results.schema_findings = [replace(finding, file=file) for finding in findings]
+    results.releases = old.release, new.release
+
+
+def _settle(
+    findings: list[Finding],
+    accepted: list[baseline.Acceptance],
+    file: Path,
+    request: Request,
+    results: Results,
+) -> None:
+    """Rate the findings, and set aside those that are ignored or accepted."""
+    config = results.config
+    marked = dict(
+        zip(baseline.fingerprints(findings), (policy.rated(f, config) for f in findings), strict=True)
+    )
+    paths = {each: _from_config(each, results) for each in {finding.file for finding in findings}}
+    standing = {key: f for key, f in marked.items() if not policy.is_ignored(f, paths[f.file], config)}
+    results.ignored = len(marked) - len(standing)
+
+    is_judged = _judged(findings, request, results)
+    live = [baseline.narrowed(each, marked) if is_judged(each) else each for each in accepted]
+    known = {key for each in live for key in each.fingerprints}
+    waivable = {key: finding for key, finding in standing.items() if rules.is_waivable(finding.rule)}
+    if request.accept:
+        fresh = {key: each for key, each in waivable.items() if key not in known and not is_trifle(each)}
+        updated = [*(each for each in live if each.fingerprints), *baseline.acceptances_of(fresh.items())]
+        if updated != accepted:
+            baseline.write_baseline(updated, file)
+        results.recorded = len(fresh)
+        known |= fresh.keys()
+    results.baseline = results.name_of(file)
+    results.accepted = len(known & waivable.keys())
+    results.findings = [each for key, each in standing.items() if not (key in known and key in waivable)]
+    stale = [(was, now) for was, now in zip(accepted, live, strict=True) if was != now]
+    results.stale = len(stale)
+    for was, now in () if request.accept else stale:
+        finding = policy.rated(_stale(was, now, results.baseline), config)
+        if not policy.is_ignored(finding, _from_config(finding.file, results), config):
+            results.findings.append(finding)
+
+
+def _judged(
+    findings: list[Finding], request: Request, results: Results
+) -> Callable[[baseline.Acceptance], bool]:
+    """Whether this check could have met an entry's findings. If not, nothing says that it is stale."""
+    unchecked = {finding.file for finding in findings if not rules.is_waivable(finding.rule)}
+    if results.config.snapshot and not request.schemas:
+        unchecked.add(results.name_of(results.config.snapshot))
+    not_run = {model.path for model in results.models if model.comparison and not model.was_run}
+    of_runs = {rule.id for rule in catalogue().values() if rule.area is Area.BEHAVIOR}
+    return lambda entry: not (entry.file in unchecked or (entry.file in not_run and entry.rule in of_runs))
+
+
+def _from_config(file: str, results: Results) -> str:
+    return Path(os.path.relpath(results.root / file, results.config.folder)).as_posix()
+
+
+def _stale(was: baseline.Acceptance, now: baseline.Acceptance, file: str) -> Finding:
+    gone = counted(len(was.fingerprints) - len(now.fingerprints), "fingerprint")
+    extent = f", in {gone} of {len(was.fingerprints):,}" if now.fingerprints else ""
+    return rules.ACCEPTANCE_STALE.finding(
+        was.file,
+        "",
+        f"The entry for {was.rule} in {was.file} no longer matches{extent}: {was.note}",
+        old=was.rule,
+        group="accepted entry no longer matches",
+        file=file,
+    )

@@ -1,0 +1,168 @@
+"""The results of a check as a report: the outcome, a line for each part, and the models that changed."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from onnxdiff.findings import Area, Finding, Outcome, Report, Severity, Table
+from onnxdiff.gate.changes import Changes
+from onnxdiff.gate.config import Config
+from onnxdiff.gate.examination import Examined
+from onnxdiff.rules import catalogue
+from onnxdiff.rules.gate import ACCEPTANCE_STALE, is_waivable
+from onnxdiff.schema.wording import counted, listed
+
+_STATUSES = ("damaged", "unchecked", "deleted", "changed", "moved", "new", "unchanged")
+
+
+@dataclass(slots=True)
+class Results:
+    config: Config
+    fail_on: Severity
+    root: Path = field(init=False)
+    changes: Changes | None = None
+    models: list[Examined] = field(default_factory=list)
+    schema_findings: list[Finding] = field(default_factory=list)
+    releases: tuple[str, str] | None = None
+    """Those of the snapshot and of what was held against it."""
+    findings: list[Finding] = field(default_factory=list)
+    """Those that are neither ignored nor accepted."""
+    baseline: str = ""
+    ignored: int = 0
+    accepted: int = 0
+    stale: int = 0
+    recorded: int | None = None
+    """How many findings this run accepted. None if it was not asked to."""
+
+    def __post_init__(self) -> None:
+        self.root = self.config.folder
+
+    def name_of(self, file: Path) -> str:
+        return Path(os.path.relpath(file, self.root)).as_posix()
+
+    def fails(self, finding: Finding) -> bool:
+        return finding.severity.rank <= self.fail_on.rank and not (
+            is_trifle(finding) or _is_undecided(finding)
+        )
+
+
+def is_trifle(finding: Finding) -> bool:
+    return finding.area is Area.COSMETIC and finding.severity is Severity.INFO
+
+
+def _is_undecided(finding: Finding) -> bool:
+    return catalogue()[finding.rule].undecided
+
+
+def report_of(results: Results) -> Report:
+    title = "onnxdiff check"
+    if changes := results.changes:
+        side = "staged files" if changes.current.staged else "working tree"
+        title = f"{changes.base.revision if changes.base.commit else 'no commit yet'} -> {side}"
+    outcome, verdict = _verdict(results)
+    summary = dict(_summary(results))
+    return Report(
+        "check", title, outcome, verdict, tuple(results.findings), summary, _tables(results), _data(results)
+    )
+
+
+def _verdict(results: Results) -> tuple[Outcome, str]:
+    unchecked = sorted({finding.file for finding in results.findings if _is_undecided(finding)})
+    caveat = f"{listed(unchecked, 3)} could not be checked in full"
+    if failing := list(filter(results.fails, results.findings)):
+        files = listed(dict.fromkeys(finding.file for finding in failing), 3)
+        return Outcome.FAILED, f"The gate fails: {_tally(failing)} in {files}." + f" Also, {caveat}." * bool(
+            unchecked
+        )
+    if unchecked:
+        return Outcome.UNDECIDED, f"Could not tell: {caveat}."
+    if results.recorded:
+        return Outcome.PASSED, f"Accepted {counted(results.recorded, 'finding')}: commit {results.baseline}."
+    if not (results.models or results.releases):
+        return Outcome.PASSED, "The gate passes with nothing to check: no tracked model, and no schemas."
+    if rest := [finding for finding in results.findings if not is_trifle(finding)]:
+        return Outcome.PASSED, f"The gate passes, with {_tally(rest)}."
+    waived = {"accepted": results.accepted, "ignored": results.ignored}
+    beyond = ["cosmetics"] * any(each.rule != ACCEPTANCE_STALE.id for each in results.findings)
+    beyond += [f"what is {word}" for word, count in waived.items() if count]
+    return Outcome.PASSED, f"The gate passes: nothing differs{' beyond ' * bool(beyond)}{listed(beyond)}."
+
+
+def _tally(findings: list[Finding]) -> str:
+    counts = Counter(finding.severity for finding in findings)
+    nouns = {
+        Severity.BREAKING: "breaking finding",
+        Severity.WARNING: "warning",
+        Severity.INFO: "info finding",
+    }
+    return listed(counted(counts[severity], noun) for severity, noun in nouns.items() if counts[severity])
+
+
+def _summary(results: Results) -> Iterator[tuple[str, str]]:
+    config, statuses = results.config, Counter(model.status for model in results.models)
+    if results.changes:
+        yield "models", ", ".join(f"{statuses[s]:,} {s}" for s in _STATUSES if statuses[s]) or "none tracked"
+        if submodules := results.changes.changed_submodules():
+            yield "submodules", f"{listed(submodules, 3)} changed; models in a submodule are checked there"
+    if results.releases:
+        differences = [finding for finding in results.schema_findings if finding.area is not Area.COSMETIC]
+        answer = counted(len(differences), "change") if differences else "same"
+        scope = " for the operators in use" * config.used_operators_only
+        yield "schemas", f"{answer}{scope} (onnx {' -> '.join(dict.fromkeys(results.releases))})"
+    elif config.snapshot:
+        yield "schemas", "not checked"
+    source = results.name_of(config.file) if config.file else "defaults"
+    ignored = f"; {counted(results.ignored, 'finding')} ignored" * bool(results.ignored)
+    yield "policy", f"{source}; fails on {results.fail_on}{ignored}"
+    if results.accepted or results.stale:
+        entries = f"{results.stale:,} stale {'entry' if results.stale == 1 else 'entries'}"
+        stale = f"; {entries}{', which --accept drops' if results.recorded is None else ' dropped'}"
+        yield (
+            "accepted",
+            f"{counted(results.accepted, 'finding')} in {results.baseline}{stale * bool(results.stale)}",
+        )
+    failing = filter(results.fails, results.findings)
+    if any(is_waivable(finding.rule) for finding in failing):
+        yield "if intended", "run this again with --accept, and commit the file that it writes"
+
+
+def _tables(results: Results) -> tuple[Table, ...]:
+    """With one model, the findings say it all."""
+    touched = [model for model in results.models if model.status != "unchanged"]
+    failing = Counter(finding.file for finding in results.findings if results.fails(finding))
+    touched.sort(key=lambda model: (-failing[model.path], _STATUSES.index(model.status)))
+    rows = tuple((model.path, f"{failing[model.path]:,}", _what_changed(model)) for model in touched)
+    return (Table("Models", ("model", "failing", "change"), rows),) if len(rows) > 1 else ()
+
+
+def _what_changed(model: Examined) -> str:
+    if not model.comparison:
+        return model.status
+    areas = {finding.area for finding in model.findings}
+    return ", ".join(area for area in Area if area in areas) or "saved differently"
+
+
+def _data(results: Results) -> dict[str, Any]:
+    data: dict[str, Any] = {
+        "fail_on": str(results.fail_on),
+        "against": results.changes and (results.changes.base.commit or None),
+        "models": [{"path": model.path, "status": model.status} for model in results.models],
+        "accepted": results.accepted,
+        "ignored": results.ignored,
+    }
+    reported = {finding.file for finding in results.findings}
+    compared = {m.path: m.comparison.data for m in results.models if m.comparison and m.path in reported}
+    for key, label in (("regions", "title"), ("modules", "module")):
+        items = [(path, item) for path, figures in compared.items() for item in figures.get(key, ())]
+        if items:
+            data[key] = [
+                {**item, label: f"{path}: " * (len(compared) > 1) + item[label]} for path, item in items
+            ]
+    if len(errors := [figures["errors"] for figures in compared.values() if "errors" in figures]) == 1:
+        data["errors"] = errors[0]
+    return data

@@ -1,0 +1,135 @@
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from onnxdiff.findings import Severity
+from onnxdiff.gate.baseline import Acceptance, acceptances_of, fingerprints, read_baseline, write_baseline
+from onnxdiff.rules.gate import MODEL_MOVED
+from tests.gate.repos import check, refusal
+
+NAME = "onnxdiff-accepted.json"
+# As the first release wrote it, for y renamed to z and the weights doubled. It must match for good.
+FIRST_FORMAT = """{"format": 1, "kind": "onnxdiff-accepted", "accepted": [
+  {"file": "m.onnx", "rule": "output-renamed", "note": "y is z", "fingerprints": ["679b501141c6273f"]},
+  {"file": "m.onnx", "rule": "weight-changed", "note": "doubled", "fingerprints": ["9e63af1cb0831131"]}
+]}"""
+
+
+def test_the_stored_form_stays_the_same(repo):
+    repo.save().commit()
+    repo.save(output="z", scale=2).write(NAME, FIRST_FORMAT)
+    assert check("--fail-on", "info")[:2] == (0, [])
+    (repo.root / NAME).unlink()
+    check("--accept")
+    assert [each.fingerprints for each in read_baseline(repo.root / NAME)] == [
+        tuple(each["fingerprints"]) for each in json.loads(FIRST_FORMAT)["accepted"]
+    ]
+
+
+def test_a_fingerprint_survives_rewording_and_nothing_else():
+    finding = MODEL_MOVED.finding("a", "b", "One wording.", old=1, new=2, file="m.onnx")
+    reworded = replace(finding, message="Another.", group="g", severity=Severity.INFO, details={"hint": 1})
+    assert list(fingerprints([reworded])) == list(fingerprints([finding]))
+    others = [replace(finding, **{key: "x"}) for key in ("rule", "subject", "where", "old", "new", "file")]
+    others += [replace(finding, details={key: "x"}) for key in ("attribute", "domain", "digest")]
+    assert len({next(fingerprints([each])) for each in (finding, *others)}) == len(others) + 1
+    assert len(set(fingerprints([finding, finding]))) == 2
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "options"),
+    [
+        ({"scale": 2}, {"scale": 3}, []),
+        ({"op": "Tanh"}, {"op": "Sigmoid"}, []),
+        ({"op": "Elu<alpha = 2.0>"}, {"op": "Elu<alpha = 3.0>"}, []),
+        ({"op": "Unknown"}, {"op": "Unknown", "inner": "other"}, []),
+        ({"opset": 14}, {"opset": 15}, []),
+        ({"scale": 2}, {"scale": 3}, ["--run"]),
+    ],
+)
+@pytest.mark.parametrize("data", ["", "w.bin"])
+def test_accepting_does_not_cover_a_later_change(repo, first, second, options, data):
+    repo.configure("fail-on = 'warning'\n" + "ignore = ['weights']" * len(options)).save(data=data).commit()
+    repo.save(data=data, **first)
+    assert check(*options).code == 1
+    check("--accept", *options)
+    assert check(*options)[:2] == (0, [])
+    repo.git("add", ".")
+    assert check("--staged", *options)[:2] == (0, [])
+    repo.save(data=data, **second)
+    assert check(*options).code == 1
+
+
+def test_what_is_accepted_locally_is_accepted_in_a_fresh_clone(repo):
+    repo.save().save("gone.onnx", scale=5).commit()
+    repo.save(output="z", scale=2).git("rm", "gone.onnx")
+    check("--accept", "--run")
+    repo.commit()
+    repo.clone("--config", "core.autocrlf=true")
+    assert check("--against", "HEAD~", "--fail-on", "info", "--run")[:2] == (0, [])
+
+
+def test_entries_that_no_longer_match_are_reported_then_dropped(repo):
+    repo.save().configure("banned-operators = ['Relu']").commit()
+    repo.save(output="z")
+    check("--accept")
+    stored = json.loads((repo.root / NAME).read_text())
+    stored["accepted"][0]["note"] = "Our runtime has it after all."
+    repo.write(NAME, "\ufeff" + json.dumps(stored, indent=1).replace("\n", "\r\n")).commit()
+    result = check("--fail-on", "info")
+    assert (result[:2], "output-renamed in m.onnx" in result.messages) == ((0, ["acceptance-stale"]), True)
+    repo.configure("banned-operators = ['Relu']\nseverity.acceptance-stale = 'breaking'")
+    assert check().code == 1
+    assert check("--accept")[:2] == check()[:2] == (0, [])
+    assert [each.note for each in read_baseline(repo.root / NAME)] == ["Our runtime has it after all."]
+
+
+def test_entries_of_a_model_that_was_not_checked_are_kept(repo):
+    repo.save().commit()
+    repo.save(output="z")
+    check("--accept")
+    before = (repo.root / NAME).read_bytes()
+    repo.write("m.onnx", "")
+    assert check("--accept")[:2] == (1, ["model-damaged"])
+    assert (repo.root / NAME).read_bytes() == before
+
+
+def test_entries_from_a_run_outlast_a_check_that_runs_nothing(repo):
+    repo.save().commit()
+    repo.save(scale=2)
+    check("--accept", "--run")
+    assert check()[:2] == check("--accept")[:2] == check("--run")[:2] == (0, [])
+
+
+def test_many_findings_share_one_entry():
+    findings = [MODEL_MOVED.finding(f"w{n}", "", f"Number {n}.", file="m.onnx") for n in range(50)]
+    [entry] = acceptances_of(zip(fingerprints(findings), findings, strict=True))
+    assert (entry.note, len(entry.fingerprints)) == ("50 findings, such as: Number 0.", 50)
+
+
+@given(st.lists(st.builds(Acceptance, st.text(), st.text(), st.text(), st.tuples(st.text())), max_size=4))
+def test_the_file_is_the_same_in_any_order_and_reads_back(tmp_path, acceptances):
+    write_baseline(acceptances, tmp_path / "a")
+    write_baseline(acceptances[::-1], tmp_path / "b")
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    assert read_baseline(tmp_path / "a") == sorted(acceptances)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "it is damaged"),
+        ("[]", "not a file of accepted findings"),
+        ('{"kind": "onnxdiff-accepted", "format": 2}', "needs a newer onnxdiff"),
+        ('{"kind": "onnxdiff-accepted", "format": 1}', "'accepted' is missing"),
+        (FIRST_FORMAT.replace('"fingerprints": [', '"fingerprints": [1, '), "a list of fingerprints"),
+        ("<<<<<<< HEAD\n{}\n=======\n{}\n>>>>>>> other\n", "merge conflict"),
+    ],
+)
+def test_a_damaged_file_is_refused_and_left_alone(repo, text, message):
+    repo.write(NAME, text)
+    assert message in refusal("check", "--accept")
+    assert (repo.root / NAME).read_text() == text

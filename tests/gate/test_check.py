@@ -1,0 +1,333 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.gate.repos import check, model, needs_lfs, posix_only, refusal
+from tests.support import cli
+
+
+def test_a_break_fails_until_it_is_accepted_and_a_further_one_fails_again(repo):
+    repo.save().commit()
+    assert check()[:2] == (0, [])
+    repo.save(inner="renamed")
+    assert check("--fail-on", "info").code == 0
+    repo.save(output="z")
+    assert check()[:2] == (1, ["output-renamed"])
+    assert check("--accept")[:2] == (0, [])
+    assert check()[:2] == (0, [])
+    repo.save(output="other")
+    assert check()[:2] == (1, ["output-renamed", "acceptance-stale"])
+
+
+@pytest.mark.parametrize(("fail_on", "code"), [("breaking", 0), ("warning", 1), ("INFO", 1)])
+def test_fail_on_is_the_threshold(repo, fail_on, code):
+    repo.save().commit()
+    repo.save(op="Tanh")
+    assert check("--fail-on", fail_on)[:2] == (code, ["operator-changed"])
+    repo.configure(f'fail-on = "{fail_on}"')
+    assert check().code == code
+    assert check("--fail-on", "breaking").code == 0
+
+
+def test_a_deleted_model_fails_and_a_new_one_is_validated(repo):
+    repo.save().commit()
+    (repo.root / "m.onnx").unlink()
+    assert check()[:2] == (1, ["model-deleted"])
+    repo.commit()
+    repo.save("a.onnx").git("add", "a.onnx")
+    assert check()[:2] == (0, ["model-new"])
+    repo.save("a.onnx", op="NoSuchOperator")
+    assert check()[:2] == (1, ["model-new", "model-invalid"])
+
+
+def test_a_model_that_never_passed_the_checker_is_only_a_warning(repo):
+    repo.save(op="Unknown").save("good.onnx").commit()
+    repo.save(op="Unknown", inner="renamed")
+    assert (check().code, "still fails" in check().messages) == (0, True)
+    repo.save("good.onnx", op="Unknown")
+    assert check().code == 1
+
+
+@pytest.mark.parametrize("content", [b"", b"hello", model().SerializeToString()[:2000]], ids=len)
+def test_a_damaged_model_fails_whatever_is_ignored_or_accepted(repo, content):
+    repo.save().configure('[severity]\ngraph = "info"\n[[ignore]]\npaths = ["**"]').commit()
+    repo.write("m.onnx", content)
+    assert check("--accept")[:2] == (1, ["model-damaged"])
+    assert not (repo.root / "onnxdiff-accepted.json").exists()
+    repo.commit()
+    repo.save()
+    repaired = check("--accept")
+    assert repaired[:2] == (3, ["model-unchecked"])
+    assert repaired.messages.startswith("HEAD:m.onnx: ")
+
+
+def test_a_model_newer_than_the_installed_onnx_is_undecided(repo):
+    repo.save(opset=onnx.defs.onnx_opset_version() + 1).git("add", ".")
+    assert check()[:2] == (3, ["model-new", "model-unchecked"])
+
+
+def test_a_repository_with_no_commit_has_only_new_models(repo):
+    assert "nothing to check" in check().report["verdict"]
+    repo.save().git("add", ".")
+    assert check()[:2] == check("--staged", "--against", "HEAD")[:2] == (0, ["model-new"])
+    assert "no revision 'main'" in refusal("check", "--against", "main")
+
+
+def test_outside_a_repository_it_is_bad_usage():
+    assert "not a git repository" in refusal("check")
+
+
+def test_from_a_subfolder_the_whole_repository_is_checked(repo):
+    repo.save("models/m.onnx").write("src/main.py", "").commit()
+    repo.save("models/m.onnx", output="z")
+    os.chdir("src")
+    assert check().report["findings"][0]["file"] == "models/m.onnx"
+    check("--accept")
+    assert (repo.root / "onnxdiff-accepted.json").exists()
+
+
+def test_a_configuration_in_a_subfolder_governs_that_folder(repo):
+    repo.save("app/m.onnx").save("app/old.onnx").save("other.onnx")
+    repo.write("app/pyproject.toml", '[[tool.onnxdiff.ignore]]\npaths = ["old.onnx"]').commit()
+    repo.save("app/m.onnx", output="z").save("app/old.onnx", output="z").save("other.onnx", output="z")
+    from_outside = check("--config", "app/pyproject.toml")
+    os.chdir("app")
+    assert check() == from_outside
+    assert [finding["file"] for finding in from_outside.report["findings"]] == ["app/m.onnx"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "my model's.onnx",
+        "模型/é.ONNX",
+        "-dash.onnx",
+        "[v1].onnx",
+        pytest.param('a:"b"\n*.onnx', marks=posix_only),
+        pytest.param(":(top)x.onnx", marks=posix_only),
+    ],
+)
+def test_awkward_names(repo, name):
+    repo.save(name, data="w 1.bin").commit()
+    assert check()[:2] == (0, [])
+    repo.save(name, data="w 1.bin", output="z")
+    assert [(each["file"], each["rule"]) for each in check().report["findings"]] == [(name, "output-renamed")]
+    assert check("--accept").code == check().code == 0
+
+
+def test_a_moved_model_is_followed(repo):
+    repo.save().commit()
+    repo.git("mv", "m.onnx", "n.onnx")
+    assert check()[:2] == (0, ["model-moved"])
+    repo.save("n.onnx", output="z")
+    assert check()[:2] == (1, ["model-moved", "output-renamed"])
+    assert check("--staged")[:2] == (0, ["model-moved"])
+
+
+def test_an_unrelated_new_model_does_not_hide_a_deletion(repo):
+    repo.save("a/model.onnx").commit()
+    repo.git("rm", "a/model.onnx")
+    repo.save("b/model.onnx", scale=3.7).git("add", ".")
+    assert check()[:2] == (1, ["model-deleted", "model-new"])
+
+
+def test_moving_a_model_away_from_its_data_fails(repo):
+    repo.save("a/m.onnx", data="w.bin").commit()
+    repo.git("mv", "a/m.onnx", "m.onnx")
+    assert check()[:2] == (1, ["model-moved", "model-damaged"])
+
+
+@pytest.mark.parametrize("data", ["w.bin", "deep/er/w.bin"])
+def test_a_change_to_the_external_data_alone_is_seen(repo, data):
+    repo.save("models/m.onnx", data=data).commit()
+    repo.write("models/README.md", "notes").git("add", ".")
+    assert check().report["summary"]["models"] == "1 unchanged"
+    repo.save("models/m.onnx", data=data, scale=2)
+    assert check()[:2] == (0, ["weight-changed"])
+    assert check("--staged").rules == []
+    repo.commit()
+    assert check("--against", "HEAD~").rules == ["weight-changed"]
+
+
+def test_data_that_was_not_added(repo):
+    repo.save(data="w.bin").git("add", "m.onnx")
+    assert check()[:2] == (0, ["external-data-untracked", "model-new"])
+    staged = check("--staged")
+    assert (staged[:2], staged.messages) == (
+        (1, ["model-damaged"]),
+        "m.onnx: its external data file 'w.bin' is missing.",
+    )
+    repo.write(".gitignore", "*.bin")
+    assert check()[:2] == check("--staged")[:2] == (0, ["model-new"])
+    repo.commit()
+    repo.save(data="w.bin", op="Tanh")
+    assert check()[:2] == (3, ["model-unchecked"])
+
+
+def test_staged_and_working_files_are_told_apart(repo):
+    repo.save().commit()
+    repo.save(output="z").git("add", ".")
+    repo.save()
+    repo.save("later.onnx").git("add", "--intent-to-add", "later.onnx")
+    assert check("--staged")[:2] == (1, ["output-renamed"])
+    assert check()[:2] == (0, ["model-new"])
+
+
+def test_git_is_not_believed_when_told_to_assume_no_change(repo):
+    repo.save().commit()
+    repo.git("update-index", "--assume-unchanged", "m.onnx")
+    assert check().rules == []
+    repo.save(output="z")
+    assert check().code == 1
+
+
+def test_a_sparse_checkout_is_read_from_git(repo):
+    repo.save("models/m.onnx", data="w.bin").write("src/a.py", "").commit()
+    repo.save("models/m.onnx", data="w.bin", output="z").commit()
+    repo.git("sparse-checkout", "set", "src")
+    assert not (repo.root / "models").exists()
+    assert check().rules == []
+    assert check("--against", "HEAD~").rules == ["output-renamed"]
+
+
+def test_in_a_merge_conflict_the_file_on_disk_is_checked(repo):
+    repo.save().commit()
+    repo.git("switch", "-c", "side")
+    repo.save(output="z").commit()
+    repo.git("switch", "main")
+    repo.save(op="Tanh").commit()
+    assert subprocess.run(["git", "merge", "side"], capture_output=True).returncode
+    repo.save(op="Tanh", output="z")
+    assert check().rules == check("--staged").rules == ["output-renamed"]
+
+
+@posix_only
+@pytest.mark.parametrize("links", ["true", "false"])
+def test_a_link_is_checked_as_what_it_leads_to(repo, links):
+    repo.save("v1/m.onnx").save("v2/m.onnx", output="z")
+    for version in ("v1", "v2"):
+        (repo.root / "latest.onnx").unlink(missing_ok=True)
+        (repo.root / "latest.onnx").symlink_to(f"{version}/m.onnx")
+        repo.commit()
+    repo.clone("--config", f"core.symlinks={links}")
+    assert check().rules == []
+    findings = check("--against", "HEAD~").report["findings"]
+    assert [(each["file"], each["rule"]) for each in findings] == [("latest.onnx", "output-renamed")]
+
+
+@posix_only
+def test_a_link_out_of_the_repository_cannot_be_compared(repo):
+    repo.save("../a.onnx").save("../b.onnx", output="z")
+    (repo.root / "m.onnx").symlink_to("../a.onnx")
+    repo.commit()
+    assert check().code == 0
+    (repo.root / "m.onnx").unlink()
+    (repo.root / "m.onnx").symlink_to("../b.onnx")
+    assert (check().code, check().messages) == (3, "m.onnx is a link to ../a.onnx, which is not in HEAD.")
+
+
+def test_a_submodule_is_named_and_not_entered(repo):
+    repo.save().commit()
+    inner = type(repo).create(repo.root / "zoo.onnx")
+    inner.save().commit()
+    os.chdir(repo.root)
+    repo.commit()
+    result = check("--against", "HEAD~")
+    assert (result[:2], "zoo.onnx changed" in result.report["summary"]["submodules"]) == ((0, []), True)
+    assert "lies in the submodule zoo.onnx" in refusal("compare", "HEAD:zoo.onnx/m.onnx", "m.onnx")
+    repo.configure('models = ["zoo.onnx/*.onnx"]')
+    assert "zoo.onnx/m.onnx is left out, or is not in this repository" in refusal("check")
+
+
+def test_unchanged_models_are_never_loaded(repo):
+    for index in range(30):
+        repo.save(f"m{index}.onnx")
+    repo.write("README.md", "a").commit()
+    repo.write("README.md", "b")
+    command = [sys.executable, "-X", "importtime", "-m", "onnxdiff", "check"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "30 unchanged" in done.stdout
+    assert " numpy" not in done.stderr
+
+
+@needs_lfs
+def test_lfs_content_comes_from_the_same_revision(repo, monkeypatch):
+    repo.use_lfs().save(data="m.data").commit()
+    repo.save(data="m.data", scale=2, output="z").commit()
+    assert repo.git("show", "HEAD:m.data").startswith("version https://git-lfs")
+    both = ["output-renamed", "weight-changed"]
+    # There is no remote, so this is all from the local store.
+    assert check("--against", "HEAD~").rules == check("--against", "HEAD~", "--staged").rules == both
+
+    clone = repo.clone()
+    monkeypatch.setenv("GIT_LFS_SKIP_SMUDGE", "1")
+    unfetched = check("--against", "HEAD~")
+    assert (unfetched.code, "git lfs fetch origin HEAD~" in unfetched.messages) == (3, True)
+    monkeypatch.delenv("GIT_LFS_SKIP_SMUDGE")
+    assert check("--against", "HEAD~").rules == both
+    assert clone.git("status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize("path", ["m.onnx", "m.data"])
+def test_a_pointer_that_was_never_pulled_is_never_a_pass(repo, path):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 4096\n"
+    repo.save(data="m.data").configure('[[ignore]]\npaths = ["**"]\n[severity]\ngraph = "info"').commit()
+    repo.write(path, pointer).commit()
+    for extra in (["--accept"], ["--staged"], ["--fail-on", "info"]):
+        result = check("--against", "HEAD~", *extra)
+        assert (result[:2], "git lfs pull" in result.messages) == ((3, ["model-unchecked"]), True)
+    assert (repo.root / path).read_text() == pointer
+    if path == "m.onnx":
+        assert check().code == 3
+
+
+def test_a_failure_goes_before_could_not_tell(repo):
+    repo.save().write("broken.onnx", "").commit()
+    repo.save(output="z").save("broken.onnx")
+    result = check()
+    assert (result.code, "broken.onnx could not be checked" in result.report["verdict"]) == (1, True)
+
+
+def test_the_numerical_check_uses_the_configured_inputs_and_tolerances(repo):
+    repo.save().save("other.onnx")
+    np.savez(repo.root / "ones.npz", x=np.ones((1, 32), np.float32))
+    np.savez(repo.root / "zeros.npz", x=np.zeros((1, 32), np.float32))
+    repo.configure('[[run]]\npaths = ["m.onnx"]\ninputs = "ones.npz"').commit()
+    repo.save(scale=1.01).save("other.onnx", scale=1.01)
+    failing = [each["file"] for each in check().report["findings"] if each["rule"] == "output-differs"]
+    assert failing == ["m.onnx"]
+    assert check("--run").rules.count("output-differs") == 2
+    assert check("--inputs", "zeros.npz").code == 0
+    assert check("--rtol", "0.1", "--atol", "0.1")[:2] == (0, [])
+    repo.configure("run = true\nrtol = 0.1\natol = 0.1")
+    assert check()[:2] == (0, [])
+    assert check("--rtol", "0", "--atol", "0").code == 1
+
+
+def test_a_run_that_cannot_be_made_is_undecided(repo):
+    for scale in (1, 2):
+        repo.commit()
+        proto = model(scale=scale, op="made.up.Op")
+        proto.opset_import.add(domain="made.up", version=1)
+        repo.write("m.onnx", proto.SerializeToString()).configure('ignore = ["behavior"]\nrun = true')
+    assert check("--accept")[:2] == (3, ["run-inconclusive"])
+
+
+def test_options_for_running_need_a_run(repo):
+    assert "--dim needs --run" in refusal("check", "--dim", "N=2")
+
+
+def test_every_format_reports_the_failure(repo, tmp_path):
+    repo.save("models/m.onnx").commit()
+    repo.save("models/m.onnx", output="z", op="Tanh")
+    for name in ("text", "markdown", "html", "github", "junit"):
+        code, out, _ = cli("check", "--format", name)
+        assert (code, "The gate fails" in out, "output-renamed" in out) == (1, True, True)
+    out = cli("check", "--format", "github", "--markdown", tmp_path / "comment.md").out
+    assert "::error file=models/m.onnx," in out
+    assert (tmp_path / "comment.md").read_text("utf-8") == cli("check", "--format", "markdown").out
+    assert check().report["data"]["regions"]
