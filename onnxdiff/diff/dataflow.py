@@ -43,9 +43,12 @@ class Role(Enum):
 class Vertex:
     __slots__ = (
         "colour",
+        "depth",
         "down",
         "entry",
+        "height",
         "index",
+        "is_live",
         "is_old",
         "kind",
         "label",
@@ -80,6 +83,11 @@ class Vertex:
     """What the other model shares of its constants."""
     colour: int
     """The label and the load."""
+    depth: int
+    height: int
+    """The longest way to it, and on from it."""
+    is_live: bool
+    """Whether an output depends on it."""
     up: Sequence[int]
     down: Sequence[int]
     """Hashes of ever more of what lies before it, and after it."""

@@ -64,9 +64,12 @@ def walk_back(old: Dataflow, new: Dataflow) -> bool:
     return lost.isdisjoint(gained)
 
 
-def pair_landmarks(old: Dataflow, new: Dataflow) -> None:
+def pair_landmarks(old: Dataflow, new: Dataflow) -> set[Vertex]:
     """Pair the vertices whose wide surroundings occur once in each model."""
     ours, theirs = (unique(flow.vertices, lambda v: (v.colour, v.up[-2], v.down[-2])) for flow in (old, new))
+    landmarks = set()
     for key, vertex in ours.items():
-        if (other := theirs.get(key)) and not vertex.partner and not other.partner and vertex.uses:
+        if (other := theirs.get(key)) and not vertex.partner and not other.partner:
             pair(vertex, other)
+            landmarks |= {vertex, other}
+    return landmarks

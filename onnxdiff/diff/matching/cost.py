@@ -20,10 +20,6 @@ class Cost:
     def of(self, vertices: Iterable[Vertex]) -> float:
         return sum(map(self.of_vertex, vertices))
 
-    def is_least(self, total: float) -> bool:
-        """Whether the operators and attributes that only one model has account for all of it."""
-        return total < self._hints.fewest_edits + 0.5
-
     def of_vertex(self, old: Vertex) -> float:
         """A pair is charged to its old vertex."""
         if (new := old.partner) is None:

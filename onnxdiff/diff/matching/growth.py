@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import count, product
-from random import Random
 
 from onnxdiff.diff.dataflow import Vertex
 from onnxdiff.diff.matching.hints import Hints
-from onnxdiff.diff.matching.scoring import Scoring
+from onnxdiff.diff.matching.scoring import Scoring, Taste, are_compatible
 
 _FEW_PAIRS = 36
 _NEAREST = 6
-_DOUBT = 5
+_DOUBT, _AGAINST_THE_LEAN = 5, 20
 _Candidate = tuple[Vertex, Vertex]
 
 
@@ -44,17 +44,33 @@ _LIKENESSES: tuple[Callable[[Vertex], Hashable], ...] = (
 
 
 class Growth:
-    def __init__(self, hints: Hints, *, with_names: bool, noise: Random | None = None) -> None:
-        self._hints = hints
-        self._scoring = Scoring(hints, with_names=with_names, noise=noise)
-        self._heap: list[tuple[float, int, float, Vertex, Vertex]] = []
+    def __init__(self, hints: Hints, taste: Taste) -> None:
+        self._hints, self._taste = hints, taste
+        self._scoring = Scoring(hints, taste)
+        self._heap: list[tuple[float, int, float, Vertex, Vertex, int]] = []
         self._ticks = count()
-        self.made: list[Vertex] = []
-        """The old vertex of each pair that it has made."""
+        self._reached: list[Vertex] = []
+        """The readers of vertices that have partners."""
+        self.paired: list[Vertex] = []
 
     @property
     def effort(self) -> int:
         return self._scoring.count
+
+    def flood(self, old: Vertex, new: Vertex) -> None:
+        """Pair the two, and all that lies around them for as far as the two models are exactly alike."""
+        waiting = [(old, new)]
+        for one, other in waiting:
+            if not (one.partner or other.partner) and are_compatible(one, other) and one.label == other.label:
+                self._pair(one, other)
+                waiting += zip(free_producers(one), free_producers(other), strict=False)
+                readers = buckets(free_consumers(one) + free_consumers(other), lambda vertex: vertex.colour)
+                waiting += [(a[0], b[0]) for a, b in readers if len(a) == len(b) == 1]
+
+    def _pair(self, old: Vertex, new: Vertex) -> None:
+        old.partner, new.partner = new, old
+        self._scoring.note(old, new)
+        self.paired += old, new
 
     def fill(self, vertices: Sequence[Vertex]) -> None:
         """Find partners for those of `vertices` that have none, and for free vertices beyond them."""
@@ -76,25 +92,46 @@ class Growth:
         self._drain()
         for likeness in _LIKENESSES:
             free = [vertex for vertex in free if vertex.partner is None]
-            for ours, theirs in _buckets(sorted(free, key=lambda vertex: vertex.index), likeness):
+            for ours, theirs in buckets(sorted(free, key=lambda vertex: vertex.index), likeness):
                 for candidate in zip(ours, theirs, strict=False):
-                    self._offer([candidate], is_guess=True)
+                    self._offer([candidate], doubt=_DOUBT, least=0)
             self._drain()
 
     def _drain(self) -> None:
+        paired = -1
         while self._heap:
-            rank, _, promised, old, new = heapq.heappop(self._heap)
+            rank, _, promised, old, new, direction = entry = heapq.heappop(self._heap)
             if old.partner or new.partner or (score := self._scoring.score(old, new)) is None:
                 continue
-            if score < promised:
-                heapq.heappush(self._heap, (rank + promised - score, next(self._ticks), score, old, new))
+            if direction != 1 and self._reached and paired != len(self.paired):
+                paired = len(self.paired)
+                heapq.heappush(self._heap, entry)
+                self._offer_stranded()
                 continue
-            old.partner, new.partner = new, old
-            self._scoring.note(old, new)
-            self.made.append(old)
+            if score < promised:
+                heapq.heappush(
+                    self._heap, (rank + promised - score, next(self._ticks), score, old, new, direction)
+                )
+                continue
+            self._pair(old, new)
             self._look_around(old, new)
 
-    def _offer(self, candidates: Iterable[_Candidate], *, is_guess: bool = False) -> None:
+    def _offer_stranded(self) -> None:
+        """The way from the inputs ends at a rewired node, whose two selves hang from different places."""
+        self._reached = [vertex for vertex in dict.fromkeys(self._reached) if not vertex.partner][
+            -_FEW_PAIRS:
+        ]
+        for ours, theirs in buckets(self._reached, lambda vertex: vertex.colour):
+            self._offer(product(ours[-_NEAREST:], theirs[-_NEAREST:]), 1, doubt=_DOUBT)
+
+    def _offer(
+        self,
+        candidates: Iterable[_Candidate],
+        direction: int = 0,
+        *,
+        doubt: float | None = None,
+        least: float = -math.inf,
+    ) -> None:
         """Queue rival candidates. One that has a close rival waits, since more evidence may come."""
         scored = [
             (score, old, new)
@@ -102,16 +139,17 @@ class Growth:
             if not (old.partner or new.partner) and (score := self._scoring.score(old, new)) is not None
         ]
         scores: dict[Vertex, list[float]] = defaultdict(list)
-        if len(scored) > 1:
+        if len(scored) > 1 and doubt is None:
             for score, old, new in scored:
                 scores[old].append(score)
                 scores[new].append(score)
         for score, old, new in scored:
-            if is_guess and score < 0:
+            if score < least:
                 continue
             is_contested = bool(scores) and sum(rival > score - 1 for rival in scores[old] + scores[new]) > 2
-            rank = _DOUBT * (is_contested or is_guess) - score - self._scoring.jitter()
-            heapq.heappush(self._heap, (rank, next(self._ticks), score, old, new))
+            rank = (doubt or _DOUBT * is_contested) - score - self._taste.jitter()
+            rank += _AGAINST_THE_LEAN * (self._taste.lean not in (0, direction))
+            heapq.heappush(self._heap, (rank, next(self._ticks), score, old, new, direction))
 
     def _look_around(self, old: Vertex, new: Vertex) -> None:
         ours, theirs = free_producers(old), free_producers(new)
@@ -120,12 +158,14 @@ class Growth:
         ours, theirs = free_consumers(old), free_consumers(new)
         if ours and theirs:
             self._look_ahead(ours, theirs)
+        if self._taste.lean == 1:
+            self._reached += ours + theirs
 
     def _look_back(self, old: Vertex, new: Vertex, ours: list[Vertex], theirs: list[Vertex]) -> None:
         clear = set()
         for one, other in zip(old.sources, new.sources, strict=False):
             if isinstance(one, Vertex) and isinstance(other, Vertex) and not (one.partner or other.partner):
-                self._offer([(one, other)])
+                self._offer([(one, other)], -1)
                 if one.colour == other.colour and one.up[1] == other.up[1]:
                     clear |= {one, other}
         self._search(
@@ -134,12 +174,12 @@ class Growth:
 
     def _look_ahead(self, ours: list[Vertex], theirs: list[Vertex]) -> None:
         if len(ours) == len(theirs) == 1 and _outlook(ours[0]) == _outlook(theirs[0]):
-            self._offer([(ours[0], theirs[0])])
+            self._offer([(ours[0], theirs[0])], 1)
             return
         odd: tuple[list[Vertex], list[Vertex]] = [], []
-        for bucket in _buckets(dict.fromkeys(ours + theirs), _outlook):
+        for bucket in buckets(dict.fromkeys(ours + theirs), _outlook):
             if len(bucket[0]) * len(bucket[1]) <= _FEW_PAIRS:
-                self._offer(product(*bucket))
+                self._offer(product(*bucket), 1)
             if len(bucket[0]) != len(bucket[1]):
                 odd[0].extend(bucket[0])
                 odd[1].extend(bucket[1])
@@ -151,13 +191,14 @@ class Growth:
         """Near an edit, try everything close by against everything close by."""
         if not ours or not theirs:
             return
+        direction = 1 if step is free_consumers else -1
         if len(ours) * len(theirs) <= _FEW_PAIRS:
-            self._offer(product(_nearest(ours, step), _nearest(theirs, step)))
+            self._offer(product(_nearest(ours, step), _nearest(theirs, step)), direction, doubt=_DOUBT / 2)
             return
         sizes = Counter(vertex.colour for vertex in ours + theirs)
-        for bucket in _buckets(ours + theirs, lambda v: v.kind if sizes[v.colour] == 1 else -v.colour):
+        for bucket in buckets(ours + theirs, lambda v: v.kind if sizes[v.colour] == 1 else -v.colour):
             if len(bucket[0]) * len(bucket[1]) <= _FEW_PAIRS:
-                self._offer(product(*bucket))
+                self._offer(product(*bucket), direction)
 
 
 def _outlook(vertex: Vertex) -> Hashable:
@@ -174,7 +215,7 @@ def _nearest(start: list[Vertex], step: Callable[[Vertex], list[Vertex]]) -> lis
     return found[:most]
 
 
-def _buckets(
+def buckets(
     vertices: Iterable[Vertex], key: Callable[[Vertex], Hashable]
 ) -> Iterable[tuple[list[Vertex], list[Vertex]]]:
     """The old and the new vertices that have each key."""

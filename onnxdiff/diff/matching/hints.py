@@ -96,15 +96,18 @@ def _hash_surroundings(flow: Dataflow) -> None:
     ups = _within_radii(colours, producers, consumers, wires)
     downs = _within_radii(colours, consumers, producers, wires)
     # The last hash of each has no radius: it reaches the inputs, or the outputs.
-    before, after = [0] * len(vertices), [0] * len(vertices)
+    before, after, depths, heights = ([0] * len(vertices) for _ in range(4))
     for producer, consumer, wire in edges:
         before[consumer] += hash((colours[producer], before[producer], wire))
+        depths[consumer] = max(depths[consumer], depths[producer] + 1)
+    live = [vertex.role is Role.OUTPUT for vertex in vertices]
     for producer, consumer, wire in reversed(edges):
+        live[producer] |= live[consumer]
         after[producer] += hash((colours[consumer], after[consumer], wire))
-    for vertex, up, down in zip(
-        vertices, zip(*ups, before, strict=True), zip(*downs, after, strict=True), strict=True
-    ):
-        vertex.up, vertex.down = up, down
+        heights[producer] = max(heights[producer], heights[consumer] + 1)
+    hashes = zip(*ups, before, strict=True), zip(*downs, after, strict=True)
+    for vertex, *found in zip(vertices, *hashes, depths, heights, live, strict=True):
+        vertex.up, vertex.down, vertex.depth, vertex.height, vertex.is_live = found
 
 
 def _within_radii(

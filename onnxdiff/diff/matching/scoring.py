@@ -3,31 +3,59 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 from operator import eq
 from random import Random
+from typing import NamedTuple
 
-from onnxdiff.diff.dataflow import Source, Vertex
+from onnxdiff.diff.dataflow import Vertex
 from onnxdiff.diff.matching.hints import Hints
 
-_SAME_EDGE, _DETOUR, _OTHER_EDGE = 4.0, 1.5, -3.0
+_SAME_EDGE, _OTHER_EDGE, _NO_EDGE = 4.0, -3.0, -2.0
+_DETOUR, _NEEDED_STEP, _NEEDLESS_STEP, _LONGEST_DETOUR = 2.0, -0.25, -1.25, 3
+"""For an edge that both have if it may pass vertices without partners, and for each one that it passes."""
 _SAME_LABEL, _OTHER_OPERATOR, _UNCALLED_FOR = 2.0, -4.0, -6.0
 _SAME_LOAD, _RARE_LOAD, _SAME_NAME = 1.0, 8.0, 4.0
+_OUT_OF_STEP, _MOST_STEPS = -0.3, 8
 _MOST_EDGES = 12
 
 
-class Scoring:
-    def __init__(self, hints: Hints, *, with_names: bool, noise: Random | None) -> None:
-        """With `noise`, the kinds of evidence get other weights, so that each try takes another course."""
-        self.namesakes = hints.namesakes if with_names else {}
-        self.count = 0
-        self._hints, self._noise = hints, noise
-        self._substituted: Counter[int] = Counter()
-        self._up, self._down, self._operator = (noise.uniform(0, 2) if noise else 1.0 for _ in range(3))
-        self._spread = noise.choice((0.5, 3, 8)) if noise else 0
+class Taste(NamedTuple):
+    """How much each kind of evidence counts. Another taste takes another course past an edit."""
+
+    names: bool = True
+    lean: int = 0
+    """1 to get past edits on the way from the inputs, -1 on the way from the outputs."""
+    before: float = 1
+    after: float = 1
+    operators: float = 1
+    steps: float = 1
+    bypassed: float = 0
+    """For a pair of which only one is dead. A rewire leaves such a branch, which looks unlike its old self."""
+    spread: float = 0
+    random: Random | None = None
+
+    @classmethod
+    def drawn(cls, random: Random) -> Taste:
+        before, after, operators, steps = (random.uniform(0.2, 2) for _ in range(4))
+        names, lean, spread = (
+            random.random() < 0.5,
+            random.choice((-1, 0, 1, 1)),
+            random.choice((0.3, 1, 3, 6)),
+        )
+        return cls(
+            names, lean, before, after, operators, steps * steps, random.choice((0, 6, 12)), spread, random
+        )
 
     def jitter(self) -> float:
-        return self._noise.gauss(0, self._spread) if self._noise else 0
+        return self.random.gauss(0, self.spread) if self.random else 0
+
+
+class Scoring:
+    def __init__(self, hints: Hints, taste: Taste) -> None:
+        self.namesakes = hints.namesakes if taste.names else {}
+        self.count = 0
+        self._hints, self._taste = hints, taste
+        self._substituted: Counter[int] = Counter()
 
     def note(self, old: Vertex, new: Vertex) -> None:
         if old.kind != new.kind:
@@ -37,77 +65,83 @@ class Scoring:
     def score(self, old: Vertex, new: Vertex) -> float | None:
         """None if the two cannot be partners."""
         self.count += 1
-        if old.place != new.place:
+        if not are_compatible(old, new):
             return None
-        if (
-            old.entry
-            and new.entry
-            and old.entry.partner is not new.entry
-            and (old.entry.partner or new.entry.partner)
-        ):
-            return None
-        is_substitute = old.kind != new.kind
-        if is_substitute and (len(old.sources) != len(new.sources) or old.links or new.links):
-            return None
-        edges = _input_evidence(old, new) + _use_evidence(old, new) + _use_evidence(new, old)
-        score = sum(edges) + self._up * _depth(old.up, new.up) + self._down * _depth(old.down, new.down)
-        rare = self._hints.rare
+        taste, rare = self._taste, self._hints.rare
+        edges = self._input_evidence(old, new) + self._use_evidence(old, new) + self._use_evidence(new, old)
+        is_supported = max(edges, default=_OTHER_EDGE) > _OTHER_EDGE / 2
+        score = sum(edges) + (0 if is_supported else _NO_EDGE)
+        score += taste.before * sum(map(eq, old.up, new.up)) + taste.after * sum(map(eq, old.down, new.down))
+        steps = min(abs(old.depth - new.depth), _MOST_STEPS) + min(abs(old.height - new.height), _MOST_STEPS)
+        score += taste.steps * _OUT_OF_STEP * steps
+        if is_supported and old.is_live != new.is_live:
+            score += taste.bypassed
         if old.load == new.load:
             score += _RARE_LOAD if old.load in rare else _SAME_LOAD
         elif old.load in rare or new.load in rare:
             score -= _RARE_LOAD
         if self.namesakes.get(old) is new:
             score += _SAME_NAME
-        if not is_substitute:
+        if old.kind == new.kind:
             return score + _SAME_LABEL * (old.label == new.label)
-        if max(edges, default=0) <= 0 and score < _RARE_LOAD:
+        if not is_supported and score < _RARE_LOAD:
             return None
         # One operator is likely to have become another only if the models' counts of both say so.
-        surplus, used = self._hints.surplus, self._substituted
-        is_called_for = surplus[old.kind] > used[old.kind] and surplus[new.kind] < used[new.kind]
-        return score + self._operator * (_OTHER_OPERATOR + (0 if is_called_for else _UNCALLED_FOR))
+        is_called_for = self._is_spare(old) and self._is_spare(new)
+        return score + taste.operators * (_OTHER_OPERATOR + (0 if is_called_for else _UNCALLED_FOR))
+
+    def _is_spare(self, vertex: Vertex) -> bool:
+        """Whether its model has more of its kind than the other has partners for."""
+        surplus = self._hints.surplus[vertex.kind] - self._substituted[vertex.kind]
+        return surplus > 0 if vertex.is_old else surplus < 0
+
+    def _input_evidence(self, old: Vertex, new: Vertex) -> list[float]:
+        evidence = []
+        for slot, (one, other) in enumerate(zip(old.sources[:_MOST_EDGES], new.sources, strict=False)):
+            ours = one.partner if isinstance(one, Vertex) else None
+            theirs = other.partner if isinstance(other, Vertex) else None
+            if ours and ours is other:
+                evidence.append(_SAME_EDGE if old.ports[slot] == new.ports[slot] else _OTHER_EDGE)
+            elif target := ours or theirs:
+                evidence.append(self._detour(new if ours else old, slot, target, _OTHER_EDGE))
+        return evidence
+
+    def _use_evidence(self, vertex: Vertex, candidate: Vertex) -> list[float]:
+        """An edge that both have is seen from both sides, so each side counts half."""
+        evidence = []
+        for user, slot in vertex.uses[:_MOST_EDGES]:
+            if other := user.partner:
+                is_same = slot < len(other.sources) and other.sources[slot] is candidate
+                evidence.append(
+                    _SAME_EDGE / 2 if is_same else self._detour(other, slot, candidate, _OTHER_EDGE / 2)
+                )
+        return evidence
+
+    def _detour(self, reader: Vertex, slot: int, target: Vertex, otherwise: float) -> float:
+        """The evidence if the target is read in a slot nearby, or lies behind a few vertices without partners."""
+        first = max(slot - 2, 0)
+        nearby = enumerate(reader.sources[first : slot + 3], first)
+        ways = [(source, _DETOUR + _NEEDLESS_STEP * (index != slot)) for index, source in nearby]
+        for _ in range(_LONGEST_DETOUR + 1):
+            if found := [evidence for source, evidence in ways if source is target]:
+                return max(*found, otherwise)
+            ways = [
+                (source, evidence + (_NEEDED_STEP if self._is_spare(vertex) else _NEEDLESS_STEP))
+                for vertex, evidence in ways[:_MOST_EDGES]
+                if isinstance(vertex, Vertex) and not vertex.partner
+                for source in vertex.sources[:_MOST_EDGES]
+            ]
+        return otherwise
 
 
-def _depth(ours: Sequence[int], theirs: Sequence[int]) -> int:
-    return sum(map(eq, ours, theirs))
-
-
-def _input_evidence(old: Vertex, new: Vertex) -> list[float]:
-    evidence = []
-    for one, other in zip(old.sources[:_MOST_EDGES], new.sources, strict=False):
-        ours = one.partner if isinstance(one, Vertex) else None
-        theirs = other.partner if isinstance(other, Vertex) else None
-        if ours and ours is other:
-            evidence.append(_SAME_EDGE)
-        elif ours or theirs:
-            is_near = _reaches(new.sources, ours) if ours else _reaches(old.sources, theirs)
-            evidence.append(_DETOUR if is_near else _OTHER_EDGE)
-    return evidence
-
-
-def _use_evidence(vertex: Vertex, candidate: Vertex) -> list[float]:
-    """An edge that both have is seen from both sides, so each side counts half."""
-    evidence = []
-    for user, slot in vertex.uses[:_MOST_EDGES]:
-        if other := user.partner:
-            if slot < len(other.sources) and other.sources[slot] is candidate:
-                evidence.append(_SAME_EDGE / 2)
-            else:
-                nearby = other.sources[max(slot - 2, 0) : slot + 3]
-                evidence.append(_DETOUR if _reaches(nearby, candidate) else _OTHER_EDGE / 2)
-    return evidence
-
-
-def _reaches(sources: Sequence[Source], target: Vertex | None, steps: int = 3) -> bool:
-    """Whether the target is among the sources, or behind a few of them that have no partner."""
-    for source in sources[:5]:
-        if source is target:
-            return True
-        if (
-            steps
-            and isinstance(source, Vertex)
-            and not source.partner
-            and _reaches(source.sources, target, steps - 1)
-        ):
-            return True
-    return False
+def are_compatible(old: Vertex, new: Vertex) -> bool:
+    if old.place != new.place:
+        return False
+    if (
+        old.entry
+        and new.entry
+        and (old.entry.partner or new.entry.partner)
+        and old.entry.partner is not new.entry
+    ):
+        return False
+    return old.kind == new.kind or (len(old.sources) == len(new.sources) and not (old.links or new.links))
