@@ -2,7 +2,7 @@ import ast
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onnxdiff.operands.releases import compare_releases
@@ -45,6 +45,10 @@ def test_python_style_is_no_change(old, new):
         ("if a:\n    b()\n    c()", "if a:\n    b()\nc()"),
         ("class P:\n    x: int", "class P:\n    y: int"),
         ('s = """\n\ndef a\n\ndef b"""', 's = """\n\ndef c\n\ndef b"""'),
+        (
+            'x\n\ndef a(): s = """\n\ndef b(): 1 # c\n\ndef c"""',
+            'x\n\ndef a(): s = """\n\ndef b(): 1 # d\n\ndef c"""',
+        ),
         ("print 'a'", "print 'b'"),
     ],
 )
@@ -62,12 +66,18 @@ DEFINITIONS = [
     "@d\n\nclass A:\n    x = 1",
     's = """\n\ndef f"""',
     "y = 3",
+    "def f():\n    return 1  # One.",
+    "class A:\n    x = 1\n\n    def m(self):\n        return 1\n\n    def n(self):\n        return 1",
+    "class A:\n    x = 1\n\n    def m(self):\n        return 2\n\n    def n(self):\n        return (1)",
 ]
-programs = st.lists(st.sampled_from(DEFINITIONS), min_size=2, max_size=3).map("\n\n".join)
 
 
-@given(programs, programs)
-def test_skipping_shared_definitions_agrees_with_whole_trees(old, new):
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(DEFINITIONS), min_size=1, max_size=4), st.data())
+def test_skipping_shared_definitions_agrees_with_whole_trees(definitions, data):
+    edited = data.draw(st.just(definitions) | st.permutations(definitions)).copy()
+    edited[data.draw(st.integers(0, len(edited) - 1))] = data.draw(st.sampled_from(DEFINITIONS))
+    old, new = "\n\n".join(definitions), "\n\n".join(edited)
     is_same = ast.dump(ast.parse(old)) == ast.dump(ast.parse(new))
     assert same_program("onnx/a.py", old.encode(), f"# Licence\n{new}".encode()) == is_same
 

@@ -9,12 +9,13 @@ from __future__ import annotations
 import ast
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
 
-_DEFINITION_START = re.compile(rb"\n\n(?=def |class |@)")
+_DEFINITION_START = re.compile(rb"\n\n(?=(?:    )?(?:def |class |@))")
 _UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _IGNORED_FIELDS = frozenset({"ctx", "annotation", "returns", "type_comment", "kind", "type_ignores"})
 _BLOCKS = frozenset({"body", "orelse", "finalbody"})
@@ -22,23 +23,39 @@ _BLOCKS = frozenset({"body", "orelse", "finalbody"})
 
 def same_program(path: str, old: bytes, new: bytes) -> bool:
     """Both have LF line ends. What cannot be parsed is not shown to be the same."""
+    # Parsing takes most of the time, so it starts without the definitions that both have word for word.
+    before, after = _DEFINITION_START.split(old), _DEFINITION_START.split(new)
+    shared = _separable(before).items() & _separable(after).items()
+    skipped = {piece for piece, _ in shared}
     with suppress(*_UNPARSABLE):
-        first, second = (_Program(path, source) for source in _without_shared_definitions(old, new))
-        # What was left out may use an import that now stands for something else.
-        if not (is_same := first.equals(second)) or first.targets == second.targets:
-            return is_same
+        first, second = (
+            _Program(path, b"\n".join(piece for piece in side if piece not in skipped))
+            for side in (before, after)
+        )
+        if not first.equals(second):
+            return False
+        # What was skipped may have moved, or may use an import that now stands for something else.
+        old_order, new_order = (
+            [piece if piece in skipped else None for piece in side] for side in (before, after)
+        )
+        if old_order == new_order and first.targets == second.targets:
+            return True
     with suppress(*_UNPARSABLE):
         return _Program(path, old).equals(_Program(path, new))
     return False
 
 
-def _without_shared_definitions(old: bytes, new: bytes) -> tuple[bytes, bytes]:
-    """Parsing takes most of the time, and most files differ only above their first definition."""
-    before, after = _DEFINITION_START.split(old), _DEFINITION_START.split(new)
-    if len(before) != len(after):
-        return old, new
-    kept = [0, *(index for index in range(1, len(before)) if before[index] != after[index])]
-    return b"\n".join(before[index] for index in kept), b"\n".join(after[index] for index in kept)
+def _separable(pieces: list[bytes]) -> Counter[bytes]:
+    """The pieces that others parse the same without: not the imports, a class's head or half a string."""
+    needed = {
+        piece
+        for piece, following in zip_longest(pieces, pieces[1:], fillvalue=b"")
+        if piece == pieces[0]
+        or (following.startswith(b" ") and not piece.startswith(b" "))
+        or piece.count(b'"""') % 2
+        or piece.count(b"'''") % 2
+    }
+    return Counter(piece for piece in pieces if piece not in needed)
 
 
 def parse(source: bytes) -> ast.Module:
