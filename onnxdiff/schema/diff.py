@@ -157,6 +157,6 @@ def _finding(operator: Operator, change: Change) -> Finding:
         severity=change.severity,
         old=change.old,
         new=change.new,
-        group=f"operator {change.text}",
+        group=f"operator that {change.text}",
         details={"domain": domain_name(operator.domain), "version": operator.version, "change": change.text},
     )

@@ -52,7 +52,7 @@ def _findings(old_root: Path, new_root: Path) -> list[Finding]:
             name,
             f"{name} {'; '.join(phrases)}.",
             severity=None if any(phrases.values()) else Severity.WARNING,
-            group=f"public Python name {'is removed' if 'is removed' in phrases else 'changes'}",
+            group=f"{'removed' if 'is removed' in phrases else 'changed'} public Python name",
         )
         for name, phrases in sorted(breaks.items())
     ]

@@ -171,7 +171,7 @@ def _file_finding(change: FileChange, op_type: str | None) -> Finding:
         change.path,
         change.path,
         f"{change.path} {verb}.",
-        group=f"file {verb} in the {name}",
+        group=f"{status} file in the {name}",
         details=_Hunks(change),
     )
     if op_type is None:
@@ -181,7 +181,7 @@ def _file_finding(change: FileChange, op_type: str | None) -> Finding:
         op_type,
         change.path,
         f"The reference kernel of {op_type} {verb}.",
-        group=f"reference kernel {verb}",
+        group=f"{status} reference kernel",
         details=finding.details,
     )
 
