@@ -59,3 +59,10 @@ def test_roi_align(mode, ratio, opset, to, alignment):
     attributes = f'mode="{mode}", sampling_ratio={ratio}, output_height=2, output_width=3, spatial_scale=0.75'
     values = {"x": floats(2, 3, 8, 9), "boxes": BOXES, "images": np.array([0, 1, 1, 0, 1])}
     prove(f"y = RoiAlign<{attributes}{alignment}>(x, boxes, images)", opset, to, tolerance=1e-4, **values)
+
+
+def test_bins_of_whole_pixels_keep_their_number_of_samples():
+    corners = abs(floats(100, 2)) * 4
+    boxes = np.hstack([corners, corners + np.float32([14, 21])])
+    values = {"x": floats(1, 1, 50, 50), "boxes": boxes, "images": np.zeros(100, np.int64)}
+    prove("y = RoiAlign<output_height=7, output_width=7>(x, boxes, images)", 16, 13, tolerance=1e-4, **values)

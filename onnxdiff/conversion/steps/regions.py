@@ -59,4 +59,6 @@ def _extents(edit: Edit, edges: str, cell: str) -> str:
     op, samples = edit.op, edit.op.Ceil(cell)
     margin = scaled(edit, op.Add(op.Abs(edges), samples), float(np.finfo(edit.dtype(cell)).eps))
     fewer = op.Sub(samples, edit.like(1, cell))
-    return op.Min(op.Max(cell, op.Add(fewer, margin)), op.Sub(samples, margin))
+    safe = op.Min(op.Max(cell, op.Add(fewer, margin)), op.Sub(samples, margin))
+    rounded = op.Sub(op.Add(edges, cell), edges)
+    return op.Where(op.Equal(op.Ceil(rounded), samples), cell, safe)
