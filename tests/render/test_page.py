@@ -7,6 +7,8 @@ import shutil
 from itertools import combinations
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from onnxdiff.findings import Area, Severity
 from onnxdiff.render import charts
@@ -220,3 +222,17 @@ def test_a_wild_error_does_not_flatten_the_chart():
     chart = charts.error_chart([error(index, size) for index, size in enumerate([0.02, 1e-40, 0.05, 0.3])])
     assert [label for _, label in chart.ticks] == ["0", "1", "1e-1", "\N{LESS-THAN OR EQUAL TO} 1e-2"]
     assert chart.points[1].y == chart.ticks[-1][0] > 0
+
+
+@given(st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11)), max_size=30))
+def test_any_graph_is_drawn_whole(pairs):
+    """Old and new edges together can form cycles, and a folded node can lead to itself."""
+    source = region("any", ["changed"] * 12)
+    source["edges"] = [{"from": f"n{a}", "to": f"n{b}", "status": "added"} for a, b in pairs]
+    picture = draw(source)
+    assert len({(box.x, box.y) for box in picture.boxes}) == 12
+    assert len(picture.arrows) == len(pairs)
+    for arrow in picture.arrows:
+        for x, y in (map(int, point.split(",")) for point in arrow.points.split()):
+            assert 0 <= x <= picture.width
+            assert 0 <= y <= picture.height
