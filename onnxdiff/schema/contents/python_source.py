@@ -82,8 +82,8 @@ def _imports(path: str, block: Iterable[Any]) -> Iterator[tuple[str, str]]:
             package = path.split("/")[: -node.level] if node.level else []
             for alias in node.names if node.module != "__future__" else ():
                 yield alias.asname or alias.name, ".".join(filter(None, [*package, node.module, alias.name]))
-        else:
-            for field in (*sorted(_BLOCKS), "handlers", "cases"):
+        elif hasattr(node, "body") or isinstance(node, ast.Match):
+            for field in (*_BLOCKS, "handlers", "cases"):
                 yield from _imports(path, getattr(node, field, ()))
 
 
