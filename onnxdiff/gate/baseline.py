@@ -72,6 +72,8 @@ def read_baseline(path: Path) -> list[Acceptance]:
         stored = json.loads(content := path.read_bytes())
         if not isinstance(stored, dict) or stored.get("kind") != KIND:
             raise InputError(f"{path}: not a file of accepted findings; `onnxdiff check --accept` writes one")
+        if type(stored["format"]) is not int:
+            raise TypeError("its format must be a whole number")
         if stored["format"] > BASELINE_FORMAT:
             raise InputError(f"{path}: format {stored['format']} needs a newer onnxdiff")
         return [_acceptance(entry) for entry in stored["accepted"]]

@@ -54,7 +54,8 @@ def check(config: Config, request: Request) -> Report:
     results = Results(config, request.fail_on or config.fail_on)
     if repository := _repository(config, request):
         results.root = repository.root
-        _check_models(repository, request, {each.file for each in accepted}, results)
+        if config.models != ():
+            _check_models(repository, request, {each.file for each in accepted}, results)
     if config.snapshot and request.schemas:
         _check_schemas(config.snapshot, request.schemas, results)
     findings = [

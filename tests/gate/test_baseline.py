@@ -122,6 +122,7 @@ def test_the_file_is_the_same_in_any_order_and_reads_back(tmp_path, acceptances)
     ("text", "message"),
     [
         ("", "it is damaged"),
+        ('{"kind": "onnxdiff-accepted", "format": "1"}', "format must be a whole number"),
         ("[]", "not a file of accepted findings"),
         ('{"kind": "onnxdiff-accepted", "format": 2}', "needs a newer onnxdiff"),
         ('{"kind": "onnxdiff-accepted", "format": 1}', "'accepted' is missing"),

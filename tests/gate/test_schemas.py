@@ -95,5 +95,11 @@ def test_schemas_alone_need_no_repository(tmp_path):
     assert "not a git repository" in refusal("check")
 
 
+def test_with_no_models_configured_no_revision_is_needed(repo):
+    repo.save().configure("models = []\nagainst = 'absent'\nsnapshot = 's.json'").commit()
+    check("--init", "--schemas", "onnx==1.20.0")
+    assert check("--schemas", "onnx==1.20.0")[:2] == (0, [])
+
+
 def test_schemas_without_a_snapshot_are_bad_usage(repo):
     assert "needs a `snapshot`" in refusal("check", "--schemas", "onnx==1.20.0")
