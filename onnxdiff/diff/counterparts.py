@@ -6,30 +6,63 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from onnxdiff.diff.constants import Constant
-from onnxdiff.diff.quantization import is_transposed, quantization_of
+from onnxdiff.diff.quantization import is_parameter, is_transposed, quantization_of
+
+_Likeness = Callable[[Constant], Hashable]
+_IsConclusive = Callable[[list[Constant], list[Constant]], bool]
 
 
-def _matrix_shape(constant: Constant) -> Hashable:
-    """Scalars and shapes come and go with a rewrite, so their looks prove nothing."""
+def _real_shape(constant: Constant) -> Hashable:
+    """Scalars, indices and scales come and go with a rewrite, so their shapes prove nothing."""
     quantization = quantization_of(constant)
-    shape = quantization.shape if quantization else constant.shape
-    if constant.count < 2 or (constant.is_exact and constant.is_integral and not quantization):
+    if constant.count < 2 or is_parameter(constant) or (constant.is_integral and not quantization):
         return None
+    shape = quantization.shape if quantization else constant.shape
     return shape[::-1] if is_transposed(constant) else shape
 
 
-_LIKENESSES: tuple[Callable[[Constant], Hashable], ...] = (
-    lambda constant: (constant.name, constant.fingerprint),
-    lambda constant: constant.fingerprint,
-    lambda constant: (shape := _matrix_shape(constant)) and (constant.name, shape),
-    _matrix_shape,
+def _stem_and_shape(constant: Constant) -> Hashable:
+    """Quantizers add a suffix to the name."""
+    stem = constant.name.rpartition("_")[0] if quantization_of(constant) else constant.name
+    return (shape := _real_shape(constant)) and (stem, shape)
+
+
+def _always(ours: list[Constant], theirs: list[Constant]) -> bool:
+    return True
+
+
+def _alone(ours: list[Constant], theirs: list[Constant]) -> bool:
+    return len(ours) == len(theirs) == 1
+
+
+def _all_quantized(ours: list[Constant], theirs: list[Constant]) -> bool:
+    return len(ours) == len(theirs) and any(all(map(quantization_of, side)) for side in (ours, theirs))
+
+
+NEARBY: Sequence[tuple[_Likeness, _IsConclusive]] = (
+    (lambda constant: (constant.name, constant.fingerprint), _always),
+    (lambda constant: constant.fingerprint, _always),
+    (lambda constant: (shape := _real_shape(constant)) and (constant.name, shape), _always),
+    (_stem_and_shape, _alone),
+    (_real_shape, _alone),
+    (_real_shape, _all_quantized),
+)
+"""Enough for constants that are known to lie in the same region."""
+ANYWHERE: Sequence[tuple[_Likeness, _IsConclusive]] = (
+    (lambda constant: constant.fingerprint, _alone),
+    (_stem_and_shape, _alone),
+    (_real_shape, _all_quantized),
 )
 
 
-def counterparts(old: Sequence[Constant], new: Sequence[Constant]) -> Iterator[tuple[Constant, Constant]]:
-    """By equal values, then by name, then by a shape that only one of each side has."""
+def counterparts(
+    old: Sequence[Constant],
+    new: Sequence[Constant],
+    evidence: Sequence[tuple[_Likeness, _IsConclusive]] = NEARBY,
+) -> Iterator[tuple[Constant, Constant]]:
+    """Those that are alike in one way after another, each paired in the order given."""
     left = dict.fromkeys(old), dict.fromkeys(new)
-    for likeness in _LIKENESSES:
+    for likeness, is_conclusive in evidence:
         if not all(left):
             return
         buckets: dict[Hashable, tuple[list[Constant], list[Constant]]] = defaultdict(lambda: ([], []))
@@ -38,7 +71,6 @@ def counterparts(old: Sequence[Constant], new: Sequence[Constant]) -> Iterator[t
                 buckets[likeness(constant)][side].append(constant)
         buckets.pop(None, None)
         for ours, theirs in buckets.values():
-            if likeness is not _matrix_shape or len(ours) == len(theirs) == 1:
-                for one, other in zip(ours, theirs, strict=False):
-                    del left[0][one], left[1][other]
-                    yield one, other
+            for one, other in zip(ours, theirs, strict=False) if is_conclusive(ours, theirs) else ():
+                del left[0][one], left[1][other]
+                yield one, other

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from onnxdiff.diff.constants import FEW
 from onnxdiff.diff.distance import relative_error
 from onnxdiff.diff.weights import WeightPair
 from onnxdiff.findings import Table
 
-_MOST_MODULES = 12
+_FEW_MODULES, _MOST_MODULES, _MOST_LAYERS = 6, 16, 200
 _ROOT = "(model)"
 Path = tuple[str, ...]
 
@@ -27,27 +25,22 @@ def path_of(pair: WeightPair) -> Path:
 
 
 def roll_up(pairs: Sequence[WeightPair]) -> list[dict[str, Any]]:
-    """The modules, the most changed first. The error is that of a module's changed weights taken together."""
-    weights = [
-        (path_of(pair), pair) for pair in pairs if pair.rule or pair.old.node is None or pair.old.count > FEW
-    ]
-    modules: dict[Path, list[tuple[Path, WeightPair]]] = {(): weights}
-    waiting: list[Path] = [()]
-    while waiting:
-        waiting.sort(key=lambda module: sum(bool(pair.rule) for _, pair in modules[module]))
-        parent, children = waiting.pop(), defaultdict(list)
-        for path, pair in modules[parent]:
-            children[path[: len(parent) + 1]].append((path, pair))
-        changed = {path: members for path, members in children.items() if any(p.rule for _, p in members)}
-        is_alone = len(modules) == 1 and len(changed) <= 10 * _MOST_MODULES
-        if is_alone or len(modules) + len(changed) - 1 <= _MOST_MODULES:
-            del modules[parent]
-            modules |= changed
-            waiting += [
-                path for path in changed if path != parent and len(changed[path]) > 2 * (len(changed) > 1)
-            ]
-    records = [_record(path, [pair for _, pair in members]) for path, members in modules.items()]
-    return sorted(records, key=lambda record: -record["relative_error"])
+    """The modules, the most changed first. The error is that of a module's changed weights together."""
+    weights = [(path_of(pair), pair) for pair in pairs if pair.is_weight]
+    changed = [path for path, pair in weights if pair.rule]
+    depth, count = 0, 1
+    while depth < max(map(len, changed), default=0):
+        finer = len({path[: depth + 1] for path in changed})
+        # A stack of many layers is still better shown by layer than as one module.
+        if finer > _MOST_MODULES and (count >= _FEW_MODULES or finer > _MOST_LAYERS):
+            break
+        depth, count = depth + 1, finer
+    modules: dict[Path, list[WeightPair]] = {path[:depth]: [] for path in changed}
+    for path, pair in weights:
+        modules.get(path[:depth], []).append(pair)
+    return sorted(
+        (_record(*module) for module in modules.items()), key=lambda record: -(record["relative_error"] or 0)
+    )
 
 
 def _record(path: Path, pairs: list[WeightPair]) -> dict[str, Any]:
@@ -64,13 +57,19 @@ def _record(path: Path, pairs: list[WeightPair]) -> dict[str, Any]:
         "module": ".".join(path) or _ROOT,
         "tensors": len(pairs),
         "changed": len(changed),
-        "relative_error": math.inf if is_unknown or math.isnan(error) else error,
+        "relative_error": None if is_unknown or math.isnan(error) else error,
     }
 
 
 def module_table(modules: Sequence[dict[str, Any]]) -> Table:
     rows = [
-        (f"{m['relative_error']:.3g}", f"{m['changed']:,}", f"{m['tensors']:,}", m["module"]) for m in modules
+        (
+            "-" if m["relative_error"] is None else f"{m['relative_error']:.3g}",
+            f"{m['changed']:,}",
+            f"{m['tensors']:,}",
+            m["module"],
+        )
+        for m in modules
     ]
     return Table("Weights by module", ("rel. error", "changed", "tensors", "module"), tuple(rows))
 

@@ -18,13 +18,15 @@ from onnxdiff.rules import models as rules
 
 
 def opset_records(old: Model, new: Model) -> list[dict[str, Any]]:
-    """Each domain's version on both sides. Where they differ, also the opsets at which each model holds as it is."""
+    """Each domain's versions. If any has moved, also the opsets at which each model holds as it is."""
+    used = {node.domain for model in (old, new) for node in model.walk()}
     ranges = [_ranges(model) if _has_moved(old, new) else {} for model in (old, new)]
     return [
         {
             "domain": domain_label(domain),
             "old": old.opsets.get(domain),
             "new": new.opsets.get(domain),
+            "is_used": domain in used,
             "old_range": ranges[0].get(domain),
             "new_range": ranges[1].get(domain),
         }
@@ -97,7 +99,9 @@ def _import_changed(function: str, record: Mapping[str, Any]) -> Finding:
         ]
         message += f" The old model holds unchanged at {spans[0]}, the new at {spans[1]}."
     details = {key: record[key] for key in ("old_range", "new_range") if record.get(key)}
-    severity = Severity.INFO if new is None else None
+    is_unused = record.get("is_used") is False
+    severity = Severity.INFO if new is None or is_unused else None
+    group = "import of an opset that no node uses changed" if is_unused else ""
     return rules.OPSET_CHANGED.finding(
-        domain, function or domain, message, old=old, new=new, severity=severity, details=details
+        domain, function or domain, message, old=old, new=new, severity=severity, group=group, details=details
     )

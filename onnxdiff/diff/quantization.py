@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from onnxdiff.diff.constants import Constant
 from onnxdiff.diff.dataflow import Vertex
 
-# By operator and the slot of the quantized value: the slots of its scale and zero point, and the channel axis.
+# By operator and the slot of the quantized value: the slots of its scale and zero point, and its axis.
 _PARAMETERS = {
     ("DequantizeLinear", 0): (1, 2, None),
     ("QLinearConv", 3): (4, 5, 0),
@@ -29,6 +29,8 @@ _PARAMETERS = {
     ("MatMulInteger", 1): (None, 3, -1),
     ("ConvInteger", 1): (None, 3, 0),
 }
+_PARAMETER_SLOTS = {(op_type, slot) for (op_type, _), slots in _PARAMETERS.items() for slot in slots[:2]}
+_PARAMETER_SLOTS |= {("MatMulNBits", 2), ("MatMulNBits", 3), ("QuantizeLinear", 1), ("QuantizeLinear", 2)}
 _CARRIERS = {"Gather", "Identity", "Reshape", "Transpose", "Slice", "Squeeze", "Unsqueeze"}
 
 
@@ -103,6 +105,11 @@ def quantization_of(constant: Constant) -> Linear | PackedBlocks | None:
         if found and (is_direct or found.scale.size == 1):
             return found
     return None
+
+
+def is_parameter(constant: Constant) -> bool:
+    """Whether it is a scale or a zero point."""
+    return any((user.operator, slot) in _PARAMETER_SLOTS for user, slot in constant.uses[:1])
 
 
 def is_transposed(constant: Constant) -> bool:

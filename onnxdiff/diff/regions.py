@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
-from onnxdiff.diff.constants import Constant
+from onnxdiff.diff.constants import FEW, Constant
+from onnxdiff.diff.counterparts import ANYWHERE, counterparts
 from onnxdiff.diff.dataflow import Dataflow, Role, Vertex
 from onnxdiff.diff.matching.pairs import pair
 from onnxdiff.diff.matching.wiring import wiring
@@ -64,7 +66,7 @@ def find_regions(old: Dataflow, new: Dataflow) -> list[Region]:
     }
     for vertex in substitutes:
         pair(vertex, None)
-    regions = _Gathering(old, new, substitutes).regions()
+    regions = _gather(old, new, substitutes)
     repeats = Counter(region.shape for region in regions)
     restored = False
     for region in regions:
@@ -74,7 +76,30 @@ def find_regions(old: Dataflow, new: Dataflow) -> list[Region]:
             restored = True
             for vertex in swaps:
                 pair(vertex, substitutes.pop(vertex))
-    return _Gathering(old, new, substitutes).regions() if restored else regions
+    return _gather(old, new, substitutes) if restored else regions
+
+
+def _gather(old: Dataflow, new: Dataflow, substitutes: dict[Vertex, Vertex]) -> list[Region]:
+    """Where too few nodes are left with partners to tell rewrites apart, the weights do."""
+    regions = _Gathering(old, new, list(substitutes.items()), set()).regions()
+    homes = {vertex: index for index, region in enumerate(regions) for vertex in region.old + region.new}
+    ours, theirs = (
+        [
+            c
+            for region in regions
+            for c in side(region)
+            if c.count > FEW and len(c.uses) == 1 and c.uses[0][0] in homes
+        ]
+        for side in (attrgetter("old_constants"), attrgetter("new_constants"))
+    )
+    weights = list(counterparts(ours, theirs, ANYWHERE))
+    ties = [(one.uses[0][0], other.uses[0][0]) for one, other in weights]
+    layers = {tie[1]: tie[0] for tie, (weight, _) in zip(ties, weights, strict=True) if len(weight.shape) > 1}
+    crowding = Counter(homes[vertex] for vertex in layers)
+    starts = {vertex for tie in layers.items() if crowding[homes[tie[0]]] > 1 for vertex in tie}
+    if not starts and all(homes[one] == homes[other] for one, other in ties):
+        return regions
+    return _Gathering(old, new, [*substitutes.items(), *ties], starts).regions()
 
 
 def _neighbours(vertex: Vertex) -> Iterator[Vertex]:
@@ -83,12 +108,14 @@ def _neighbours(vertex: Vertex) -> Iterator[Vertex]:
 
 
 class _Gathering:
-    """A node belongs to the node through which alone its result leaves; those that feed one reader are one."""
+    """A node belongs to the node through which alone its result leaves. Two that feed one reader are one."""
 
-    def __init__(self, old: Dataflow, new: Dataflow, substitutes: dict[Vertex, Vertex]) -> None:
-        self._old = old
+    def __init__(
+        self, old: Dataflow, new: Dataflow, ties: list[tuple[Vertex, Vertex]], starts: set[Vertex]
+    ) -> None:
+        """The two vertices of a tie lie in one region. What a vertex of `starts` reads lies in another."""
         self._loose = [v for flow in (old, new) for v in flow.vertices if v.partner is None]
-        self._substitutes = substitutes
+        self._ties, self._starts = ties, starts
         self._leaders: dict[Vertex, Vertex] = {}
 
     def regions(self) -> list[Region]:
@@ -124,7 +151,10 @@ class _Gathering:
     def _find_outlets(self, shared_kinds: set[int]) -> None:
         self._leaders = leaders = {}
         for vertex in reversed(self._loose):
-            outlets = {leaders.get(user) if user.role is not Role.OUTPUT else None for user, _ in vertex.uses}
+            outlets = {
+                leaders.get(user) if user.role is not Role.OUTPUT and user not in self._starts else None
+                for user, _ in vertex.uses
+            }
             outlet = outlets.pop() if len(outlets) == 1 else None
             is_apart = vertex.kind in shared_kinds and self._reads_only_partners(vertex)
             is_own = vertex.role in (Role.FUNCTION, Role.INPUT) or is_apart
@@ -148,7 +178,7 @@ class _Gathering:
     def _join_counterparts(self) -> list[tuple[Vertex, Constant]]:
         """Returns the loose vertices that are read where the other model reads a constant."""
         stand_ins = []
-        for one, other in self._substitutes.items():
+        for one, other in self._ties:
             self._join(one, other)
         readers = (
             user if user.is_old else user.partner for v in self._loose for user, _ in v.uses if user.partner

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from onnxdiff.diff.alignment import Alignment
-from onnxdiff.diff.constants import FEW
 from onnxdiff.diff.weights import WeightComparison
 from onnxdiff.findings import Area, Finding, Outcome, Severity
 from onnxdiff.rules.selection import Selection, differences, outcome_of
@@ -60,6 +59,7 @@ def opset_line(
         f"{record['domain']} "
         + " -> ".join(dict.fromkeys(str(record[side] or "none") for side in ("old", "new")))
         for record in records
+        if record["is_used"] or record["domain"] == "ai.onnx"
     )
     notes = {
         f"{counted(alignment.rewritten - len(alignment.meanings), 'node')} re-expressed": alignment.rewritten
@@ -80,7 +80,7 @@ def graph_line(findings: Sequence[Finding], sizes: Sequence[int]) -> str:
 
 
 def weights_line(findings: Sequence[Finding], weights: WeightComparison) -> str:
-    total = sum(bool(pair.rule or pair.old.node is None or pair.old.count > FEW) for pair in weights.pairs)
+    total = sum(pair.is_weight for pair in weights.pairs)
     errors = [
         finding.details["relative_error"] for finding in findings if finding.details.get("relative_error")
     ]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -15,7 +14,7 @@ from onnxdiff.diff.constants import FEW, Constant, type_name
 from onnxdiff.diff.counterparts import counterparts
 from onnxdiff.diff.dataflow import Vertex
 from onnxdiff.diff.distance import Distance, Tolerance
-from onnxdiff.diff.quantization import Linear, PackedBlocks, is_transposed, quantization_of
+from onnxdiff.diff.quantization import Linear, PackedBlocks, is_parameter, is_transposed, quantization_of
 from onnxdiff.diff.streaming import Job, Reader, measure_all
 from onnxdiff.diff.structure import Structure
 from onnxdiff.findings import Finding, Rule
@@ -54,6 +53,11 @@ class WeightPair:
     """None when it has not changed."""
 
     @property
+    def is_weight(self) -> bool:
+        """As opposed to the unchanged scalars and shapes that exporters leave everywhere."""
+        return bool(self.rule) or self.old.count > FEW or not (self.old.node or self.old.is_integral)
+
+    @property
     def is_recast(self) -> bool:
         return self.old.elem_type != self.new.elem_type or self.old.shape != self.new.shape
 
@@ -74,7 +78,7 @@ class WeightComparison:
     """The largest relative error first."""
     within_tolerance: int = 0
     unpaired: tuple[int, int] = (0, 0)
-    """How many weights went and came with the nodes that read them."""
+    """How many matrices and kernels went and came with the nodes that read them."""
 
 
 def compare_weights(
@@ -99,10 +103,8 @@ def compare_weights(
         pair.rule = _rule_for(pair)
         result.within_tolerance += bool(pair.distance and not pair.rule)
     result.changed = sorted((pair for pair in doubtful if pair.rule), key=lambda pair: -pair.rank)
-    groups = Counter(map(_group, result.changed))
-    for pair in result.changed:
-        group = _group(pair)
-        result.findings.append(_finding(pair, group if groups[group] >= _GROUPED_FROM else "", digests))
+    is_many = len(result.changed) >= _GROUPED_FROM
+    result.findings += [_finding(pair, _group(pair) if is_many else "", digests) for pair in result.changed]
     result.findings += unread
     return result
 
@@ -121,7 +123,7 @@ def _add_unread(structure: Structure, result: WeightComparison, digests: bool) -
     result.pairs += [WeightPair(old, new, None) for old, new in found.items()]
     paired = {constant for pair in result.pairs for constant in (pair.old, pair.new)}
     left = [[constant for constant in flow.constants if constant not in paired] for flow in flows]
-    lost, gained = (sum(c.count > FEW for c in side if c.uses) for side in left)
+    lost, gained = (sum(len(c.shape) > 1 and not is_parameter(c) for c in side if c.uses) for side in left)
     result.unpaired = lost, gained
     findings = []
     for side, other, rule in (
@@ -157,7 +159,8 @@ def _job(pair: WeightPair, tolerance: Tolerance | None) -> Job | None:
     is_turned = not (pair.reader and pair.reader.partner and new in pair.reader.partner.sources) and (
         is_transposed(old) != is_transposed(new) and old.fingerprint != new.fingerprint
     )
-    if views[0].shape != (views[1].shape[::-1] if is_turned else views[1].shape):
+    ours, theirs = ([size for size in view.shape if size != 1] for view in views)
+    if ours != (theirs[::-1] if is_turned else theirs):
         return None
     if old.positions is not None and new.positions is not None and not (is_turned or pair.is_dequantized):
         stored = np.union1d(old.positions, new.positions)
@@ -247,6 +250,7 @@ def _finding(pair: WeightPair, group: str, digests: bool) -> Finding:
         )
     elif pair.is_recast:
         parts.append(f"{old.type_text} -> {new.type_text}")
+        parts += ["with the same values"] if pair.is_measured and not found else []
     elif found:
         parts.append(f"{found.changed:,} of {old.count:,} values changed")
     else:

@@ -38,4 +38,11 @@ class Cost:
             ):
                 has_moved = one.fingerprint in self._hints.shared or other.fingerprint in self._hints.shared
                 values = max(values, 1 if has_moved else _RETRAINED if one.token == other.token else _UNLIKE)
+        if old.load != new.load and any(map(self._has_twin, (old, new))):
+            values = 1
         return edits + values + _RENAMED * (self._hints.namesakes.get(old) is not new)
+
+    def _has_twin(self, vertex: Vertex) -> bool:
+        """Whether one vertex of the other model has the same operator and weights."""
+        twins = self._hints.rare.get(vertex.load)
+        return twins is not None and twins[0].kind == twins[1].kind

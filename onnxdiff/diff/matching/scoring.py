@@ -7,6 +7,7 @@ from operator import eq
 from random import Random
 from typing import NamedTuple
 
+from onnxdiff.diff.constants import Constant
 from onnxdiff.diff.dataflow import Vertex
 from onnxdiff.diff.matching.hints import Hints
 
@@ -144,4 +145,9 @@ def are_compatible(old: Vertex, new: Vertex) -> bool:
         and old.entry.partner is not new.entry
     ):
         return False
-    return old.kind == new.kind or (len(old.sources) == len(new.sources) and not (old.links or new.links))
+    if old.kind == new.kind:
+        return True
+    if len(old.sources) != len(new.sources) or old.links or new.links:
+        return False
+    operands = zip(old.sources, new.sources, strict=True)
+    return all(a.shape == b.shape for a, b in operands if isinstance(a, Constant) and isinstance(b, Constant))

@@ -13,6 +13,7 @@ from onnxdiff.diff.matching.growth import Growth, buckets
 from onnxdiff.diff.matching.hints import Hints
 from onnxdiff.diff.matching.pairs import assign, keep_within_scopes, pairing
 from onnxdiff.diff.matching.scoring import Taste, are_compatible
+from onnxdiff.diff.matching.wiring import is_same
 
 _Partners = dict[Vertex, Vertex | None]
 
@@ -131,8 +132,12 @@ def _mending(vertex: Vertex, random: Random) -> Sequence[Vertex]:
     if vertex.partner is None:
         return ()
     options = []
-    for one, other in zip(vertex.sources[:_WIDEST], vertex.partner.sources, strict=False):
-        if isinstance(one, Vertex) and isinstance(other, Vertex) and one.partner is not other:
+    for slot, (one, other) in enumerate(zip(vertex.sources[:_WIDEST], vertex.partner.sources, strict=False)):
+        if (
+            isinstance(one, Vertex)
+            and isinstance(other, Vertex)
+            and not is_same(vertex, slot, vertex.partner, slot)
+        ):
             options.append((one, other))
             options += [(vertex, user) for user, _ in (one.partner.uses[:_WIDEST] if one.partner else ())]
             options += [
