@@ -56,9 +56,14 @@ def function_body(
     if versions := schema.function_opset_versions:  # type: ignore[attr-defined]
         body = schema.get_function_with_opset_version(min(versions))  # type: ignore[attr-defined]
     elif versions := schema.context_dependent_function_opset_versions:  # type: ignore[attr-defined]
-        body = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
-            min(versions), node.SerializeToString(), [(t or TypeProto()).SerializeToString() for t in types]
-        )
+        given = [(known or TypeProto()).SerializeToString() for known in types]
+        try:
+            body = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+                min(versions), node.SerializeToString(), given
+            )
+        except ValueError:
+            # Some builders raise, where others give an empty body, when they lack a type.
+            return None
     else:
         return None
     function = FunctionProto.FromString(body)

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+import onnxdiff
 from tests.conversion.proving import const, floats, prove, refusal
+from tests.support import parse, run_onnxruntime
 
 RUNNING_SUM = """body = b (float[2] total, float[2] row) => (float[2] next, float[2] each) {
     sum = Add(total, row) next = Clip<min=-1.0>(sum) each = Mul(next, outer) }"""
@@ -74,6 +76,15 @@ def test_a_sequence_is_mapped_by_a_loop():
         t = SequenceMap<body = b (float[?] a) => (float[?] c) { c = ReduceMax(a) }>(s)
         y = ConcatFromSequence<axis=0>(t)"""
     prove(nodes, 18, 13, x=floats(3))
+
+
+def test_a_sequence_is_mapped_inside_a_function():
+    text = """g (seq(float[2]) x) => (seq(float[2]) y) { y = local.Negate(x) }
+        <domain: "local", opset_import: ["": 17]>
+        Negate (s) => (t) { t = SequenceMap<body = b (float[2] a) => (float[2] c) { c = Neg(a) }>(s) }"""
+    result = onnxdiff.convert(parse(text, 17, local=1), to=21)
+    assert not [finding for finding in result.report.findings if finding.subject == "SequenceMap"]
+    assert run_onnxruntime(result.to_proto(), {"x": [np.float32([1, 2])]})[0][0].tolist() == [-1, -2]
 
 
 def test_sequences_do_not_exist_before_opset_11():
