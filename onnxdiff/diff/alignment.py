@@ -37,7 +37,7 @@ class Alignment:
 
 
 def align(old: Model, new: Model, *, digests: bool) -> Alignment:
-    """Raise the older side. If differences remain, also try lowering the newer, and keep the shorter account."""
+    """Raise the older side. If differences remain, try lowering the newer too, and keep what is shorter."""
     shared = old.opsets.keys() & new.opsets.keys()
     domains = [d for d in sorted(shared) if old.opsets[d] != new.opsets[d] and newest_opset(d) is not None]
     if not domains:

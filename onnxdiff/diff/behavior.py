@@ -12,15 +12,16 @@ import numpy as np
 from onnx import helper
 
 from onnxdiff.diff.alignment import Alignment
-from onnxdiff.diff.dataflow import Role, Vertex
+from onnxdiff.diff.branches import IdleBranch, idle_branches
+from onnxdiff.diff.dataflow import Vertex
 from onnxdiff.diff.interface import Interface
 from onnxdiff.diff.lockstep import Lockstep, Probe
-from onnxdiff.diff.places import node_key, scope_key
+from onnxdiff.diff.places import node_key
 from onnxdiff.diff.probes import in_step_with, probes_of
 from onnxdiff.diff.weights import WeightComparison
 from onnxdiff.errors import RunError
 from onnxdiff.findings import Finding, Rule, Table
-from onnxdiff.model import Model, Scope
+from onnxdiff.model import Model
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import models as rules
 from onnxdiff.runtime import open_session
@@ -81,14 +82,33 @@ def compare_behavior(
         "errors": [_record(*item) for item in inner],
         "outputs": [_record(*item) for item in outputs],
     }
+    behavior.data["never_ran"] = []
     if run.skipped:
         behavior.line += f"; {run.skipped:,} in subgraphs and functions were too large to keep"
-    idle = [scope for side, model in enumerate((old, new)) for scope in _idle(model, run.entered[side], side)]
-    if options.runtime == "bundled":
-        _report_idle(behavior, idle, alignment, weights)
-    elif idle:
-        behavior.line += "; onnxruntime does not say which branches ran"
+    edited = [
+        vertex
+        for change in (*structure.changes, *alignment.meanings)
+        for vertex in (*change.old, *change.new)
+    ]
+    edited += [user for pair in weights.changed for user, _ in pair.old.uses]
+    if idle := idle_branches((old, new), run.entered, structure, edited):
+        _add_branches(behavior, idle, is_known=options.runtime == "bundled")
     return behavior
+
+
+def _add_branches(behavior: Behavior, idle: list[IdleBranch], *, is_known: bool) -> None:
+    """onnxruntime does not say what it ran, so any subgraph may have stayed idle."""
+    never = "never ran" if is_known else "may not have run"
+    behavior.line += f"; {counted(len(idle), 'subgraph')} {never}"
+    behavior.data["never_ran"] = [branch._asdict() for branch in idle] if is_known else None
+    rows = tuple((branch.model, "yes" if branch.differs else "no", branch.where) for branch in idle)
+    behavior.tables.append(Table(f"Branches that {never}", ("model", "differs", "subgraph"), rows))
+    message = f"This subgraph differs and {never}, so the outputs do not vouch for it."
+    behavior.findings += [
+        rules.CHANGE_NOT_RUN.finding(branch.where.rpartition(" > ")[2], branch.where, message)
+        for branch in idle
+        if branch.differs
+    ]
 
 
 def _feeds_for_each(feeds: Feeds, interface: Interface, options: RunOptions) -> tuple[Feeds, Feeds]:
@@ -112,15 +132,19 @@ def _feeds_for_each(feeds: Feeds, interface: Interface, options: RunOptions) -> 
 
 
 def _line(outputs: _Measured, inner: _Measured) -> str:
-    differing = [found for _, found in outputs if not found.agrees]
+    differing = sum(not found.agrees for _, found in outputs)
     largest = max((found.max_abs for _, found in outputs), default=0)
     if differing:
-        text = f"{len(differing):,} of {counted(len(outputs), 'output')} differ, by up to {largest:.3g}"
+        text = f"{_share(differing, len(outputs), 'output')}, by up to {largest:.3g}"
     elif outputs and all(found.telling for _, found in outputs):
         text = f"the outputs agree, to {largest:.3g}" if largest else "the outputs are identical"
     else:
         text = "inconclusive"
-    return f"{text}; {sum(not found.agrees for _, found in inner):,} of {counted(len(inner), 'inner value')} differ"
+    return f"{text}; {_share(sum(not found.agrees for _, found in inner), len(inner), 'inner value')}"
+
+
+def _share(count: int, total: int, noun: str) -> str:
+    return f"{count:,} of {counted(total, noun)} differ" + "s" * (count == 1)
 
 
 def _output_findings(outputs: _Measured) -> Iterator[Finding]:
@@ -145,12 +169,8 @@ def _error_findings(inner: _Measured, vertices: list[Vertex]) -> Iterator[Findin
     if not (first := next((item for item in inner if not item[1].agrees), None)):
         return
     probe, found = first
-    yield finding(
-        rules.FIRST_DIVERGENCE,
-        probe,
-        found,
-        f"The values first differ at this {probe.culprit.operator}: {found.describe()}.",
-    )
+    text = f"The values first differ at this {probe.culprit.operator}: {found.describe()}."
+    yield finding(rules.FIRST_DIVERGENCE, probe, found, text)
 
     by_vertex = defaultdict(list)
     for probe, found in inner:
@@ -159,13 +179,15 @@ def _error_findings(inner: _Measured, vertices: list[Vertex]) -> Iterator[Findin
     steepest = 0.0, 0.0, first
     for vertex in vertices:
         before = max((levels[source] for source in vertex.sources if isinstance(source, Vertex)), default=0.0)
-        levels[vertex] = max((found.relative for _, found in by_vertex[vertex]), default=before)
+        # A level never falls: a huge mask can hide an error for a node or two, which is no growth after it.
+        levels[vertex] = max([before, *(found.relative for _, found in by_vertex[vertex])])
         for item in by_vertex[vertex]:
             if not item[1].agrees and before < math.inf and item[1].relative - before > steepest[0]:
                 steepest = item[1].relative - before, before, item
     _, before, (probe, found) = steepest
     if probe is not first[0]:
-        text = f"The relative error grows most at this {probe.culprit.operator}, from {before:.3g} to {found.relative:.3g}."
+        figures = f"from {before:.3g} to {found.relative:.3g}"
+        text = f"The relative error grows most at this {probe.culprit.operator}, {figures}."
         yield finding(rules.ERROR_GROWS, probe, found, text)
 
 
@@ -180,64 +202,3 @@ def _record(probe: Probe, found: Closeness) -> dict[str, Any]:
         "agrees": found.agrees,
         **_figures(found),
     }
-
-
-def _idle(model: Model, entered: set[Any], side: int) -> Iterator[tuple[int, Scope]]:
-    """The outermost subgraphs that never ran. A loop body that computes nothing cannot be seen to run."""
-    for node in model.walk():
-        if scope_key(node.scope) in entered:
-            for scope in node.subgraphs.values():
-                is_visible = node.op_type == "If" or any(inner.op_type != "Constant" for inner in scope.nodes)
-                if is_visible and scope_key(scope) not in entered:
-                    yield side, scope
-
-
-def _report_idle(
-    behavior: Behavior, idle: list[tuple[int, Scope]], alignment: Alignment, weights: WeightComparison
-) -> None:
-    structure = alignment.structure
-    edited = [
-        vertex
-        for change in (*structure.changes, *alignment.meanings)
-        for vertex in (*change.old, *change.new)
-    ]
-    edited += [user for pair in weights.changed for user, _ in pair.old.uses]
-    holders = set(_scopes_around(edited))
-    entries = {
-        (side, scope_key(entry.scope)): entry
-        for side, flow in enumerate((structure.old, structure.new))
-        for entry in flow.exits
-    }
-    branches: dict[object, tuple[str, list[int]]] = {}
-    for side, scope in idle:
-        entry = entries.get((side, scope_key(scope)))
-        same = entry.partner if entry and side and entry.partner else entry
-        branches.setdefault(same or scope, (scope.where, []))[1].append(side)
-    rows = []
-    for entry, (where, sides) in branches.items():
-        is_edited = isinstance(entry, Vertex) and not holders.isdisjoint((entry, entry.partner))
-        rows.append(
-            ("both" if len(sides) == 2 else ("old", "new")[sides[0]], "yes" if is_edited else "no", where)
-        )
-        if is_edited:
-            message = "This subgraph differs and never ran, so the outputs say nothing about it."
-            behavior.findings.append(rules.CHANGE_NOT_RUN.finding(where.rpartition(" > ")[2], where, message))
-    behavior.data["never_ran"] = [{"model": model, "where": where} for model, _, where in rows]
-    if rows:
-        behavior.line += f"; {counted(len(rows), 'subgraph')} never ran"
-        behavior.tables.append(
-            Table("Branches that never ran", ("model", "differs", "subgraph"), tuple(rows))
-        )
-
-
-def _scopes_around(vertices: list[Vertex]) -> Iterator[Vertex]:
-    """The entries of the scopes that they lie in, and of those that call the functions they lie in."""
-    seen: set[Vertex] = set()
-    waiting = list(vertices)
-    while waiting:
-        entry = waiting.pop().entry
-        if entry and entry not in seen:
-            seen.add(entry)
-            yield entry
-            ends = (user for user, _ in entry.uses if user.role is Role.FUNCTION)
-            waiting += [entry, *(call for end in ends for call, _ in end.uses)]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import compress, count
+from operator import ne
 from typing import Any, NamedTuple
 
 from onnxdiff.diff.constants import FEW, Constant
@@ -15,6 +17,7 @@ from onnxdiff.diff.settings import Setting, default_of, plain_item
 from onnxdiff.findings import Finding, Rule, Severity
 from onnxdiff.model.operators import domain_label
 from onnxdiff.rules import models as rules
+from onnxdiff.schema.wording import listed
 
 _COMMUTATIVE = {"Add", "Mul", "And", "Or", "Xor", "Equal", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
 _COMMUTATIVE |= {"Max", "Min", "Sum", "Mean"}
@@ -41,7 +44,7 @@ def _title(vertex: Vertex) -> str:
 
 
 class Describer:
-    """With `digests`, what it says of a large constant depends on the values, at the price of reading them."""
+    """With `digests`, what it says of a large constant depends on its values, which it has to read."""
 
     def __init__(self, *, digests: bool, aligned: bool) -> None:
         self._digests, self._aligned = digests, aligned
@@ -58,7 +61,7 @@ class Describer:
         if output_pattern(old) != output_pattern(new):
             counts = [[bool(name) for name in v.outputs] if v.node else len(v.outputs) for v in (old, new)]
             noun, title = ("outputs", old.operator) if old.node else ("inputs", repr(old.name))
-            sizes = [sum(count) if isinstance(count, list) else count for count in counts]
+            sizes = [sum(shown) if isinstance(shown, list) else shown for shown in counts]
             text = f"{sizes[1]} {noun}, not {sizes[0]}" if sizes[0] != sizes[1] else f"other {noun}"
             yield of_pair(rules.ARITY_CHANGED, old, new, f"{title} has {text}.", old=counts[0], new=counts[1])
 
@@ -82,36 +85,29 @@ class Describer:
         return bool(shape) and abs(before.proto.i - after.proto.i) == len(shape or ())
 
     def wires(self, old: Vertex, new: Vertex, wiring: Wiring) -> Iterator[Change]:
-        title = _title(old)
         if wiring.is_swapped:
-            is_harmless = old.node and not old.node.domain and {old.operator, new.operator} <= _COMMUTATIVE
-            before, after = (
-                [v.value_name(slot) for slot in range(v.links, len(v.sources))] for v in (old, new)
-            )
-            yield of_pair(
-                rules.INPUTS_SWAPPED, old, new,
-                f"{title} reads its inputs in another order" + (", which is of no account." if is_harmless else "."),
-                old=before, new=after, group=f"{title} inputs swapped",
-                severity=Severity.INFO if is_harmless else None,
-            )  # fmt: skip
+            yield _swap(old, new)
         for slot, new_slot in wiring.rewired:
-            if slot is not None and slot < old.links:
-                continue
-            was, now = self._operand(old, slot), self._operand(new, new_slot)
-            position = (slot - old.links) if slot is not None else (new_slot or 0) - new.links
-            place = f"{'input' if old.node else 'output'} {position} of {title}"
-            place = title if old.role is Role.OUTPUT else place
-            names = [repr(v.value_name(s)) if text and s is not None else "nothing"
-                     for v, s, text in ((old, slot, was), (new, new_slot, now))]  # fmt: skip
-            if names[0] == names[1]:
-                names = [str(was), str(now)]
-            verb = "rewired" if was and now else "added" if now else "removed"
-            yield of_pair(
-                rules.INPUT_REWIRED, old, new,
-                f"{place[0].upper()}{place[1:]} reads {names[1]} instead of {names[0]}.",
-                old=was and f"{position}: {was}", new=now and f"{position}: {now}",
-                group=f"{place} {verb}",
-            )  # fmt: skip
+            if slot is None or slot >= old.links:
+                yield self._rewiring(old, slot, new, new_slot)
+
+    def _rewiring(self, old: Vertex, slot: int | None, new: Vertex, new_slot: int | None) -> Change:
+        position = slot - old.links if slot is not None else (new_slot or 0) - new.links
+        was, now = self._operand(old, slot), self._operand(new, new_slot)
+        names = [_name_read(old, slot), _name_read(new, new_slot)]
+        before, after = (was, now) if names[0] == names[1] else names
+        place = _title(old)
+        if old.role is not Role.OUTPUT:
+            place = f"{'input' if old.node else 'output'} {position} of {place}"
+        return of_pair(
+            rules.INPUT_REWIRED,
+            old,
+            new,
+            f"{_sentence(place)} reads {after} instead of {before}.",
+            old=was and f"{position}: {was}",
+            new=now and f"{position}: {now}",
+            group=f"{place} {'rewired' if was and now else 'added' if now else 'removed'}",
+        )
 
     def region(self, region: Region) -> Iterator[Change]:
         if len(region.old) == len(region.new) == 1 and region.old[0].kind != region.new[0].kind:
@@ -129,14 +125,11 @@ class Describer:
     def _one_sided(self, vertices: list[Vertex]) -> Change:
         rule, verb = (rules.NODE_REMOVED, "removed") if vertices[0].is_old else (rules.NODE_ADDED, "added")
         text = operators(vertices)
+        message = f"{text} was {verb}."
         if text.startswith("("):
-            commonest = Counter(vertex.operator for vertex in vertices).most_common(3)
-            message = (
-                f"A block of {text[1:-1]} was {verb}: {', '.join(f'{n} {name}' for name, n in commonest)}"
-            )
-            message += "." if sum(n for _, n in commonest) == len(vertices) else " and more."
-        else:
-            message = f"{text} was {verb}."
+            counts = Counter(vertex.operator for vertex in vertices).most_common()
+            parts = listed((f"{n} {operator}" for operator, n in counts), 4)
+            message = f"A block of {len(vertices):,} nodes was {verb}: {parts}."
         old, new = (vertices, []) if vertices[0].is_old else ([], vertices)
         return self._block(rule, old, new, message, f"{text} {verb}")
 
@@ -153,11 +146,11 @@ class Describer:
         """A function or a training graph that only one model has."""
         verb, text = "removed" if end.is_old else "added", self._nodes([*body, end])
         rule = rules.FUNCTION_REMOVED if end.is_old else rules.FUNCTION_ADDED
-        finding = (rule if end.role is Role.FUNCTION else rules.FIELD_CHANGED).finding(
-            end.name, end.where, f"The {_title(end)} was {verb}.",
-            old=text if end.is_old else None, new=None if end.is_old else text, group=f"{end.role.value} {verb}",
-        )  # fmt: skip
-        return Change(finding, *(([end], []) if end.is_old else ([], [end])))
+        rule = rule if end.role is Role.FUNCTION else rules.FIELD_CHANGED
+        old, new = (text, None) if end.is_old else (None, text)
+        message, group = f"The {_title(end)} was {verb}.", f"{end.role.value} {verb}"
+        finding = rule.finding(end.name, end.where, message, old=old, new=new, group=group)
+        return Change(finding, [end], []) if end.is_old else Change(finding, [], [end])
 
     def _nodes(self, vertices: Sequence[Vertex]) -> str | None:
         texts = [self._node(vertex) for vertex in vertices]
@@ -178,6 +171,25 @@ class Describer:
         if isinstance(source, Constant):
             return source.describe(digest=self._digests or (source.count > FEW and source.is_exact))
         return f"{vertex.value_name(slot)} from {source.operator}"
+
+
+def _swap(old: Vertex, new: Vertex) -> Change:
+    is_harmless = old.node and not old.node.domain and {old.operator, new.operator} <= _COMMUTATIVE
+    what = f"{_title(old)} {'reads its inputs' if old.node else 'gives its outputs'} in another order"
+    before, after = ([v.value_name(slot) for slot in range(v.links, len(v.sources))] for v in (old, new))
+    message = _sentence(what) + (", which does not change the result." if is_harmless else ".")
+    severity = Severity.INFO if is_harmless else None
+    return of_pair(
+        rules.INPUTS_SWAPPED, old, new, message, old=before, new=after, group=what, severity=severity
+    )
+
+
+def _name_read(vertex: Vertex, slot: int | None) -> str:
+    return "nothing" if slot is None or vertex.sources[slot] is None else repr(vertex.value_name(slot))
+
+
+def _sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def _inner_vertices(owner: Vertex) -> list[Vertex]:
@@ -219,13 +231,15 @@ def _attribute(old: Vertex, new: Vertex, name: str, before: Setting | None, afte
     change = f"{texts[0]} -> {texts[1]}"
     if before and after and "sha256:" in change and (ours := before.values) and (theirs := after.values):
         change = f"{len(ours):,} -> {len(theirs):,} values"
-        if len(ours) == len(theirs) and (at := [i for i, x in enumerate(ours) if x != theirs[i] and x == x]):
+        if len(ours) == len(theirs) and (
+            at := [i for i in compress(count(), map(ne, ours, theirs)) if ours[i] == ours[i]]
+        ):
             first = f"[{at[0]}] {plain_item(ours[at[0]])} -> {plain_item(theirs[at[0]])}"
             change = f"{len(at):,} of {len(ours):,} values differ, the first {first}"
     elif texts[0] == texts[1]:
         change = f"{texts[0]} is stored as another type or bit pattern"
     text = f"{_title(old)} {name}: {change}"
     return of_pair(
-        rules.ATTRIBUTE_CHANGED, old, new, f"{text[0].upper()}{text[1:]}.",
+        rules.ATTRIBUTE_CHANGED, old, new, f"{_sentence(text)}.",
         old=was, new=now, group=text, details={"attribute": name},
     )  # fmt: skip

@@ -40,6 +40,7 @@ class Constant:
     __slots__ = (
         "_flat",
         "_positions",
+        "_raw",
         "count",
         "elem_type",
         "fingerprint",
@@ -67,6 +68,7 @@ class Constant:
         self.is_readable = True
         self.is_exact = True
         """Whether the fingerprint holds every value, and not just a sample."""
+        self._raw = b""
         self._flat: NDArray[Any] | None = None
         self._positions: NDArray[Any] | None = None
         self.fingerprint: Hashable = (self.elem_type, self.shape, self._essence())
@@ -78,6 +80,7 @@ class Constant:
             and 0 < size <= INLINE_BYTES
             and len(raw := tensor.raw_data) == size
         ):
+            self._raw = raw
             return raw
         if not self._open():
             self.is_readable = False
@@ -118,10 +121,10 @@ class Constant:
             return self.at(np.arange(start, min(stop, self.count)))
         if self._flat is not None:
             return self._flat[start:stop]
+        if self._raw:
+            return np.frombuffer(self._raw, _dtype(self.elem_type))[start:stop]
         assert isinstance(self.tensor, TensorProto)
-        if self.tensor.external_data and not self.tensor.raw_data:
-            return self.scope.model.weights.elements(self.tensor, start, stop)
-        return np.frombuffer(self.tensor.raw_data, _dtype(self.elem_type))[start:stop]
+        return self.scope.model.weights.elements(self.tensor, start, stop)
 
     def array(self) -> NDArray[Any]:
         return self.read(0, self.count).reshape(self.shape)
@@ -159,7 +162,7 @@ class Constant:
     @property
     def is_default(self) -> bool:
         """Whether it is an input of the model too, so that a caller may override it."""
-        return self.scope is self.scope.model.graph and self.scope.is_overridable(self.name)
+        return self.scope.is_overridable(self.name) and self.scope is self.scope.model.graph
 
     @property
     def where(self) -> str:
@@ -167,7 +170,7 @@ class Constant:
 
     @property
     def type_text(self) -> str:
-        return f"{type_name(self.elem_type)}[{', '.join(map(str, self.shape))}]"
+        return f"{type_name(self.elem_type)}{list(self.shape)}"
 
     def describe(self, *, digest: bool = False) -> str:
         """Its type, then its values if they are few, or else their digest if that is asked for."""

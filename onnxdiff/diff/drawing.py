@@ -8,20 +8,20 @@ from typing import Any
 from onnxdiff.diff.changes import Change
 from onnxdiff.diff.dataflow import Vertex
 
-_MOST_REGIONS = 24
+_MOST_REGIONS = 200
 _MOST_PER_SIDE = 12
 _MOST_NEIGHBOURS = 4
 
 
-def regions_of(changes: Iterable[Change]) -> list[dict[str, Any]]:
-    """One for each group, from its first change."""
+def regions_of(changes: Iterable[Change], size: int) -> list[dict[str, Any]]:
+    """One for each group, from its first change. `size` is the number of nodes in the old model."""
     groups: dict[object, list[Change]] = {}
     for index, change in enumerate(changes):
         groups.setdefault(change.finding.group or index, []).append(change)
-    return [_region(group) for group in list(groups.values())[:_MOST_REGIONS]]
+    return [_region(group, size) for group in list(groups.values())[:_MOST_REGIONS]]
 
 
-def _region(group: list[Change]) -> dict[str, Any]:
+def _region(group: list[Change], size: int) -> dict[str, Any]:
     finding, old, new = group[0]
     nodes: dict[str, dict[str, str]] = {}
     folded: dict[Vertex, str] = {}
@@ -58,6 +58,20 @@ def _region(group: list[Change]) -> dict[str, Any]:
         for source in vertex.sources:
             if isinstance(source, Vertex) and source in drawn and node_id(source) != target:
                 edges[not vertex.is_old][node_id(source), target] = None
+    context = [
+        vertex for vertex in around if vertex.partner and vertex not in core and vertex.partner not in core
+    ]
+    if (rest := size - sum(vertex.is_old and vertex.node is not None for vertex in drawn)) > 0:
+        for vertex in context:
+            if any(isinstance(source, Vertex) and source not in drawn for source in vertex.sources):
+                nodes["rest"] = {
+                    "id": "rest",
+                    "label": f"{rest:,} other nodes",
+                    "detail": "",
+                    "status": "folded",
+                }
+                for side_edges in edges:
+                    side_edges["rest", node_id(vertex)] = None
     return {
         "title": finding.group if len(group) > 1 else finding.message,
         "count": len(group),

@@ -45,7 +45,7 @@ class Interface:
     def _pair(
         self, noun: str, ours: list[ValueInfoProto], theirs: list[ValueInfoProto], renamed: Mapping[str, str]
     ) -> list[ValuePair]:
-        added, removed, rename = _RULES[noun]
+        _, removed, rename = _RULES[noun]
         left: dict[str, list[int]] = defaultdict(list)
         for position, value in enumerate(theirs):
             left[value.name].append(position)

@@ -95,10 +95,8 @@ def _plain(value: Any) -> Any:
 
 
 def _unknown(fields: Any) -> list[str]:
-    return [
-        f"{field.field_number}: {field.data if isinstance(field.data, int | bytes) else _unknown(field.data)!r}"
-        for field in fields
-    ]
+    values = (field.data if isinstance(field.data, int | bytes) else _unknown(field.data) for field in fields)
+    return [f"{field.field_number}: {value!r}" for field, value in zip(fields, values, strict=True)]
 
 
 def _brief(value: Any) -> str:

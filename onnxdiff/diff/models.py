@@ -14,6 +14,7 @@ from onnxdiff.diff.cosmetics import Cosmetics
 from onnxdiff.diff.drawing import regions_of
 from onnxdiff.diff.interface import Interface
 from onnxdiff.diff.opsets import opset_findings, opset_records
+from onnxdiff.diff.shortcut import without_common_nodes
 from onnxdiff.diff.weights import compare_weights
 from onnxdiff.findings import Area, Finding, Report, Table
 from onnxdiff.model import Model
@@ -23,6 +24,18 @@ from onnxdiff.rules.selection import EVERYTHING, Selection, outcome_of
 _EXACT = RunOptions()
 
 
+@contextmanager
+def _collecting_garbage(is_on: bool) -> Iterator[None]:
+    """Nearly all that a comparison builds lives to its end, and searching that would double the time."""
+    was_on = gc.isenabled()
+    (gc.enable if is_on else gc.disable)()
+    try:
+        yield
+    finally:
+        (gc.enable if was_on else gc.disable)()
+
+
+@_collecting_garbage(False)
 def compare_models(
     old: Model,
     new: Model,
@@ -32,16 +45,21 @@ def compare_models(
     selection: Selection = EVERYTHING,
     digests: bool = False,
 ) -> Report:
-    """With `digests`, the `old` and `new` of a finding identify the values of the weights that it concerns."""
-    with _without_collecting():
-        alignment = align(old, new, digests=digests)
-        structure = alignment.structure
-        interface = Interface(old, new, structure)
-        weights = compare_weights(
-            structure, options, digests=digests, large=run or selection.covers(Area.WEIGHTS)
-        )
-        cosmetics = Cosmetics(structure, interface, weights.pairs).findings
-        opsets = opset_records(old, new)
+    """With `digests`, a finding's `old` and `new` identify the values of the weights that it concerns."""
+    whole = old, new
+    if not run and (excerpts := without_common_nodes(old, new)):
+        old, new = excerpts
+    alignment = align(old, new, digests=digests)
+    structure = alignment.structure
+    interface = Interface(old, new, structure)
+    weights = compare_weights(
+        structure, options, digests=digests, large=run or selection.covers(Area.WEIGHTS)
+    )
+    opsets = opset_records(old, new)
+    sizes = [
+        sum(1 for _ in part.walk()) + len(model.proto.graph.node) - len(part.proto.graph.node)
+        for model, part in zip(whole, (old, new), strict=True)
+    ]
 
     repeats = Counter(change.finding.group for change in structure.changes if change.finding.group)
     changes = sorted(
@@ -52,7 +70,7 @@ def compare_models(
         *opset_findings(old, new, alignment, opsets),
         *(change.finding for change in changes),
         *weights.findings,
-        *cosmetics,
+        *Cosmetics(structure, interface, weights.pairs).findings,
     ]
     tables: list[Table] = []
     data: dict[str, Any] = {"opsets": opsets}
@@ -60,7 +78,8 @@ def compare_models(
     if run and selection.covers(Area.BEHAVIOR):
         from onnxdiff.diff.behavior import compare_behavior
 
-        behavior = compare_behavior(old, new, alignment, interface, weights, options)
+        with _collecting_garbage(True):
+            behavior = compare_behavior(old, new, alignment, interface, weights, options)
         findings += behavior.findings
         tables += behavior.tables
         data |= behavior.data
@@ -71,7 +90,9 @@ def compare_models(
     for finding in findings:
         by_area[finding.area].append(finding)
     shown = {finding.rule for finding in findings}
-    data["regions"] = regions_of(c for c in (*alignment.meanings, *changes) if c.finding.rule in shown)
+    data["regions"] = regions_of(
+        (c for c in (*alignment.meanings, *changes) if c.finding.rule in shown), sizes[0]
+    )
     if moved := [p for p in weights.changed if p.rule and p.rule.area is Area.WEIGHTS and p.rule.id in shown]:
         data["modules"] = modules.roll_up(weights.pairs)
         if any(finding.group for finding in by_area[Area.WEIGHTS]):
@@ -80,7 +101,7 @@ def compare_models(
     lines |= {
         Area.INTERFACE: summary.interface_line(by_area[Area.INTERFACE]),
         Area.OPSET: summary.opset_line(by_area[Area.OPSET], opsets, alignment),
-        Area.GRAPH: summary.graph_line(by_area[Area.GRAPH], [sum(1 for _ in m.walk()) for m in (old, new)]),
+        Area.GRAPH: summary.graph_line(by_area[Area.GRAPH], sizes),
         Area.WEIGHTS: summary.weights_line(by_area[Area.WEIGHTS], weights),
         Area.COSMETIC: summary.cosmetic_line(by_area[Area.COSMETIC]),
     }
@@ -94,15 +115,3 @@ def compare_models(
         tuple(tables),
         data,
     )
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Nearly all that is built here lives to the end, and searching it for garbage would double the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

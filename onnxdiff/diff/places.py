@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
-from onnx import FunctionProto
+from onnx import FunctionProto, ModelProto, NodeProto
 
 from onnxdiff.diff.dataflow import Vertex
 from onnxdiff.model import Model, Node, Scope
@@ -31,3 +31,12 @@ def value_key(vertex: Vertex, port: int) -> ValueKey:
 
 def computed_values(model: Model) -> dict[ValueKey, Node]:
     return {(scope_key(node.scope), name): node for node in model.walk() for name in node.outputs if name}
+
+
+def with_nodes(model: Model, nodes: Iterable[NodeProto]) -> Model:
+    """The model with these nodes in its main graph."""
+    proto = ModelProto()
+    proto.CopyFrom(model.proto)
+    del proto.graph.node[:]
+    proto.graph.node.extend(nodes)
+    return Model(proto, model.weights, model.path)

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from onnx import ModelProto
-
 from onnxdiff.diff.constants import Constant
 from onnxdiff.diff.dataflow import Role, Vertex
 from onnxdiff.diff.lockstep import Probe
-from onnxdiff.diff.places import MAIN, computed_values, value_key
+from onnxdiff.diff.places import MAIN, computed_values, value_key, with_nodes
 from onnxdiff.diff.structure import Structure
 from onnxdiff.model import Model
 
 
 def probes_of(structure: Structure, old: Model, new: Model) -> list[Probe]:
-    """In the old model's order. `old` and `new` are the models as given, which lack what aligning added."""
+    """In the old order. `old` and `new` are as given, without what aligning added."""
     found: dict[tuple[Vertex, int, Vertex, int], Vertex] = {}
     for reader, slot, other, new_slot in structure.detours:
         one, another = reader.sources[slot], other.sources[new_slot]
@@ -59,10 +57,4 @@ def in_step_with(new: Model, probes: list[Probe]) -> Model:
         for name in node.reads:
             turns[name] = min(turns.get(name, last), order[node])
     nodes = sorted(new.graph.nodes, key=order.__getitem__)
-    if nodes == new.graph.nodes:
-        return new
-    proto = ModelProto()
-    proto.CopyFrom(new.proto)
-    del proto.graph.node[:]
-    proto.graph.node.extend(node.proto for node in nodes)
-    return Model(proto, new.weights, new.path)
+    return new if nodes == new.graph.nodes else with_nodes(new, (node.proto for node in nodes))

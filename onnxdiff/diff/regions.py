@@ -149,7 +149,7 @@ class _Gathering:
         return all(isinstance(source, Vertex) and source.partner for source in vertex.sources)
 
     def _find_outlets(self, shared_kinds: set[int]) -> None:
-        self._leaders = leaders = {}
+        leaders = self._leaders
         for vertex in reversed(self._loose):
             outlets = {
                 leaders.get(user) if user.role is not Role.OUTPUT and user not in self._starts else None

@@ -45,7 +45,7 @@ class Setting:
         # Only the default of a function's attribute can be a graph here.
         inner = [tensor for graph in graphs_in(attribute) for tensor in tensors(ModelProto(graph=graph))]
         self.tensors = [Constant("", tensor, scope) for tensor in (*held, *sparse, *inner)]
-        self.key = (_bare(attribute), *((tensor.type_text, tensor.digest()) for tensor in self.tensors))
+        self.key = _bare(attribute), tuple((tensor.type_text, tensor.digest()) for tensor in self.tensors)
 
     @property
     def values(self) -> list[Any] | None:
@@ -119,9 +119,9 @@ def _is_default(node: Node | None, setting: Setting) -> bool:
 
 def _is_implied(node: Node, setting: Setting) -> bool:
     """The defaults that a schema gives only in words."""
-    name, values = setting.proto.name, setting.values
     if node.domain:
         return False
+    name, values = setting.proto.name, setting.values
     if (node.op_type, name) == ("ConstantOfShape", "value"):
         return [tensor.fingerprint for tensor in setting.tensors] == [(TensorProto.FLOAT, (1,), bytes(4))]
     if not values:
@@ -146,11 +146,11 @@ def _bare(attribute: AttributeProto) -> bytes:
     bare.CopyFrom(attribute)
     bare.type = _type_of(attribute)
     for field in ("name", "doc_string", *_TENSOR_FIELDS):
-        bare.ClearField(field)  # type: ignore[arg-type]
+        bare.ClearField(field)
     # Some writers leave out a field that is zero or empty.
     for field in ("i", "s", "ref_attr_name"):
         if not getattr(bare, field):
-            bare.ClearField(field)  # type: ignore[arg-type]
+            bare.ClearField(field)
     if str(bare.f) == "0.0":
         bare.ClearField("f")
     return bare.SerializeToString()

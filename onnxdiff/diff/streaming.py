@@ -22,7 +22,7 @@ _WORTH_THREADS = 16 * CHUNK
 
 
 class Job(NamedTuple):
-    count: int
+    size: int
     old: Reader
     new: Reader
     tolerance: Tolerance | None
@@ -46,7 +46,7 @@ def measure_all(jobs: Sequence[Job]) -> list[Distance | None]:
             return [(part, *_scan(jobs[part.job], part)) for part in batch]
 
     def run(parts: list[_Part], description: str) -> None:
-        sizes = [min(len(part.starts) * CHUNK, jobs[part.job].count) for part in parts]
+        sizes = [min(len(part.starts) * CHUNK, jobs[part.job].size) for part in parts]
         with progress.task(description, len(parts)) as advance:
             for results in _in_threads(work, list(_batches(parts, sizes)), sum(sizes)):
                 for part, found, equal in results:
@@ -56,7 +56,7 @@ def measure_all(jobs: Sequence[Job]) -> list[Distance | None]:
                         passed_over[part.job] += equal
                 advance(len(results))
 
-    run([p for i, job in enumerate(jobs) for p in _parts(i, range(0, job.count, CHUNK))], "Comparing weights")
+    run([p for i, job in enumerate(jobs) for p in _parts(i, range(0, job.size, CHUNK))], "Comparing weights")
     # A relative error needs the norm of the whole tensor, its equal chunks included.
     if rest := [p for i, starts in passed_over.items() if i in totals for p in _parts(i, starts, True)]:
         run(rest, "Measuring changed weights")

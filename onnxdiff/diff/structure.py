@@ -39,6 +39,11 @@ class Structure:
     def _check(self, old: Vertex, new: Vertex) -> None:
         if old.label != new.label:
             self.changes += self._describe.label(old, new)
+        if (
+            old.ports == new.ports
+            and [isinstance(s, Vertex) and (s.partner or s) for s in old.sources] == new.sources
+        ):
+            return
         wires = wiring(old, new)
         if old.links and old.node and old.node.function and not _reads_partner(old, new):
             self.changes.append(self._describe.operator(old, new))
@@ -51,15 +56,17 @@ class Structure:
                     self.detours.append((old, slot, new, new_slot))
             elif isinstance(other, Constant) and one:
                 self.constants.setdefault((one, other), old)
-                if one.name != other.name and one.is_default:
+                if one.name != other.name and (one.is_default or other.is_default):
                     self._check_defaults(old, new, one, other)
             elif other:
                 self.detours.append((old, slot, new, new_slot))
 
     def _check_defaults(self, old: Vertex, new: Vertex, one: Constant, other: Constant) -> None:
         """Inputs whose defaults are equal still differ as soon as a caller feeds one."""
-        if self.new.model.graph.is_overridable(one.name) and one.fingerprint == other.fingerprint:
-            message = f"{old.operator} reads {other.name!r} instead of the input {one.name!r}."
+        is_still_fed = one.is_default and self.new.model.graph.is_overridable(one.name)
+        was_fed_before = other.is_default and self.old.model.graph.is_overridable(other.name)
+        if (is_still_fed or was_fed_before) and one.fingerprint == other.fingerprint:
+            message = f"{old.operator} reads {other.name!r} instead of {one.name!r}."
             self.changes.append(of_pair(rules.INPUT_REWIRED, old, new, message, old=one.name, new=other.name))
 
     def _add_definitions(self) -> None:

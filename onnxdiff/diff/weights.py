@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from onnxdiff.diff.quantization import Linear, PackedBlocks, is_parameter, is_tr
 from onnxdiff.diff.streaming import Job, Reader, measure_all
 from onnxdiff.diff.structure import Structure
 from onnxdiff.findings import Finding, Rule
+from onnxdiff.model.operators import schema_at
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import models as rules
 
@@ -126,12 +127,12 @@ def _add_unread(structure: Structure, result: WeightComparison, digests: bool) -
     lost, gained = (sum(len(c.shape) > 1 and not is_parameter(c) for c in side if c.uses) for side in left)
     result.unpaired = lost, gained
     findings = []
-    for side, other, rule in (
+    for side, flow, rule in (
         (left[0], flows[1], rules.WEIGHT_REMOVED),
         (left[1], flows[0], rules.WEIGHT_ADDED),
     ):
         # An edit that takes away a constant's last reader is one finding, not two.
-        elsewhere = {constant.fingerprint for constant in other.constants if constant.uses} if side else set()
+        elsewhere = {constant.fingerprint for constant in flow.constants if constant.uses} if side else set()
         key, verb = ("old", "removed") if rule is rules.WEIGHT_REMOVED else ("new", "added")
         for constant in side:
             if not constant.uses and constant.fingerprint not in elsewhere:
@@ -156,8 +157,11 @@ def _job(pair: WeightPair, tolerance: Tolerance | None) -> Job | None:
     if tolerance and ((old.is_integral and new.is_integral) or _is_structural(pair)):
         tolerance = None
     # Where partners read the two, a transposition is a finding of its own.
-    is_turned = not (pair.reader and pair.reader.partner and new in pair.reader.partner.sources) and (
-        is_transposed(old) != is_transposed(new) and old.fingerprint != new.fingerprint
+    is_in_place = (
+        pair.reader and pair.reader.partner and any(user is pair.reader.partner for user, _ in new.uses)
+    )
+    is_turned = (
+        not is_in_place and is_transposed(old) != is_transposed(new) and old.fingerprint != new.fingerprint
     )
     ours, theirs = ([size for size in view.shape if size != 1] for view in views)
     if ours != (theirs[::-1] if is_turned else theirs):
@@ -198,11 +202,16 @@ def _is_structural(pair: WeightPair) -> bool:
         and not (slot and user.operator != "Concat")
     ):
         user, slot = user.uses[0]
-    formals = schema.inputs if user.node and (schema := user.node.schema) else []
-    position = slot - user.links
-    return user.operator == "ConstantOfShape" or (
-        position < len(formals) and formals[position].name in _STRUCTURAL_INPUTS
-    )
+    if not (node := user.node):
+        return False
+    return slot - user.links in _structural_slots(node.domain, node.op_type, node.opset)
+
+
+@cache
+def _structural_slots(domain: str, op_type: str, opset: int | None) -> set[int]:
+    formals = schema.inputs if (schema := schema_at(domain, op_type, opset)) else []
+    is_shape = op_type == "ConstantOfShape"
+    return {slot for slot, formal in enumerate(formals) if is_shape or formal.name in _STRUCTURAL_INPUTS}
 
 
 def _rule_for(pair: WeightPair) -> Rule | None:
@@ -249,7 +258,8 @@ def _finding(pair: WeightPair, group: str, digests: bool) -> Finding:
             else " -> ".join(t[t.find("{") :] for t in (before, after))
         )
     elif pair.is_recast:
-        parts.append(f"{old.type_text} -> {new.type_text}")
+        texts = (type_name(c.elem_type) if old.shape == new.shape else c.type_text for c in (old, new))
+        parts.append(" -> ".join(texts))
         parts += ["with the same values"] if pair.is_measured and not found else []
     elif found:
         parts.append(f"{found.changed:,} of {old.count:,} values changed")
@@ -264,7 +274,7 @@ def _finding(pair: WeightPair, group: str, digests: bool) -> Finding:
             details |= {"max_abs": found.max_abs, "relative_error": found.relative, "cosine": cosine}
             if found.max_abs and old.count > FEW:
                 parts.append(f"largest difference {found.max_abs:.3g}, relative error {found.relative:.3g}")
-    title = repr(old.name) if old.name == new.name else f"{old.name!r} (now {new.name!r})"
+    title = repr(old.name) if new.name.startswith(old.name) else f"{old.name!r} (now {new.name!r})"
     message = f"{title}: {', '.join(parts)}."
     return pair.rule.finding(
         old.name, old.where, message, old=before, new=after, group=group, details=details

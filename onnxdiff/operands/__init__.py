@@ -39,20 +39,26 @@ def compare(
     """
     selection, run_options = Selection.of(only, ignore), RunOptions(**options)
     given = [f.name for f in fields(RunOptions) if _is_given(run_options, f.name)]
-    is_release = [_is_release(operand) for operand in (a, b)]
-    if any(is_release):
-        if not all(is_release):
-            raise _mismatch(*((a, b) if is_release[0] else (b, a)))
-        _refuse(["run"] * run + given, "does not apply to onnx releases")
-        return _compare_releases(a, b, selection, files=files, trust=trust, model=model)
-    _refuse(
-        ["files"] * files + ["trust"] * trust + ["model"] * (model is not None),
-        "applies only to onnx releases",
-    )
-    if not run:
-        _refuse([name for name in given if name not in ("rtol", "atol")], "needs --run")
+    for_releases = ["files"] * files + ["trust"] * trust + ["model"] * (model is not None)
     with ExitStack() as stack:
-        return _compare_models(a, b, stack, run=run, options=run_options, selection=selection)
+        old, new = _local(a, stack), _local(b, stack)
+        is_release = _is_release(old), _is_release(new)
+        if all(is_release):
+            _refuse(["run"] * run + given, "does not apply to onnx releases")
+            report = _compare_releases(old, new, selection, files=files, trust=trust, model=model)
+            if old is a and new is b:
+                return report
+        elif any(is_release):
+            raise _mismatch(*((a, b, new) if is_release[0] else (b, a, old)))
+        else:
+            _refuse(for_releases, "applies only to onnx releases")
+            _refuse([name for name in given if not run and name not in ("rtol", "atol")], "needs --run")
+            report = _compare_models(old, new, run=run, options=run_options, selection=selection)
+    return replace(report, title=f"{_label(a, 'the old model')} -> {_label(b, 'the new model')}")
+
+
+def _label(operand: object, otherwise: str) -> str:
+    return os.fspath(operand) if isinstance(operand, str | os.PathLike) else otherwise
 
 
 def _is_given(options: RunOptions, name: str) -> bool:
@@ -73,12 +79,10 @@ def _is_release(operand: object) -> bool:
     return is_release(operand)
 
 
-def _mismatch(release: object, other: object) -> InputError:
-    name = os.fspath(other) if isinstance(other, str | os.PathLike) else "a model"
-    if name != "a model" and not os.path.exists(name):  # noqa: PTH110 (Path.exists raises on a long name)
-        return InputError(
-            f"{name}: no such file, and not a release such as onnx==1.16.1, installed or opset:13"
-        )
+def _mismatch(release: object, other: object, local: object) -> InputError:
+    name = _label(other, "a model")
+    if isinstance(local, str | os.PathLike) and not os.path.exists(local):  # noqa: PTH110 (Path.exists may raise)
+        return InputError(f"{name}: no such file, nor a release such as onnx==1.16.1, installed or opset:13")
     return InputError(
         f"cannot compare the onnx release {release} with {name}: give two models or two releases. "
         "To see what a release means for a model, compare two releases with --model"
@@ -103,41 +107,34 @@ def _compare_releases(a: Any, b: Any, selection: Selection, **settings: Any) -> 
     return replace(
         report,
         outcome=outcome,
-        verdict=f"{answers[outcome]} within what was selected: {len(kept):,} of {len(report.findings):,} findings.",
+        verdict=f"{answers[outcome]} within the selected {len(kept):,} of {len(report.findings):,} findings.",
         findings=tuple(kept),
         summary={label: "ignored" if label in ignored else line for label, line in report.summary.items()},
     )
 
 
-def _compare_models(a: ModelSource, b: ModelSource, stack: ExitStack, **settings: Any) -> Report:
+def _compare_models(old: Any, new: Any, **settings: Any) -> Report:
     from onnxdiff.diff import compare_folders, compare_models
     from onnxdiff.model import load
 
-    old, new = (_local(operand, stack) for operand in (a, b))
-    if isinstance(old, Path) and isinstance(new, Path) and old.is_dir() and new.is_dir():
-        report = compare_folders(old, new, partial(compare_models, **settings), settings["selection"])
-    else:
-        for folder, other, operand in ((old, new, a), (new, old, b)):
-            if isinstance(folder, Path) and os.path.isdir(folder):  # noqa: PTH112
-                load(other)
-                raise InputError(
-                    f"cannot compare the folder {operand} with one model: give two folders or two models"
-                )
-        report = compare_models(load(old), load(new), **settings)
-    names = (
-        os.fspath(o) if isinstance(o, str | os.PathLike) else f"the {side} model"
-        for o, side in ((a, "old"), (b, "new"))
-    )
-    return replace(report, title=" -> ".join(names))
+    is_folder = [isinstance(o, str | os.PathLike) and os.path.isdir(o) for o in (old, new)]  # noqa: PTH112
+    if all(is_folder):
+        return compare_folders(
+            Path(old), Path(new), partial(compare_models, **settings), settings["selection"]
+        )
+    if any(is_folder):
+        folder, other = (old, new) if is_folder[0] else (new, old)
+        raise InputError(
+            f"cannot compare the folder {folder} with {load(other).name}: give two folders or two models"
+        )
+    return compare_models(load(old), load(new), **settings)
 
 
-def _local(operand: ModelSource, stack: ExitStack) -> ModelSource:
-    """A path on this machine for `REV:path`, which lasts as long as the stack."""
-    if not isinstance(operand, str | os.PathLike):
+def _local(operand: ModelSource, stack: ExitStack) -> Any:
+    """For `REV:path`, a copy that lasts as long as the stack. Anything else as it is."""
+    text = _label(operand, "")
+    if ":" not in text:
         return operand
-    if ":" in os.fspath(operand):
-        from onnxdiff.operands.git import checked_out, is_revision_path
+    from onnxdiff.operands.git import checked_out, is_revision_path
 
-        if is_revision_path(operand):
-            return stack.enter_context(checked_out(operand))
-    return Path(operand)
+    return stack.enter_context(checked_out(text)) if is_revision_path(operand) else operand

@@ -13,6 +13,8 @@ from onnxdiff.diff.matching.pairs import assign, keep_within_scopes, pairing
 
 def match(old: Dataflow, new: Dataflow) -> None:
     """Set the `partner` of every vertex that has one."""
+    if anchors.pair_in_order(old, new):
+        return
     fixed = anchors.pair_interface(old, new)
     given = pairing(old.vertices)
     if not anchors.walk_back(old, new) or keep_within_scopes(old, new):

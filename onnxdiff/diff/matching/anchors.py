@@ -33,6 +33,27 @@ def pair_interface(old: Dataflow, new: Dataflow) -> set[Vertex]:
     return fixed
 
 
+def pair_in_order(old: Dataflow, new: Dataflow) -> bool:
+    """Pair the vertices one for one if they are the same in name, order and wiring."""
+    if len(old.vertices) != len(new.vertices):
+        return False
+    pairs = list(zip(old.vertices, new.vertices, strict=True))
+    if not all(
+        a.label == b.label and a.outputs == b.outputs and _listing(a) == _listing(b) for a, b in pairs
+    ):
+        return False
+    for one, other in pairs:
+        one.partner, other.partner = other, one
+    return True
+
+
+def _listing(vertex: Vertex) -> object:
+    sources = [
+        source.index if isinstance(source, Vertex) else source and source.name for source in vertex.sources
+    ]
+    return vertex.name, vertex.entry and vertex.entry.index, sources, vertex.ports
+
+
 def walk_back(old: Dataflow, new: Dataflow) -> bool:
     """Pair all that the outputs depend on. False, with the work half done, at the first sign of an edit.
 

@@ -28,7 +28,7 @@ def assign(partners: Mapping[Vertex, Vertex | None]) -> None:
 
 
 def keep_within_scopes(old: Dataflow, new: Dataflow) -> bool:
-    """Pair subgraphs as their owners are paired, and part what lies in scopes that are not. True if any moved."""
+    """Pair subgraphs as their owners are, and part what lies in unpaired scopes. True if anything moved."""
     if not old.exits and not new.exits:
         return False
     before = pairing(old.vertices)

@@ -31,7 +31,7 @@ class Taste(NamedTuple):
     operators: float = 1
     steps: float = 1
     bypassed: float = 0
-    """For a pair of which only one is dead. A rewire leaves such a branch, which looks unlike its old self."""
+    """For a pair of which only one is dead: a branch that a rewire bypassed looks unlike its old self."""
     spread: float = 0
     random: Random | None = None
 
@@ -119,7 +119,7 @@ class Scoring:
         return evidence
 
     def _detour(self, reader: Vertex, slot: int, target: Vertex, otherwise: float) -> float:
-        """The evidence if the target is read in a slot nearby, or lies behind a few vertices without partners."""
+        """The evidence if the target is read in a slot nearby, or lies behind a few free vertices."""
         first = max(slot - 2, 0)
         nearby = enumerate(reader.sources[first : slot + 3], first)
         ways = [(source, _DETOUR + _NEEDLESS_STEP * (index != slot)) for index, source in nearby]

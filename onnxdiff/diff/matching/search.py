@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, product
 from random import Random
 
-from onnxdiff.diff.dataflow import Dataflow, Vertex
+from onnxdiff.diff.dataflow import Dataflow, Role, Vertex
 from onnxdiff.diff.matching.anchors import pair_landmarks
 from onnxdiff.diff.matching.cost import Cost
 from onnxdiff.diff.matching.growth import Growth, buckets
 from onnxdiff.diff.matching.hints import Hints
-from onnxdiff.diff.matching.pairs import assign, keep_within_scopes, pairing
+from onnxdiff.diff.matching.pairs import assign, keep_within_scopes, pair, pairing
 from onnxdiff.diff.matching.scoring import Taste, are_compatible
-from onnxdiff.diff.matching.wiring import is_same
+from onnxdiff.diff.matching.wiring import is_same, wiring
 
 _Partners = dict[Vertex, Vertex | None]
 
@@ -58,6 +58,7 @@ class Search:
         if keep_within_scopes(*self._flows):
             Growth(self._hints, Taste()).fill(everything)
             keep_within_scopes(*self._flows)
+        self._part_false_renames()
 
     @property
     def _is_done(self) -> bool:
@@ -112,6 +113,15 @@ class Search:
                 for one, other in product(ours, theirs) if len(ours) * len(theirs) <= _WIDEST else ():
                     if not (one.partner or other.partner) and are_compatible(one, other):
                         self._adopt({one: other, other: one}, margin=-0.01 if one.kind == other.kind else 0.5)
+
+    def _part_false_renames(self) -> None:
+        """An input or output that has another name and other wiring too is simply another one."""
+        for one in self._flows[0].vertices:
+            if (other := one.partner) and one.role in (Role.INPUT, Role.OUTPUT) and one not in self._fixed:
+                readers = [user for user, _ in one.uses] if one.role is Role.INPUT else [one]
+                rewired = [user for user in readers if user.partner and wiring(user, user.partner).rewired]
+                if len(rewired) == len(readers) and (readers or other.uses):
+                    pair(one, None)
 
     def _adopt(self, partners: _Partners, margin: float = 0) -> list[Vertex]:
         """Make the change if it gains at least `margin`, and return the vertices that it concerns."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from onnxdiff.diff.constants import Constant
@@ -13,7 +15,7 @@ _OPAQUE = (Role.INPUT, Role.UNDEFINED)
 
 class Wiring(NamedTuple):
     kept: list[tuple[int, int]]
-    """The old and new slots that read partners, two constants, or one value through nodes without partners."""
+    """The old and new slots that read partners, two constants, or one value by way of loose vertices."""
     rewired: list[tuple[int | None, int | None]]
     """The slots that read something else. None is for a slot that only one of the two has."""
     is_swapped: bool = False
@@ -56,6 +58,9 @@ def _line_up(old: Vertex, new: Vertex) -> tuple[list[tuple[int, int]], list[tupl
         if is_same(old, shorter - 1 - tail, new, shorter - 1 - tail):
             break
         tail += 1
+    longer = max(old.sources, new.sources, key=len)
+    if None in longer:
+        tail = 0  # Optional inputs go by position.
     head = shorter - tail
     slots = [(slot, slot) for slot in range(head)] + [(ours - n, theirs - n) for n in range(tail, 0, -1)]
     extra: list[tuple[int | None, int | None]] = [
@@ -70,14 +75,27 @@ def _permutation(
     """The same operands in another order, if that is what these slots hold."""
     if len(slots) < 2:
         return []
-    fits, free, moved = is_same if strictly else _is_kept, [j for _, j in slots], []
+    if strictly:
+        waiting = defaultdict(list)
+        for _, j in reversed(slots):
+            waiting[_identity(new, j)].append(j)
+        moved = [(i, found.pop()) for i, _ in slots if (found := waiting[_identity(old, i)])]
+        return moved if len(moved) == len(slots) else []
+    free, moved = [j for _, j in slots[:_LONGEST_DETOUR]], []
     for i, _ in slots:
-        j = next((j for j in free if fits(old, i, new, j)), None)
-        if j is None:
+        if (fit := next((j for j in free if _is_kept(old, i, new, j)), None)) is None:
             return []
-        free.remove(j)
-        moved.append((i, j))
+        free.remove(fit)
+        moved.append((i, fit))
     return moved
+
+
+def _identity(reader: Vertex, slot: int) -> Hashable:
+    """Equal for two slots just if `is_same` holds."""
+    source = reader.sources[slot]
+    if isinstance(source, Vertex):
+        return source if source.is_old else source.partner or source, reader.ports[slot]
+    return source and source.fingerprint
 
 
 def _is_kept(old: Vertex, slot: int, new: Vertex, new_slot: int) -> bool:
@@ -100,7 +118,7 @@ def _is_kept(old: Vertex, slot: int, new: Vertex, new_slot: int) -> bool:
 
 
 def _repeats(loose: Source, other: Source) -> bool:
-    """Whether `loose` only computes again what the partner of `other` does, as before an optimiser merged them."""
+    """Whether `loose` only computes again what the partner of `other` does. Optimisers merge such twins."""
     if not (isinstance(loose, Vertex) and isinstance(other, Vertex) and (twin := other.partner)):
         return False
     return loose.partner is None and loose.colour == twin.colour and loose.up[-1] == twin.up[-1]
