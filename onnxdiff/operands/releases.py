@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Area, Finding, Outcome, Report, Severity, Table
 from onnxdiff.rules import schemas as rules
+from onnxdiff.rules.selection import EVERYTHING, Selection
 from onnxdiff.rules.sources import API_UNREAD
 from onnxdiff.schema import shipped
 from onnxdiff.schema.diff import diff_snapshots
@@ -44,6 +45,7 @@ def compare_releases(
     files: bool = False,
     trust: bool = False,
     model: ModelSource | None = None,
+    selection: Selection = EVERYTHING,
 ) -> Report:
     """`files` compares the packages' contents too, as two wheels always are. `model` narrows the report."""
     old, new = open_source(a, trust=trust), open_source(b, trust=trust)
@@ -52,15 +54,26 @@ def compare_releases(
     _compare_schemas(old, new, usage, parts)
     if usage:
         _judge_loading(old, new, usage, parts)
-    _compare_files(old, new, usage, parts, asked=files)
-    outcome, verdict = _verdict(parts.findings, is_narrowed=bool(usage))
+    is_asked = files or (bool(selection.only) and selection.covers(Area.SOURCE))
+    packages = _packages(old, new, asked=is_asked) if selection.covers(Area.SOURCE) else None
+    _compare_files(old, new, packages, usage, parts)
+    findings = selection.keep(parts.findings)
+    if selection.covers(Area.OPSET) and not selection.covers(Area.SCHEMA):
+        # The opsets come from the schemas, so those being unread still counts.
+        findings += [finding for finding in parts.findings if finding.rule == rules.SCHEMAS_UNREAD.id]
+    scope = " in what was selected" * (not selection.is_everything) + " for this model" * bool(usage)
+    outcome, verdict = _verdict(findings, scope, "" if packages else " in the schemas")
+    areas = {label: Area.SCHEMA if label in ("types", "model") else Area(label) for label in parts.summary}
     return Report(
         "releases",
         f"{old.label} -> {new.label}",
         outcome,
         verdict,
-        with_named_groups(parts.findings),
-        parts.summary,
+        with_named_groups(findings),
+        {
+            label: line if selection.covers(areas[label]) else "ignored"
+            for label, line in parts.summary.items()
+        },
         parts.tables,
         {side: source.snapshot and source.snapshot.header() for side, source in (("old", old), ("new", new))},
     )
@@ -119,22 +132,23 @@ def _judge_loading(old: Source, new: Source, usage: Usage, parts: _Parts) -> Non
     parts.summary["model"] = "; ".join(answers)
 
 
-def _compare_files(old: Source, new: Source, usage: Usage | None, parts: _Parts, *, asked: bool) -> None:
-    from onnxdiff.schema.contents.comparison import compare_contents
-
-    packages = _packages(old, new, asked=asked)
+def _compare_files(
+    old: Source, new: Source, packages: tuple[Package, Package] | None, usage: Usage | None, parts: _Parts
+) -> None:
     wheels = [source.package for source in (old, new) if isinstance(source.package, Wheel)]
     # A full comparison reads whatever differs, and so meets any damage itself.
     for wheel in wheels if usage or not packages else ():
         wheel.check_integrity()
     if packages:
+        from onnxdiff.schema.contents.comparison import compare_contents
+
         registries = [source.snapshot or shipped.newest() for source in (old, new)]
         known = {name for registry in registries for _, name in registry.histories}
         op_types = {call.op_type for call in usage.calls} if usage else known
         contents = compare_contents(*packages, op_types, narrow=bool(usage))
         parts.findings += contents.findings
         parts.summary["source"], parts.tables = contents.summary, contents.tables
-    elif wheels:
+    elif old.has_files and new.has_files:
         parts.summary["source"] = "files not compared; --files does that"
 
 
@@ -148,14 +162,13 @@ def _packages(old: Source, new: Source, *, asked: bool) -> tuple[Package, Packag
     return None
 
 
-def _verdict(findings: Sequence[Finding], *, is_narrowed: bool) -> tuple[Outcome, str]:
+def _verdict(findings: Sequence[Finding], scope: str, extent: str) -> tuple[Outcome, str]:
     real = [finding for finding in findings if finding.area is not Area.COSMETIC]
-    scope = " for this model" if is_narrowed else ""
     for rule, what in ((rules.SCHEMAS_UNREAD, "the schemas were"), (API_UNREAD, "the Python API was")):
         if any(finding.rule == rule.id for finding in real):
             return Outcome.UNDECIDED, f"Could not tell: {what} not read."
     if not real:
-        return Outcome.PASSED, f"Nothing differs{scope}{' beyond cosmetics' if findings else ''}."
+        return Outcome.PASSED, f"Nothing differs{scope or extent}{' beyond cosmetics' if findings else ''}."
     return Outcome.FAILED, f"They differ{scope}: {', '.join(_by_severity(real))}."
 
 

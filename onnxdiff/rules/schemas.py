@@ -68,7 +68,8 @@ VERSION_REMOVED = Rule(
     "schema-version-removed",
     Area.SCHEMA,
     Severity.BREAKING,
-    "A version of an operator is gone, so its nodes resolve to another version or to none.",
+    "A version of an operator is gone, so its nodes resolve to another version or to none. "
+    "Between two opsets, it is info where the version before has the same signature.",
     _KEEP,
 )
 RELEASED_OPSET_EXTENDED = Rule(

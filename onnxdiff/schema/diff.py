@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
+from onnxdiff.errors import InputError
 from onnxdiff.findings import Finding, Severity
 from onnxdiff.rules import schemas as rules
 from onnxdiff.schema.records import ML_DOMAIN, Operator, domain_name
 from onnxdiff.schema.signature import Change
 from onnxdiff.schema.snapshot import Snapshot
-from onnxdiff.schema.steps import changes_in_place, meaning_undone, version_changes
+from onnxdiff.schema.steps import changes_in_place, changes_undone, meaning_undone, version_changes
 from onnxdiff.schema.usage import Usage
 from onnxdiff.schema.wording import listed
-
-__all__ = ["Usage", "comparable", "diff_snapshots"]
 
 
 def diff_snapshots(old: Snapshot, new: Snapshot, usages: Sequence[Usage] | None = None) -> list[Finding]:
@@ -33,6 +34,8 @@ def diff_snapshots(old: Snapshot, new: Snapshot, usages: Sequence[Usage] | None 
 def comparable(old: Snapshot, new: Snapshot) -> tuple[Snapshot, Snapshot]:
     """An opset says nothing about other domains, so they are left out on both sides."""
     domains = [domain for side in (old, new) if side.opset_view for domain in side.opsets]
+    if len(set(domains)) > 1:
+        raise InputError(f"cannot compare opsets of two domains, {listed(map(domain_name, domains))}")
     return (old.within(domains), new.within(domains)) if domains else (old, new)
 
 
@@ -105,7 +108,7 @@ def _history_findings(
     after = {operator.version: operator for operator in new.histories.get((domain, name), [])}
     for version, operator in before.items():
         if version not in after:
-            yield from ((operator, finding) for finding in _removal(operator, is_last=not after))
+            yield from ((operator, _finding(operator, change)) for change in _removal(old, new, operator))
         elif operator != after[version]:
             for change in changes_in_place(operator, after[version]):
                 yield operator, _finding(operator, replace(change, text=f"{change.text}, in place"))
@@ -114,12 +117,15 @@ def _history_findings(
             yield from ((operator, finding) for finding in _addition(old, new, operator))
 
 
-def _removal(operator: Operator, *, is_last: bool) -> Iterator[Finding]:
-    if is_last:
-        yield _finding(operator, Change(rules.OPERATOR_REMOVED, "is removed", old=operator.version))
-    else:
-        removal = Change(rules.VERSION_REMOVED, "is removed; other versions stay", old=operator.version)
-        yield _finding(operator, meaning_undone(operator) or removal)
+def _removal(old: Snapshot, new: Snapshot, operator: Operator) -> list[Change]:
+    domain, name, version = operator.key
+    if (domain, name) not in new.histories:
+        return [Change(rules.OPERATOR_REMOVED, "is removed", old=version)]
+    if old.opset_view and new.opset_view and (previous := old.resolve(domain, name, version - 1)):
+        return changes_undone(previous, operator)
+    return [
+        meaning_undone(operator) or Change(rules.VERSION_REMOVED, "is removed; other versions stay", version)
+    ]
 
 
 def _addition(old: Snapshot, new: Snapshot, operator: Operator) -> Iterator[Finding]:
@@ -130,11 +136,12 @@ def _addition(old: Snapshot, new: Snapshot, operator: Operator) -> Iterator[Find
     # Other domains stay at one version and grow within it.
     if was_released and (previous or domain in ("", ML_DOMAIN)):
         text = f"is added to opset {version}, which was already released"
+        was = previous and previous.version
         yield _finding(
-            operator, Change(rules.RELEASED_OPSET_EXTENDED, text, previous and previous.version, version)
+            operator, Change(rules.RELEASED_OPSET_EXTENDED, text, was, version, part=_outline(operator))
         )
     elif not previous:
-        yield _finding(operator, Change(rules.OPERATOR_ADDED, "is new", new=version))
+        yield _finding(operator, Change(rules.OPERATOR_ADDED, "is new", new=version, part=_outline(operator)))
     if previous:
         # Models keep their opset through a new release, and meet a later version only when converted.
         reaches_models = (domain, name) in old.histories and (
@@ -149,6 +156,11 @@ def _addition(old: Snapshot, new: Snapshot, operator: Operator) -> Iterator[Find
             yield _finding(operator, replace(change, severity=Severity.WARNING) if is_softened else change)
 
 
+def _outline(operator: Operator) -> dict[str, Any]:
+    record = operator.to_dict()
+    return {key: record[key] for key in ("inputs", "outputs", "attributes", "constraints", "deprecated")}
+
+
 def _finding(operator: Operator, change: Change) -> Finding:
     return change.rule.finding(
         operator.name,
@@ -157,6 +169,17 @@ def _finding(operator: Operator, change: Change) -> Finding:
         severity=change.severity,
         old=change.old,
         new=change.new,
-        group=f"operator that {change.text}",
-        details={"domain": domain_name(operator.domain), "version": operator.version, "change": change.text},
+        group=f"# operators {_in_plural(change.text)}",
+        details={
+            "domain": domain_name(operator.domain),
+            "version": operator.version,
+            "change": change.text,
+            "part": change.part,
+        },
     )
+
+
+def _in_plural(text: str) -> str:
+    verb, _, rest = text.partition(" ")
+    verb = {"is": "are", "has": "have"}.get(verb) or verb.removesuffix("s")
+    return f"{verb} {re.sub('^its ', 'their ', rest)}"

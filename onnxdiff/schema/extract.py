@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxdiff.schema.packages import Package
-from onnxdiff.schema.probing import run_probe
+from onnxdiff.schema.probing import started_probe
 from onnxdiff.schema.proto_text import default_value, function_lines
 from onnxdiff.schema.records import Attribute, Operator, Parameter, domain_key
 from onnxdiff.schema.snapshot import Snapshot, in_order
@@ -31,7 +31,8 @@ def extract(
     """The registry, with its descriptions. `modules` are imported from `folder` first, to register theirs."""
     with package.on_disk() as root:
         request = {"folder": str(root / "onnx"), "modules": list(modules), "contrib": contrib}
-        dump = run_probe([python, "-B", _PROBE, json.dumps(request)], folder)
+        with started_probe([python, "-B", _PROBE, json.dumps(request)], folder) as result:
+            dump = result()
     operators = in_order({op.key: op for op in map(_operator, dump["schemas"])}.values())
     opsets = {domain_key(domain): (low, high) for domain, (low, high) in dump["opsets"].items()}
     for operator in operators:

@@ -27,7 +27,7 @@ TEST_DATA = "onnx/backend/test/data/"
 _SCHEMA_SOURCE = re.compile(r"onnx/(defs/.*\.(cc|h)|onnx\.proto)")
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 _LEAVES_ITS_FOLDER = re.compile(r"^[/\\]|:|(^|[/\\])\.\.[. ]*($|[/\\])")
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, struct.error)
+_ZIP_ERRORS = (zipfile.BadZipFile, EOFError, OSError, RuntimeError, ValueError, struct.error)
 
 
 class Package(ABC):
@@ -83,10 +83,10 @@ class Wheel(Package):
         self.label = str(path)
         self._content = self._read_archive(path)
         try:
-            self._archive = zipfile.ZipFile(BytesIO(self._content))
+            members = zipfile.ZipFile(BytesIO(self._content)).infolist()
         except _ZIP_ERRORS as error:
             raise InputError(f"{path}: not a wheel, or a corrupt one: {error}") from error
-        self._members = {each.filename: each for each in self._archive.infolist() if not each.is_dir()}
+        self._members = {each.filename: each for each in members if not each.is_dir()}
         self.names = self._members.keys()
         self._check_members()
         project = self.metadata.get("Name", "an unnamed project").strip()
@@ -117,18 +117,21 @@ class Wheel(Package):
                 raise InputError(
                     f"{self.label}: the member {member.filename} leads out of the wheel's folder"
                 )
-            # zipfile cannot bound what the other methods inflate to.
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise InputError(f"{self.label}: {member.filename} has a compression that wheels do not use")
 
     def read(self, name: str) -> bytes:
         member = self._members[name]
-        try:
-            with self._archive.open(member) as stream:
-                # Asking for a size stops a member that is larger than it claims.
-                return stream.read(member.file_size + 1)
-        except _ZIP_ERRORS as error:
-            raise InputError(f"{self.label}: corrupt wheel: {name}: {error}") from error
+        checksum, content = self._as_stored(name)
+        if member.compress_type == zipfile.ZIP_DEFLATED:
+            try:
+                # The bound stops a member that is larger than it claims.
+                content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, member.file_size + 1)
+            except zlib.error as error:
+                raise InputError(f"{self.label}: corrupt wheel: {name}: {error}") from error
+        if len(content) != member.file_size or zlib.crc32(content) != checksum:
+            raise InputError(f"{self.label}: corrupt wheel: {name}: its size or checksum is wrong")
+        return content
 
     def check_integrity(self) -> None:
         for name in self.names:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -28,6 +28,8 @@ class Change:
     new: Any = None
     severity: Severity | None = None
     """Where it is not the rule's: what the change would do to a model that met it unconverted."""
+    part: Any = None
+    """What it is about, where the rule and the two values leave that open. An acceptance is tied to it."""
 
 
 def signature_changes(old: Operator, new: Operator, novel: Set[str] = frozenset()) -> list[Change]:
@@ -107,11 +109,11 @@ def _record_changes(before: Record, after: Record) -> Iterator[Change]:
         removal = rules.ATTRIBUTE_REMOVED if section == "attribute" else rules.PARAMETER_REMOVED
         describe = _attribute_change if section == "attribute" else _parameter_change
         for name in (was[key]["name"] for key in was if key not in now):
-            yield Change(removal, f"loses the {section} {name}", old=name)
+            yield Change(removal, f"loses the {section} {name}", old=name, part=section)
         yield from (_addition(section, now[key]) for key in now if key not in was)
         for key, field in _differing_fields(was, now):
             if change := describe(f"{section} {now[key]['name']}", field, was[key][field], now[key][field]):
-                yield change
+                yield replace(change, part=[section, now[key]["name"], field])
 
 
 def _differing_fields(before: Entries, after: Entries) -> list[Any]:
@@ -133,7 +135,8 @@ def _addition(section: str, entry: dict[str, Any]) -> Change:
     else:
         rule, is_needed = rules.PARAMETER_ADDED, entry["option"] == "single" or bool(entry["min_count"])
     text = f"gains the {'required' if is_needed else 'optional'} {section} {entry['name']}"
-    return Change(rule, text, new=entry["name"], severity=Severity.BREAKING if is_needed else None)
+    severity = Severity.BREAKING if is_needed else None
+    return Change(rule, text, new=entry["name"], severity=severity, part={section: entry})
 
 
 def _attribute_change(what: str, field: str, was: Any, now: Any) -> Change:

@@ -97,6 +97,9 @@ def in_order(operators: Iterable[Operator]) -> tuple[Operator, ...]:
 def is_snapshot_file(path: Path) -> bool:
     """Whether it is JSON that starts as a snapshot does. Models can be JSON too."""
     try:
+        # What is read from a pipe would be lost to whoever reads it next.
+        if not path.is_file():
+            return False
         with path.open("rb") as stream:
             start = stream.read(4096)
     except (OSError, ValueError):

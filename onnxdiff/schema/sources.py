@@ -36,6 +36,10 @@ class Source:
     def is_local_wheel(self) -> bool:
         return isinstance(self.package, Wheel) and not self.version
 
+    @property
+    def has_files(self) -> bool:
+        return bool(self.package or self.version)
+
     def files(self) -> Package:
         if self.package:
             return self.package

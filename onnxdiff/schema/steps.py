@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Set
+from dataclasses import replace
 
-from onnxdiff.findings import Severity
+from onnxdiff.findings import Rule, Severity
 from onnxdiff.rules import schemas as rules
 from onnxdiff.schema.meaning import MEANING_CHANGES, NEW_RESTRICTIONS
 from onnxdiff.schema.records import Operator
 from onnxdiff.schema.signature import Change, signature_changes
 from onnxdiff.schema.wording import listed
+
+_GOES_BACK = "yields to the version before"
 
 
 def version_changes(old: Operator, new: Operator, novel: Set[str] = frozenset()) -> list[Change]:
@@ -22,10 +25,7 @@ def version_changes(old: Operator, new: Operator, novel: Set[str] = frozenset())
     if meaning := MEANING_CHANGES.get(new.key):
         text = _with_reason("changes meaning", meaning)
         changes.insert(0, Change(rules.MEANING_CHANGED, text, old.version, new.version))
-    if changes:
-        return changes
-    description = "and description" if old.doc_digest == new.doc_digest else "with a new description"
-    return [Change(rules.VERSION_ADDED, f"keeps its signature {description}", old.version, new.version)]
+    return changes or [_same_signature(rules.VERSION_ADDED, old, new)]
 
 
 def changes_in_place(old: Operator, new: Operator) -> list[Change]:
@@ -36,11 +36,30 @@ def changes_in_place(old: Operator, new: Operator) -> list[Change]:
     return changes
 
 
+def changes_undone(earlier: Operator, operator: Operator) -> list[Change]:
+    """What a node meets that moves down to the version before. Never empty: the move itself is news."""
+    changes = [] if operator.deprecated else signature_changes(operator, earlier)
+    if earlier.deprecated:
+        changes = [Change(rules.OPERATOR_DEPRECATED, "is deprecated", False, True)]
+    changes = [replace(change, text=f"{_GOES_BACK}, which {change.text}") for change in changes]
+    if meaning := meaning_undone(operator):
+        changes.insert(0, meaning)
+    if restriction := NEW_RESTRICTIONS.get(operator.key):
+        text = _with_reason("is gone, and so is this rule", restriction)
+        changes.append(Change(rules.VERSION_REMOVED, text, operator.version, severity=Severity.WARNING))
+    return changes or [_same_signature(rules.VERSION_REMOVED, operator, earlier, f"{_GOES_BACK}, which ")]
+
+
+def _same_signature(rule: Rule, old: Operator, new: Operator, lead: str = "") -> Change:
+    description = "and description" if old.doc_digest == new.doc_digest else "with a new description"
+    return Change(rule, f"{lead}keeps its signature {description}", old.version, new.version, Severity.INFO)
+
+
 def meaning_undone(operator: Operator) -> Change | None:
     """For a version that is gone, so that its nodes fall back to the one before."""
     if operator.key not in MEANING_CHANGES:
         return None
-    text = _with_reason("is gone, and with it this change of meaning", MEANING_CHANGES[operator.key])
+    text = _with_reason("is gone, and so is this change of meaning", MEANING_CHANGES[operator.key])
     return Change(rules.MEANING_CHANGED, text, old=operator.version)
 
 

@@ -25,16 +25,18 @@ def schema_summary(old: Snapshot, new: Snapshot, findings: Sequence[Finding]) ->
 
 def with_named_groups(findings: Sequence[Finding]) -> tuple[Finding, ...]:
     """A group reads as one line, which should still say who is in it."""
-    subjects: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    subjects: dict[tuple[str, str], list[str]] = defaultdict(list)
     for finding in findings:
-        subjects[finding.group, finding.severity][finding.subject.rpartition("/")[2]] = None
-    names = {key: listed(members, most=5) for key, members in subjects.items()}
-    return tuple(
-        replace(finding, group=f"{finding.group} ({names[finding.group, finding.severity]})")
-        if finding.group
-        else finding
-        for finding in findings
-    )
+        subjects[finding.group, finding.severity].append(finding.subject)
+    named = {key: _named(key[0], members) for key, members in subjects.items()}
+    return tuple(replace(finding, group=named[finding.group, finding.severity]) for finding in findings)
+
+
+def _named(group: str, subjects: list[str]) -> str:
+    if len(set(subjects)) < len(subjects):
+        group = group.replace("# operators ", "# operator versions ", 1)
+    names = dict.fromkeys(subject.rpartition("/")[2] for subject in subjects)
+    return group and f"{group} ({listed(names, most=5)})"
 
 
 def _ranges(old: Snapshot, new: Snapshot) -> Iterator[str]:

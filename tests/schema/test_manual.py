@@ -78,3 +78,9 @@ def test_descriptions_open_no_html_and_break_no_table():
     page = render_pages(registry(operator(descriptions=descriptions)), Examples())["Operators.md"]
     assert "<script>" not in page and "`a<b`" in page
     assert r"| a \| b c |" in page and page.count("```") == 2
+
+
+def test_a_name_is_never_markdown():
+    hostile = operator("![a](b)`<img>`\n# c\x1b", descriptions={("", ""): r"\`<img>\`"})
+    page = render_pages(registry(hostile), Examples())["Operators.md"]
+    assert not any(markup in page for markup in ("![a]", "<img", "\n# c", "\x1b"))

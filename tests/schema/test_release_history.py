@@ -154,3 +154,35 @@ def test_show_lists_each_version_with_its_conversion():
 def test_show_suggests_the_nearest_operator():
     finished = cli("schema", "show", "Resise", "--source", "opset:13")
     assert finished.code == 2 and "did you mean Resize" in finished.err
+
+
+def test_a_group_reads_as_a_sentence():
+    text = cli("compare", "onnx==1.15.0", "onnx==1.16.1").out
+    assert "18 operators gain int4 and uint4 (Cast, " in text
+    assert "2 operators are deprecated (TreeEnsembleClassifier and TreeEnsembleRegressor)" in text
+    assert "9 operator versions have a new description" in text
+
+
+def test_going_down_an_opset_says_what_each_node_meets():
+    report = compare_releases("opset:14", "opset:12")
+    assert breaking(report) >= {
+        ("schema-meaning-changed", "Softmax-13"),
+        ("schema-types-removed", "Abs-13"),
+        ("schema-attribute-removed", "Reshape-14"),
+        ("schema-operator-removed", "Trilu-14"),
+    }
+    [same] = [each for each in report.findings if each.subject == "NegativeLogLikelihoodLoss"]
+    assert same.severity == "info"
+
+
+def test_opsets_of_two_domains_are_not_compared():
+    finished = cli("compare", "opset:13", "opset:ai.onnx.ml:3")
+    assert finished.code == 2 and "two domains" in finished.err
+
+
+def test_equal_schemas_are_not_called_equal_releases():
+    report = releases("1.16.0", "1.16.1")
+    assert (report.verdict, "--files" in report.summary["source"]) == (
+        "Nothing differs in the schemas.",
+        True,
+    )

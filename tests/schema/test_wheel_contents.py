@@ -189,8 +189,9 @@ class Plain: ...
     ]
 
 
-def test_an_api_that_cannot_be_parsed_is_undecided(tmp_path):
-    assert of_rule(contents(tmp_path, {}, {"onnx/__init__.py": "def"}), "source-api-unread")
+@pytest.mark.parametrize("source", ["def", "x = 1\n" * 2**18], ids=["broken", "large"])
+def test_an_api_that_cannot_be_parsed_is_undecided(tmp_path, source):
+    assert of_rule(contents(tmp_path, {}, {"onnx/__init__.py": source}), "source-api-unread")
 
 
 def test_requirements_are_compared_by_meaning(tmp_path):

@@ -152,3 +152,19 @@ def test_a_version_without_a_wheel_is_refused_and_its_source_is_not_built(index,
 
 def test_an_opset_has_no_files():
     assert "opset 12 has no files" in refusal("compare", "opset:12", "opset:13", "--files")
+
+
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [("--only opset", 3), ("--ignore schema", 3), ("--ignore schemas-unread", 3), ("--only source", 0)],
+)
+def test_no_selection_turns_unread_schemas_into_equal_ones(tmp_path, options, code):
+    unknown = wheel(tmp_path, "9.0")
+    assert cli("compare", unknown, unknown, *options.split()).code == code
+
+
+def test_selecting_source_findings_compares_the_files(index):
+    wheel(index, "1.16.0", {"onnx/a.py": "x = 1"})
+    wheel(index, "1.16.1", {"onnx/a.py": "x = 2"})
+    finished = cli("compare", "onnx==1.16.0", "onnx==1.16.1", "--only", "source")
+    assert finished.code == 1 and "onnx/a.py changes" in finished.out

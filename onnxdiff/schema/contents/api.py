@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from onnxdiff.findings import Finding, Severity
 from onnxdiff.rules import sources as rules
 from onnxdiff.schema.contents.files import MAX_SOURCE_BYTES
 from onnxdiff.schema.packages import Package
-from onnxdiff.schema.probing import run_probe
+from onnxdiff.schema.probing import started_probe
 
 _PROBE = Path(__file__).with_name("api_probe.py")
 # Kernels, test cases and scripts are no API, and the protobuf definitions speak for their bindings.
@@ -32,27 +31,32 @@ def api_comparison(old: Package, new: Package) -> Iterator[Callable[[], list[Fin
     if is_same or "onnx/__init__.py" not in before & after:
         yield list
         return
-    with old.unpacked(before) as old_root, new.unpacked(after) as new_root, ThreadPoolExecutor(1) as waiter:
-        yield waiter.submit(_findings, old_root, new_root).result
+    with old.unpacked(before) as old_root, new.unpacked(after) as new_root:
+        paths = (root / name for root, names in ((old_root, before), (new_root, after)) for name in names)
+        if large := next((path for path in paths if path.stat().st_size > MAX_SOURCE_BYTES), None):
+            yield lambda: _unread(f"{large.name} is past the limit of {MAX_SOURCE_BYTES >> 20} MB")
+            return
+        with started_probe([sys.executable, "-P", _PROBE, old_root, new_root]) as result:
+            yield lambda: _findings(result)
 
 
-def _findings(old_root: Path, new_root: Path) -> list[Finding]:
+def _unread(cause: str) -> list[Finding]:
+    return [rules.API_UNREAD.finding("onnx", "onnx", f"The Python API was not compared: {cause}.")]
+
+
+def _findings(result: Callable[[], dict[str, dict[str, bool]]]) -> list[Finding]:
+    """The probe gives each broken name its phrases, and for each whether calls stop working."""
     try:
-        for path in (*old_root.rglob("*.py*"), *new_root.rglob("*.py*")):
-            if path.stat().st_size > MAX_SOURCE_BYTES:
-                raise RunError(
-                    f"{path.name} is past the limit of {MAX_SOURCE_BYTES >> 20} MB for a source file"
-                )
-        breaks: dict[str, dict[str, bool]] = run_probe([sys.executable, "-P", _PROBE, old_root, new_root])
+        breaks = result()
     except RunError as error:
-        return [rules.API_UNREAD.finding("onnx", "onnx", f"The Python API was not compared: {error}.")]
+        return _unread(str(error))
     return [
         rules.API_BROKEN.finding(
             name,
             name,
             f"{name} {'; '.join(phrases)}.",
             severity=None if any(phrases.values()) else Severity.WARNING,
-            group=f"{'removed' if 'is removed' in phrases else 'changed'} public Python name",
+            group=f"# public Python names {'are removed' if 'is removed' in phrases else 'change'}",
         )
         for name, phrases in sorted(breaks.items())
     ]

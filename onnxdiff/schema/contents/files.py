@@ -44,6 +44,7 @@ _RULES = {
     Status.ADDED: rules.FILE_ADDED,
     Status.REMOVED: rules.FILE_REMOVED,
 }
+_PLURAL_VERBS = {Status.CHANGED: "change", Status.ADDED: "are added", Status.REMOVED: "are removed"}
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ def _change(path: str, old: bytes | None, new: bytes | None) -> FileChange:
     was, now = (_with_lf(side or b"") for side in (old, new))
     if old is None or new is None:
         status = Status.ADDED if old is None else Status.REMOVED
-    elif not component.is_itemised and not path.endswith((".py", ".pyi", ".json")):
+    elif not component.is_itemised and not path.endswith((".py", ".pyi", ".json", ".md")):
         status = Status.CHANGED  # In a serialised tensor, a carriage return is data.
     else:
         status = Status.RESTYLED if was == now or _is_restyled(path, was, now) else Status.CHANGED
@@ -171,7 +172,7 @@ def _file_finding(change: FileChange, op_type: str | None) -> Finding:
         change.path,
         change.path,
         f"{change.path} {verb}.",
-        group=f"{status} file in the {name}",
+        group=f"# files of the {name} {_PLURAL_VERBS[status]}",
         details=_Hunks(change),
     )
     if op_type is None:
@@ -181,7 +182,7 @@ def _file_finding(change: FileChange, op_type: str | None) -> Finding:
         op_type,
         change.path,
         f"The reference kernel of {op_type} {verb}.",
-        group=f"{status} reference kernel",
+        group=f"# reference kernels {_PLURAL_VERBS[status]}",
         details=finding.details,
     )
 

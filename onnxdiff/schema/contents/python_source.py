@@ -12,8 +12,9 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 _DEFINITION_START = re.compile(rb"\n\n(?=(?:    )?(?:def |class |@))")
 _UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
@@ -21,28 +22,46 @@ _IGNORED_FIELDS = frozenset({"ctx", "annotation", "returns", "type_comment", "ki
 _BLOCKS = frozenset({"body", "orelse", "finalbody"})
 
 
+class _Place(NamedTuple):
+    """What a file's path means for its imports."""
+
+    package: tuple[str, ...]
+    is_init: bool
+
+    @classmethod
+    def of(cls, path: str) -> _Place:
+        *package, name = path.split("/")
+        return cls(tuple(package), name.startswith("__init__."))
+
+
 def same_program(path: str, old: bytes, new: bytes) -> bool:
     """Both have LF line ends. What cannot be parsed is not shown to be the same."""
+    place = _Place.of(path)
     # Parsing takes most of the time, so it starts without the definitions that both have word for word.
     before, after = _DEFINITION_START.split(old), _DEFINITION_START.split(new)
     shared = _separable(before).items() & _separable(after).items()
     skipped = {piece for piece, _ in shared}
     with suppress(*_UNPARSABLE):
-        first, second = (
-            _Program(path, b"\n".join(piece for piece in side if piece not in skipped))
-            for side in (before, after)
-        )
-        if not first.equals(second):
+        rests = (b"\n".join(piece for piece in side if piece not in skipped) for side in (before, after))
+        is_same, has_same_imports = _compare(place, *rests)
+        if not is_same:
             return False
         # What was skipped may have moved, or may use an import that now stands for something else.
         old_order, new_order = (
             [piece if piece in skipped else None for piece in side] for side in (before, after)
         )
-        if old_order == new_order and first.targets == second.targets:
+        if old_order == new_order and has_same_imports:
             return True
     with suppress(*_UNPARSABLE):
-        return _Program(path, old).equals(_Program(path, new))
+        return _compare(place, old, new)[0]
     return False
+
+
+@lru_cache(maxsize=64)
+def _compare(place: _Place, old: bytes, new: bytes) -> tuple[bool, bool]:
+    """Whether the programs are the same, and their imports. Neighbouring files often start alike."""
+    first, second = _Program(place, old), _Program(place, new)
+    return first.equals(second), first.targets == second.targets
 
 
 def _separable(pieces: list[bytes]) -> Counter[bytes]:
@@ -66,12 +85,12 @@ def parse(source: bytes) -> ast.Module:
 def imported_modules(path: str, source: bytes) -> set[str]:
     """Dotted paths of which each is a module, or a member of one."""
     try:
-        return {target for _, target in _imports(path, parse(source).body)}
+        return {target for _, target in _imports(_Place.of(path), parse(source).body)}
     except _UNPARSABLE:
         return set()
 
 
-def _imports(path: str, block: Iterable[Any]) -> Iterator[tuple[str, str]]:
+def _imports(place: _Place, block: Iterable[Any]) -> Iterator[tuple[str, str]]:
     """Each name that imports bind, at any depth, with the dotted path that it stands for."""
     for node in block:
         if isinstance(node, ast.Import):
@@ -79,24 +98,24 @@ def _imports(path: str, block: Iterable[Any]) -> Iterator[tuple[str, str]]:
                 top = alias.name.partition(".")[0]
                 yield (alias.asname, alias.name) if alias.asname else (top, top)
         elif isinstance(node, ast.ImportFrom):
-            package = path.split("/")[: -node.level] if node.level else []
+            package = place.package[: len(place.package) + 1 - node.level] if node.level else ()
             for alias in node.names if node.module != "__future__" else ():
                 yield alias.asname or alias.name, ".".join(filter(None, [*package, node.module, alias.name]))
         elif hasattr(node, "body") or isinstance(node, ast.Match):
             for field in (*_BLOCKS, "handlers", "cases"):
-                yield from _imports(path, getattr(node, field, ()))
+                yield from _imports(place, getattr(node, field, ()))
 
 
 class _Program:
     """A syntax tree as nested tuples that hold only what counts."""
 
-    def __init__(self, path: str, source: bytes) -> None:
+    def __init__(self, place: _Place, source: bytes) -> None:
         self._tree = parse(source)
-        self._imports = set(_imports(path, self._tree.body))
+        self._imports = set(_imports(place, self._tree.body))
         self.targets: dict[str, str] = {}
         for name, target in sorted(self._imports):
             self.targets[name] = f"{self.targets[name]}|{target}" if name in self.targets else target
-        self._exports_imports = path.endswith(("/__init__.py", "/__init__.pyi")) or b"globals()" in source
+        self._exports_imports = place.is_init or b"globals()" in source
 
     def equals(self, other: _Program) -> bool:
         return all(was == now for was, now in zip_longest(self._parts(), other._parts()))

@@ -30,7 +30,7 @@ def requirement_findings(old: Package, new: Package) -> Iterator[Finding]:
             old=was,
             new=now,
             severity=Severity.INFO if is_extra or not now else None,
-            group="changed requirement of an extra" if is_extra else "",
+            group="# requirements of extras change" if is_extra else "",
         )
 
 

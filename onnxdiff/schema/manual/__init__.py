@@ -60,8 +60,7 @@ def _pages(source: Source, trust: bool) -> tuple[dict[str, str], tuple[Finding, 
     snapshot = source.schemas()
     if snapshot.opset_view:
         snapshot = _described_by_installed(snapshot)
-    has_files = bool(source.package or source.version)
-    package = (_installed_if(source.version) or source.files()) if has_files else None
+    package = (_installed_if(source.version) or source.files()) if source.has_files else None
     if package and not _is_described(snapshot) and (trust or source.version):
         # A wheel for another Python or platform still gives signatures and examples.
         with suppress(RunError):

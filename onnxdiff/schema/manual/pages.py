@@ -17,7 +17,10 @@ from onnxdiff.schema.steps import version_changes
 History = Sequence[Operator]
 
 _NOTICE = "<!-- Written by `onnxdiff schema docs`. Edits are lost when it runs again. -->"
-_CODE_OR_SPECIAL = re.compile(r"(```.*?```|`[^`\n]+`)|<(?=[A-Za-z/!?])(?!br ?/?>|https?://)", re.DOTALL)
+_MARKUP = re.compile(r"[][<>&*`\\\x00-\x1f]")
+_CODE_OR_SPECIAL = re.compile(
+    r"(```.*?```|(?<![\\`])`[^`\n]+`)|<(?=[A-Za-z/!?])(?!br ?/?>|https?://)", re.DOTALL
+)
 
 
 def render_pages(snapshot: Snapshot, examples: Examples) -> dict[str, str]:
@@ -82,7 +85,7 @@ def _changelog_page(histories: Sequence[History], operators: str) -> Iterator[st
 
 
 def _version(operator: Operator, history: History, changelog: str) -> Iterator[str]:
-    yield _text(inspect.cleandoc(operator.descriptions.get(("", ""), "")))
+    yield _prose(inspect.cleandoc(operator.descriptions.get(("", ""), "")))
     state = "Deprecated" if operator.deprecated else "Available"
     others = _links((each for each in history if each is not operator), changelog)
     opset = f"opset {operator.version} of {_text(domain_name(operator.domain))}"
@@ -125,7 +128,7 @@ def _section(
 ) -> Iterator[str]:
     is_described = bool(operator.descriptions)
     rows = [
-        [_code(name), *cells, *[_text(operator.descriptions.get((section, name), ""))] * is_described]
+        [_code(name), *cells, *[_prose(operator.descriptions.get((section, name), ""))] * is_described]
         for name, *cells in entries
     ]
     if rows:
@@ -182,7 +185,11 @@ def _ticks_around(text: str, fewest: int) -> str:
     return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-def _text(markdown: str) -> str:
+def _text(literal: str) -> str:
+    return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", literal)
+
+
+def _prose(markdown: str) -> str:
     """Descriptions are Markdown and stay so, but outside code an angle bracket opens no HTML tag."""
     text = _CODE_OR_SPECIAL.sub(lambda match: match[1] or "&lt;", markdown)
     # One fence left open would swallow the rest of the page.
