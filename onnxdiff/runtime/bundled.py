@@ -43,7 +43,13 @@ class BundledSession(Session):
             for step in steps:
                 frame.perform(step)
                 advance(1)
-            return dict(zip(names, owned(device.to_host(frame.values[name]) for name in names), strict=True))
+            outputs = [frame.values[name] for name in names]
+            if limits := frame.run.limits:
+                try:
+                    limits.check_together(outputs)
+                except ValueError as error:
+                    raise RunError(f"{self.model.name}: as outputs, {error}") from error
+            return dict(zip(names, owned(map(device.to_host, outputs)), strict=True))
 
     def trace(
         self,

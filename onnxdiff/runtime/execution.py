@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +40,13 @@ class Frame:
     observed: bool
     graph_arguments: Mapping[str, Subgraph]
     """The graphs that the caller of the function around it passed as attributes."""
+    caller: Frame | None = None
+
+    def alive(self) -> Iterator[Any]:
+        """Its values, and those of the frames that wait for it."""
+        yield from self.values.values()
+        if self.caller:
+            yield from self.caller.alive()
 
     def perform(self, step: Step) -> Sequence[Any]:
         """Execute a step, and return its outputs: those that nothing reads are gone from `values`."""
@@ -55,7 +63,7 @@ class Frame:
                 if type(value) is not np.ndarray and isinstance(value, np.generic | str):
                     outputs[position] = np.array(value, object if isinstance(value, str) else None)
             if run.limits:
-                run.limits.check_outputs(outputs, values)
+                run.limits.check_outputs(inputs, outputs, self.alive())
         except OnnxdiffError:
             raise
         except Exception as error:
@@ -91,7 +99,7 @@ class Frame:
             for name, default in node.default_protos().items()
             if default.HasField("g")
         }
-        return Frame(self.run, values, observed, graphs | self.subgraphs(node)).finish(plan)
+        return Frame(self.run, values, observed, graphs | self.subgraphs(node), self).finish(plan)
 
     def subgraphs(self, node: Node) -> dict[str, Subgraph]:
         """The node's graph attributes, ready to be called."""
@@ -113,6 +121,14 @@ class Subgraph:
         self._outer = outer
         self._start: dict[str, Any] | None = None
 
+    def iterations(
+        self, count: int | None, *, is_certain: bool = True, is_loop: bool = False
+    ) -> Iterator[int]:
+        """The numbers of the calls to come, within the run's limits. None stands for no end."""
+        if self.limits:
+            return self.limits.repeat(count, is_certain=is_certain, is_loop=is_loop)
+        return itertools.count() if count is None else iter(range(count))
+
     def __call__(self, *inputs: Any) -> list[Any]:
         scope, outer = self.scope, self._outer
         plan = outer.run.plan(scope)
@@ -127,7 +143,7 @@ class Subgraph:
                 raise ValueError(f"its {scope.label} takes {len(names)} inputs, not {len(inputs)}")
         values = self._start.copy()
         values.update(zip(names, inputs, strict=True))
-        outputs = Frame(outer.run, values, outer.observed, outer.graph_arguments).finish(plan)
+        outputs = Frame(outer.run, values, outer.observed, outer.graph_arguments, outer).finish(plan)
         return [self.device.weights.read(value) if type(value) is Stored else value for value in outputs]
 
 

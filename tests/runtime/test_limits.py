@@ -16,10 +16,17 @@ COLUMN = "column = ConstantOfShape (tall)  row = Transpose <perm = [0, 1, 3, 2]>
 
 
 def run(nodes, opset=18, limited=True):
-    model = load(parse(f"g (float[1, 1, 1, 1] x) => (float[] y) {CONSTANTS} {{ {nodes} }}", opset))
-    return open_session(model, RunOptions(), limited=limited).run({"x": np.ones((1, 1, 1, 1), np.float32)})[
-        "y"
-    ]
+    text = f"g (float[1, 1, 1, 1] x) => (float[] y) {CONSTANTS} {{ {nodes} }}"
+    session = open_session(load(parse(text, opset, **{"ai.onnx.ml": 3})), RunOptions(), limited=limited)
+    return session.run({"x": np.ones((1, 1, 1, 1), np.float32)})["y"]
+
+
+def views(**shapes):
+    """Nodes that make tensors of these shapes, which take no memory."""
+    return "scalar = Squeeze (x) " + " ".join(
+        f"{name}_shape = Constant <value_ints = {shape}> ()  {name} = Expand (scalar, {name}_shape) "
+        for name, shape in shapes.items()
+    )
 
 
 @pytest.mark.parametrize(
@@ -46,6 +53,19 @@ def run(nodes, opset=18, limited=True):
         (f"{COLUMN}  y = Add (column, row)", 18),
         (f"{COLUMN}  y = MatMul (column, row)", 18),
         (f'{COLUMN}  y = Einsum <equation = "abic,abdj->ij"> (column, row)', 18),
+        (views(a=[10**5, 1, 1], b=[10**5, 1]) + 'y = Einsum <equation = "...i,...i->..."> (a, b)', 18),
+        (views(a=[1, 1, 1000, 1000], w=[10**5, 1, 1, 1]) + "y = Conv (a, w)", 18),
+        (views(w=[1, 1, 3, 3]) + 'y = Conv <auto_pad = "SAME_UPPER", dilations = [30000, 30000]> (x, w)', 18),
+        (views(w=[1, 1, 3, 3]) + "y = ConvTranspose <dilations = [30000, 30000]> (x, w)", 18),
+        ('y = MaxPool <auto_pad = "SAME_UPPER", kernel_shape = [60000, 60000]> (x)', 18),
+        ("i = Cast <to = 7> (x)  y = MaxUnpool <kernel_shape = [60000, 60000]> (x, i)", 18),
+        (views(a=[1, 1, 10**5, 4]) + "y, k, v, scores = Attention (a, a, a)", 23),
+        (views(a=[10**4, 10**4, 1], w=[1, 40, 1], r=[1, 40, 10]) + "y = LSTM (a, w, r)", 18),
+        (views(a=[1, 10**5, 1, 1], grid=[1, 1000, 1000, 2]) + "y = GridSample (a, grid)", 18),
+        (views(a=[10**8]) + "y = SplitToSequence (a)", 18),
+        (views(a=[10**8]) + "y = Cast <to = 8> (a)", 18),
+        (views(a=[10**5]) + "s = Constant <value_ints = [100000000]> ()  y = Resize (a, , , s)", 18),
+        (views(a=[10, 1]) + "y = ai.onnx.ml.FeatureVectorizer <inputdimensions = [1000000000]> (a)", 18),
     ],
 )
 def test_a_huge_tensor_is_refused_before_it_is_allocated(nodes, opset):
@@ -68,6 +88,64 @@ def loop(control, body, state="float[] s"):
 def test_a_counted_loop_past_the_limit_is_refused_at_once():
     with pytest.raises(RunError, match="past the limit of 100,000 iterations"):
         run(loop('many, ""', "on = Identity (go)  t = custom.Unreached (s)"))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        views(a=[16000, 16000]) + "y = MatMul (a, a)",
+        views(a=[16000, 16000]) + "y = Gemm (a, a)",
+        views(a=[16000, 16000]) + "y = Det (a)",
+        views(a=[3000, 3000]) + 'y = Einsum <equation = "ab,ac,ad,bc,bd,cd->"> (a, a, a, a, a, a)',
+        views(a=[1, 1, 4000, 4000], w=[1, 1, 2000, 2000]) + "y = Conv (a, w)",
+        'y, i = MaxPool <auto_pad = "SAME_UPPER", kernel_shape = [9000, 9000]> (x)',
+        views(a=[1, 10**6, 1]) + "y = LRN <size = 1000000> (a)",
+        views(a=[1, 1, 10**6, 4]) + "y = Attention (a, a, a)",
+        views(a=[10**7, 1, 1], w=[1, 4, 1]) + "y = LSTM (a, w, w)",
+        views(boxes=[1, 4]) + "y = RoiAlign <sampling_ratio = 1000000> (x, boxes, zero)",
+        views(a=[10**12, 0])
+        + "y = Scan <num_scan_inputs = 1, body = b (s, v) => (t) { t = Neg (s) }> (x, a)",
+        views(a=[4000, 4000])
+        + "n = Constant <value_int = 90000> () "
+        + loop('n, ""', "on = Identity (go)  t = Neg (a)"),
+    ],
+)
+def test_hours_of_work_are_refused_at_once(nodes):
+    with pytest.raises(RunError, match=r"operations, past the limit of 1\.0e\+12"):
+        run(nodes, 23)
+
+
+def test_what_only_looks_like_much_work_runs():
+    chain = views(a=[300, 300]) + 'y = Einsum <equation = "ab,bc,cd,de,ef->"> (a, a, a, a, a)'
+    assert run(chain) == pytest.approx(300.0**6, rel=1e-4)
+    passed_on = loop('n, ""', "on = Identity (go)  u = Transpose (a)  t = Add (s, x)")
+    assert run(views(a=[16000, 16000]) + f"n = Constant <value_int = 2000> ()  {passed_on}").item() == 2001
+
+
+def test_a_string_cannot_double_for_ever(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_TENSOR_BYTES", 1 << 19)
+    doubled = " ".join(f"s{step + 1} = StringConcat (s{step}, s{step})" for step in range(24))
+    with pytest.raises(RunError, match="past the limit"):
+        run(f's0 = Constant <value_string = "ab"> ()  {doubled}  y = Identity (s24)', 20)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        # One tensor many times over, which only its copies for the caller would make large.
+        "a = ConstantOfShape (tall)  y = SequenceConstruct (a, a, a, a, a, a, a, a)",
+        # Neither the graph nor its branch is past the limit alone.
+        """a = ConstantOfShape (tall)  b = Neg (a)  c = Neg (b)  d = Neg (c)  yes = Cast <to = 9> (one)
+        e = If (yes) <
+            then_branch = t () => (r) { p = ConstantOfShape (tall)  q = Neg (p)  r = Add (p, q) },
+            else_branch = f () => (s) { s = Neg (x) }>
+        held = SequenceConstruct (a, b, c, d)  y = SequenceLength (held)""",
+    ],
+)
+def test_values_count_together_wherever_they_are_held(monkeypatch, nodes):
+    monkeypatch.setattr(limits, "MAX_TENSOR_BYTES", 1 << 19)
+    with pytest.raises(RunError, match="values in use"):
+        run(nodes)
 
 
 def test_the_loop_limit_applies_only_when_asked_for(monkeypatch):

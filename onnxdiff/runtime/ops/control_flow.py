@@ -36,18 +36,20 @@ class _ScanOutputs:
             raise ValueError(f"its body needs at least {first} outputs")
         self._body = body
         self._first = first
-        self._columns: list[list[Array]] = [[] for _ in body.scope.outputs[first:]]
+        self._bytes = 0
+        self.columns: list[list[Array]] = [[] for _ in body.scope.outputs[first:]]
 
     def add(self, outputs: Sequence[Array]) -> None:
-        for column, value in zip(self._columns, outputs[self._first :], strict=True):
+        for column, value in zip(self.columns, outputs[self._first :], strict=True):
             column.append(value)
             if self._body.limits:
-                self._body.limits.check_tensor(len(column) * value.nbytes)
+                self._bytes += value.nbytes
+                self._body.limits.check_tensor(self._bytes)
 
     def stacked(self, xp: Namespace) -> list[Array]:
         return [
             self._stack(xp, column) if column else self._empty(position)
-            for position, column in enumerate(self._columns, self._first)
+            for position, column in enumerate(self.columns, self._first)
         ]
 
     def _stack(self, xp: Namespace, column: list[Array]) -> Array:
@@ -84,14 +86,13 @@ def loop(
     counter_shape, condition_shape = ((1,) * len(shape_of(v.type) or ()) for v in scope.proto.input[:2])
     condition = np.full(condition_shape, condition is None or _holds(condition))
     count = None if trips is None else int(trips.item())
-    for iteration in itertools.count() if count is None else range(count):
-        if not _holds(condition):
-            break
-        if body.limits:
-            body.limits.count_iteration(count - 1 if count and not iteration and _never_breaks(body) else 0)
+    is_certain = bool(body.limits) and _never_breaks(body)
+    for iteration in body.iterations(count if _holds(condition) else 0, is_certain=is_certain, is_loop=True):
         outputs = body(np.full(counter_shape, iteration, np.int64), condition, *carried)
         condition, carried = outputs[0], outputs[1 : 1 + len(carried)]
         scanned.add(outputs)
+        if iteration + 1 != count and not _holds(condition):
+            break
     return (*carried, *scanned.stacked(xp))
 
 
@@ -99,7 +100,7 @@ def _never_breaks(body: Subgraph) -> bool:
     scope = body.scope
     producer = scope.producers.get(scope.outputs[0])
     source = producer.input(0) if producer and producer.op_type == "Identity" else scope.outputs[0]
-    return source == scope.inputs[1]
+    return source in scope.inputs[1:2]
 
 
 def _scan(xp: Namespace, body: Subgraph, state: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
@@ -107,7 +108,7 @@ def _scan(xp: Namespace, body: Subgraph, state: Sequence[Array], inputs: Sequenc
     if len({len(x) for x in inputs}) != 1:
         raise ValueError("the scan inputs must have one length")
     scanned = _ScanOutputs(body, len(state))
-    for position in range(len(inputs[0])):
+    for position in body.iterations(len(inputs[0])):
         outputs = body(*state, *(x[position, ...] for x in inputs))
         state = outputs[: len(state)]
         scanned.add(outputs)
@@ -195,6 +196,7 @@ def _padded(sequences: Sequence[Array], length: int) -> Array:
 def sequence_map(xp: Namespace, first: list[Array], *others: Any, body: Subgraph) -> tuple[list[Array], ...]:
     if any(isinstance(other, list) and len(other) != len(first) for other in others):
         raise ValueError("the sequences must have one length")
-    columns = (other if isinstance(other, list) else [other] * len(first) for other in others)
-    results = [body(*inputs) for inputs in zip(first, *columns, strict=True)]
-    return tuple([result[position] for result in results] for position in range(len(body.scope.outputs)))
+    mapped = _ScanOutputs(body, 0)
+    for position in body.iterations(len(first)):
+        mapped.add(body(*(x[position] if isinstance(x, list) else x for x in (first, *others))))
+    return tuple(mapped.columns)

@@ -6,11 +6,14 @@ import math
 
 import numpy as np
 
+from onnxdiff.runtime.ops.blocks import blocks
 from onnxdiff.runtime.ops.demands import demand_below, demand_broadcast, demand_rank, demand_shape
-from onnxdiff.runtime.ops.numeric import in_float32
+from onnxdiff.runtime.ops.numeric import HALF_TYPES, in_float32, narrow, widen
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
-_LARGEST_INTERMEDIATE = 1 << 28
+LARGEST_INTERMEDIATE = 1 << 28
+# Per block of a weight, at least: BLAS repacks the other matrix for each.
+_COLUMNS = 1024
 
 
 def demand_multipliable(a: Array, b: Array) -> None:
@@ -19,14 +22,31 @@ def demand_multipliable(a: Array, b: Array) -> None:
 
 
 @kernel("MatMul")
-@in_float32
 def matmul(xp: Namespace, a: Array, b: Array) -> Array:
     demand_multipliable(a, b)
+    if a.dtype in HALF_TYPES:
+        return matmul(xp, widen(a), b).astype(a.dtype)
     if a.ndim > 2 and b.ndim == 2:
         # One tall product reads the weight once, where a stack would read it once per matrix.
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
-        return xp.matmul(rows, b).reshape(*a.shape[:-1], b.shape[1])
-    return xp.matmul(_with_unit_stride(xp, a), _with_unit_stride(xp, b))
+        return product(xp, rows, b).reshape(*a.shape[:-1], b.shape[1])
+    return product(xp, _with_unit_stride(xp, a), _with_unit_stride(xp, b))
+
+
+def product(xp: Namespace, a: Array, b: Array) -> Array:
+    """`a @ b`, where `b` may still be of a half type."""
+    if b.dtype in HALF_TYPES:
+        if not a.ndim == b.ndim == 2:
+            return xp.matmul(a, widen(b))
+        # Widened whole, the table of a vocabulary would take gigabytes.
+        y = xp.empty((len(a), b.shape[1]), a.dtype)
+        for (columns,) in blocks(xp, b.shape[1:], len(b), _COLUMNS):
+            y[:, columns] = product(xp, a, widen(b[:, columns]))
+        return y
+    # For two or three rows, BLAS takes longer to repack `b` than to read it once for each.
+    if xp is np and a.ndim == b.ndim == 2 and len(a) in (2, 3):
+        return np.matmul(a[:, None], b)[:, 0]
+    return xp.matmul(a, b)
 
 
 def _with_unit_stride(xp: Namespace, x: Array) -> Array:
@@ -36,7 +56,6 @@ def _with_unit_stride(xp: Namespace, x: Array) -> Array:
 
 
 @kernel("Gemm")
-@in_float32
 def gemm(
     xp: Namespace,
     a: Array,
@@ -52,14 +71,14 @@ def gemm(
 ) -> Array:
     demand_rank("A", a, 2 if call.version < 29 else 1, or_more=call.version >= 29)
     demand_rank("B", b, 2)
-    y = matmul(xp, a.swapaxes(-1, -2) if transA and a.ndim > 1 else a, b.T if transB else b)
+    y = matmul(xp, widen(a.swapaxes(-1, -2) if transA and a.ndim > 1 else a), b.T if transB else b)
     if alpha != 1:
         y = y * _factor(alpha, y)
-    if c is None or beta == 0:
-        return y
-    (demand_broadcast if broadcast else demand_shape)("C", c, y.shape)
-    addend = c if beta == 1 else c * _factor(beta, c)
-    return xp.add(y, addend, out=y if y.dtype == addend.dtype else None)
+    if c is not None and beta != 0:
+        (demand_broadcast if broadcast else demand_shape)("C", c, y.shape)
+        addend = widen(c) if beta == 1 else widen(c) * _factor(beta, c)
+        y = xp.add(y, addend, out=y if y.dtype == addend.dtype else None)
+    return narrow(y, a.dtype)
 
 
 def _factor(value: float, operand: Array) -> float | Array:
@@ -84,8 +103,8 @@ def grouped_matmul(
     y = xp.empty((*group_indices.shape, weights.shape[2]), x.dtype)
     for group in np.unique(group_indices).tolist():
         rows, selections = (xp.asarray(index) for index in np.nonzero(group_indices == group))
-        product = xp.matmul(x[rows], weights[group])
-        y[rows, selections] = product if bias is None else product + bias[group]
+        part = product(xp, x[rows], weights[group])
+        y[rows, selections] = part if bias is None else part + bias[group]
     return y
 
 
@@ -93,7 +112,7 @@ def grouped_matmul(
 @in_float32
 def einsum(xp: Namespace, *operands: Array, equation: str) -> Array:
     # By default no intermediate may outgrow the operands, which can leave one loop over every index.
-    order = ("greedy", _LARGEST_INTERMEDIATE) if len(operands) > 1 else False
+    order = ("greedy", LARGEST_INTERMEDIATE) if len(operands) > 1 else False
     terms, arrow, output = equation.replace(" ", "").partition("->")
     if arrow and "..." in terms and "..." not in output:
         # NumPy will not sum over an ellipsis.

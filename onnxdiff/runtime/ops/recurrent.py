@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from onnxdiff.runtime.ops.demands import demand_below, demand_choice, demand_rank, demand_shape
 from onnxdiff.runtime.ops.numeric import narrow, sigmoid, widen
-from onnxdiff.runtime.ops.products import matmul
+from onnxdiff.runtime.ops.products import matmul, product
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
 Activation: TypeAlias = Callable[[Array], Array]
@@ -61,25 +61,27 @@ class _Cell:
     def activate(self, which: int, x: Array) -> Array:
         return self.activations[which](x if self.clip is None else self.xp.clip(x, -self.clip, self.clip))
 
+    def recur(self, hidden: Array, gates: slice = slice(None)) -> Array:
+        return product(self.xp, hidden, self.recurrence[:, gates]) + self.bias[gates]
+
     def rnn(self, projected: Array, states: States) -> States:
-        return [self.activate(0, projected + states[0] @ self.recurrence + self.bias)]
+        return [self.activate(0, projected + self.recur(states[0]))]
 
     def gru(self, projected: Array, states: States, *, linear_before_reset: int = 0) -> States:
         (hidden,) = states
         size = hidden.shape[1]
         gated, candidate = slice(2 * size), slice(2 * size, None)
-        recurred = hidden @ self.recurrence[:, gated] + self.bias[gated]
-        gates = self.activate(0, projected[:, gated] + recurred)
+        gates = self.activate(0, projected[:, gated] + self.recur(hidden, gated))
         update, reset = gates[:, :size], gates[:, size:]
         if linear_before_reset:
-            recurred = reset * (hidden @ self.recurrence[:, candidate] + self.bias[candidate])
+            recurred = reset * self.recur(hidden, candidate)
         else:
-            recurred = (reset * hidden) @ self.recurrence[:, candidate] + self.bias[candidate]
+            recurred = self.recur(reset * hidden, candidate)
         return [(1 - update) * self.activate(1, projected[:, candidate] + recurred) + update * hidden]
 
     def lstm(self, projected: Array, states: States, *, input_forget: int) -> States:
         hidden, memory = states
-        sums = (projected + hidden @ self.recurrence + self.bias).reshape(len(hidden), 4, hidden.shape[1])
+        sums = (projected + self.recur(hidden)).reshape(len(hidden), 4, hidden.shape[1])
         if self.peepholes is not None:
             sums[:, ::2] += self.peepholes[::2] * memory[:, None]
         admit, emit, forget = self.activate(0, sums[:, :3]).swapaxes(0, 1)
@@ -187,7 +189,7 @@ def recurrent(
     for way in range(ways):
         cell = _Cell(
             xp,
-            xp.ascontiguousarray(widen(r[way]).T),
+            widen(r[way]).T,
             biases[way, 1],
             None if peepholes is None else widen(peepholes[way]).reshape(3, size),
             functions[way * len(defaults) :],
