@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,10 +12,11 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from onnxdiff.errors import InputError, OnnxdiffError
 from onnxdiff.model import Model, ModelSource, Node, Scope, load
+from onnxdiff.model.index import shape_of
 from onnxdiff.model.operators import newest_opset, plain_domain
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import Session, open_session
-from onnxdiff.runtime.devices import cuda_index, import_cupy
+from onnxdiff.runtime.devices import DEVICE_FAULT, cuda_index, import_cupy
 from onnxdiff.runtime.plan import compiled
 
 __all__ = [
@@ -38,11 +40,23 @@ class PreparedModel(BackendRep):
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a dict by name, a list in the model's order, or one array.
 
-        The result is a tuple that also takes an output's name as its index.
+        The result is a tuple that also takes an output's name as its index. If the model declares a
+        batch of one and every input leaves that axis out, so do the outputs that have it.
         """
         model = self.session.model
-        outputs = self.session.run(_by_name(model, inputs))
+        feeds = _by_name(model, inputs)
+        if _is_unbatched(model, feeds):
+            batched = self.session.run({name: value[None] for name, value in feeds.items()})
+            outputs = {
+                name: value[0, ...] if getattr(value, "shape", ())[:1] == (1,) else value
+                for name, value in batched.items()
+            }
+        else:
+            outputs = self.session.run(feeds)
         self.session.seed += 1
+        for node, reason in self.session.host_nodes.items():
+            if reason.startswith(DEVICE_FAULT):
+                warnings.warn(f"{node.where} ran on the host: {reason}", RuntimeWarning, stacklevel=2)
         return self._outputs(*(outputs[name] for name in model.graph.outputs))
 
 
@@ -110,6 +124,14 @@ def _reachable(scope: Scope) -> Iterator[Node]:
         yield node
         if node.body:
             yield from _reachable(node.body)
+
+
+def _is_unbatched(model: Model, feeds: Mapping[str, Any]) -> bool:
+    shapes = {value.name: shape_of(value.type) or () for value in model.proto.graph.input}
+    return bool(feeds) and all(
+        isinstance(value, np.ndarray) and shapes[name][:1] == (1,) and len(shapes[name]) == value.ndim + 1
+        for name, value in feeds.items()
+    )
 
 
 def _by_name(model: Model, inputs: Any) -> Mapping[str, Any]:

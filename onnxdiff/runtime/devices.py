@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 _SHAPE_ELEMENTS = 64
 _COMPUTE_TYPE_DEFAULT = 1
 
+DEVICE_FAULT = "CuPy failed"
+"""Starts the reason for a node that was meant to run on the device."""
+
 
 def cuda_index(device: str) -> int | None:
     """The GPU that a name such as `cuda:1` stands for, or None for the CPU."""
@@ -38,7 +41,9 @@ def import_cupy(index: int) -> Namespace:
 
         runtime = cupy.cuda.runtime  # Any folder named cupy imports, as an empty package.
     except (ImportError, AttributeError) as error:
-        raise InputError("CUDA needs CuPy, which cannot be imported: pip install 'onnxdiff[cuda]'") from error
+        raise InputError(
+            "CUDA needs CuPy, the cuda extra, which cannot be imported: pip install cupy-cuda12x"
+        ) from error
     try:
         count = runtime.getDeviceCount()
     except RuntimeError as error:
@@ -89,7 +94,8 @@ class Cuda(Host):
                 (probe @ probe).sum().item()
         except Exception as error:
             raise InputError(
-                f"CuPy cannot compute on cuda:{index}: install the CUDA Toolkit: {error}"
+                f"CuPy cannot compute on cuda:{index}: install the CUDA Toolkit, "
+                f"or pip install 'cupy-cuda12x[ctk]': {error}"
             ) from error
         self._host_nodes = host_nodes
         self._resident: dict[Hashable, Array] = {}
@@ -119,21 +125,25 @@ class Cuda(Host):
         if step.only_routes:
             return kernel.function(self._cupy, *self._placed(step, inputs, move=False), **attributes)
         data = [value for position, value in enumerate(inputs) if position not in kernel.host_inputs]
+        reason = ""
         if any(map(self._is_bulk, data)):
             if kernel.host_only:
-                self._host_nodes[step.node] = "the operator runs only on the host"
+                reason = "the operator runs only on the host"
             elif not all(map(_fits_device, data)):
-                self._host_nodes[step.node] = "CuPy has no such element type"
+                reason = "CuPy has no such element type"
             else:
                 try:
                     return kernel.function(self._cupy, *self._placed(step, inputs, move=True), **attributes)
                 except OnnxdiffError:
                     raise
                 except Exception as error:
-                    # If the node itself is at fault, the host raises in its turn.
-                    self._host_nodes[step.node] = f"CuPy failed: {type(error).__name__}: {error}"
+                    reason = f"{DEVICE_FAULT}: {type(error).__name__}: {' '.join(str(error).split())[:200]}"
         on_host = [value if type(value) is Stored else self.to_host(value) for value in inputs]
-        return super().launch(step, on_host, attributes)
+        # If the node itself is at fault, the host raises in its turn.
+        outputs = super().launch(step, on_host, attributes)
+        if reason:
+            self._host_nodes[step.node] = reason
+        return outputs
 
     def _placed(self, step: KernelStep, inputs: list[Any], *, move: bool) -> list[Any]:
         placed = []

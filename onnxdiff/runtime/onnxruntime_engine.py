@@ -42,7 +42,9 @@ class OnnxruntimeSession(Session):
         try:
             import onnxruntime
         except ImportError as error:
-            raise InputError("--runtime onnxruntime needs it: pip install 'onnxdiff[onnxruntime]'") from error
+            raise InputError(
+                "--runtime onnxruntime needs the onnxruntime extra: pip install onnxruntime"
+            ) from error
         self._onnxruntime = onnxruntime
         self._limited = limited
         self._provider: tuple[str, dict[str, str]] = (_CPU, {})

@@ -45,10 +45,10 @@ def run_model(source: ModelSource, options: RunOptions, output: Path | None = No
         "inputs": ", ".join(origins) or "none",
         "runtime": f"{options.runtime}, on {options.device.lower()}",
     }
-    on_host = Counter(node.op_type for node in session.host_nodes)
+    on_host = Counter((node.op_type, reason) for node, reason in session.host_nodes.items())
     if on_host:
-        summary["nodes on the host"] = ", ".join(
-            f"{count} {op_type}" for op_type, count in on_host.most_common()
+        summary["nodes on the host"] = "; ".join(
+            f"{count} {op_type} ({reason})" for (op_type, reason), count in on_host.most_common()
         )
     if output:
         _save(outputs, output)
@@ -129,9 +129,8 @@ def _arrays(name: str, value: Any, *, keys: bool = True) -> Iterator[tuple[str, 
     elif value is not None:
         if value.dtype.kind == "O":
             value = value.astype(str)
-        elif (
-            value.dtype.isbuiltin == 2
-        ):  # A type of ml_dtypes. The wider one holds each of its values exactly.
+        elif value.dtype.isbuiltin == 2:
+            # A type of ml_dtypes. The wider one holds each of its values exactly.
             value = value.astype(np.int8 if is_integer_type(value.dtype) else np.float32)
         yield name, value
 

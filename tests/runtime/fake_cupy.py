@@ -1,7 +1,8 @@
 """A stand-in for CuPy that computes with NumPy, and is as strict as CuPy or stricter.
 
 Its arrays cannot be handed to NumPy, NumPy arrays cannot be mixed with them, and it has neither
-strings nor narrow types. It shows that a kernel keeps to its namespace, not what a GPU computes.
+strings nor narrow types. An index array that is out of range wraps. It shows that a kernel keeps to
+its namespace, not what a GPU computes.
 """
 
 import contextlib
@@ -10,7 +11,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
-_LACKING = {"accumulate", "errstate", "frompyfunc", "fromiter", "multiply.at", "matvec", "vecdot"}
+# What NumPy has and CuPy 14.3 lacks, or has only in part.
+_LACKING = {
+    *("accumulate", "block", "char", "einsum_path", "errstate", "fromiter", "frompyfunc", "geomspace"),
+    *("insert", "matvec", "multiply.at", "ndenumerate", "nditer", "spacing", "strings", "unstack"),
+    *("vecdot", "vecmat"),
+}
+_LACKING_KEYWORDS = {"initial", "mode", "stable", "where"}
 
 
 class DeviceArray:
@@ -34,14 +41,29 @@ class DeviceArray:
         found = getattr(self._data, name)
         if name in ("item", "tolist", "tobytes"):
             return found
+        if name == "take":
+            return lambda indices, axis=None: _wrapped(found(_unwrapped(indices), axis, mode="wrap"))
         return _on_device(found) if callable(found) else _wrapped(found)
 
     # CuPy moves a NumPy subscript to the device by itself.
     def __getitem__(self, index):
-        return _wrapped(self._data[_unwrapped(index, strict=False)])
+        return _wrapped(self._data[self._subscript(index)])
 
     def __setitem__(self, index, value):
-        self._data[_unwrapped(index, strict=False)] = _unwrapped(value)
+        self._data[self._subscript(index)] = _unwrapped(value)
+
+    def _subscript(self, index):
+        parts = list(_unwrapped(index if isinstance(index, tuple) else (index,), strict=False))
+        widths = [
+            0 if part is None or part is ... else part.ndim if getattr(part, "dtype", None) == np.bool else 1
+            for part in parts
+        ]
+        axis = 0
+        for position, (part, width) in enumerate(zip(parts, widths, strict=True)):
+            if isinstance(part, np.ndarray) and part.dtype.kind in "iu" and self.shape[axis]:
+                parts[position] = np.asarray(part.astype(np.int64) % self.shape[axis])
+            axis += self.ndim - sum(widths) if part is ... else width
+        return tuple(parts)
 
     def __iter__(self):
         return map(_wrapped, self._data)
@@ -65,6 +87,10 @@ def _wrapped(value):
 
 def _on_device(function):
     def call(*args, **kwargs):
+        if function is not np.copyto and (lacking := _LACKING_KEYWORDS.intersection(kwargs)):
+            raise TypeError(f"the device does not take {lacking}")
+        if isinstance(function, np.ufunc) and any(isinstance(operand, list | tuple) for operand in args):
+            raise TypeError("an elementwise function takes only arrays and scalars")
         return _wrapped(function(*_unwrapped(args), **{name: _unwrapped(v) for name, v in kwargs.items()}))
 
     return call

@@ -1,4 +1,6 @@
-"""One node on the bundled runtime and on onnxruntime."""
+"""One node on the bundled runtime, on the CPU and on a stand-in for a GPU, and on onnxruntime."""
+
+import tracemalloc
 
 import numpy as np
 import onnx
@@ -8,7 +10,11 @@ from onnx import helper
 
 from onnxdiff import backend
 from onnxdiff.errors import RunError
+from onnxdiff.runtime.devices import DEVICE_FAULT
+from tests.runtime import fake_cupy
 from tests.support import run_onnxruntime
+
+TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-6}
 
 generators = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 flags = st.integers(0, 1)
@@ -49,10 +55,33 @@ def build(op_type, opset, inputs, outputs, attributes):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10), feeds
 
 
+def _on_fake_device(model, feeds):
+    with pytest.MonkeyPatch.context() as patch:
+        fake_cupy.install(patch)
+        prepared = backend.prepare(model, "CUDA")
+        results = prepared.run(feeds)
+    assert not [why for why in prepared.session.host_nodes.values() if why.startswith(DEVICE_FAULT)]
+    return list(results)
+
+
 def run(op_type, opset, *inputs, outputs=1, **attributes):
+    """The CPU's result, once the kernel has given the same through the device's namespace."""
     model, feeds = build(op_type, opset, inputs, outputs, attributes)
-    results = backend.prepare(model).run(feeds)
-    return results[0] if outputs == 1 else list(results)
+    results = list(backend.prepare(model).run(feeds))
+    assert_close(_on_fake_device(model, feeds), results)
+    return results[0] if outputs == 1 else results
+
+
+def peak_bytes(op_type, opset, *inputs, **attributes):
+    """The most memory that a run on the CPU allocates."""
+    model, feeds = build(op_type, opset, inputs, 1, attributes)
+    prepared = backend.prepare(model)
+    tracemalloc.start()
+    try:
+        prepared.run(feeds)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def second_opinion(op_type, opset, *inputs, outputs=1, **attributes):
@@ -60,20 +89,34 @@ def second_opinion(op_type, opset, *inputs, outputs=1, **attributes):
     return results[0] if outputs == 1 else results
 
 
-def assert_close(actual, expected, tolerance=2e-5):
+def assert_same(actual, expected, tolerance=0, relative=None):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.kind in "biuO":
+        np.testing.assert_array_equal(actual, expected)
+    else:
+        wide = complex if expected.dtype.kind == "c" else float
+        np.testing.assert_allclose(
+            actual.astype(wide), expected.astype(wide), relative or tolerance, tolerance
+        )
+
+
+def assert_close(actual, expected, tolerance=None):
+    """By default the tolerance follows the element type."""
     if isinstance(actual, list):
         for ours, theirs in zip(actual, expected, strict=True):
             assert_close(ours, theirs, tolerance)
-    elif expected.dtype.kind == "f":
-        np.testing.assert_allclose(actual, expected, rtol=10 * tolerance, atol=tolerance, strict=True)
+    elif tolerance is None:
+        assert_same(actual, expected, TOLERANCES.get(expected.dtype.name, 0))
     else:
-        np.testing.assert_array_equal(actual, expected, strict=True)
+        assert_same(actual, expected, tolerance, 10 * tolerance)
 
 
-def assert_agrees(*node, tolerance=2e-5, **attributes):
+def assert_agrees(*node, tolerance=None, **attributes):
     assert_close(run(*node, **attributes), second_opinion(*node, **attributes), tolerance)
 
 
-def assert_refused(reason, *node, **attributes):
-    with pytest.raises(RunError, match=reason):
-        run(*node, **attributes)
+def assert_refused(reason, op_type, opset, *inputs, outputs=1, **attributes):
+    """On the device too, where an index that the kernel does not check would wrap."""
+    for engine in (backend.run_model, _on_fake_device):
+        with pytest.raises(RunError, match=reason):
+            engine(*build(op_type, opset, inputs, outputs, attributes))

@@ -1,27 +1,10 @@
-"""Strategies for tensors and axes, and comparisons whose tolerance follows the element type."""
+"""Strategies for tensors and axes."""
 
 import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
-from tests.runtime.single_node import run, second_opinion
-
 FLOATS = ("float32", "float64", "float16")
-TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-6}
-
-
-def assert_same(actual, expected, tolerance=0):
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    if expected.dtype.kind in "biuO":
-        np.testing.assert_array_equal(actual, expected)
-    else:
-        np.testing.assert_allclose(actual.astype(float), expected.astype(float), tolerance, tolerance)
-
-
-def assert_as_onnxruntime(*node, **attributes):
-    results = run(*node, **attributes), second_opinion(*node, **attributes)
-    for ours, theirs in zip(*results, strict=True) if "outputs" in attributes else [results]:
-        assert_same(ours, theirs, TOLERANCES.get(theirs.dtype.name, 0))
 
 
 def floats(*values):

@@ -4,7 +4,7 @@ import pytest
 from onnx import helper
 
 from onnxdiff import backend
-from onnxdiff.errors import InputError
+from onnxdiff.errors import InputError, RunError
 from tests.runtime.single_node import floats
 from tests.support import parse
 
@@ -74,3 +74,13 @@ def test_each_run_of_a_prepared_model_draws_new_noise():
     )
     assert first == second
     assert first[0] != first[1]
+
+
+def test_a_batch_of_one_may_be_left_out_of_every_input():
+    text = """g (float[1, 2, 2] x, float[1, 2] w) => (float[1, 2] y, int64[3] s) {
+        t = ReduceSum <axes = [1], keepdims = 0> (x)  y = Mul (t, w)  s = Shape (x)
+    }"""
+    prepared, x, w = backend.prepare(parse(text, 11)), np.float32([[1, 2], [3, 4]]), np.float32([1, 10])
+    assert [y.tolist() for y in prepared.run([x, w])] == [[4, 60], [1, 2, 2]]
+    with pytest.raises(RunError, match=r"expected shape \[1, 2, 2\], not \[2, 2\]"):
+        prepared.run([x, w[None]])

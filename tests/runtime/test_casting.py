@@ -7,18 +7,8 @@ from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 
 from onnxdiff import backend
-from tests.runtime.single_node import assert_refused, build, run
-from tests.runtime.tensor_cases import (
-    FLOATS,
-    assert_as_onnxruntime,
-    assert_same,
-    axis_of,
-    floats,
-    ints,
-    pick,
-    shapes,
-    tensors,
-)
+from tests.runtime.single_node import assert_agrees, assert_refused, assert_same, build, run
+from tests.runtime.tensor_cases import FLOATS, axis_of, floats, ints, pick, shapes, tensors
 from tests.support import parse, run_onnxruntime
 
 INF, NAN = np.inf, np.nan
@@ -50,16 +40,16 @@ def element_type(dtype):
 
 @given(tensors(dtypes=NUMBERS, low=0, high=100), st.sampled_from([*NUMBERS, object]))
 def test_cast_matches_onnxruntime(x, dtype):
-    assert_as_onnxruntime("Cast", 13, x, to=element_type(dtype))
-    assert_as_onnxruntime("CastLike", 15, x, np.zeros(0, dtype))
+    assert_agrees("Cast", 13, x, to=element_type(dtype))
+    assert_agrees("CastLike", 15, x, np.zeros(0, dtype))
 
 
 def test_strings_are_written_and_read_as_in_onnxruntime():
-    assert_as_onnxruntime("Cast", 13, floats(0.1, 1e-7, 1e20, NAN, INF, -INF, -0.0), to=TensorProto.STRING)
+    assert_agrees("Cast", 13, floats(0.1, 1e-7, 1e20, NAN, INF, -INF, -0.0), to=TensorProto.STRING)
     texts = np.array(["+INF", "-inf", "nAn", "1E8", " 0.5"], object)
-    assert_as_onnxruntime("Cast", 13, texts, to=TensorProto.FLOAT)
+    assert_agrees("Cast", 13, texts, to=TensorProto.FLOAT)
     texts = np.array(["9223372036854775807", "-3", "100.5"], object)
-    assert_as_onnxruntime("Cast", 13, texts, to=TensorProto.INT64)
+    assert_agrees("Cast", 13, texts, to=TensorProto.INT64)
     assert_refused("Hello", "Cast", 13, np.array(["Hello"], object), to=TensorProto.INT64)
 
 
@@ -125,17 +115,15 @@ def test_quantization_matches_onnxruntime(x, data):
     scale = np.asarray(data.draw(tensors(shape, low=0, high=1)) + np.float32(0.25))
     zero_point = data.draw(tensors(shape, ["int8", "uint8", "int16", "uint16"]))
     layout = {"axis": axis, "block_size": block_size}
-    assert_as_onnxruntime("QuantizeLinear", 21, x, scale, zero_point, **layout)
-    assert_as_onnxruntime(
-        "DequantizeLinear", 21, abs(x).astype(zero_point.dtype), scale, zero_point, **layout
-    )
+    assert_agrees("QuantizeLinear", 21, x, scale, zero_point, **layout)
+    assert_agrees("DequantizeLinear", 21, abs(x).astype(zero_point.dtype), scale, zero_point, **layout)
 
 
 @given(tensors(), st.sampled_from([10, 13, 19]))
 def test_per_tensor_quantization_matches_onnxruntime(x, opset):
-    assert_as_onnxruntime("QuantizeLinear", opset, x, np.float32(0.02))
-    assert_as_onnxruntime("DequantizeLinear", opset, x.astype(np.int32), floats(0.02))
-    assert_as_onnxruntime("DynamicQuantizeLinear", 11, x, outputs=3)
+    assert_agrees("QuantizeLinear", opset, x, np.float32(0.02))
+    assert_agrees("DequantizeLinear", opset, x.astype(np.int32), floats(0.02))
+    assert_agrees("DynamicQuantizeLinear", 11, x, outputs=3)
 
 
 def test_quantization_divides_in_the_precision_asked_for():
@@ -186,3 +174,10 @@ def test_gguf_blocks_match_the_reference_evaluator(name):
     assert_same(
         run("DequantizePacked", 29, payload, **attributes), ReferenceEvaluator(model).run(None, feeds)[0]
     )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_floats_saturate_to_narrow_integers_below_version_24(dtype):
+    x = np.array([-9, -1, 7, 300], dtype)
+    assert run("Cast", 21, x, to=TensorProto.UINT4).tolist() == [0, 0, 7, 15]
+    assert run("CastLike", 23, x, np.zeros(1, ml_dtypes.int4)).tolist() == [-8, -1, 7, 7]

@@ -1,5 +1,4 @@
 import math
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from tests.runtime.single_node import (
     floats,
     generators,
     normal,
+    peak_bytes,
     run,
     second_opinion,
     sizes,
@@ -72,12 +72,7 @@ def test_inputs_that_take_several_blocks(op_type, shape, group):
 
 def test_scratch_memory_does_not_grow_with_the_kernel():
     x, w = np.ones((1, 4, 256, 256), np.float32), np.ones((4, 4, 9, 9), np.float32)
-    run("Conv", 11, x[..., :9, :9], w)
-    tracemalloc.start()
-    run("Conv", 11, x, w)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert peak < 10 * x.nbytes
+    assert peak_bytes("Conv", 11, x, w) < 10 * x.nbytes
 
 
 def test_same_padding_counts_the_dilation():

@@ -8,6 +8,8 @@ from onnx import numpy_helper
 
 from onnxdiff import backend
 from onnxdiff.errors import InputError, RunError
+from onnxdiff.options import RunOptions
+from onnxdiff.verify.running import run_model
 from tests.runtime import fake_cupy
 from tests.runtime.single_node import floats, normal
 from tests.support import parse
@@ -27,22 +29,30 @@ def test_the_fake_catches_numpy_on_its_arrays(cupy):
             misuse(x)
 
 
+def test_the_fake_wraps_an_index_that_is_out_of_range(cupy):
+    x, index = cupy.asarray([[1, 2, 3]]), cupy.asarray([4])
+    assert x[:, index].tolist() == x[..., index].tolist() == x.take(index, axis=1).tolist() == [[2]]
+
+
+def test_a_kernel_that_fails_on_the_device_alone_is_named_with_its_cause(cupy):
+    cupy.negative = mock.Mock(side_effect=TypeError("no such\nloop"))
+    with pytest.warns(RuntimeWarning, match="ran on the host: CuPy failed: TypeError: no such loop"):
+        assert backend.run_model(NEGATE, floats([1, 2]), "CUDA")[0].tolist() == [-1, -2]
+    summary = run_model(NEGATE, RunOptions(device="cuda")).summary
+    assert summary["nodes on the host"] == "1 Neg (CuPy failed: TypeError: no such loop)"
+
+
 @pytest.mark.parametrize("module", [None, ModuleType("cupy")])
 def test_cuda_without_cupy_says_what_to_install(monkeypatch, module):
     monkeypatch.setitem(sys.modules, "cupy", module)
     assert not backend.supports_device("CUDA")
-    with pytest.raises(InputError, match=r"pip install 'onnxdiff\[cuda\]'"):
+    with pytest.raises(InputError, match=r"cuda extra.*pip install cupy-cuda12x"):
         backend.prepare(NEGATE, "CUDA")
 
 
 def test_devices_are_chosen_by_number(cupy):
-    assert [backend.supports_device(name) for name in ("CPU", "CUDA", "CUDA:1", "CUDA:2", "TPU")] == [
-        1,
-        1,
-        1,
-        0,
-        0,
-    ]
+    assert all(map(backend.supports_device, ("CPU", "CUDA", "CUDA:1")))
+    assert not any(map(backend.supports_device, ("CUDA:2", "TPU")))
     assert backend.run_model(NEGATE, floats([1, 2]), "CUDA:1")[0].tolist() == [-1, -2]
     assert cupy.devices == [1]
     with pytest.raises(InputError, match="no device cuda:2"):

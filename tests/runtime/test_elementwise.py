@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
-from tests.runtime.single_node import assert_refused, run
-from tests.runtime.tensor_cases import FLOATS, assert_as_onnxruntime, assert_same, floats, ints, pick, tensors
+from tests.runtime.single_node import assert_agrees, assert_refused, assert_same, run
+from tests.runtime.tensor_cases import FLOATS, floats, ints, pick, tensors
 
 INF, NAN = np.inf, np.nan
 # Each operator with the first opset at which onnxruntime has it, and its attributes.
@@ -56,7 +56,7 @@ def without_zeros(x):
 def test_unary_operators_match_onnxruntime(op_type, data):
     first, names = UNARY[op_type]
     attributes = {name: pick(data, None, 0.25, 1.5) for name in names}
-    assert_as_onnxruntime(op_type, data.draw(st.integers(first, 21)), data.draw(tensors()), **attributes)
+    assert_agrees(op_type, data.draw(st.integers(first, 21)), data.draw(tensors()), **attributes)
 
 
 @pytest.mark.parametrize("op_type", UNARY)
@@ -73,42 +73,40 @@ def test_binary_operators_match_onnxruntime(op_type, data):
     first, dtypes = BINARY[op_type]
     a, b = operands(data, dtypes)
     opset = data.draw(st.integers(first, 21))
-    assert_as_onnxruntime(op_type, opset, a, without_zeros(b) if op_type == "Div" else b)
+    assert_agrees(op_type, opset, a, without_zeros(b) if op_type == "Div" else b)
 
 
 @given(st.data())
 def test_mod_matches_onnxruntime(data):
     a, b = operands(data, [*NUMBERS, "uint8"])
     fmod = 1 if a.dtype.kind == "f" else pick(data, 0, 1)
-    assert_as_onnxruntime("Mod", pick(data, 11, 13), a, without_zeros(b), fmod=fmod)
+    assert_agrees("Mod", pick(data, 11, 13), a, without_zeros(b), fmod=fmod)
 
 
 @given(st.data())
 def test_pow_matches_onnxruntime(data):
     base, exponent = operands(data, ["float32"])
     types = ("float32", "float64", "int32", "int64")
-    assert_as_onnxruntime(
-        "Pow", 15, (abs(base) + 1).astype(pick(data, *types)), exponent.astype(pick(data, *types))
-    )
+    assert_agrees("Pow", 15, (abs(base) + 1).astype(pick(data, *types)), exponent.astype(pick(data, *types)))
 
 
 @given(st.data())
 def test_where_and_prelu_match_onnxruntime(data):
     condition, a, b = operands(data, ["float32"], 3)
-    assert_as_onnxruntime("Where", 16, condition > 0, a, b)
-    assert_as_onnxruntime("PRelu", pick(data, 7, 16), a + b, b)
+    assert_agrees("Where", 16, condition > 0, a, b)
+    assert_agrees("PRelu", pick(data, 7, 16), a + b, b)
 
 
 @given(st.data())
 def test_clip_matches_onnxruntime(data):
     x = data.draw(tensors(dtypes=[*NUMBERS, "uint8"]))
     bounds = [data.draw(st.none() | tensors((), [x.dtype])) for _ in range(2)]
-    assert_as_onnxruntime("Clip", 13, x, *bounds)
+    assert_agrees("Clip", 13, x, *bounds)
 
 
 @pytest.mark.parametrize("opset", [7, 11, 13])
 def test_clip_without_bounds_stops_at_the_limits_of_the_type(opset):
-    assert_as_onnxruntime("Clip", opset, floats(-INF, 1, INF, NAN))
+    assert_agrees("Clip", opset, floats(-INF, 1, INF, NAN))
     assert run("Clip", opset, np.float16([INF])).tolist() == [INF if opset < 11 else 65504]
 
 
@@ -116,9 +114,9 @@ def test_clip_without_bounds_stops_at_the_limits_of_the_type(opset):
 @pytest.mark.parametrize("positive", [0, 1])
 def test_special_values_are_detected(negative, positive):
     x = floats(-INF, -1, NAN, INF)
-    assert_as_onnxruntime("IsInf", 10, x, detect_negative=negative, detect_positive=positive)
-    assert_as_onnxruntime("IsNaN", 13, x)
-    assert_as_onnxruntime("Sign", 13, x)
+    assert_agrees("IsInf", 10, x, detect_negative=negative, detect_positive=positive)
+    assert_agrees("IsNaN", 13, x)
+    assert_agrees("Sign", 13, x)
 
 
 def test_erf_is_accurate_to_float32_rounding():
@@ -169,7 +167,7 @@ def test_shifts_past_the_width_leave_the_sign():
 
 @pytest.mark.parametrize("direction", ["LEFT", "RIGHT"])
 def test_unsigned_shifts_match_onnxruntime(direction):
-    assert_as_onnxruntime("BitShift", 11, np.uint8([[255], [3]]), np.uint8([0, 1, 7, 8]), direction=direction)
+    assert_agrees("BitShift", 11, np.uint8([[255], [3]]), np.uint8([0, 1, 7, 8]), direction=direction)
 
 
 def test_old_broadcasting_lines_up_at_the_axis():
@@ -205,7 +203,7 @@ def test_selu_defaults_moved_at_opset_6():
 )
 def test_experimental_operators_match_onnxruntime(op_type, attributes):
     x = np.linspace(-3, 3, 40, dtype=np.float32).reshape(1, 2, 4, 5)
-    assert_as_onnxruntime(op_type, 8, x, **attributes)
+    assert_agrees(op_type, 8, x, **attributes)
 
 
 @pytest.mark.parametrize(
@@ -224,3 +222,8 @@ def test_experimental_operators_match_onnxruntime(op_type, attributes):
 )
 def test_invalid_input_is_refused(reason, op_type, opset, inputs, attributes):
     assert_refused(reason, op_type, opset, *inputs, **attributes)
+
+
+@pytest.mark.parametrize("slopes", [(0.25, 1), (0, 0.5), (-1, 0.5), (2, 0.5)])
+def test_prelu_with_slopes_on_both_sides_of_its_fast_path(slopes):
+    assert_agrees("PRelu", 16, floats(-2, -1, 0, 3, np.inf, np.nan).reshape(3, 2), floats(*slopes))

@@ -7,17 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onnxdiff.runtime.ops.gathering import gather
-from tests.runtime.single_node import assert_refused, run
-from tests.runtime.tensor_cases import (
-    assert_as_onnxruntime,
-    assert_same,
-    axis_of,
-    floats,
-    ints,
-    pick,
-    shapes,
-    tensors,
-)
+from tests.runtime.single_node import assert_agrees, assert_refused, assert_same, run
+from tests.runtime.tensor_cases import axis_of, floats, ints, pick, shapes, tensors
 
 FILLED = shapes(min_dims=1, min_side=1)
 ANY = tensors(FILLED, ["float32", "int64", object])
@@ -36,7 +27,7 @@ def tuples_into(data, sizes, shape):
 def test_gather_matches_onnxruntime(x, shape, data):
     axis = data.draw(axis_of(x.ndim))
     indices = indices_into(data, x.shape[axis], shape).astype(pick(data, "int32", "int64"))
-    assert_as_onnxruntime("Gather", pick(data, 7, 13), x, indices, axis=axis)
+    assert_agrees("Gather", pick(data, 7, 13), x, indices, axis=axis)
 
 
 def test_gather_does_not_copy_an_unaligned_table():
@@ -53,11 +44,9 @@ def test_gather_does_not_copy_an_unaligned_table():
 def test_elements_are_gathered_and_scattered_as_in_onnxruntime(x, data):
     axis, shape = data.draw(axis_of(x.ndim)), tuple(data.draw(st.integers(1, size)) for size in x.shape)
     indices, updates = indices_into(data, x.shape[axis], shape), data.draw(tensors(shape, [x.dtype]))
-    assert_as_onnxruntime("GatherElements", 13, x, indices, axis=axis)
-    assert_as_onnxruntime(
-        "ScatterElements", 18, x, indices, updates, axis=axis, reduction=pick(data, *REDUCTIONS)
-    )
-    assert_as_onnxruntime("Scatter", 9, x, indices, updates, axis=axis)
+    assert_agrees("GatherElements", 13, x, indices, axis=axis)
+    assert_agrees("ScatterElements", 18, x, indices, updates, axis=axis, reduction=pick(data, *REDUCTIONS))
+    assert_agrees("Scatter", 9, x, indices, updates, axis=axis)
 
 
 @given(ANY, shapes(max_dims=2, min_side=1), st.data())
@@ -65,7 +54,7 @@ def test_gather_nd_matches_onnxruntime(x, shape, data):
     batch_dims = data.draw(st.integers(0, x.ndim - 1))
     sizes = x.shape[batch_dims : data.draw(st.integers(batch_dims + 1, x.ndim))]
     indices = tuples_into(data, sizes, x.shape[:batch_dims] + shape)
-    assert_as_onnxruntime("GatherND", 13, x, indices, batch_dims=batch_dims)
+    assert_agrees("GatherND", 13, x, indices, batch_dims=batch_dims)
 
 
 @given(tensors(FILLED, ["float32", "int64"]), shapes(max_dims=2, min_side=1, max_side=2), st.data())
@@ -75,7 +64,7 @@ def test_scatter_nd_matches_onnxruntime(x, shape, data):
         tuples_into(data, x.shape[:depth], shape),
         data.draw(tensors(shape + x.shape[depth:], [x.dtype])),
     )
-    assert_as_onnxruntime("ScatterND", 18, x, indices, updates, reduction=pick(data, *REDUCTIONS))
+    assert_agrees("ScatterND", 18, x, indices, updates, reduction=pick(data, *REDUCTIONS))
 
 
 def test_scattered_mean_counts_the_original_and_rounds_down():
@@ -90,8 +79,8 @@ def test_scattered_mean_counts_the_original_and_rounds_down():
 @given(ANY, st.data())
 def test_selecting_by_condition_matches_onnxruntime(x, data):
     condition = data.draw(tensors(shapes(1, 1, max_side=6), ["bool"]))
-    assert_as_onnxruntime("Compress", 11, x, condition, axis=data.draw(st.none() | axis_of(x.ndim)))
-    assert_as_onnxruntime("NonZero", 13, data.draw(tensors(shapes(min_dims=1), ["float32", "bool"], 0, 1)))
+    assert_agrees("Compress", 11, x, condition, axis=data.draw(st.none() | axis_of(x.ndim)))
+    assert_agrees("NonZero", 13, data.draw(tensors(shapes(min_dims=1), ["float32", "bool"], 0, 1)))
 
 
 def test_non_zero_of_a_scalar_has_no_rows():
@@ -102,7 +91,7 @@ def test_non_zero_of_a_scalar_has_no_rows():
 @given(tensors(shapes(min_dims=2, min_side=1)), st.integers(0, 1), st.data())
 def test_reverse_sequence_matches_onnxruntime(x, batch_axis, data):
     lengths = abs(indices_into(data, x.shape[1 - batch_axis], x.shape[batch_axis]))
-    assert_as_onnxruntime("ReverseSequence", 10, x, lengths, batch_axis=batch_axis, time_axis=1 - batch_axis)
+    assert_agrees("ReverseSequence", 10, x, lengths, batch_axis=batch_axis, time_axis=1 - batch_axis)
 
 
 def test_circular_cache_wraps_around():

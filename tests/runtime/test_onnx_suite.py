@@ -8,6 +8,7 @@ import pytest
 from packaging.version import Version
 
 from onnxdiff import backend
+from onnxdiff.runtime.devices import DEVICE_FAULT
 from tests.runtime import fake_cupy
 
 EXCLUDED = {
@@ -80,7 +81,7 @@ def faults(cases):
         else:
             reasons = Recording.session.host_nodes.items()
             found += [
-                f"{name}: {node.op_type}: {why}" for node, why in reasons if why.startswith("CuPy failed")
+                f"{name}: {node.op_type}: {why}" for node, why in reasons if why.startswith(DEVICE_FAULT)
             ]
     return "\n".join(found)
 

@@ -115,7 +115,7 @@ def test_without_it(monkeypatch):
         onnxruntime_engine.missing_kernels(load(parse("g (float x) => (float y) { y = Add (x, x) }", 6)))
         == []
     )
-    with pytest.raises(InputError, match=r"onnxdiff\[onnxruntime\]"):
+    with pytest.raises(InputError, match=r"pip install onnxruntime$"):
         session(CHAIN)
 
 

@@ -15,6 +15,7 @@ from tests.runtime.single_node import (
     floats,
     generators,
     normal,
+    peak_bytes,
     run,
     second_opinion,
     sizes,
@@ -180,3 +181,19 @@ def test_weights_at_an_odd_offset_in_a_mapped_file(op_type, shape, tmp_path):
     mapped = np.asarray(np.memmap(tmp_path / "weights", np.float32, "r", 1, shape))
     model, _ = build(op_type, 13, (x, w), 1, {})
     assert_close(backend.prepare(model).run([x, mapped])[0], second_opinion(op_type, 13, x, w))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 4])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_few_rows_against_a_wide_weight(rows, dtype):
+    rng = np.random.default_rng(rows)
+    a, b, c = (normal(rng, *shape, dtype=dtype) for shape in ((rows, 130), (130, 2500), (2500,)))
+    exact, tolerance = a.astype(np.float64) @ b, 10 * np.finfo(dtype).resolution
+    assert_close(run("MatMul", 13, a[None], b), exact[None].astype(dtype), tolerance)
+    assert_close(run("Gemm", 13, a, b.T, c, transB=1), (exact + c).astype(dtype), tolerance)
+
+
+@pytest.mark.parametrize("op_type", ["MatMul", "Gemm"])
+def test_a_half_weight_is_not_widened_whole(op_type):
+    weight = np.ones((256, 32768), np.float16)
+    assert peak_bytes(op_type, 13, weight[:1, :256], weight) < weight.nbytes / 4

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from tests.runtime.single_node import assert_refused, run
-from tests.runtime.tensor_cases import assert_as_onnxruntime, assert_same, floats
+from tests.runtime.single_node import assert_agrees, assert_refused, assert_same, run
+from tests.runtime.tensor_cases import floats
 
 COUNT = 40_000
 
@@ -40,7 +40,7 @@ def test_multinomial_samples_in_proportion():
 
 @pytest.mark.parametrize("opset", [7, 10, 12, 13])
 def test_dropout_outside_training_matches_onnxruntime(opset):
-    assert_as_onnxruntime("Dropout", opset, floats(1, 2), outputs=2)
+    assert_agrees("Dropout", opset, floats(1, 2), outputs=2)
 
 
 def test_dropout_in_training_scales_what_it_keeps():

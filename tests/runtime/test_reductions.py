@@ -4,19 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.runtime.single_node import assert_refused, run
-from tests.runtime.tensor_cases import (
-    FLOATS,
-    assert_as_onnxruntime,
-    assert_same,
-    axes_of,
-    axis_of,
-    floats,
-    ints,
-    pick,
-    shapes,
-    tensors,
-)
+from tests.runtime.single_node import assert_agrees, assert_refused, assert_same, run
+from tests.runtime.tensor_cases import FLOATS, axes_of, axis_of, floats, ints, pick, shapes, tensors
 
 FILLED = shapes(min_dims=1, max_dims=3, min_side=1)
 OF_NOTHING = {
@@ -37,11 +26,9 @@ def test_reductions_match_onnxruntime(op_type, data):
     axes, keepdims = data.draw(st.none() | axes_of(x.ndim, opset >= 11)), pick(data, 0, 1)
     if opset >= (13 if op_type == "ReduceSum" else 18):
         noop = pick(data, 0, 1) if x.dtype.kind == "f" else 0
-        assert_as_onnxruntime(
-            op_type, opset, x, ints(*axes or ()), keepdims=keepdims, noop_with_empty_axes=noop
-        )
+        assert_agrees(op_type, opset, x, ints(*axes or ()), keepdims=keepdims, noop_with_empty_axes=noop)
     else:
-        assert_as_onnxruntime(op_type, opset, x, axes=axes, keepdims=keepdims)
+        assert_agrees(op_type, opset, x, axes=axes, keepdims=keepdims)
 
 
 @pytest.mark.parametrize("op_type", OF_NOTHING)
@@ -78,14 +65,14 @@ def test_log_sum_exp_takes_extreme_values():
 def test_arg_max_and_min_match_onnxruntime(data):
     x = data.draw(tensors(FILLED, ["float32", "int32"], low=0, high=1))
     flags = {name: pick(data, 0, 1) for name in ("keepdims", "select_last_index")}
-    assert_as_onnxruntime(pick(data, "ArgMax", "ArgMin"), 13, x, axis=data.draw(axis_of(x.ndim)), **flags)
+    assert_agrees(pick(data, "ArgMax", "ArgMin"), 13, x, axis=data.draw(axis_of(x.ndim)), **flags)
 
 
 @given(st.data())
 def test_cum_sum_matches_onnxruntime(data):
     x = data.draw(tensors(shapes(min_dims=1), ["float32", "int32", "int64"]))
     flags = {name: pick(data, 0, 1) for name in ("exclusive", "reverse")}
-    assert_as_onnxruntime("CumSum", 14, x, np.int32(data.draw(axis_of(x.ndim))), **flags)
+    assert_agrees("CumSum", 14, x, np.int32(data.draw(axis_of(x.ndim))), **flags)
 
 
 def test_exclusive_product_starts_from_one():
@@ -97,8 +84,8 @@ def test_top_k_breaks_ties_as_onnxruntime(data):
     x = data.draw(tensors(pick(data, (3, 60), (60, 2), (2, 4, 3), (90,)), ["float32", "int64"]))
     axis = data.draw(axis_of(x.ndim))
     k = data.draw(st.integers(1, min(x.shape[axis], 9)))
-    assert_as_onnxruntime("TopK", 11, x, ints(k), outputs=2, axis=axis, largest=pick(data, 0, 1))
-    assert_as_onnxruntime("TopK", 9, x.astype(np.float32), outputs=2, axis=axis % x.ndim, k=k)
+    assert_agrees("TopK", 11, x, ints(k), outputs=2, axis=axis, largest=pick(data, 0, 1))
+    assert_agrees("TopK", 9, x.astype(np.float32), outputs=2, axis=axis % x.ndim, k=k)
 
 
 def test_top_k_orders_extreme_values():
@@ -113,7 +100,7 @@ def test_top_k_orders_extreme_values():
 def test_unique_matches_onnxruntime(data):
     x = data.draw(tensors(FILLED, ["float32", "int64", object], low=0, high=1))
     axis = data.draw(st.none() | axis_of(x.ndim))
-    assert_as_onnxruntime("Unique", 11, x, outputs=4, axis=axis, sorted=pick(data, 0, 1))
+    assert_agrees("Unique", 11, x, outputs=4, axis=axis, sorted=pick(data, 0, 1))
 
 
 def test_invalid_input_is_refused():

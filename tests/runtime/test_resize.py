@@ -116,3 +116,7 @@ def test_a_resize_that_keeps_the_shape_still_resamples():
     # onnxruntime copies the input here; the formula of the spec does not.
     options = {"mode": "linear", "coordinate_transformation_mode": "asymmetric"}
     assert_close(run("Resize", 13, floats([0, 10, 20]), None, floats([1.25]), **options), floats([0, 8, 16]))
+
+
+def test_linear_mode_does_not_read_nearest_mode():
+    assert_agrees("Resize", 13, floats([[1, 3]]), None, floats([1, 2]), mode="linear", nearest_mode="")

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.runtime.single_node import assert_refused, run
-from tests.runtime.tensor_cases import assert_as_onnxruntime, assert_same, floats, pick, shapes, tensors
+from tests.runtime.single_node import assert_agrees, assert_refused, assert_same, run
+from tests.runtime.tensor_cases import floats, pick, shapes, tensors
 
 
 @given(shapes(2, 3, min_side=2, max_side=6), st.data())
@@ -13,8 +13,8 @@ def test_dft_matches_onnxruntime(shape, data):
     x = data.draw(tensors((*shape, parts), ["float64"]))
     axis, length = pick(data, None, 1, -2), pick(data, None, np.int64(4), np.int64(7))
     flags = {"inverse": inverse, "onesided": onesided}
-    assert_as_onnxruntime("DFT", 17, x, length, axis=axis, **flags)
-    assert_as_onnxruntime("DFT", 20, x, length, axis and np.int64(axis), **flags)
+    assert_agrees("DFT", 17, x, length, axis=axis, **flags)
+    assert_agrees("DFT", 20, x, length, axis and np.int64(axis), **flags)
 
 
 @pytest.mark.parametrize("length", [6, 7])
@@ -30,16 +30,14 @@ def test_one_sided_inverse_restores_the_signal(length):
 def test_stft_matches_onnxruntime(step, length, data):
     signal = data.draw(tensors((2, 17, 1), ["float64"]))
     window = data.draw(st.none() | tensors((length,), ["float64"]))
-    assert_as_onnxruntime(
-        "STFT", 17, signal, np.int64(step), window, np.int64(length), onesided=pick(data, 0, 1)
-    )
+    assert_agrees("STFT", 17, signal, np.int64(step), window, np.int64(length), onesided=pick(data, 0, 1))
 
 
 @given(
     st.sampled_from(["BlackmanWindow", "HammingWindow", "HannWindow"]), st.integers(2, 40), st.integers(0, 1)
 )
 def test_windows_match_onnxruntime(op_type, size, periodic):
-    assert_as_onnxruntime(op_type, 17, np.int32(size), periodic=periodic)
+    assert_agrees(op_type, 17, np.int32(size), periodic=periodic)
 
 
 def test_hamming_weights_moved_at_opset_29():
@@ -49,7 +47,7 @@ def test_hamming_weights_moved_at_opset_29():
 
 @given(st.integers(1, 40), st.sampled_from([16, 400, 512]), st.sampled_from([0, 20, 300]))
 def test_mel_weights_match_onnxruntime(bands, dft_length, lowest):
-    assert_as_onnxruntime("MelWeightMatrix", 17, *np.int64([bands, dft_length, 16000]), *floats(lowest, 7600))
+    assert_agrees("MelWeightMatrix", 17, *np.int64([bands, dft_length, 16000]), *floats(lowest, 7600))
 
 
 def test_invalid_input_is_refused():

@@ -80,4 +80,5 @@ def test_nodes_that_fell_back_to_the_host_are_counted(saved, monkeypatch):
     fake_cupy.install(monkeypatch)
     model = saved("g (float[2] x) => (float[2] y) { y = ai.onnx.ml.Binarizer (x) }", **{"ai.onnx.ml": 1})
     report = json.loads(cli("run", model, "--device", "cuda", "--format", "json").out)
-    assert (report["data"]["host_nodes"], report["summary"]["nodes on the host"]) == (1, "1 Binarizer")
+    assert report["data"]["host_nodes"] == 1
+    assert report["summary"]["nodes on the host"] == "1 Binarizer (the operator runs only on the host)"

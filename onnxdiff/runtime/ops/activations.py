@@ -31,6 +31,8 @@ def parametric_relu(xp: Namespace, x: Array, slope: Array, *, call: Call) -> Arr
     if slope.size == 1:
         slope = slope.reshape(())
     demand_broadcast("slope", slope, x.shape)
+    if x.size > slope.size and bool(((slope > 0) & (slope <= 1)).all()):
+        return xp.maximum(x, x * slope)
     return xp.where(x < 0, x * slope, x)
 
 

@@ -29,6 +29,11 @@ def checked_axes(axes: Array | Sequence[int], rank: int) -> tuple[int, ...]:
     return checked
 
 
+def axis_set(axes: Array | Sequence[int], rank: int) -> tuple[int, ...]:
+    """The axes counted from the front, for an operator to which naming one twice makes no difference."""
+    return tuple(sorted({checked_axis(axis, rank) for axis in integers(axes)}))
+
+
 def checked_indices(xp: Namespace, indices: Array, size: int) -> Array:
     """The indices counted from the front. CuPy would silently wrap one that is out of range."""
     if not indices.size:

@@ -21,7 +21,7 @@ from onnxdiff.runtime.ops.numeric import (
     type_info,
     widen,
 )
-from onnxdiff.runtime.registry import Array, Namespace, kernel
+from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
 DType = np.dtype[Any]
 
@@ -32,15 +32,22 @@ _ROUNDS_UP_FROM = {"up": math.nextafter(0.5, 1), "nearest": 0.75, "down": 1.0}
 
 
 @kernel("Cast")
-def cast(xp: Namespace, x: Array, *, to: int | str, **rounding: Any) -> Array:
+def cast(xp: Namespace, x: Array, *, to: int | str, call: Call, **rounding: Any) -> Array:
     """Version 1 gives the type by name."""
     dtype = numpy_type(TensorProto.DataType.Value(to.upper()) if isinstance(to, str) else to)
-    return convert(xp, x, dtype, **rounding)
+    return convert(xp, _in_range(x, dtype, call), dtype, **rounding)
 
 
 @kernel("CastLike")
-def cast_like(xp: Namespace, x: Array, target: Array, **rounding: Any) -> Array:
-    return convert(xp, x, target.dtype, **rounding)
+def cast_like(xp: Namespace, x: Array, target: Array, call: Call, **rounding: Any) -> Array:
+    return convert(xp, _in_range(x, target.dtype, call), target.dtype, **rounding)
+
+
+def _in_range(x: Array, dtype: DType, call: Call) -> Array:
+    """A float that a narrow integer cannot hold is undefined. onnx's cases saturate it before version 24."""
+    if call.version < 24 and not is_portable(dtype) and is_integer_type(dtype) and widen(x).dtype.kind == "f":
+        return widen(x).clip(*limits(dtype))
+    return x
 
 
 @kernel("BitCast")
@@ -108,7 +115,7 @@ def _to_narrow_integer(x: Array, dtype: DType) -> Array:
     if x.dtype.kind != "f":
         return x.astype(np.int8).astype(dtype)
     # The spec leaves rounding and overflow open. onnxruntime rounds halves away from zero, and onnx's
-    # own cases expect whatever ml_dtypes makes of a value out of range.
+    # newer cases expect whatever ml_dtypes makes of a value out of range.
     return np.asarray(np.trunc(x.astype(np.float64) + np.copysign(0.5, x))).astype(dtype)
 
 

@@ -21,7 +21,7 @@ def image_decoder(xp: Namespace, stream: Array, *, pixel_format: str) -> Array:
     try:
         from PIL import Image
     except ImportError:
-        raise ValueError("it needs Pillow: pip install 'onnxdiff[images]'") from None
+        raise ValueError("it needs Pillow, the images extra: pip install pillow") from None
     mode = _MODES[pixel_format]
     try:
         with Image.open(io.BytesIO(stream.tobytes()), formats=_FORMATS) as image:

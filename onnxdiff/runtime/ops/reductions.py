@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxdiff.runtime.ops.axes import along, checked_axes, checked_axis
+from onnxdiff.runtime.ops.axes import along, axis_set, checked_axis
 from onnxdiff.runtime.ops.numeric import in_float32, is_integer, limits, truncated_quotient
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
@@ -77,7 +77,7 @@ def reduce(
     xp: Namespace, x: Array, axes: Any = None, *, keepdims: int, noop_with_empty_axes: int = 0, call: Call
 ) -> Array:
     """`axes` is an attribute in the older versions and an input in the newer."""
-    chosen = () if axes is None else checked_axes(axes, x.ndim)
+    chosen = () if axes is None else axis_set(axes, x.ndim)
     if not chosen and not noop_with_empty_axes:
         chosen = tuple(range(x.ndim))
     reduced = _REDUCTIONS[call.op_type](xp, x, chosen)

@@ -193,7 +193,8 @@ def resize(
     known = (*_TRANSFORMATIONS, "half_pixel_symmetric") if call.version >= 19 else _TRANSFORMATIONS
     demand_choice("coordinate_transformation_mode", transformation, known)
     demand_choice("mode", options["mode"], ("nearest", "linear", "cubic"))
-    demand_choice("nearest_mode", options["nearest_mode"], _ROUNDINGS)
+    if options["mode"] == "nearest":
+        demand_choice("nearest_mode", options["nearest_mode"], _ROUNDINGS)
     axes = checked_axes(axes, x.ndim) if axes else range(x.ndim)
     scaled, sized = (value is not None and value.size > 0 for value in (scales, sizes))
     if scaled == sized:

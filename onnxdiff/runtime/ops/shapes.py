@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxdiff.runtime.ops.axes import checked_axes, checked_axis, integers
+from onnxdiff.runtime.ops.axes import axis_set, checked_axes, checked_axis, integers
 from onnxdiff.runtime.ops.demands import demand_choice
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
@@ -40,6 +40,10 @@ def reshape(xp: Namespace, x: Array, shape: Any = (), *, allowzero: int = 0) -> 
         if 0 in sizes[x.ndim :]:
             raise ValueError(f"shape {sizes} copies a dimension that the input does not have")
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+    elif 0 in sizes and -1 in sizes and not x.size:
+        # The spec leaves -1 no value here. PyTorch exports this for an empty cache, and onnxruntime runs it.
+        size, rest = divmod(math.prod(filter(None, x.shape)), -math.prod(filter(None, sizes)))
+        sizes[sizes.index(-1)] = -1 if rest else size
     return x.reshape(sizes)
 
 
@@ -52,7 +56,7 @@ def flatten(xp: Namespace, x: Array, *, axis: int) -> Array:
 
 @kernel("Squeeze", host_inputs=(1,))
 def squeeze(xp: Namespace, x: Array, axes: Any = None) -> Array:
-    return x.squeeze(None if axes is None else checked_axes(axes, x.ndim) or None)
+    return x.squeeze(None if axes is None else axis_set(axes, x.ndim) or None)
 
 
 @kernel("Unsqueeze", host_inputs=(1,))
@@ -71,6 +75,10 @@ def transpose(xp: Namespace, x: Array, *, perm: list[int] | None = None) -> Arra
 @kernel("Concat")
 def concatenate(xp: Namespace, *inputs: Array, axis: int = 1) -> Array:
     """Version 1 states its default axis only in prose."""
+    full = [x for x in inputs if x.size or x.shape[checked_axis(axis, x.ndim)]]
+    # As in onnxruntime, an input that adds nothing need not fit: it may stand in for a cache not yet made.
+    if full and all(x.ndim == full[0].ndim for x in inputs):
+        return xp.concatenate(full, axis=axis)
     return xp.concatenate(inputs, axis=axis)
 
 
