@@ -56,10 +56,16 @@ class Finding:
     old: Any = None
     new: Any = None
     group: str = ""
-    """Findings with the same group read as one line: the count, "x", then this text."""
+    """Findings with the same group read as one line: the count, "x", then this text. A text that starts
+    with "# " is a sentence, and has the count in the place of the "#"."""
     file: str = ""
     """The model or snapshot that it is about, in reports that cover several."""
     details: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    @property
+    def is_trifle(self) -> bool:
+        """Such a finding fails no gate, and is the first to be left off a screen."""
+        return self.area is Area.COSMETIC and self.severity is Severity.INFO
 
     def to_dict(self) -> dict[str, Any]:
         return _strict_json({name: getattr(self, name) for name in self.__slots__})

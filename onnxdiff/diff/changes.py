@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress, count
 from operator import ne
 from typing import Any, NamedTuple
@@ -44,10 +44,28 @@ def _title(vertex: Vertex) -> str:
 
 
 class Describer:
-    """With `digests`, what it says of a large constant depends on its values, which it has to read."""
+    """With `digests`, what it says identifies an edit: it depends on the values of large constants, which
+    it has to read, and not on what the new model calls its nodes and values."""
 
     def __init__(self, *, digests: bool, aligned: bool) -> None:
         self._digests, self._aligned = digests, aligned
+        self._aliases: dict[Vertex, Sequence[str]] = {}
+
+    def name_values(self, new: Iterable[Vertex]) -> None:
+        """Call the new model's values as the old model does, or else by how they are computed."""
+        for vertex in new if self._digests else ():
+            if vertex.partner:
+                self._aliases[vertex] = vertex.partner.outputs
+            elif vertex.node:
+                digest = _digest([self._node(vertex)])[:8]
+                self._aliases[vertex] = [f"{digest}:{port}" for port in range(len(vertex.outputs))]
+
+    def _value_name(self, vertex: Vertex, slot: int) -> str:
+        source, port = vertex.sources[slot], vertex.ports[slot]
+        if isinstance(source, Constant) and self._digests:
+            return source.describe(digest=True)
+        aliases = self._aliases.get(source, ()) if isinstance(source, Vertex) else ()
+        return aliases[port] if 0 <= port < len(aliases) else vertex.value_name(slot)
 
     def label(self, old: Vertex, new: Vertex) -> Iterator[Change]:
         """The operator, attributes and outputs of partners."""
@@ -86,7 +104,7 @@ class Describer:
 
     def wires(self, old: Vertex, new: Vertex, wiring: Wiring) -> Iterator[Change]:
         if wiring.is_swapped:
-            yield _swap(old, new)
+            yield _swap(old, new, self._value_name)
         for slot, new_slot in wiring.rewired:
             if slot is None or slot >= old.links:
                 yield self._rewiring(old, slot, new, new_slot)
@@ -136,6 +154,10 @@ class Describer:
     def _block(self, rule: Rule, old: list[Vertex], new: list[Vertex], message: str, group: str) -> Change:
         outlet = (old or new)[-1]
         details = {"old_nodes": [v.where for v in old], "new_nodes": [v.where for v in new]}
+        if self._digests and not old:
+            details["place"] = sorted(
+                f"{u.partner.where}:{slot}" for v in new for u, slot in v.uses if u.partner
+            )
         finding = rule.finding(
             outlet.operator, outlet.where, message,
             old=self._nodes(old), new=self._nodes(new), group=group, details=details,
@@ -170,13 +192,13 @@ class Describer:
             return None
         if isinstance(source, Constant):
             return source.describe(digest=self._digests or (source.count > FEW and source.is_exact))
-        return f"{vertex.value_name(slot)} from {source.operator}"
+        return f"{self._value_name(vertex, slot)} from {source.operator}"
 
 
-def _swap(old: Vertex, new: Vertex) -> Change:
+def _swap(old: Vertex, new: Vertex, name_of: Callable[[Vertex, int], str]) -> Change:
     is_harmless = old.node and not old.node.domain and {old.operator, new.operator} <= _COMMUTATIVE
     what = f"{_title(old)} {'reads its inputs' if old.node else 'gives its outputs'} in another order"
-    before, after = ([v.value_name(slot) for slot in range(v.links, len(v.sources))] for v in (old, new))
+    before, after = ([name_of(v, slot) for slot in range(v.links, len(v.sources))] for v in (old, new))
     message = _sentence(what) + (", which does not change the result." if is_harmless else ".")
     severity = Severity.INFO if is_harmless else None
     return of_pair(

@@ -27,6 +27,7 @@ class Structure:
         """The slots of partners that read one value through different nodes."""
 
         regions = find_regions(self.old, self.new)
+        self._describe.name_values(self.new.vertices)
         self.pairs = [(vertex, vertex.partner) for vertex in self.old.vertices if vertex.partner]
         for one, other in self.pairs:
             self._check(one, other)

@@ -12,9 +12,12 @@ from pathlib import Path
 from onnxdiff.atomic import replacing
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Finding, Severity
+from onnxdiff.rules import catalogue
 
 BASELINE_FORMAT = 1
 KIND = "onnxdiff-accepted"
+_IDENTIFYING_FIELDS = ("file", "rule", "subject", "old", "new")
+_IDENTIFYING_DETAILS = ("attribute", "domain", "digest", "part")
 _LONGEST_NOTE = 200
 _MOST_SPELLED_OUT = 20
 
@@ -29,16 +32,17 @@ class Acceptance:
 
 
 def fingerprints(findings: Iterable[Finding]) -> Iterator[str]:
-    """From what a finding is about and its values, not from its wording or severity. Stored baselines
-    depend on this staying as it is."""
+    """From what a finding is about and its values, not from its wording. Give the findings as they are
+    before the policy rates them. Stored baselines depend on this staying as it is."""
     seen: Counter[str] = Counter()
     for finding in findings:
         record = finding.to_dict()
-        facts = [record[key] for key in ("file", "rule", "subject", "where", "old", "new")]
-        text = json.dumps(
-            [*facts, *(record["details"].get(key) for key in ("attribute", "domain", "digest"))],
-            sort_keys=True,
-        )
+        details = record["details"]
+        # The place of an added node is what reads it, since its own name is cosmetic.
+        facts = [*map(record.get, _IDENTIFYING_FIELDS), details.get("place", finding.where)]
+        # A rule's milder or graver case, such as an optional input and a required one, is another change.
+        grade = None if finding.severity is catalogue()[finding.rule].severity else finding.severity
+        text = json.dumps([*facts, grade, *map(details.get, _IDENTIFYING_DETAILS)], sort_keys=True)
         # Accepting one finding does not accept a second just like it.
         seen[text] += 1
         yield hashlib.sha256(f"{text}{seen[text]}".encode()).hexdigest()[:16]

@@ -5,16 +5,19 @@ from __future__ import annotations
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
-from pathlib import PurePosixPath
+from contextlib import suppress
+from functools import cache, cached_property, partial
+from itertools import filterfalse
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from onnxdiff.errors import InputError
+from onnxdiff.errors import InputError, RunError
 from onnxdiff.gate.config import Config
 from onnxdiff.gate.patterns import Pattern
 from onnxdiff.operands.data_files import data_locations
 from onnxdiff.operands.lfs import pointer_in
-from onnxdiff.operands.trees import SUBMODULE, Checkout, Tree, beside
+from onnxdiff.operands.repository import Repository
+from onnxdiff.operands.trees import SUBMODULE, Checkout, Tree, beside, scratch_folder
 
 
 class Pair(NamedTuple):
@@ -28,23 +31,29 @@ class Pair(NamedTuple):
         return self.new or self.old
 
 
+def is_covered(config: Config, root: Path, path: str) -> bool:
+    """Whether a file, by its path from the repository's root, is a model to check."""
+    prefix = _prefix_of(config.folder, root)
+    return path.startswith(prefix) and config.covers(path.removeprefix(prefix))
+
+
+@cache
+def _prefix_of(folder: Path, root: Path) -> str:
+    if not folder.is_relative_to(root):
+        raise InputError(f"{folder}: the configuration there lies outside the repository at {root}")
+    return "".join(f"{part}/" for part in folder.relative_to(root).parts)
+
+
 class Changes:
     def __init__(self, base: Tree, current: Checkout, config: Config) -> None:
         self.base, self.current, self._config = base, current, config
-        root = current.repository.root
-        if not config.folder.is_relative_to(root):
-            raise InputError(f"{config.file}: it lies outside the repository at {root}")
-        self._prefix = "".join(f"{part}/" for part in config.folder.relative_to(root).parts)
+        self._prefix = _prefix_of(config.folder, current.repository.root)
+        covers = partial(is_covered, config, current.repository.root)
         if config.models and not current.staged:
             untracked = current.repository.records("ls-files", "--others", "--exclude-standard")
-            current.include([path for path in untracked if self._covers(path) and path[-1] != "/"])
-        self._old, self._new = (
-            [path for path in tree.files if self._covers(path)] for tree in (base, current)
-        )
+            current.include([path for path in untracked if covers(path) and path[-1] != "/"])
+        self._old, self._new = (list(filter(covers, tree.files)) for tree in (base, current))
         self._require_matches()
-
-    def _covers(self, path: str) -> bool:
-        return path.startswith(self._prefix) and self._config.covers(self.relative(path))
 
     def relative(self, path: str) -> str:
         """From the configuration's folder, as its patterns are."""
@@ -94,16 +103,21 @@ class Changes:
             else:
                 unpaired.append(path)
         if unpaired and (left := [path for paths in by_content.values() for path in paths]):
-            options = [
-                "--name-status",
-                "--find-renames",
-                "--diff-filter=R",
-                *["--cached"] * self.current.staged,
-            ]
-            fields = self.current.repository.records(
-                "diff-index", *options, self.base.commit, "--", *left, *unpaired
-            )
-            yield from zip(fields[2::3], fields[1::3], strict=True)
+            yield from self._similar(left, unpaired)
+
+    def _similar(self, gone: list[str], come: list[str]) -> Iterator[tuple[str, str]]:
+        """git is shown copies, as in the repository it would see LFS pointers, and no untracked file."""
+        with scratch_folder("") as folder:
+            for name, tree, paths in (("old", self.base, gone), ("new", self.current, come)):
+                (folder / name).mkdir()
+                for path in filterfalse(tree.absence, paths):
+                    # What is not to be had stays unpaired, and so counts as deleted or unchecked.
+                    with suppress(RunError):
+                        tree.write({path: folder / name / path})
+            options = "--no-index", "--name-status", "--find-renames", "--diff-filter=R"
+            fields = Repository(folder).records("diff", *options, "old", "new", highest_exit=1)
+        for old, new in zip(fields[1::3], fields[2::3], strict=True):
+            yield new.removeprefix("new/"), old.removeprefix("old/")
 
     def is_unchanged(self, pair: Pair) -> bool:
         """Whether the model and its external data are byte for byte the same."""

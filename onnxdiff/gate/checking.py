@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,21 @@ from onnxdiff import progress
 from onnxdiff.errors import InputError, RunError
 from onnxdiff.findings import Area, Finding, Report, Severity
 from onnxdiff.gate import baseline, policy
-from onnxdiff.gate.changes import Changes
+from onnxdiff.gate.changes import Changes, is_covered
 from onnxdiff.gate.config import BASELINE_NAME, Config
 from onnxdiff.gate.examination import Examiner
-from onnxdiff.gate.reporting import Results, is_trifle, report_of
-from onnxdiff.gate.revisions import base_tree
+from onnxdiff.gate.reporting import Results, report_of
+from onnxdiff.gate.revisions import base_tree, default_revision
+from onnxdiff.gate.setup import registry_of
 from onnxdiff.operands.repository import Repository
 from onnxdiff.operands.trees import Checkout
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import catalogue
 from onnxdiff.rules import gate as rules
 from onnxdiff.rules.schemas import SCHEMAS_UNREAD
+from onnxdiff.schema.diff import diff_snapshots
+from onnxdiff.schema.snapshot import read_snapshot
+from onnxdiff.schema.summary import with_named_groups
 from onnxdiff.schema.wording import counted
 
 
@@ -63,6 +68,8 @@ def check(config: Config, request: Request) -> Report:
         *results.schema_findings,
     ]
     _settle(findings, accepted, baseline_file, request, results)
+    # Only now, so that a group names no operator that is accepted or ignored.
+    results.findings = list(with_named_groups(results.findings))
     return report_of(results)
 
 
@@ -80,7 +87,11 @@ def _repository(config: Config, request: Request) -> Repository | None:
 def _check_models(repository: Repository, request: Request, accepted: set[str], results: Results) -> None:
     config = results.config
     revision = config.against if request.against is None else request.against
-    base = base_tree(repository, revision, staged=request.staged, fetch=request.fetch)
+    if revision is None:
+        is_model = partial(is_covered, config, repository.root)
+        revision, results.revision_reason = default_revision(repository, is_model, staged=request.staged)
+    base = base_tree(repository, revision, fetch=request.fetch)
+    results.is_against_head = bool(base.commit) and base.commit == repository.find_commit("HEAD")
     results.changes = changes = Changes(base, Checkout(repository, staged=request.staged), config)
     pairs = changes.pairs()
     fingerprinted = {pair.path for pair in pairs} if request.accept else accepted
@@ -93,11 +104,6 @@ def _check_models(repository: Repository, request: Request, accepted: set[str], 
 
 
 def _check_schemas(snapshot: Path, source: str, results: Results) -> None:
-    from onnxdiff.gate.setup import registry_of
-    from onnxdiff.schema.diff import diff_snapshots
-    from onnxdiff.schema.snapshot import read_snapshot
-    from onnxdiff.schema.summary import with_named_groups
-
     config, file = results.config, results.name_of(snapshot)
     if not snapshot.exists():
         raise InputError(f"{snapshot}: the snapshot is missing; `onnxdiff check --init` writes it")
@@ -114,8 +120,7 @@ def _check_schemas(snapshot: Path, source: str, results: Results) -> None:
         ]
         return
     usages = [model.usage for model in results.models if model.usage] if config.used_operators_only else None
-    findings = with_named_groups(diff_snapshots(old, new, usages))
-    results.schema_findings = [replace(finding, file=file) for finding in findings]
+    results.schema_findings = [replace(finding, file=file) for finding in diff_snapshots(old, new, usages)]
     results.releases = old.release, new.release
 
 
@@ -140,7 +145,7 @@ def _settle(
     known = {key for each in live for key in each.fingerprints}
     waivable = {key: finding for key, finding in standing.items() if rules.is_waivable(finding.rule)}
     if request.accept:
-        fresh = {key: each for key, each in waivable.items() if key not in known and not is_trifle(each)}
+        fresh = {key: each for key, each in waivable.items() if key not in known and not each.is_trifle}
         updated = [*(each for each in live if each.fingerprints), *baseline.acceptances_of(fresh.items())]
         if updated != accepted:
             baseline.write_baseline(updated, file)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+import hashlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from onnxdiff.errors import InputError, RunError
 from onnxdiff.findings import Area, Finding, Report, Severity
+from onnxdiff.gate.baseline import fingerprints
 from onnxdiff.gate.changes import Changes, Pair
 from onnxdiff.gate.config import Config
 from onnxdiff.gate.policy import violations
@@ -118,18 +120,16 @@ class Examiner:
             except InputError as error:
                 raise InputError(f"{pair.new}: {str(error).removeprefix(f'{pair.new}: ')}") from error
             findings = result.comparison.findings
-            # Computed figures vary by machine, so what identifies such a finding is the two models.
-            if any(finding.area is Area.BEHAVIOR for finding in findings):
-                sides = (base, pair.old, old_file), (self.changes.current, pair.new, file)
-                identity = {"digest": [each for side in sides for each in _content_ids(*side)]}
-                findings = tuple(
-                    replace(each, details={**each.details, **identity})
-                    if each.area is Area.BEHAVIOR
-                    else each
-                    for each in findings
-                )
-            result.findings += findings
+            result.findings += self._tied_to_edits(findings, pair.new, file) if result.was_run else findings
             result.findings += self._invalidity(pair, model, old)
+
+    def _tied_to_edits(self, findings: Sequence[Finding], path: str, file: Path) -> Iterator[Finding]:
+        """Computed figures vary by machine, so what a run found is identified by the edits behind it."""
+        edits = [each for each in findings if each.area not in (Area.BEHAVIOR, Area.COSMETIC)]
+        causes = sorted(fingerprints(edits)) or _content_ids(self.changes.current, path, file)
+        identity = {"digest": hashlib.sha256(" ".join(causes).encode()).hexdigest(), "place": ""}
+        for each in findings:
+            yield replace(each, details={**each.details, **identity}) if each.area is Area.BEHAVIOR else each
 
     def _invalidity(self, pair: Pair, model: Model, old: Model | None) -> Iterator[Finding]:
         from onnx import IR_VERSION

@@ -26,6 +26,8 @@ class Results:
     fail_on: Severity
     root: Path = field(init=False)
     changes: Changes | None = None
+    revision_reason: str = ""
+    is_against_head: bool = False
     models: list[Examined] = field(default_factory=list)
     schema_findings: list[Finding] = field(default_factory=list)
     releases: tuple[str, str] | None = None
@@ -47,12 +49,8 @@ class Results:
 
     def fails(self, finding: Finding) -> bool:
         return finding.severity.rank <= self.fail_on.rank and not (
-            is_trifle(finding) or _is_undecided(finding)
+            finding.is_trifle or _is_undecided(finding)
         )
-
-
-def is_trifle(finding: Finding) -> bool:
-    return finding.area is Area.COSMETIC and finding.severity is Severity.INFO
 
 
 def _is_undecided(finding: Finding) -> bool:
@@ -76,17 +74,20 @@ def _verdict(results: Results) -> tuple[Outcome, str]:
     caveat = f"{listed(unchecked, 3)} could not be checked in full"
     if failing := list(filter(results.fails, results.findings)):
         files = listed(dict.fromkeys(finding.file for finding in failing), 3)
-        return Outcome.FAILED, f"The gate fails: {_tally(failing)} in {files}." + f" Also, {caveat}." * bool(
-            unchecked
-        )
+        also = f" Also, {caveat}." if unchecked else ""
+        return Outcome.FAILED, f"The gate fails: {_tally(failing)} in {files}.{also}"
     if unchecked:
         return Outcome.UNDECIDED, f"Could not tell: {caveat}."
     if results.recorded:
         return Outcome.PASSED, f"Accepted {counted(results.recorded, 'finding')}: commit {results.baseline}."
     if not (results.models or results.releases):
         return Outcome.PASSED, "The gate passes with nothing to check: no tracked model, and no schemas."
-    if rest := [finding for finding in results.findings if not is_trifle(finding)]:
-        return Outcome.PASSED, f"The gate passes, with {_tally(rest)}."
+    rest = [finding for finding in results.findings if not finding.is_trifle]
+    passes = f"The gate passes, with {_tally(rest)}" if rest else "The gate passes"
+    if results.is_against_head and {model.status for model in results.models} == {"unchanged"}:
+        return Outcome.PASSED, f"{passes}, but no model was compared: none has changed since HEAD."
+    if rest:
+        return Outcome.PASSED, f"{passes}."
     waived = {"accepted": results.accepted, "ignored": results.ignored}
     beyond = ["cosmetics"] * any(each.rule != ACCEPTANCE_STALE.id for each in results.findings)
     beyond += [f"what is {word}" for word, count in waived.items() if count]
@@ -107,6 +108,10 @@ def _summary(results: Results) -> Iterator[tuple[str, str]]:
     config, statuses = results.config, Counter(model.status for model in results.models)
     if results.changes:
         yield "models", ", ".join(f"{statuses[s]:,} {s}" for s in _STATUSES if statuses[s]) or "none tracked"
+        if results.is_against_head and results.models:
+            yield "revision", "HEAD, so only uncommitted changes are checked; --against names an earlier one"
+        elif results.revision_reason:
+            yield "revision", results.revision_reason
         if submodules := results.changes.changed_submodules():
             yield "submodules", f"{listed(submodules, 3)} changed; models in a submodule are checked there"
     if results.releases:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from onnxdiff.errors import InputError
 from onnxdiff.operands.repository import MissingRevision, Repository
@@ -20,6 +22,9 @@ _TARGET_BRANCH_VARIABLES = (
     "BUILDKITE_PULL_REQUEST_BASE_BRANCH",
     "CHANGE_TARGET",
 )
+_GITLAB_PUSH_VARIABLES = ("CI_COMMIT_BRANCH", "CI_DEFAULT_BRANCH", "CI_COMMIT_BEFORE_SHA")
+# Azure Pipelines sets only the second.
+_CI_VARIABLES = ("CI", "TF_BUILD")
 _TRUNKS = [
     f"refs/remotes/{at}/{name}" for at in ("upstream", "origin") for name in ("HEAD", "main", "master")
 ]
@@ -27,12 +32,20 @@ _TRUNKS = [
 _MOST_FETCHES = 3
 
 
-def base_tree(repository: Repository, revision: str | None, *, staged: bool, fetch: bool) -> Tree:
+class Revision(NamedTuple):
+    name: str
+    reason: str = ""
+    """What it is, where the user did not name it."""
+
+
+def default_revision(repository: Repository, is_model: Callable[[str], bool], *, staged: bool) -> Revision:
+    return _named_by_ci(repository) or _fork(repository) or _last_change(repository, is_model, staged)
+
+
+def base_tree(repository: Repository, revision: str, *, fetch: bool) -> Tree:
     """In a repository with no commit yet, the tree is empty, so that every model is new."""
-    if revision in (None, "HEAD") and not repository.find_commit("HEAD"):
+    if revision == "HEAD" and not repository.find_commit("HEAD"):
         return Tree.of_commit(repository, "", "HEAD")
-    if revision is None:
-        revision = _named_by_ci(repository) or _local_default(repository, staged)
     for _ in range(_MOST_FETCHES * fetch):
         _fetch_if_missing(repository, revision)
     commit = repository.commit(revision)
@@ -41,42 +54,65 @@ def base_tree(repository: Repository, revision: str | None, *, staged: bool, fet
     )
 
 
-def _named_by_ci(repository: Repository) -> str:
-    if start := os.environ.get("PRE_COMMIT_FROM_REF"):
-        return f"{start}..."
-    is_test_merge = os.environ.get("GITHUB_REF", "").endswith("/merge")
-    if is_test_merge and os.environ.get("GITHUB_SHA") == repository.find_commit("HEAD"):
-        # Its first parent is the target branch, and needs no history to be found.
-        return _parent(repository)
+def _parted_from(branch: str) -> Revision:
+    return Revision(f"{branch}...", f"where HEAD parted from {branch}")
+
+
+def _named_by_ci(repository: Repository) -> Revision | None:
+    environment = os.environ
+    if not (head := repository.find_commit("HEAD")):
+        return None
+    if start := environment.get("PRE_COMMIT_FROM_REF"):
+        return _parted_from(start)
+    if environment.get("GITHUB_REF", "").endswith("/merge") and environment.get("GITHUB_SHA") == head:
+        # The first parent of a pull request's trial merge needs no history to be found.
+        return Revision(_parent(repository), "the pull request's target")
     for variable in _TARGET_BRANCH_VARIABLES:
-        if branch := os.environ.get(variable):
-            return f"origin/{branch.removeprefix('refs/heads/')}..."
-    # A new branch has only zeros for its state before the push.
-    before = _github_base() or os.environ.get("CI_COMMIT_BEFORE_SHA", "")
-    return before if re.fullmatch(r"(?!0+$)[0-9a-f]{40,}", before) else ""
+        if target := environment.get(variable):
+            return _parted_from(f"origin/{target.removeprefix('refs/heads/')}")
+    branch, trunk, before = _github_push() or [environment.get(each, "") for each in _GITLAB_PUSH_VARIABLES]
+    # Held against the push before, a branch would pass as soon as anything follows its break.
+    if branch and trunk and branch != trunk:
+        return _parted_from(f"origin/{trunk}")
+    # A first push has only zeros for the commit before it.
+    if re.fullmatch(r"(?!0+$)[0-9a-f]{40,}", before):
+        return Revision(before, "the commit before this push")
+    return None
 
 
-def _github_base() -> str:
+def _github_push() -> tuple[str, str, str] | None:
+    """The branch, the default branch and the commit before. A merge queue gives only the last."""
     if not (file := os.environ.get("GITHUB_EVENT_PATH")):
-        return ""
-    event = json.loads(Path(file).read_bytes())
-    return str(event.get("merge_group", {}).get("base_sha") or event.get("before") or "")
+        return None
+    try:
+        event = json.loads(Path(file).read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"GITHUB_EVENT_PATH: {error}; name the revision with --against") from error
+    if "before" not in event:
+        return "", "", event.get("merge_group", {}).get("base_sha", "")
+    branch = event.get("ref", "").partition("refs/heads/")[2]
+    return branch, event.get("repository", {}).get("default_branch", ""), event["before"]
 
 
-def _local_default(repository: Repository, staged: bool) -> str:
-    """Where the branch left the remote's trunk: a pull request is held against the same commit, so what is
-    accepted here is accepted there."""
+def _fork(repository: Repository) -> Revision | None:
+    """A pull request is held against the same commit, so what is accepted here is accepted there."""
     trunks = repository.text("for-each-ref", "--format=%(objectname)", *_TRUNKS).split()
     # While the trunk is being merged in, its own changes are not the branch's.
     forks = [repository.answer("merge-base", head, *trunks) for head in ("HEAD", "MERGE_HEAD") if trunks]
     fork = any(forks) and repository.text("merge-base", "--independent", *filter(None, forks)).split()[0]
     if fork and fork != repository.find_commit("HEAD"):
-        return fork
-    is_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
-    # A fresh checkout against its own commit could never fail.
-    if is_ci and not staged and not repository.text("status", "--porcelain", "-uno"):
-        return _parent(repository)
-    return "HEAD"
+        return Revision(fork, "where HEAD parted from the remote's trunk")
+    return None
+
+
+def _last_change(repository: Repository, is_model: Callable[[str], bool], staged: bool) -> Revision:
+    """A CI job's checkout could never fail against its own commit, unless the job has edited a model."""
+    is_ci = any(os.environ.get(name, "").lower() not in ("", "0", "false") for name in _CI_VARIABLES)
+    if is_ci and not staged and repository.find_commit("HEAD"):
+        edits = repository.records("status", "--porcelain", "-uno", "--no-renames")
+        if not any(is_model(record[3:]) for record in edits):
+            return Revision(_parent(repository), "HEAD's parent, so only the last commit is checked")
+    return Revision("HEAD")
 
 
 def _parent(repository: Repository) -> str:

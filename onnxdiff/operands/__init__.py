@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxdiff.errors import InputError
-from onnxdiff.findings import Area, Outcome, Report
+from onnxdiff.findings import Report
 from onnxdiff.options import RunOptions
-from onnxdiff.rules.selection import Selection, outcome_of
+from onnxdiff.rules.selection import Selection
 
 if TYPE_CHECKING:
     from onnxdiff.model import ModelSource
@@ -45,7 +45,10 @@ def compare(
         is_release = _is_release(old), _is_release(new)
         if all(is_release):
             _refuse(["run"] * run + given, "does not apply to onnx releases")
-            report = _compare_releases(old, new, selection, files=files, trust=trust, model=model)
+            from onnxdiff.operands.releases import compare_releases
+
+            model = None if model is None else _local(model, stack)
+            report = compare_releases(old, new, files=files, trust=trust, model=model, selection=selection)
             if old is a and new is b:
                 return report
         elif any(is_release):
@@ -86,30 +89,6 @@ def _mismatch(release: object, other: object, local: object) -> InputError:
     return InputError(
         f"cannot compare the onnx release {release} with {name}: give two models or two releases. "
         "To see what a release means for a model, compare two releases with --model"
-    )
-
-
-def _compare_releases(a: Any, b: Any, selection: Selection, **settings: Any) -> Report:
-    from onnxdiff.operands.releases import compare_releases
-
-    report = compare_releases(a, b, **settings)
-    kept = selection.keep(report.findings)
-    if len(kept) == len(report.findings):
-        return report
-    outcome = outcome_of(kept)
-    outcome = report.outcome if outcome is Outcome.FAILED else outcome
-    answers = {
-        Outcome.PASSED: "Nothing differs",
-        Outcome.FAILED: "They differ",
-        Outcome.UNDECIDED: "Could not tell",
-    }
-    ignored = {area.value for area in Area if not selection.covers(area)}
-    return replace(
-        report,
-        outcome=outcome,
-        verdict=f"{answers[outcome]} within the selected {len(kept):,} of {len(report.findings):,} findings.",
-        findings=tuple(kept),
-        summary={label: "ignored" if label in ignored else line for label, line in report.summary.items()},
     )
 
 

@@ -57,7 +57,10 @@ class LargeFiles:
                 stderr=subprocess.DEVNULL,
             )
         # Told to skip downloads, it succeeds and hands the pointer back.
-        return not smudge.returncode and not pointer_in(file)
+        if smudge.returncode or pointer_in(file):
+            file.unlink()
+            return False
+        return True
 
 
 def link_or_copy(source: Path, target: Path) -> None:

@@ -37,7 +37,7 @@ class Repository:
             folder = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
         return cls(Path(cls(folder).text("rev-parse", "--show-toplevel")).resolve())
 
-    def text(self, *arguments: str, feed: str = "") -> str:
+    def text(self, *arguments: str, feed: str = "", highest_exit: int = 0) -> str:
         """What the command prints, less the last line break."""
         try:
             done = subprocess.run(
@@ -45,7 +45,7 @@ class Repository:
             )
         except OSError as error:
             raise InputError(f"git cannot be run: {error.strerror}; is it installed?") from error
-        if done.returncode:
+        if not 0 <= done.returncode <= highest_exit:
             raise InputError(f"{self.root}: git {arguments[0]}: {complaint_of(done.stderr)}")
         return os.fsdecode(done.stdout).removesuffix("\n")
 
@@ -56,9 +56,9 @@ class Repository:
         except InputError:
             return ""
 
-    def records(self, command: str, *arguments: str) -> list[str]:
+    def records(self, command: str, *arguments: str, highest_exit: int = 0) -> list[str]:
         """Output that is split at NUL, where git quotes no file name."""
-        return self.text(command, "-z", *arguments).split("\0")[:-1]
+        return self.text(command, "-z", *arguments, highest_exit=highest_exit).split("\0")[:-1]
 
     @cached_property
     def is_shallow(self) -> bool:

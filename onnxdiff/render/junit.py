@@ -47,7 +47,8 @@ def render(report: Report, verbose: bool) -> str:
     failing = _failing_severities(report)
     for entry in shown:
         first = entry.first
-        name = f"{first.rule}: {first.group if entry.is_group else outline.full_place(first)}"
+        about = first.group.removeprefix("# ") if entry.is_group else outline.full_place(first)
+        name = f"{first.rule}: {about}"
         lines = [entry.sentence, *entry.members(None if verbose else _MOST_MEMBERS)]
         if not entry.is_group:
             lines += [f"{label}: {value}" for label, value in outline.values(first)]
@@ -73,7 +74,7 @@ def _failing_severities(report: Report) -> set[Severity]:
 def _tag(finding: Finding, report: Report, failing: set[Severity]) -> str:
     if _is_undecided(finding) and report.outcome is not Outcome.PASSED:
         return "error"
-    return "failure" if finding.severity in failing and not outline.is_trifle(finding) else "system-out"
+    return "failure" if finding.severity in failing and not finding.is_trifle else "system-out"
 
 
 def _is_undecided(finding: Finding) -> bool:

@@ -33,7 +33,10 @@ class Entry:
 
     @property
     def text(self) -> str:
-        return f"{len(self.findings):,} x {self.first.group}" if self.is_group else self.first.message
+        if not self.is_group:
+            return self.first.message
+        count, group = f"{len(self.findings):,}", self.first.group
+        return count + group[1:] if group.startswith("# ") else f"{count} x {group}"
 
     @property
     def place(self) -> str:
@@ -121,10 +124,6 @@ def left_out(counts: Iterable[tuple[str, int]]) -> str:
     for noun, count in counts:
         totals[noun] += count
     return " and ".join(counted(count, noun) for noun, count in sorted(totals.items()) if count)
-
-
-def is_trifle(finding: Finding) -> bool:
-    return finding.area is Area.COSMETIC and finding.severity is Severity.INFO
 
 
 def full_place(finding: Finding) -> str:

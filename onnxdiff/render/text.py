@@ -133,7 +133,7 @@ def _blocks(report: Report, screen: Screen) -> Iterator[_Block]:
 
 
 def _patience(finding: Finding) -> int:
-    return _COSMETIC_PATIENCE if outline.is_trifle(finding) else _PATIENCE[finding.severity]
+    return _COSMETIC_PATIENCE if finding.is_trifle else _PATIENCE[finding.severity]
 
 
 def _share(blocks: list[_Block], room: int, tallest: int, screen: Screen) -> None:

@@ -24,7 +24,7 @@ def schema_summary(old: Snapshot, new: Snapshot, findings: Sequence[Finding]) ->
 
 
 def with_named_groups(findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    """A group reads as one line, which should still say who is in it."""
+    """A group that is a sentence reads as one line, which should still say who is in it."""
     subjects: dict[tuple[str, str], list[str]] = defaultdict(list)
     for finding in findings:
         subjects[finding.group, finding.severity].append(finding.subject)
@@ -33,10 +33,12 @@ def with_named_groups(findings: Sequence[Finding]) -> tuple[Finding, ...]:
 
 
 def _named(group: str, subjects: list[str]) -> str:
+    if not group.startswith("# "):
+        return group
     if len(set(subjects)) < len(subjects):
         group = group.replace("# operators ", "# operator versions ", 1)
     names = dict.fromkeys(subject.rpartition("/")[2] for subject in subjects)
-    return group and f"{group} ({listed(names, most=5)})"
+    return f"{group} ({listed(names, most=5)})"
 
 
 def _ranges(old: Snapshot, new: Snapshot) -> Iterator[str]:

@@ -5,7 +5,16 @@ import pytest
 
 from tests.gate.repos import Repo
 
-_OUTSIDE_INFLUENCES = ("GIT", "CI", "PRE_COMMIT", "SYSTEM_PULLREQUEST", "BITBUCKET", "BUILDKITE", "CHANGE_")
+_OUTSIDE_INFLUENCES = (
+    "GIT",
+    "CI",
+    "PRE_COMMIT",
+    "SYSTEM_PULLREQUEST",
+    "BITBUCKET",
+    "BUILDKITE",
+    "CHANGE_",
+    "TF_",
+)
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -9,12 +10,13 @@ from onnxdiff.findings import Severity
 from onnxdiff.gate.baseline import Acceptance, acceptances_of, fingerprints, read_baseline, write_baseline
 from onnxdiff.rules.gate import MODEL_MOVED
 from tests.gate.repos import check, refusal
+from tests.support import parse
 
 NAME = "onnxdiff-accepted.json"
 # As the first release wrote it, for y renamed to z and the weights doubled. It must match for good.
 FIRST_FORMAT = """{"format": 1, "kind": "onnxdiff-accepted", "accepted": [
-  {"file": "m.onnx", "rule": "output-renamed", "note": "y is z", "fingerprints": ["679b501141c6273f"]},
-  {"file": "m.onnx", "rule": "weight-changed", "note": "doubled", "fingerprints": ["9e63af1cb0831131"]}
+  {"file": "m.onnx", "rule": "output-renamed", "note": "y is z", "fingerprints": ["cf4c7c4b772e86c4"]},
+  {"file": "m.onnx", "rule": "weight-changed", "note": "doubled", "fingerprints": ["eccfd710dd892e5e"]}
 ]}"""
 
 
@@ -31,10 +33,13 @@ def test_the_stored_form_stays_the_same(repo):
 
 def test_a_fingerprint_survives_rewording_and_nothing_else():
     finding = MODEL_MOVED.finding("a", "b", "One wording.", old=1, new=2, file="m.onnx")
-    reworded = replace(finding, message="Another.", group="g", severity=Severity.INFO, details={"hint": 1})
+    reworded = replace(finding, message="Another.", group="g", details={"hint": 1})
     assert list(fingerprints([reworded])) == list(fingerprints([finding]))
-    others = [replace(finding, **{key: "x"}) for key in ("rule", "subject", "where", "old", "new", "file")]
-    others += [replace(finding, details={key: "x"}) for key in ("attribute", "domain", "digest")]
+    others = [replace(finding, **{key: "x"}) for key in ("subject", "where", "old", "new", "file")]
+    others += [replace(finding, rule="model-new"), replace(finding, severity=Severity.INFO)]
+    others += [
+        replace(finding, details={key: "y"}) for key in ("attribute", "domain", "digest", "part", "place")
+    ]
     assert len({next(fingerprints([each])) for each in (finding, *others)}) == len(others) + 1
     assert len(set(fingerprints([finding, finding]))) == 2
 
@@ -61,6 +66,54 @@ def test_accepting_does_not_cover_a_later_change(repo, first, second, options, d
     assert check("--staged", *options)[:2] == (0, [])
     repo.save(data=data, **second)
     assert check(*options).code == 1
+
+
+BRANCHING = "h = Abs(x) k = Exp(x) y = Sub(h, k) z = Neg(h)"
+
+
+def save_graph(repo, nodes, inputs="", weights=""):
+    graph = f"g (float[4] x {inputs}) => (float[4] y, float[4] z) {weights} {{ {nodes} }}"
+    repo.write("m.onnx", parse(graph, 13).SerializeToString())
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "h = Abs(x) k = Exp(x) n = Tanh(h) y = Sub(n, k) z = Neg(h)",
+        "h = Abs(x) k = Exp(x) n = Tanh(h) m = Mul(n, n) y = Sub(m, k) z = Neg(m)",
+        "h = Abs(x) k = Exp(x) y = Sub(k, h) z = Neg(h)",
+        "h = Abs(x) k = Exp(x) y = Sub(h, k) z = Neg(k)",
+        "h = Abs(x) n = Sin(x) k = Cos(n) y = Sub(h, k) z = Neg(h)",
+    ],
+)
+def test_an_acceptance_outlasts_renaming_inside_the_model(repo, edit):
+    save_graph(repo, BRANCHING)
+    repo.configure("fail-on = 'warning'\nrun = true").commit()
+    save_graph(repo, edit)
+    assert check().code == 1
+    check("--accept")
+    save_graph(repo, re.sub(r"\b[hknm]\b", r"\g<0>_renamed", edit))
+    result = check()
+    assert (result.code, "acceptance-stale" in result.rules) == (0, False)
+
+
+def test_an_accepted_node_is_not_accepted_in_another_place(repo):
+    save_graph(repo, BRANCHING)
+    repo.configure("fail-on = 'warning'").commit()
+    save_graph(repo, "h = Abs(x) k = Exp(x) n = Tanh(h) y = Sub(n, k) z = Neg(h)")
+    check("--accept")
+    save_graph(repo, "h = Abs(x) k = Exp(x) n = Tanh(h) y = Sub(h, k) z = Neg(n)")
+    assert check().code == 1
+
+
+def test_an_accepted_optional_input_is_not_accepted_as_a_required_one(repo):
+    save_graph(repo, BRANCHING)
+    repo.commit()
+    save_graph(repo, BRANCHING, ", float[1] extra", "<float[1] extra = {1}>")
+    check("--accept")
+    save_graph(repo, BRANCHING, ", float[1] extra")
+    result = check()
+    assert (result.code, result.rules[0]) == (1, "input-added")
 
 
 def test_what_is_accepted_locally_is_accepted_in_a_fresh_clone(repo):

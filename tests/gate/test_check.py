@@ -119,13 +119,23 @@ def test_awkward_names(repo, name):
     assert check("--accept").code == check().code == 0
 
 
-def test_a_moved_model_is_followed(repo):
-    repo.save().commit()
+@pytest.mark.parametrize("lfs", [False, pytest.param(True, marks=needs_lfs)])
+def test_a_moved_model_is_followed(repo, lfs):
+    (repo.use_lfs() if lfs else repo).save().commit()
     repo.git("mv", "m.onnx", "n.onnx")
     assert check()[:2] == (0, ["model-moved"])
     repo.save("n.onnx", output="z")
     assert check()[:2] == (1, ["model-moved", "output-renamed"])
     assert check("--staged")[:2] == (0, ["model-moved"])
+    repo.commit()
+    assert check("--against", "HEAD~", "--staged")[:2] == (1, ["model-moved", "output-renamed"])
+
+
+def test_a_move_that_git_was_not_told_of_is_followed(repo):
+    repo.configure("models = ['**/*.onnx']").save().commit()
+    (repo.root / "m.onnx").unlink()
+    repo.save("new/m.onnx", output="z")
+    assert check()[:2] == (1, ["model-moved", "output-renamed"])
 
 
 def test_an_unrelated_new_model_does_not_hide_a_deletion(repo):

@@ -9,6 +9,8 @@ import pytest
 import onnxdiff
 from onnxdiff.operands.git import checked_out, is_revision_path
 from tests.gate.repos import check, needs_lfs, posix_only, refusal
+from tests.schema.builders import installed_schema_sources, wheel
+from tests.support import cli
 
 
 @pytest.fixture
@@ -179,3 +181,55 @@ def test_a_bad_operand_is_named_as_it_was_typed(repo, operand, message):
     repo.write(".gitignore", "*.bin").commit()
     os.chdir("a")
     assert message in refusal("compare", operand, "m.onnx")
+
+
+def test_committed_snapshots_wheels_and_models_are_release_operands(repo):
+    cli("schema", "snapshot", "onnx==1.19.1", "-o", "schemas.json")
+    path = wheel(repo.root, "1.0", installed_schema_sources())
+    repo.save(op="Erf").commit()
+    assert cli("compare", "HEAD:schemas.json", "onnx==1.19.1").code == 0
+    assert cli("compare", f"HEAD:{path.name}", path, "--only", "source").code == 0
+    report = onnxdiff.compare("HEAD:schemas.json", "onnx==1.20.0", model="HEAD:m.onnx")
+    assert [finding.where for finding in report.findings] == ["Erf-13"]
+
+
+@pytest.mark.parametrize("options", [[], ["--staged"], ["--against", "main"]])
+def test_a_check_against_its_own_commit_says_so(repo, options):
+    repo.save().commit()
+    repo.save(output="z").commit()
+    report = check(*options).report
+    assert "no model was compared" in report["verdict"]
+    assert "only uncommitted changes" in report["summary"]["revision"]
+    assert "no model was compared" not in check("--against", "HEAD~").report["verdict"]
+
+
+@pytest.mark.parametrize("variable", ["CI", "TF_BUILD"])
+def test_a_job_that_edits_another_file_still_checks_its_commit(repo, monkeypatch, variable):
+    repo.save().write("lock.txt", "1").commit()
+    repo.save(output="z").commit()
+    repo.write("lock.txt", "2")
+    monkeypatch.setenv(variable, "True")
+    result = check()
+    assert (result.code, "only the last commit" in result.report["summary"]["revision"]) == (1, True)
+    repo.save(output="z", inner="other")
+    assert check().code == 0
+
+
+@pytest.mark.parametrize("system", ["github", "gitlab"])
+@pytest.mark.parametrize("is_first", [False, True])
+def test_a_push_to_a_branch_is_held_against_where_it_left_the_trunk(forked, monkeypatch, system, is_first):
+    before = "0" * 40 if is_first else forked[0].git("rev-parse", "feature~")
+    clone = forked[0].clone("--depth=1", "--branch=feature")
+    event = {"ref": "refs/heads/feature", "before": before, "repository": {"default_branch": "main"}}
+    clone.write("event.json", json.dumps(event))
+    gitlab = {"CI_COMMIT_BRANCH": "feature", "CI_DEFAULT_BRANCH": "main", "CI_COMMIT_BEFORE_SHA": before}
+    for name, value in (gitlab if system == "gitlab" else {"GITHUB_EVENT_PATH": "event.json"}).items():
+        monkeypatch.setenv(name, value)
+    assert check("--fetch")[:2] == (1, ["output-renamed"])
+
+
+def test_an_event_file_that_is_not_there_is_named(repo, monkeypatch):
+    repo.save().commit()
+    monkeypatch.setenv("GITHUB_EVENT_PATH", "absent.json")
+    assert "absent.json" in refusal("check")
+    assert check("--against", "HEAD").code == 0

@@ -1,9 +1,12 @@
 import re
 
 import numpy as np
+import pytest
 
 from onnxdiff.gate.config import load_config
+from onnxdiff.schema.records import Attribute
 from tests.gate.repos import check, refusal
+from tests.schema.builders import operator, registry
 from tests.support import cli
 
 CUSTOM_OPERATOR = """
@@ -103,3 +106,43 @@ def test_with_no_models_configured_no_revision_is_needed(repo):
 
 def test_schemas_without_a_snapshot_are_bad_usage(repo):
     assert "needs a `snapshot`" in refusal("check", "--schemas", "onnx==1.20.0")
+
+
+def attributes(**specs):
+    return registry(operator(attributes={name: Attribute("int", *spec) for name, spec in specs.items()}))
+
+
+def defaults(**values):
+    return attributes(**{name: (False, value) for name, value in values.items()})
+
+
+def with_new(default):
+    return registry(
+        operator(), operator("New", 2, attributes={"a": Attribute("int", False, default)}), opset=2
+    )
+
+
+@pytest.mark.parametrize(
+    ("committed", "accepted", "later"),
+    [
+        (defaults(a=1, b=1), defaults(a=2, b=1), defaults(a=1, b=2)),
+        (attributes(a=(), b=()), attributes(a=(True,), b=()), attributes(a=(), b=(True,))),
+        (attributes(), attributes(a=()), attributes(a=(True,))),
+        (attributes(), defaults(a=1), defaults(a=2)),
+        (attributes(), with_new(1), with_new(2)),
+    ],
+)
+def test_an_accepted_schema_change_does_not_cover_its_lookalike(repo, committed, accepted, later):
+    repo.configure("snapshot = 's.json'\nfail-on = 'info'").write("s.json", committed.to_json())
+    repo.write("now.json", accepted.to_json())
+    assert check("--schemas", "now.json", "--accept").code == check("--schemas", "now.json").code == 0
+    repo.write("now.json", later.to_json())
+    assert check("--schemas", "now.json").code == 1
+
+
+def test_a_group_names_no_accepted_operator(repo):
+    repo.configure("snapshot = 's.json'").write("s.json", registry(*map(operator, "ABCD")).to_json())
+    repo.write("now.json", registry(*map(operator, "BCD")).to_json())
+    check("--schemas", "now.json", "--accept")
+    repo.write("now.json", registry(operator("D")).to_json())
+    assert "2 operators are removed (B and C)" in cli("check", "--schemas", "now.json").out
