@@ -12,16 +12,27 @@ from typing import BinaryIO
 
 from onnxdiff.errors import InputError
 
+_staged: set[Path] = set()
+
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
     """A name beside `path` to write to. Whatever still has that name afterwards is removed."""
     temporary = path.with_name(f".onnxdiff-{secrets.token_hex(6)}.tmp")
+    _staged.add(temporary)
     try:
         yield temporary
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror or error}") from error
     finally:
+        with suppress(OSError):
+            temporary.unlink()
+        _staged.discard(temporary)
+
+
+def discard_staged() -> None:
+    """For a process that is about to end without unwinding."""
+    for temporary in list(_staged):
         with suppress(OSError):
             temporary.unlink()
 

@@ -68,10 +68,7 @@ def inline(edit: NodeEdit, call: Node, function: FunctionProto, opsets: Mapping[
     """Replace the edit's node with the nodes of `function`, as `call` binds it and `opsets` read it."""
     body = Scope(function, call.scope.model, owner=call)
     new_names = {name: edit.node.input(position) for position, name in enumerate(body.inputs)}
-    nested = [subgraph for node in body.walk() for subgraph in node.subgraphs.values()]
-    defined = [name for node in body.walk() for name in node.outputs if name]
-    defined += [name for subgraph in nested for name in (*subgraph.inputs, *subgraph.initializers)]
-    new_names.update({name: edit.fresh(name) for name in defined if name not in new_names})
+    new_names.update({name: edit.fresh(name) for name in body.producers})
     for node in body.nodes:
         # Before opset 9 a Constant node cannot hold integers, so there all become initializers.
         is_old = node.op_type == "Constant" and opsets.get("", 9) < 9
@@ -80,5 +77,5 @@ def inline(edit: NodeEdit, call: Node, function: FunctionProto, opsets: Mapping[
             new_names[node.output(0)] = edit.constant(value)
         else:
             opset = opsets.get(node.domain, node.opset)
-            edit.add_proto(rename_values(node.bound_proto(), new_names), opset)
+            edit.add_proto(rename_values(node.bound_proto(), new_names, edit.fresh), opset)
     edit.replace(edit.node, *(new_names.get(name) for name in body.outputs))

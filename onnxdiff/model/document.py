@@ -68,6 +68,13 @@ class Model:
                     f"installed onnx knows ({newest}): upgrade onnx"
                 )
 
+    def require_single_definitions(self) -> None:
+        """Refuse a value that is defined twice in one graph: nothing says which of them a node reads."""
+        for node in self.walk():
+            for name in node.outputs:
+                if name and node.scope.producers.get(name) is not node:
+                    raise node.scope.error(f"the value {name!r} is defined twice")
+
     def calls_in(self, body: Body) -> list[FunctionKey]:
         nodes = (node for inner in bodies_under(body) for node in inner.node)
         keys = ((plain_domain(node.domain), node.op_type, node.overload) for node in nodes)

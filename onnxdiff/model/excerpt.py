@@ -30,7 +30,9 @@ def excerpt(
                     graph.initializer.append(tensor)
                 else:
                     graph.sparse_initializer.append(tensor)
-    opsets = {**(nodes[0].scope.opsets if nodes else {}), **home.opsets}
+    own = nodes[0].scope.opsets if nodes else {}
+    # A function may import other opsets than its model. Converted nodes are at those of their new home.
+    opsets = {**home.opsets, **own} if nodes and nodes[0].scope.model is home else {**own, **home.opsets}
     proto.opset_import.extend(helper.make_opsetid(*opset) for opset in opsets.items())
     proto.functions.extend(home.functions_reached_from(graph))
     return Model(proto, home.weights)

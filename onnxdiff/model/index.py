@@ -230,7 +230,11 @@ class Scope:
 
     @cached_property
     def producers(self) -> dict[str, Node]:
-        return {name: node for node in self.nodes for name in node.outputs if name}
+        producers = {name: node for node in self.nodes for name in node.outputs}
+        # A faulty model may write to one of these, and a walk from producer to producer must still end.
+        for name in ("", *self.inputs, *self.initializers):
+            producers.pop(name, None)
+        return producers
 
     @cached_property
     def consumers(self) -> dict[str, list[Node]]:

@@ -26,6 +26,8 @@ from onnx import (
     numpy_helper,
 )
 
+from onnxdiff.model.operators import ML_DOMAIN
+
 if TYPE_CHECKING:
     from onnxdiff.model.index import Node, Scope
 
@@ -47,6 +49,9 @@ _REMOVED_ELEMENTWISE = {
     *("Affine", "ImageScaler", "MeanVarianceNormalization", "ParametricSoftplus"),
     *("Scale", "ScaledTanh", "ThresholdedRelu"),
 }
+
+# These have no inference at all. Each keeps its input's shape, and gives float32 or its input's type.
+_ML_ELEMENTWISE = {"Imputer": "Identity", "Normalizer": "Cast", "Scaler": "Cast"}
 
 _Tables = dict["Scope", dict[str, TypeProto]]
 
@@ -78,7 +83,8 @@ class Types:
         root = self._root
         model = ModelProto(ir_version=max(root.model.proto.ir_version, 8))
         model.functions.extend([*root.model.functions_reached_from(root.proto), *_borrowed_inference()])
-        model.opset_import.extend(helper.make_opsetid(*o) for o in {**root.opsets, _BORROWED: 1}.items())
+        opsets = {"": 13, **root.opsets, _BORROWED: 1}
+        model.opset_import.extend(helper.make_opsetid(*opset) for opset in opsets.items())
         _describe(root, model.graph, declared_ranks)
         try:
             graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
@@ -167,6 +173,9 @@ def _describe(scope: Scope, graph: GraphProto, declared_ranks: bool) -> None:
             graph.node[index].domain = _BORROWED
         elif node.op_type in _REMOVED_ELEMENTWISE and not node.domain and node.schema is None:
             graph.node[index].CopyFrom(helper.make_node("Identity", node.inputs[:1], node.outputs[:1]))
+        elif node.domain == ML_DOMAIN and (op_type := _ML_ELEMENTWISE.get(node.op_type)):
+            to = TensorProto.FLOAT if op_type == "Cast" else None
+            graph.node[index].CopyFrom(helper.make_node(op_type, node.inputs[:1], node.outputs[:1], to=to))
         elif node.proto.domain == "ai.onnx":
             graph.node[index].domain = node.domain
         if node.subgraphs:

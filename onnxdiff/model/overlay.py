@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from onnx import GraphProto, NodeProto, TypeProto, helper, numpy_helper
 
 from onnxdiff.model.index import Node, Scope
 from onnxdiff.model.inference import INFERENCE_ERRORS, small_constant, type_of_tensor
-from onnxdiff.model.traversal import bodies_under
+from onnxdiff.model.traversal import graphs_in
 
 
 class Names:
@@ -119,15 +119,34 @@ def infer_outputs(
     return {name: known for name, known in found.items() if known.WhichOneof("value")}
 
 
-def rename_values(node: NodeProto, new_names: dict[str, str]) -> NodeProto:
-    """A copy of the node, with values renamed in its subgraphs too."""
-    holder = GraphProto(node=[node])
-    for body in bodies_under(holder):
-        assert isinstance(body, GraphProto)
-        for inner in body.node:
-            inner.input[:] = [new_names.get(name, name) for name in inner.input]
-            inner.output[:] = [new_names.get(name, name) for name in inner.output]
-        values: list[Any] = [*body.input, *body.output, *body.value_info, *body.initializer]
-        for named in (*values, *(sparse.values for sparse in body.sparse_initializer)):
-            named.name = new_names.get(named.name, named.name)
-    return holder.node[0]
+def rename_values(
+    node: NodeProto, new_names: Mapping[str, str], rename_local: Callable[[str], str] = str
+) -> NodeProto:
+    """A copy of the node, with values renamed in its subgraphs too.
+
+    What a subgraph defines hides an outer value of that name, and is named by `rename_local`.
+    """
+
+    def visit(node: NodeProto, new_name: Callable[[str], str]) -> None:
+        node.input[:] = [new_name(name) for name in node.input]
+        node.output[:] = [new_name(name) for name in node.output]
+        for graph in (graph for attribute in node.attribute for graph in graphs_in(attribute)):
+            enter(graph, new_name)
+
+    def enter(graph: GraphProto, outer_name: Callable[[str], str]) -> None:
+        sources: list[Any] = [*graph.input, *graph.initializer, *(s.values for s in graph.sparse_initializer)]
+        defined = [*(value.name for value in sources), *(name for n in graph.node for name in n.output)]
+        local = {name: rename_local(name) for name in dict.fromkeys(defined) if name}
+
+        def new_name(name: str) -> str:
+            return local.get(name) or outer_name(name)
+
+        for value in (*sources, *graph.output, *graph.value_info):
+            value.name = new_name(value.name)
+        for inner in graph.node:
+            visit(inner, new_name)
+
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    visit(copy, lambda name: new_names.get(name, name))
+    return copy

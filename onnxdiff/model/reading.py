@@ -6,7 +6,7 @@ import mmap
 import os
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto, TensorProto
 
 from onnxdiff.errors import InputError
@@ -95,17 +95,33 @@ def _can_stub(tensor: TensorProto, length: int) -> bool:
 
 
 def _adopt(proto: ModelProto, weights: Weights, path: Path | None) -> Model:
-    for tensor in tensors(proto):
-        if byte_size(tensor) > INLINE_BYTES and _can_stub(tensor, len(data := tensor.raw_data)):
-            tensor.ClearField("raw_data")
-            weights.stub(tensor, Blob(data, 0, len(data), placement_of(tensor)))
-    attach_external_data(proto, weights, path)
     try:
+        for tensor in tensors(proto):
+            if byte_size(tensor) > INLINE_BYTES:
+                _move_data_out(tensor, weights)
+        attach_external_data(proto, weights, path)
         # A cleared field keeps its memory for as long as its message lives.
         compact = ModelProto.FromString(skeleton := proto.SerializeToString())
     except DecodeError as error:
         raise InputError(f"{weights.origin}: {TOO_DEEP}") from error
+    except EncodeError as error:
+        raise InputError(
+            f"{weights.origin}: it passes protobuf's 2 GB: store its weights as raw_data"
+        ) from error
     return _complete(compact, skeleton, weights, path)
+
+
+def _move_data_out(tensor: TensorProto, weights: Weights) -> None:
+    name, data, offset = "raw_data", tensor.raw_data, 0
+    packed = next((name for name, kind in _PACKED_TYPES.items() if kind == tensor.data_type), None)
+    length = len(data)
+    if packed and not data and getattr(tensor, packed):
+        name, data = packed, tensor.SerializeToString()
+        spans = {_DATA_FIELDS.get(field[0]): field[3:] for field in wire.fields(data, 0, len(data))}
+        offset, length = spans[name][0], spans[name][1] - spans[name][0]
+    if _can_stub(tensor, length):
+        tensor.ClearField(name)
+        weights.stub(tensor, Blob(data, offset, length, placement_of(tensor), name))
 
 
 def _complete(proto: ModelProto, skeleton: bytes, weights: Weights, path: Path | None) -> Model:

@@ -62,25 +62,30 @@ def save(model: Model, path: str | os.PathLike[str], *, in_place: bool = False) 
     kept = {id(b) for b in blobs if in_place and _stays_reachable(b, path)}
     moved = [b for b in blobs if (b.is_external or too_large) and id(b) not in kept]
     placements = {id(b): b.placement for b in blobs if id(b) in kept}
-    created = []
-    with progress.task(f"Writing {path.name}", sum(b.length for b in blobs if id(b) not in kept)) as advance:
+    total = sum(blob.length for blob in blobs if id(blob) not in kept)
+    with (
+        progress.task(f"Writing {path.name}", total) as advance,
+        atomic.staged(path) as temporary,
+        atomic.staged(path) as data,
+    ):
+        if moved:
+            offsets = _write_data_file(data, moved, advance)
+            data_path = _name_for(data, path)
+            for blob, offset in zip(moved, offsets, strict=True):
+                placements[id(blob)] = _external_placement(data_path.name, offset, blob.length)
+        with temporary.open("xb") as stream:
+            _write(stream, _filled(model, skeleton, lambda blob: placements.get(id(blob))), advance)
+        if os.name == "nt":  # Windows does not replace a file that is open.
+            for file in model.weights.files:
+                file.release()
         try:
-            with atomic.staged(path) as temporary:
-                if moved:
-                    data_path, offsets, is_new = _write_data_file(path, moved, advance)
-                    created = [data_path] if is_new else []
-                    for blob, offset in zip(moved, offsets, strict=True):
-                        placements[id(blob)] = _external_placement(data_path.name, offset, blob.length)
-                with temporary.open("xb") as stream:
-                    _write(stream, _filled(model, skeleton, lambda blob: placements.get(id(blob))), advance)
-                if os.name == "nt":  # Windows does not replace a file that is open.
-                    for file in model.weights.files:
-                        file.release()
-                atomic.publish(temporary, path)
-                created = []
+            if moved and not os.path.lexists(data_path):
+                data.rename(data_path)
+            atomic.publish(temporary, path)
         finally:
-            for orphan in created:
-                orphan.unlink()
+            # An interrupt may come just after either rename, so the files are asked which took place.
+            if moved and temporary.exists() and not data.exists():
+                data_path.unlink()
     return [path, data_path] if moved else [path]
 
 
@@ -113,10 +118,8 @@ def _stays_reachable(blob: Blob, path: Path) -> bool:
     )
 
 
-def _write_data_file(
-    path: Path, blobs: list[Blob], advance: progress.Advance
-) -> tuple[Path, list[int], bool]:
-    """Write the blobs under a free name. Any file there may be another model's, so none is replaced."""
+def _write_data_file(path: Path, blobs: list[Blob], advance: progress.Advance) -> list[int]:
+    """Returns the offset of each blob."""
     pieces: list[wire.Piece] = []
     offsets, end = [], 0
     for blob in blobs:
@@ -124,17 +127,19 @@ def _write_data_file(
         pieces += [bytes(padding), blob]
         offsets.append(end + padding)
         end += padding + blob.length
-    with atomic.staged(path) as temporary:
-        with temporary.open("xb") as stream:
-            _write(stream, pieces, advance)
-        for number in itertools.count():
-            data_path = path.with_name(f"{path.name}{f'.{number}' if number else ''}.data")
-            if not os.path.lexists(data_path):
-                temporary.rename(data_path)
-                return data_path, offsets, True
-            if not data_path.is_symlink() and filecmp.cmp(temporary, data_path, shallow=False):
-                break
-    return data_path, offsets, False
+    with path.open("xb") as stream:
+        _write(stream, pieces, advance)
+    return offsets
+
+
+def _name_for(data: Path, model_path: Path) -> Path:
+    """A free name, or one with the same content. Any other file may be some model's, so none is replaced."""
+    suffixes = (f".{number}.data" if number else ".data" for number in itertools.count())
+    return next(
+        path
+        for path in (model_path.with_name(model_path.name + suffix) for suffix in suffixes)
+        if not os.path.lexists(path) or (not path.is_symlink() and filecmp.cmp(data, path, shallow=False))
+    )
 
 
 def _filled(model: Model, skeleton: bytes, placer: Placer) -> list[wire.Piece]:

@@ -168,3 +168,24 @@ def test_text_is_written_only_when_it_holds_everything(tmp_path, suffix):
     with pytest.raises(InputError, match="cannot hold all of this model"):
         save(load(everything()), tmp_path / f"lossy{suffix}")
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_an_interrupt_just_after_the_rename_leaves_the_new_data_file(tmp_path, monkeypatch):
+    def interrupted(temporary, path):
+        temporary.replace(path)
+        raise KeyboardInterrupt
+
+    save_external(linear(), tmp_path / "in.onnx")
+    monkeypatch.setattr(atomic, "publish", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        save(load(tmp_path / "in.onnx"), tmp_path / "out.onnx")
+    assert onnx.load(tmp_path / "out.onnx") == onnx.load(tmp_path / "in.onnx")
+
+
+def test_typed_weights_of_a_protobuf_do_not_count_against_its_limit():
+    original = linear()
+    original.graph.initializer.append(onnx.helper.make_tensor("typed", 1, [5000], range(5000)))
+    model = load(original)
+    assert model.proto.ByteSize() < 5000
+    assert model.graph.constant("typed").tolist() == list(range(5000))
+    assert writing.to_proto(model) == original
