@@ -85,9 +85,9 @@ def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
         elif jobs == 1:
             report = run_all(planned, order, None)
         else:
-            from concurrent.futures import ProcessPoolExecutor
+            from onnxdiff.conversion.workers import Workers
 
-            with ProcessPoolExecutor(min(jobs, len(planned))) as pool:
+            with Workers(min(jobs, len(planned))) as pool:
                 report = run_all(planned, order, pool)
         finish(report, output_format, verbose=verbose)
 

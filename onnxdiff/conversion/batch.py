@@ -104,6 +104,8 @@ def run_all(jobs: list[Job], order: Order, executor: Executor | None) -> Report:
 def _attempt(job: Job, order: Order, folder: Path) -> Report:
     if folder.absolute() != Path.cwd():
         job = replace(job, source=folder / job.source, destination=folder / job.destination)
+        if isinstance(inputs := order.options.inputs, str | os.PathLike):
+            order = replace(order, options=replace(order.options, inputs=folder / inputs))
     try:
         with progress.listening(None):
             return run_one(job, order)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import onnx.checker
 import onnx.shape_inference
 from onnx import GraphProto, ModelProto, TypeProto, ValueInfoProto
 
 from onnxdiff.conversion.headers import respell_default_domain
+from onnxdiff.errors import InputError
 from onnxdiff.findings import Finding
 from onnxdiff.model import Model, Scope
 from onnxdiff.model.index import shape_of
@@ -26,6 +29,17 @@ def complaint(proto: ModelProto) -> str:
     return ""
 
 
+@contextmanager
+def blaming_a_malformed(source: Model) -> Iterator[None]:
+    """Steps take their nodes to be valid. If one trips and the checker finds a fault, that is the cause."""
+    try:
+        yield
+    except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+        if fault := _deeper_complaint(source.proto):
+            raise InputError(f"{source.name}: it is not a valid model: {fault}") from error
+        raise
+
+
 def checked(source: Model, result: Model) -> tuple[Model, list[Finding]]:
     """The result, rid of any stale declarations and spellings that the checker objects to."""
     if not complaint(result.proto):
@@ -34,8 +48,9 @@ def checked(source: Model, result: Model) -> tuple[Model, list[Finding]]:
     if not (ours := complaint(result.proto)):
         return result, findings
     # A fault that the source has too must not hide one that the conversion brought.
-    new_fault = _deeper_complaint(result.proto)
-    if new_fault and not _deeper_complaint(_repaired(source)[0].proto):
+    original, deeper = _repaired(source)[0].proto, _deeper_complaint(result.proto)
+    if not complaint(original) or (deeper and not _deeper_complaint(original)):
+        new_fault = deeper or ours
         return result, [RESULT_INVALID.finding(source.name, "", f"The result fails the checker: {new_fault}")]
     return result, [
         *findings,
@@ -73,15 +88,20 @@ def _repaired(model: Model) -> tuple[Model, list[Finding]]:
     scopes = [repaired.graph, *(inner for node in repaired.graph.walk() for inner in node.subgraphs.values())]
     stale = [(scope, *found) for scope in scopes for found in _contradicted(scope)]
     findings = []
+    dropped = defaultdict(set)
     for scope, value, inferred, is_output in stale:
         if not is_output:
-            scope.proto.value_info.remove(value)
+            dropped[scope].add(value.name)
         elif not _open_contradicted_sizes(value.type, inferred):
             continue
         message = f"The declared type of {value.name} contradicts the graph."
         findings.append(
             STALE_SHAPE_DROPPED.finding(value.name, scope.where, message, group="stale shape dropped")
         )
+    for scope, names in dropped.items():
+        kept = [value for value in scope.proto.value_info if value.name not in names]
+        del scope.proto.value_info[:]
+        scope.proto.value_info.extend(kept)
     return Model(proto, model.weights, model.path), findings
 
 

@@ -26,6 +26,8 @@ from onnxdiff.model.overlay import Names, Overlay
 from onnxdiff.model.traversal import Body, graphs_in
 from onnxdiff.schema.meaning import MEANING_CHANGES
 
+_TWO_OPSETS = "It keeps its meaning at its function's opset {}; onnxruntime reads it at the model's, {}."
+
 
 @dataclass(frozen=True, slots=True)
 class Rewrite:
@@ -130,6 +132,9 @@ class Converter:
             if node.opset is None:
                 raise Refusal("the model imports no opset for its domain")
             target = self.targets[node.domain]
+            imported = self._model.opsets.get(node.domain, node.opset)
+            if changes_meaning(node.domain, node.op_type, node.opset, imported):
+                self.result.notes.append(Remark(node, _TWO_OPSETS.format(node.opset, imported)))
             if stays(node.domain, node.op_type, node.opset, target):
                 return [current]
             carrier = Carrier(node, overlay, self)

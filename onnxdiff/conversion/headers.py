@@ -59,6 +59,17 @@ def set_ir_version(proto: ModelProto, source: Model) -> None:
         proto.ir_version = max(needed, proto.ir_version)
     else:
         proto.ir_version = max(_needs_of_initializers(proto, source))
+    if source.proto.ir_version < 4 <= proto.ir_version:
+        _unlist_subgraph_initializers(proto)
+
+
+def _unlist_subgraph_initializers(proto: ModelProto) -> None:
+    """IR 3 lists them among a subgraph's inputs, where later versions would count them as arguments."""
+    for graph in list(bodies_under(proto.graph))[1:]:
+        assert isinstance(graph, GraphProto)
+        stored = {tensor.name for tensor in graph.initializer}
+        for value in [value for value in graph.input if value.name in stored]:
+            graph.input.remove(value)
 
 
 def ir_version_for(domain: str, opset: int) -> int:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import groupby
 
 from onnx import helper
 
 from onnxdiff import progress
+from onnxdiff.conversion.checking import blaming_a_malformed
 from onnxdiff.conversion.engine import Remark
 from onnxdiff.conversion.ranges import Survey, convertible_domains
 from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
@@ -16,13 +17,14 @@ from onnxdiff.model import Model, ModelSource, Node, load
 from onnxdiff.model.operators import ML_DOMAIN, domain_label, newest_opset
 from onnxdiff.rules.conversions import CONVERSION_BLOCKED
 
-_OLDEST_IN_USE = 7
+_OLDEST_IN_USE = 9
 
 
 def inspect(model: ModelSource) -> Report:
     """A model's opsets and operators, the opsets that it converts to, and what blocks the others."""
     loaded = load(model)
     loaded.require_known_opsets()
+    loaded.require_single_definitions()
     counts = Counter((node.domain, node.op_type, node.version) for node in loaded.walk())
     release = _oldest_release(loaded)
     opsets = ", ".join(f"{domain_label(domain)} {version}" for domain, version in loaded.opsets.items())
@@ -31,8 +33,9 @@ def inspect(model: ModelSource) -> Report:
     domains = {}
     for domain in convertible_domains(loaded):
         survey = Survey(loaded, domain)
-        low, high = survey.unchanged_range()
-        reachable, blocked = _reach(survey, domain, range(low, high + 1))
+        with blaming_a_malformed(loaded):
+            low, high = survey.unchanged_range()
+            reachable, blocked = _reach(survey, domain, range(low, high + 1))
         findings += blocked
         label = domain_label(domain)
         summary[label] = f"the same at {spans(range(low, high + 1))}; converts to {spans(reachable)}"
@@ -72,8 +75,8 @@ def _reach(survey: Survey, domain: str, unchanged: range) -> tuple[list[int], li
     with progress.task("Trying opsets", len(opsets)) as advance:
         for opset in (opset for side in survey.sides() for opset in side if opset not in unchanged):
             # Down there nearly every node is costly to try, so only what blocks already is followed.
-            known = [node for node in blocked if opset + 1 in blocked[node]] if opset < _OLDEST_IN_USE else []
-            found = [Remark(node, reason) for node in known if (reason := survey.blocks(node, opset))]
+            is_old = not domain and opset < _OLDEST_IN_USE
+            found = _still_blocking(survey, blocked, opset) if is_old else []
             for blocker in found or survey.blockers(opset):
                 blocked[blocker.node][opset] = blocker.text
             advance(1)
@@ -93,6 +96,16 @@ def _reach(survey: Survey, domain: str, unchanged: range) -> tuple[list[int], li
         )
     out_of_reach = {opset for reasons in blocked.values() for opset in reasons}
     return [opset for opset in opsets if opset not in out_of_reach], findings
+
+
+def _still_blocking(survey: Survey, blocked: Mapping[Node, Mapping[int, str]], opset: int) -> list[Remark]:
+    """Of the nodes that block the next newer opset. One is tried for all that do so for the same reason."""
+    groups = defaultdict(list)
+    for node, reasons in blocked.items():
+        if opset + 1 in reasons:
+            groups[node.op_type, reasons[opset + 1]].append(node)
+    trials = ((nodes, survey.blocks(nodes[0], opset)) for nodes in groups.values())
+    return [Remark(node, reason) for nodes, reason in trials if reason for node in nodes]
 
 
 def spans(numbers: Iterable[int]) -> str:

@@ -12,10 +12,11 @@ from typing import Any, NoReturn
 from onnx import ModelProto
 
 from onnxdiff.conversion import reporting
-from onnxdiff.conversion.checking import checked
+from onnxdiff.conversion.checking import blaming_a_malformed, checked
 from onnxdiff.conversion.engine import Rewritten, rewrite
 from onnxdiff.conversion.folding import Folder
 from onnxdiff.conversion.ranges import Survey
+from onnxdiff.conversion.ranks import Reinference
 from onnxdiff.conversion.targets import Target, describe_targets, parse_targets
 from onnxdiff.errors import ConversionError, InputError, VerificationError
 from onnxdiff.findings import Finding, Outcome, Report, Severity
@@ -55,6 +56,14 @@ def convert(
 def convert_model(
     source: Model, targets: Mapping[str, int], verify: bool, inline_functions: bool, options: RunOptions
 ) -> Conversion:
+    source.require_single_definitions()
+    with blaming_a_malformed(source):
+        return _convert(source, targets, verify, inline_functions, options)
+
+
+def _convert(
+    source: Model, targets: Mapping[str, int], verify: bool, inline_functions: bool, options: RunOptions
+) -> Conversion:
     rewritten = rewrite(source, targets, inline_functions=inline_functions)
     report = Report("conversion", source.name, Outcome.PASSED, "")
     if rewritten.blockers:
@@ -65,10 +74,13 @@ def convert_model(
     summary, data = _changes(source, rewritten)
     if verify and not _has_breaking(findings):
         from onnxdiff.verify.proof import prove
+        from onnxdiff.verify.substitutions import Facts
 
         if any(blob.source is None for blob in source.weights.blobs.values()):
             raise InputError("the ModelProto's external data is not loaded: pass the model's path instead")
-        proof = prove(source, rewritten.model, rewritten.rewrites, Folder().value, options)
+        folder = Folder()
+        facts = Facts(folder.is_fixed, folder.value, Reinference(folder).shape)
+        proof = prove(source, rewritten.model, rewritten.rewrites, facts, options)
         findings += reporting.proof_findings(proof, rewritten, options)
         lines, data["verification"] = reporting.proof_summary(proof)
         summary |= lines

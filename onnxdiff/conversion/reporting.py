@@ -81,15 +81,15 @@ def proof_findings(proof: Proof, rewritten: Rewritten, options: RunOptions) -> I
         )
     elif not run.closeness.telling:
         yield rules.WHOLE_RUN_MISSING.finding(rewritten.model.name, "", "Every output is NaN or empty.")
-    elif run.first_difference and run.parts_at_a_quantizer and (options.rtol, options.atol) == (None, None):
-        node = run.first_difference[0]
+    elif run.first_difference and run.is_rounding_amplified and (options.rtol, options.atol) == (None, None):
+        node = run.first_difference
         message = (
             f"Values agree up to this {node.op_type}, which turns last-bit differences into whole steps; "
             f"the outputs end up {run.closeness.max_abs:.3g} apart, so each rewrite was verified on its own."
         )
         yield rules.ROUNDING_AMPLIFIED.finding(node.op_type, node.where, message)
     else:
-        start = f", from node {run.first_difference[0].where} on" if run.first_difference else ""
+        start = f", from node {run.first_difference.where} on" if run.first_difference else ""
         for name, closeness in run.outputs.items():
             if not closeness.agrees:
                 message = f"Output {name} differs{start}: {closeness.describe()}."

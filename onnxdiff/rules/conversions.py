@@ -84,7 +84,7 @@ ROUNDING_AMPLIFIED = Rule(
     "rounding-amplified",
     Area.BEHAVIOR,
     Severity.WARNING,
-    "The two models agree until a quantizer rounds nearly equal values to different steps.",
+    "The two models agree until a node rounds nearly equal values to different steps.",
     "Measure the result's accuracy on real data. Set --rtol or --atol to hold the outputs to a bound.",
 )
 KERNEL_MISSING = Rule(

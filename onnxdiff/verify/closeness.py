@@ -39,24 +39,26 @@ class Closeness:
         return self.mismatch or f"largest difference {self.max_abs:.3g}, relative error {self.relative:.3g}"
 
 
-def measure(expected: Any, actual: Any, options: RunOptions, floor: float = NOISE_FLOOR) -> Closeness:
+def measure(
+    expected: Any, actual: Any, options: RunOptions, floor: float = NOISE_FLOOR, least_rtol: float = 0.0
+) -> Closeness:
     """Elements agree within `atol + rtol * |expected|`.
 
     Rounding errors follow the size of a sum's terms rather than of its result, so the default `atol`
-    is `rtol` times the value's typical magnitude, and at least `floor`.
+    is `rtol` times the value's typical magnitude, and at least `floor`. `least_rtol` raises the default
+    `rtol` of floats that were computed in a narrower type than their own.
     """
     if expected is None or actual is None:
         return Closeness(True, True) if expected is actual else _unlike("one optional is empty")
     if isinstance(expected, dict) and isinstance(actual, dict):
         if expected.keys() != actual.keys():
             return _unlike("the maps have different keys")
-        return measure(
-            np.array([*expected.values()]), np.array([actual[key] for key in expected]), options, floor
-        )
+        expected, actual = np.array([*expected.values()]), np.array([actual[key] for key in expected])
     if isinstance(expected, list) and isinstance(actual, list):
         if len(expected) != len(actual):
             return _unlike(f"a sequence of {len(expected)} became one of {len(actual)}")
-        return combine(measure(old, new, options, floor) for old, new in zip(expected, actual, strict=True))
+        pairs = zip(expected, actual, strict=True)
+        return combine(measure(old, new, options, floor, least_rtol) for old, new in pairs)
     if isinstance(expected, list | dict) or isinstance(actual, list | dict):
         return _unlike("they are different kinds of value")
     expected, actual = np.asarray(expected), np.asarray(actual)
@@ -68,7 +70,7 @@ def measure(expected: Any, actual: Any, options: RunOptions, floor: float = NOIS
     if expected.dtype != actual.dtype:
         return _unlike(f"type {expected.dtype} became {actual.dtype}")
     with np.errstate(all="ignore"):
-        return _measure_numbers(expected.reshape(-1), actual.reshape(-1), options, floor)
+        return _measure_numbers(expected.reshape(-1), actual.reshape(-1), options, floor, least_rtol)
 
 
 def combine(parts: Iterable[Closeness]) -> Closeness:
@@ -87,7 +89,7 @@ def _unlike(mismatch: str) -> Closeness:
 
 
 def _measure_numbers(
-    expected: NDArray[Any], actual: NDArray[Any], options: RunOptions, floor: float
+    expected: NDArray[Any], actual: NDArray[Any], options: RunOptions, floor: float, least_rtol: float
 ) -> Closeness:
     if np.array_equal(expected, actual):
         return Closeness(True, expected.size > 0)
@@ -96,7 +98,7 @@ def _measure_numbers(
         "int" in expected.dtype.name or expected.dtype == bool,
     )
     default = DEFAULT_RTOL.get(expected.real.dtype.name, 0.0)
-    rtol = default if options.rtol is None else options.rtol
+    rtol = default and max(default, least_rtol) if options.rtol is None else options.rtol
     atol = options.atol
     if atol is None:
         atol = max(rtol * _typical_magnitude(expected), floor) if default and rtol else 0.0

@@ -6,11 +6,13 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from onnxdiff.model import Scope
+from onnxdiff.model import Node, Scope
 from onnxdiff.model.index import Shape
+from onnxdiff.model.inference import small_constant
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,19 +117,36 @@ class Dimensions:
         return self._sizes[key]
 
 
-def sizes_demanded(graph: Scope, name: str) -> dict[int, int]:
-    """The sizes, by axis, that the weights next to an input fix."""
-    demanded = {}
+def sizes_demanded(graph: Scope, name: str, given: Mapping[str, Any]) -> dict[int, int]:
+    """The sizes, by axis, that the weights and parameters next to an input fix."""
+    demanded: dict[int, int] = {}
     for node in graph.consumers.get(name, ()):
-        if node.op_type not in ("Conv", "ConvTranspose", "MatMul", "Gemm") or node.input(0) != name:
-            continue
-        weight = graph.shape(node.input(1)) or ()
-        if len(weight) < 2 or not all(isinstance(size, int) for size in weight):
-            continue
-        if node.op_type == "Conv":
-            demanded[1] = weight[1] * node.attribute("group", 1)
-        elif node.op_type == "ConvTranspose":
-            demanded[1] = weight[0]
-        else:
-            demanded[-2 if node.attribute("transA") else -1] = weight[-1 if node.attribute("transB") else -2]
-    return demanded
+        if node.input(0) == name and node.schema and not node.domain:
+            # A malformed node demands nothing; running it will name its fault.
+            with suppress(LookupError, TypeError):
+                demanded |= _demanded_by(node, given)
+    return {axis: size for axis, size in demanded.items() if isinstance(size, int) and size > 0}
+
+
+def _demanded_by(node: Node, given: Mapping[str, Any]) -> dict[int, Any]:
+    def weight() -> Any:
+        return node.scope.shape(node.input(1))
+
+    def listed(attribute: str) -> Any:
+        value = given.get(node.input(1), small_constant(node.scope, node.input(1)))
+        return node.attribute(attribute) if value is None else value.tolist()
+
+    match node.op_type:
+        case "Conv":
+            return {1: weight()[1] * node.attribute("group", 1)}
+        case "ConvTranspose" | "BatchNormalization" | "InstanceNormalization" | "GroupNormalization":
+            return {1: weight()[0]}
+        case "MatMul" | "Gemm":
+            return {-2 if node.attribute("transA") else -1: weight()[-1 if node.attribute("transB") else -2]}
+        case "LayerNormalization" | "RMSNormalization":
+            return {-1 - axis: size for axis, size in enumerate(weight()[::-1]) if size != 1}
+        case "Squeeze":
+            return dict.fromkeys(listed("axes"), 1)
+        case "Split":
+            return {node.attribute("axis", 0): sum(listed("split"))}
+    return {}

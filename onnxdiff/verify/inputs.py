@@ -83,7 +83,7 @@ def candidate_feeds(models: Sequence[Model], options: RunOptions) -> Iterator[Fe
         dimensions = Dimensions(sizing, fixed, names)
         shapes = {name: np.shape(array) for name, array in given.items() if isinstance(array, np.ndarray)}
         for name, known in wanted.items():
-            shapes[name] = dimensions.shape(_shape(known), sizes_demanded(models[0].graph, name))
+            shapes[name] = dimensions.shape(_shape(known), sizes_demanded(models[0].graph, name, given))
         if (key := tuple(shapes.values())) in tried:
             continue
         tried.add(key)

@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from onnxdiff.errors import RunError
 from onnxdiff.model import Model, Node
+from onnxdiff.model.index import shape_of
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import Observer, open_session
 from onnxdiff.verify.closeness import Closeness, combine, measure
 from onnxdiff.verify.inputs import Feeds, first_that_runs
-from onnxdiff.verify.substitutions import Check, KnownValue, Substitution, SubstitutionChecker
+from onnxdiff.verify.substitutions import Check, Facts, Substitution, SubstitutionChecker
+
+# At these a difference in the last bit becomes a whole step, between any two runtimes as well.
+_STEPWISE = {
+    *("QuantizeLinear", "DynamicQuantizeLinear", "Cast", "CastLike", "Round", "Floor", "Ceil", "Sign"),
+    *("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal", "ThresholdedRelu"),
+    *("ArgMax", "ArgMin", "Hardmax", "TopK", "NonMaxSuppression"),
+}
 
 
 @dataclass(slots=True)
@@ -23,17 +32,10 @@ class WholeRun:
     outputs: dict[str, Closeness] = field(default_factory=dict)
     result_failure: str = ""
     """Why the result could not run where the source could."""
-    first_difference: tuple[Node, Closeness] | None = None
+    first_difference: Node | None = None
+    is_rounding_amplified: bool = False
+    """The first node that differs turns values that agree, but not to the last bit, into whole steps."""
     host_nodes: int = 0
-
-    @property
-    def parts_at_a_quantizer(self) -> bool:
-        """Whether the values agree until they are rounded to a few bits.
-
-        There a difference in the last bit becomes a whole step, between any two runtimes as well.
-        """
-        node = self.first_difference[0] if self.first_difference else None
-        return node is not None and node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear")
 
     @property
     def closeness(self) -> Closeness:
@@ -57,10 +59,10 @@ def prove(
     source: Model,
     result: Model,
     substitutions: Sequence[Substitution],
-    known_value: KnownValue,
+    facts: Facts,
     options: RunOptions,
 ) -> Proof:
-    checker = SubstitutionChecker(source, result, substitutions, options)
+    checker = SubstitutionChecker(source, result, substitutions, facts, options)
     run, pair, obstacle = None, None, ""
     try:
         pair = _Pair(source, result, options)
@@ -71,17 +73,35 @@ def prove(
             lambda feeds: pair.compare_outputs(feeds, observe),
             lambda tried: bool(tried.result_failure) or tried.closeness.telling,
         )
-        if not run.closeness.agrees:
-            run.first_difference = pair.first_difference(run.feeds)
     except RunError as error:
         obstacle = str(error)
-    checker.check_the_rest(known_value)
+    checker.check_the_rest()
+    if run and _has_open_size_of_one(source, run.feeds):
+        checker.check_other_sizes(substitutions)
+    if pair and run and not run.closeness.agrees:
+        # What is known so far stands if a second run fails.
+        with suppress(RunError, _ResultFailure):
+            pair.least_rtol = checker.coarsest_rtol
+            run = pair.compare_outputs(run.feeds, None)
+            if not run.closeness.agrees:
+                run.first_difference, run.is_rounding_amplified = pair.first_difference(run.feeds)
     return Proof(run, obstacle, checker.checks, bool(obstacle and pair and (options.inputs or options.dims)))
+
+
+def _has_open_size_of_one(model: Model, feeds: Feeds) -> bool:
+    return any(
+        size == 1 != declared
+        for value in model.proto.graph.input
+        for size, declared in zip(
+            getattr(feeds.get(value.name), "shape", ()), shape_of(value.type) or (), strict=False
+        )
+    )
 
 
 class _Pair:
     def __init__(self, source: Model, result: Model, options: RunOptions) -> None:
         self._source, self._result, self._options = source, result, options
+        self.least_rtol = 0.0
         self._limited = options.inputs is None
         self._old = open_session(source, options, limited=self._limited)
 
@@ -89,19 +109,24 @@ class _Pair:
         run, names = WholeRun(feeds), set(self._source.graph.outputs)
         try:
             for name, expected, actual in self._in_step(feeds, observe, names):
-                run.outputs[name] = measure(expected, actual, self._options)
+                run.outputs[name] = measure(expected, actual, self._options, least_rtol=self.least_rtol)
         except _ResultFailure as failure:
             run.result_failure = str(failure)
         run.host_nodes = len(self._old.host_nodes)
         return run
 
-    def first_difference(self, feeds: Feeds) -> tuple[Node, Closeness] | None:
+    def first_difference(self, feeds: Feeds) -> tuple[Node | None, bool]:
+        """The node, and whether it only amplifies rounding."""
         old, new = self._source.graph, self._result.graph
+        inexact: set[str] = set()
         for name, expected, actual in self._in_step(feeds, None, old.producers.keys() & new.producers.keys()):
-            closeness = measure(expected, actual, self._options)
+            closeness = measure(expected, actual, self._options, least_rtol=self.least_rtol)
             if not closeness.agrees:
-                return old.producers[name], closeness
-        return None
+                node = old.producers[name]
+                return node, node.op_type in _STEPWISE and not inexact.isdisjoint(node.inputs)
+            if closeness.max_abs:
+                inexact.add(name)
+        return None, False
 
     def _in_step(
         self, feeds: Feeds, observe: Observer | None, wanted: Collection[str]

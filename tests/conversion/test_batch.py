@@ -1,4 +1,8 @@
 import json
+import os
+import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -146,3 +150,32 @@ def test_inspect_gives_ranges_blockers_and_the_oldest_release():
     assert code == 0
     assert f"converts to 20-{onnx.defs.onnx_opset_version()}" in out
     assert "RegexFullMatch blocks opset 1-19" in out
+
+
+STUCK_WRITERS = """
+import signal, time
+from pathlib import Path
+from onnxdiff import atomic
+from onnxdiff.conversion.workers import Workers
+
+def write(number):
+    with atomic.replacing(Path(f"{number}.onnx")):
+        print(flush=True)
+        time.sleep(60)
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with Workers(2) as pool:
+        list(pool.map(write, range(6)))
+"""
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot send these signals")
+@pytest.mark.parametrize("signal_name", ["SIGINT", "SIGKILL"])
+def test_workers_stop_with_their_parent_and_leave_nothing(signal_name):
+    Path("stuck.py").write_text(STUCK_WRITERS)
+    with subprocess.Popen([sys.executable, "stuck.py"], stdout=subprocess.PIPE) as parent:
+        assert parent.stdout.read(2) == b"\n\n"
+        parent.send_signal(getattr(signal, signal_name))
+        parent.communicate(timeout=30)
+    assert files() == ["stuck.py"]

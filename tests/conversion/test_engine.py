@@ -6,6 +6,7 @@ from onnx import helper
 from onnxdiff import ConversionError, InputError, convert
 from onnxdiff.conversion import registry, routes
 from onnxdiff.conversion.targets import DOMAINS
+from onnxdiff.model import load
 from tests.conversion.sabotage import forget_routes, replaced_step
 from tests.model.samples import UNKNOWN_FIELD, everything, linear, save_external
 from tests.support import FIXTURES, parse, run_onnxruntime
@@ -238,3 +239,64 @@ def test_a_result_that_onnxruntime_cannot_load_is_a_warning():
 def test_a_bad_target_is_named(to):
     with pytest.raises(InputError, match="--to"):
         convert(linear(), to)
+
+
+def test_a_subgraph_of_ir_3_stops_listing_its_initializers_as_inputs():
+    model = parse(
+        """g (float[2,3,4] x) => (float[2,3,4] y) { n = Constant<value = float {2}>()\n turns = Cast<to=7>(n)
+        y = Loop(turns, "", x) <body = b (
+            int64 i, bool c, float[2,3,4] v, float[4] k) => (bool d, float[2,3,4] s) {
+            d = Identity(c)\n s = Add(v, k) }> }""",
+        8,
+        3,
+    )
+    model.graph.node[2].attribute[0].g.initializer.append(onnx.numpy_helper.from_array(X[0, 0], "k"))
+    assert len(converted(model, 21).graph.node[-1].attribute[0].g.input) == 3
+
+
+def test_inlining_keeps_a_subgraph_input_apart_from_the_value_that_it_hides():
+    text = """g (float[2,3,4] x) => (float[2,3,4] y) { y = local.F(x, x) }
+        <domain: "local", opset_import: ["": 13]> F(a, b) => (z) { n = Constant<value = int64 {3}>()
+        z = Loop(n, "", a) <body = l (int64 n, bool c, float[2,3,4] a) => (bool d, float[2,3,4] s) {
+            d = Identity(c)\n s = Add(a, b) }> }"""
+    result = convert(parse(text, 13, local=1), 18, verify=False, inline_functions=True).to_proto()
+    np.testing.assert_allclose(run_onnxruntime(result, {"x": X})[0], 4 * X, rtol=1e-6)
+
+
+def test_a_function_keeps_the_meaning_of_its_own_opset_and_says_so():
+    text = """g (float[2,3,4] x) => (float[2,3,4] y) { y = local.F(x) }
+        <domain: "local", opset_import: ["": 12]> F(v) => (s) { s = Softmax(v) }"""
+    conversion = convert(parse(text, 13, local=1), 18)
+    assert "meaning-chosen" in rules_of(conversion)
+    [y] = run_onnxruntime(conversion.to_proto(), {"x": X})
+    np.testing.assert_allclose(y.sum((1, 2)), 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -2])
+def test_softmax_goes_down_without_a_known_rank(axis):
+    text = f"""g (float[2,3,4] x, int64[n] s) => (float[a,b,c] y) {{
+        r = Reshape(x, s)\n y = Softmax<axis={axis}>(r) }}"""
+    feeds = {"x": X, "s": np.array([4, 3, 2])}
+    converted(parse(text, 13), 11, feeds, inputs=feeds)
+
+
+def test_types_are_known_behind_the_preprocessing_of_ai_onnx_ml():
+    text = """g (double[n,2] x) => (float[n,2] y) {
+        i = ai.onnx.ml.Imputer<imputed_value_floats=[0.0]>(x)
+        s = ai.onnx.ml.Scaler<offset=[1.0], scale=[2.0]>(i)\n y = ai.onnx.ml.Normalizer(s) }"""
+    graph = load(parse(text, 13, **{"ai.onnx.ml": 1})).graph
+    assert [graph.elem_type(name) for name in "is"] == [onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT]
+    assert graph.shape("s") == ("n", 2)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cause"),
+    [
+        ("y = Gelu(x)\n x = Gelu(y)", "'x' is defined twice"),
+        ("y = Gelu(x)\n y = Relu(x)", "'y' is defined twice"),
+        ("c = Cast<to=9>(x)\n y = If(c) <then_branch = t () => (float[1] r) { r = Relu(x) }>", "else_branch"),
+    ],
+)
+def test_a_malformed_model_is_refused_by_its_cause(nodes, cause):
+    with pytest.raises(InputError, match=cause):
+        convert(parse(f"g (float[1] x) => (float[1] y) {{ {nodes} }}", 20), 9)

@@ -110,3 +110,90 @@ def test_rounding_that_a_quantizer_amplifies_is_told_apart_from_a_fault():
         assert "rounding-amplified" in rules_of(convert(model, 14, inputs=on_the_boundary).report)
         with pytest.raises(ConversionError, match="Output y differs"):
             convert(model, 14, inputs=on_the_boundary, atol=1e-3)
+
+
+RELU = ("", "Relu", "up", 14)
+TAME_VALUES = {
+    "zeros": "g (float[2,30] x) => (float[2,30] y) { z = Sub(x, x)\n y = Relu(z) }",
+    "a default": "g (float[9] x) => (float[9] y) <float[9] x = {1,2,3,4,5,6,7,8,9}> { y = Relu(x) }",
+    "the first of two alike": """g (float[2,30] x) => (int64[2] y) {
+        p = Exp(x)\n a = Relu(p)\n b = Relu(x)\n s = Add(a, b)\n y = Shape(s) }""",
+}
+
+
+@pytest.mark.parametrize("case", TAME_VALUES)
+def test_values_that_hide_a_fault_are_not_the_only_ones_tried(case):
+    def right_on_positives(node, edit):
+        edit.replace(node, edit.op.Abs(node.inputs[0]))
+
+    with replaced_step(RELU, right_on_positives), pytest.raises(ConversionError, match="replacement differ"):
+        convert(parse(TAME_VALUES[case], 13), 14)
+
+
+def test_given_sizes_of_one_do_not_hide_a_fault(broken_softmax):
+    model = parse("g (float[a,b,c] x) => (float[a,b,c] y) { y = Softmax(x) }", 12)
+    with pytest.raises(ConversionError, match="replacement differ"):
+        convert(model, 13, dims={"b": 1})
+
+
+def test_a_replacement_that_runs_only_on_the_easiest_sizes_is_not_a_pass():
+    def only_one_element(node, edit):
+        edit.replace(node, edit.op.Reshape(*edit.variant(node), [1, 1]))
+
+    model = parse("g (float[a,b] x) => (float[a,b] y) { r = Relu(x)\n y = custom.Op(r) }", 13, custom=1)
+    with replaced_step(RELU, only_one_element), pytest.raises(VerificationError, match="replacement fails"):
+        convert(model, 14)
+
+
+def test_rewrites_with_different_large_constants_are_not_alike():
+    factors = iter([1, 2])
+
+    def wrong_the_second_time(node, edit):
+        edit.replace(node, edit.op.Mul(*edit.variant(node), np.full(300, next(factors), np.float32)))
+
+    text = "g (float[300] x) => (float[300] y) { a = Relu(x)\n b = Relu(x)\n y = custom.Op(a, b) }"
+    with replaced_step(RELU, wrong_the_second_time), pytest.raises(ConversionError, match=r"Relu\(b\)"):
+        convert(parse(text, 13, custom=1), 14)
+
+
+@pytest.mark.parametrize(
+    ("elem_type", "last", "warnings"),
+    [("float", "Round", {"rounding-amplified"}), ("float16", "Cast<to=1>", set())],
+)
+def test_rounding_is_no_fault_after_a_step_or_a_wider_type(elem_type, last, warnings):
+    def one_bit_off(node, edit):
+        dtype = edit.dtype(node.inputs[0])
+        edit.replace(node, edit.op.Mul(*edit.variant(node), dtype.type(1) + np.finfo(dtype).eps))
+
+    model = parse(f"g ({elem_type}[1] x) => (float[1] y) {{ r = Relu(x)\n y = {last}(r) }}", 13)
+    with replaced_step(RELU, one_bit_off):
+        report = convert(model, 14, inputs={"x": [2.5]}).report
+    assert rules_of(report) - {"opset-converted", "node-rewritten"} == warnings
+    assert report.data["verification"]["largest_difference"] > 0
+
+
+def test_a_step_that_differs_on_equal_values_is_not_excused_as_rounding():
+    def ties_go_up(node, edit):
+        edit.replace(node, edit.op.Floor(edit.op.Add(node.inputs[0], np.float32(0.5))))
+
+    text = "g (float[1] x, float[1] tie) => (float[1] y, float[1] z) { y = Round(x)\n z = Round(tie) }"
+    with replaced_step(("", "Round", "up", 22), ties_go_up), pytest.raises(ConversionError, match="Output z"):
+        convert(parse(text, 21), 22, inputs={"x": [0.2], "tie": [2.5]})
+
+
+@pytest.mark.parametrize(
+    ("declared", "nodes"),
+    [
+        ("float[a,b,c] v, int64[1] axes = {1}", "y = Squeeze(v, axes)"),
+        ("float[a,b] v, int64[2] sizes = {10, 27}", "y, rest = Split<axis=1>(v, sizes)"),
+        (f"float[a,b] v, float[9] w = {{{', '.join('123456789')}}}", "y = LayerNormalization(v, w)"),
+        (
+            "float[a,3] v, int64[1] two = {2}",
+            "axes = Abs(two)\n u = Unsqueeze(v, axes)\n y = Softmax<axis=1>(u)",
+        ),
+    ],
+)
+def test_generated_values_fit_a_node_behind_a_custom_operator(declared, nodes):
+    text = f"g (float[2] x) => (float[2] z) <{declared}> {{ v = custom.Op(x)\n {nodes}\n z = custom.Op(y) }}"
+    figures = convert(parse(text, 17, custom=1), 11).report.data["verification"]
+    assert figures["checked_on_generated_values"] == figures["nodes_to_check"] > 0

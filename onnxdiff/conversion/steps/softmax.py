@@ -48,6 +48,9 @@ def trailing_dimensions_become_one_axis(node: Node, edit: Edit) -> None:
 @step(*_OPS, below=13)
 def the_axis_is_made_the_last(node: Node, edit: Edit) -> None:
     x, axis = node.inputs[0], node.attribute("axis")
+    if axis != -1 and edit.known_shape(x) is None:
+        _over_the_middle_of_three(node, edit)
+        return
     if axis == -1 or all(size == 1 for size in edit.shape(x)[axis:][1:]):
         if "axis" not in node.attribute_protos():
             edit.set_attributes(node, axis=axis)
@@ -56,3 +59,13 @@ def the_axis_is_made_the_last(node: Node, edit: Edit) -> None:
     order[axis], order[-1] = order[-1], order[axis]
     [moved] = edit.variant(node, edit.op.Transpose(x, perm=order), axis=len(order) - 1)
     edit.replace(node, edit.op.Transpose(moved, perm=order))
+
+
+def _over_the_middle_of_three(node: Node, edit: Edit) -> None:
+    """Without a rank no permutation can be written, so the axes on each side are merged first."""
+    op, x, axis = edit.op, node.inputs[0], node.attribute("axis")
+    before, after = (op.Gather(op.Shape(op.Flatten(x, axis=axis + side)), [side]) for side in (0, 1))
+    shape = op.Shape(x)
+    merged = op.Reshape(x, op.Concat(before, op.Gather(shape, [axis]), after, axis=0), allowzero=1)
+    [moved] = edit.variant(node, op.Transpose(merged, perm=[0, 2, 1]), axis=2)
+    edit.replace(node, op.Reshape(op.Transpose(moved, perm=[0, 2, 1]), shape, allowzero=1))
