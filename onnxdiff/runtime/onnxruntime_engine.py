@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,9 @@ from onnxdiff.runtime.feeds import checked_feeds
 from onnxdiff.runtime.onnxruntime_models import Handover, has_noise
 from onnxdiff.runtime.session import Observer, Session
 from onnxdiff.runtime.values import owned
+
+# Once imported, onnxruntime would otherwise store a device id and send usage events to its makers.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 MAX_LOOP_SECONDS = 30
 """onnxruntime cannot count iterations, so a limited run of a model with a Loop is stopped by the clock."""
