@@ -10,7 +10,6 @@ from onnxdiff.diff.changes import Change, of_pair
 from onnxdiff.diff.dataflow import Dataflow, Vertex
 from onnxdiff.diff.places import ValueKey, computed_values, node_key, value_key
 from onnxdiff.diff.structure import Structure
-from onnxdiff.errors import InputError
 from onnxdiff.model import Model
 from onnxdiff.model.operators import newest_opset
 from onnxdiff.rules import models as rules
@@ -47,7 +46,7 @@ def align(old: Model, new: Model, *, digests: bool) -> Alignment:
     for choose in (max, min):
         try:
             sides = _converted(old, new, domains, choose)
-        except InputError as error:
+        except Exception as error:  # A model that the checker rejects can fail a step in any way.
             refusal = refusal or str(error)
             continue
         conversions += sides
@@ -63,7 +62,7 @@ def align(old: Model, new: Model, *, digests: bool) -> Alignment:
             _blame_meanings(view, plain)
         views.append(view)
         if not (structure.changes or view.meanings or view.rewritten):
-            break
+            return view
     if views:
         return min(views, key=lambda view: view.size)
     plain = _as_they_are(old, new, digests)
@@ -125,15 +124,12 @@ def _blame_meanings(view: Alignment, plain: Alignment) -> None:
     untouched = [meaning for meaning in plain.meanings if meaning.old[0] not in edited]
     if not untouched:
         return
-    structure, blame = view.structure, {}
-    for side, flow, source in (
-        (1, structure.old, plain.structure.old),
-        (2, structure.new, plain.structure.new),
-    ):
-        suspects = {node_key(meaning[side][0].node): index for index, meaning in enumerate(untouched)}  # type: ignore[index]
-        blame |= {
-            vertex: suspects[key] for vertex, key in _origins(flow, source.model).items() if key in suspects
-        }
+    structure = view.structure
+    blame: dict[Vertex, int] = {}
+    for flow, source in ((structure.old, plain.structure.old), (structure.new, plain.structure.new)):
+        nodes = [(meaning.old if flow.is_old else meaning.new)[0].node for meaning in untouched]
+        suspects = {node_key(node): index for index, node in enumerate(nodes) if node}
+        blame |= {v: suspects[key] for v, key in _origins(flow, source.model).items() if key in suspects}
     found: set[int] = set()
 
     def is_blamed(vertices: Iterable[Vertex]) -> bool:

@@ -60,7 +60,7 @@ def compare_behavior(
         return lockstep
 
     def is_telling(run: Lockstep) -> bool:
-        return all(found.telling for index, found in run.results.items() if probes[index].is_output)
+        return all(found.telling for probe, found in run.results if probe.is_output)
 
     try:
         sessions = [
@@ -72,7 +72,7 @@ def compare_behavior(
             "could not be run", [rules.RUN_INCONCLUSIVE.finding("run", "", f"{str(error).rstrip('.')}.")]
         )
 
-    measured = [(probes[index], found) for index, found in sorted(run.results.items())]
+    measured = run.results
     outputs = [(probe, found) for probe, found in measured if probe.is_output]
     inner = [(probe, found) for probe, found in measured if not probe.is_output]
     behavior = Behavior(_line(outputs, inner), list(_output_findings(outputs)))

@@ -34,6 +34,8 @@ _LITERALS = {
     "value_string": (TensorProto.STRING, "s"),
     "value_strings": (TensorProto.STRING, "strings"),
 }
+_ATTRIBUTE_TYPES = {name: getattr(AttributeProto, name.removeprefix("value_").upper()) for name in _LITERALS}
+_ATTRIBUTE_TYPES |= {"value": AttributeProto.TENSOR, "sparse_value": AttributeProto.SPARSE_TENSOR}
 
 
 class Constant:
@@ -203,6 +205,8 @@ def constant_of(node: Node) -> Constant | None:
 
 def _tensor_in(attribute: AttributeProto) -> TensorProto | SparseTensorProto | None:
     name = attribute.name
+    if attribute.type not in (AttributeProto.UNDEFINED, _ATTRIBUTE_TYPES.get(name)):
+        return None
     if name == "value" and attribute.HasField("t"):
         return attribute.t
     if name == "sparse_value" and attribute.HasField("sparse_tensor"):

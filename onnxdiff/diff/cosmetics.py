@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import pairwise, zip_longest
 
+from google.protobuf import text_format
 from onnx import FunctionProto, GraphProto, TensorProto, ValueInfoProto
 
 from onnxdiff.diff.changes import subject_of
@@ -16,7 +17,8 @@ from onnxdiff.diff.leftovers import leftovers, unhandled
 from onnxdiff.diff.structure import Structure
 from onnxdiff.diff.weights import WeightPair
 from onnxdiff.findings import Finding
-from onnxdiff.model import Scope
+from onnxdiff.model import Model, Scope
+from onnxdiff.model.operators import plain_domain
 from onnxdiff.rules import models as rules
 
 # The fields of each message that another part compares.
@@ -26,7 +28,8 @@ _GRAPH = {"node", "name", "initializer", "sparse_initializer", "input", "output"
 _FUNCTION = {"name", "domain", "overload", "input", "output", "attribute", "attribute_proto", "node"}
 _FUNCTION |= {"opset_import", "value_info"}
 _NODE = {"input", "output", "name", "op_type", "domain", "overload", "attribute"}
-_GRAPH_ATTRIBUTE = {"name", "type", "g", "graphs"}
+_GRAPH_ATTRIBUTE = {"name", "g", "graphs"}
+_CONSTANT_ATTRIBUTE = {"name", "type", "t", "sparse_tensor", "f", "i", "s", "floats", "ints", "strings"}
 _TENSOR = {"dims", "data_type", "name", "data_location"}
 _TENSOR |= {field.name for field in TensorProto.DESCRIPTOR.fields if field.name.endswith("_data")}
 _VALUE = {"name", "type"}
@@ -48,12 +51,19 @@ class Cosmetics:
         for before, after in zip_longest(old.proto.training_info, new.proto.training_info):
             if before and after:
                 self._fields += leftovers(before, after, _TRAINING, "training_info", "training")
+        if (hidden := _shadowed(old)) != (now_hidden := _shadowed(new)):
+            message = "A function or opset that is defined twice differs in its first definition."
+            self._fields.append(
+                rules.FIELD_CHANGED.finding("model", "model", message, old=hidden, new=now_hidden)
+            )
         scopes = [(old.graph, new.graph)]
         for one, other in structure.pairs:
             if one.node:
                 self._node(one, other)
             elif one.role is Role.ENTRY:
                 scopes.append((one.scope, other.scope))
+            elif one.role is Role.FUNCTION:
+                self._attributes(one, other)
             if one.outputs != other.outputs:
                 self._outputs(one, other)
         for pair in weights:
@@ -119,15 +129,15 @@ class Cosmetics:
                 return
             self._rename("node", old.node.proto.name, new.node.proto.name)
             self._fields += leftovers(old.node.proto, new.node.proto, _NODE, "Constant", old.name)
+            ours, theirs = old.node.proto.attribute[0], new.node.proto.attribute[0]
+            self._fields += leftovers(ours, theirs, _CONSTANT_ATTRIBUTE, "Constant", old.name)
         self._tensor(old, new, old.name)
 
     def _tensor(self, old: Constant, new: Constant, where: str) -> None:
-        ours, theirs = (
-            c.tensor if isinstance(c.tensor, TensorProto) else c.tensor.values for c in (old, new)
-        )
-        self._fields += leftovers(ours, theirs, _TENSOR, old.name or ours.name, where)
-        if not old.name:
-            self._rename("constant", ours.name, theirs.name)
+        for index, (ours, theirs) in enumerate(zip(_parts(old), _parts(new), strict=False)):
+            self._fields += leftovers(ours, theirs, _TENSOR, old.name or ours.name, where)
+            if index or not old.name or (old.node and new.node):
+                self._rename("tensor", ours.name, theirs.name)
 
     def _scope(self, old: Scope, new: Scope) -> None:
         ours, theirs = old.proto, new.proto
@@ -136,13 +146,6 @@ class Cosmetics:
             before, after = (".".join(filter(None, (f.domain, f.name, f.overload))) for f in (ours, theirs))
             self._rename("function", before, after)
             self._fields += leftovers(ours, theirs, _FUNCTION, ours.name, where)
-            end = (
-                next(end for end in self._structure.old.exits.values() if end.scope is old)
-                if ours.attribute_proto
-                else None
-            )
-            if end and end.partner:
-                self._attributes(end, end.partner)
         else:
             self._rename("graph", ours.name, theirs.name)
             self._fields += leftovers(ours, theirs, _GRAPH, ours.name, where)
@@ -151,7 +154,9 @@ class Cosmetics:
         for name, value in declared.items():
             other = others.pop(names.get(name, name), None)
             if (old, name) not in self._unpaired and (other is None or _essence(value) != _essence(other)):
-                self._declarations.append((name, _declared(value), other and _declared(other)))
+                self._declarations.append(
+                    (name, _declared(value), None if other is None else _declared(other))
+                )
         self._declarations += [
             (name, None, _declared(value))
             for name, value in others.items()
@@ -197,6 +202,23 @@ class Cosmetics:
             yield rules.VALUE_INFO_CHANGED.finding(
                 "value_info", "", message, old=old, new=new, details=details
             )
+
+
+def _parts(constant: Constant) -> list[TensorProto]:
+    tensor = constant.tensor
+    return [tensor] if isinstance(tensor, TensorProto) else [tensor.values, tensor.indices]
+
+
+def _shadowed(model: Model) -> list[str]:
+    """The functions and opset imports that a later one of the same name hides from every other part."""
+    kept = set(map(id, model.function_protos.values()))
+    functions = [function for function in model.proto.functions if id(function) not in kept]
+    imports = [
+        entry
+        for entry in model.proto.opset_import
+        if entry.version != model.opsets[plain_domain(entry.domain)]
+    ]
+    return [text_format.MessageToString(hidden, as_one_line=True) for hidden in (*functions, *imports)]
 
 
 def _unpaired_values(structure: Structure) -> set[tuple[Scope, str]]:

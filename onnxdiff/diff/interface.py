@@ -32,7 +32,8 @@ class Interface:
             for role in (Role.INPUT, Role.OUTPUT)
         }
         defaults = {a.name: b.name for a, b in structure.constants if a.name != b.name and a.is_default}
-        self.inputs = self._pair("input", _inputs(old), _inputs(new), defaults | renamed[Role.INPUT])
+        ours, theirs = _inputs(old, new)
+        self.inputs = self._pair("input", ours, theirs, defaults | renamed[Role.INPUT])
         self.outputs = self._pair(
             "output", old.proto.graph.output[:], new.proto.graph.output[:], renamed[Role.OUTPUT]
         )
@@ -118,11 +119,18 @@ class Interface:
                 )
 
 
-def _inputs(model: Model) -> list[ValueInfoProto]:
-    """Before IR 4 every initializer is listed as an input, though none can be fed."""
-    graph = model.graph
+def _inputs(old: Model, new: Model) -> list[list[ValueInfoProto]]:
+    """Before IR 4 every initializer is listed as an input. That the list stays is no change to callers."""
+    weights = {
+        name for model in (old, new) if model.proto.ir_version < 4 for name in model.graph.initializers
+    }
     return [
-        v for v in model.proto.graph.input if v.name not in graph.initializers or graph.is_overridable(v.name)
+        [
+            v
+            for v in model.proto.graph.input
+            if v.name not in weights or v.name not in model.graph.initializers
+        ]
+        for model in (old, new)
     ]
 
 

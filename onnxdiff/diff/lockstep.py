@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, partial
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,8 +40,8 @@ class Lockstep:
         self, probes: Sequence[Probe], calls: Mapping[ValueKey, ValueKey], options: RunOptions
     ) -> None:
         """`calls` gives, for each new call of a function, the old call that it matches."""
-        self.results: dict[int, Closeness] = {}
-        """By the index of the probe."""
+        self._results: dict[int, tuple[int, Closeness]] = {}
+        self._clock = count()
         self.entered: tuple[set[Hashable], ...] = set(), set()
         """The scopes of each model that ran."""
         self.skipped = 0
@@ -53,6 +54,14 @@ class Lockstep:
         self._rounds: Counter[Hashable] = Counter()
         self._inner_bytes = 0
         self._place: Callable[[int, Scope], tuple[Hashable, Hashable]] = cache(self._place_of)
+
+    @property
+    def results(self) -> list[tuple[Probe, Closeness]]:
+        """In the order that the old model computed them. Of many turns, the first that differs counts."""
+        return [
+            (self._probes[index], found)
+            for index, (_, found) in sorted(self._results.items(), key=lambda r: r[1][0])
+        ]
 
     def run(self, sessions: Sequence[Session], feeds: Sequence[Mapping[str, Any]]) -> None:
         traces = {side: sessions[side].trace(feeds[side], partial(self._observe, side)) for side in (0, 1)}
@@ -100,11 +109,12 @@ class Lockstep:
         return scope_key(scope), (self._place(side, call.scope)[1], key)
 
     def _arrive(self, side: int, index: int, slot: Hashable, value: Any) -> None:
+        arrival = next(self._clock), value
         if slot not in self._waiting[1 - side]:
-            self._waiting[side][slot] = value
+            self._waiting[side][slot] = arrival
             return
         other = self._waiting[1 - side].pop(slot)
-        old, new = (other, value) if side else (value, other)
+        (time, old), (_, new) = (other, arrival) if side else (arrival, other)
         if isinstance(old, np.ndarray) and isinstance(new, np.ndarray) and old.dtype != new.dtype:
             if _is_float(old) != _is_float(new) and not self._probes[index].is_output:
                 return  # One is quantized, and its scale is not at hand.
@@ -112,7 +122,9 @@ class Lockstep:
                 common = np.float32 if _is_float(old) and max(old.itemsize, new.itemsize) <= 4 else None
                 old, new = (v.astype(common or np.promote_types(old.dtype, new.dtype)) for v in (old, new))
         found = measure(old, new, self._options)
-        self.results[index] = combine([self.results[index], found]) if index in self.results else found
+        first, earlier = self._results.get(index, (time, found))
+        if earlier is found or earlier.agrees:
+            self._results[index] = (first, combine([earlier, found])) if found.agrees else (time, found)
 
 
 def _is_float(values: np.ndarray[Any, Any]) -> bool:

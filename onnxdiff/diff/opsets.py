@@ -10,7 +10,6 @@ from onnx import FunctionProto
 
 from onnxdiff.diff.alignment import Alignment
 from onnxdiff.diff.dataflow import Role
-from onnxdiff.errors import InputError
 from onnxdiff.findings import Finding, Severity
 from onnxdiff.model import Model
 from onnxdiff.model.operators import domain_label, opsets_of
@@ -41,7 +40,7 @@ def _has_moved(old: Model, new: Model) -> bool:
 def _ranges(model: Model) -> Mapping[str, tuple[int, int]]:
     from onnxdiff.conversion.ranges import unchanged_range
 
-    with suppress(InputError):
+    with suppress(Exception):  # A model that the checker rejects can fail a step in any way.
         return unchanged_range(model)
     return {}
 

@@ -11,7 +11,7 @@ from onnxdiff.model import Model
 
 
 def probes_of(structure: Structure, old: Model, new: Model) -> list[Probe]:
-    """In the old order. `old` and `new` are as given, without what aligning added."""
+    """In the old order. `old` and `new` are the models as given, without what aligning added."""
     found: dict[tuple[Vertex, int, Vertex, int], Vertex] = {}
     for reader, slot, other, new_slot in structure.detours:
         one, another = reader.sources[slot], other.sources[new_slot]
@@ -19,7 +19,7 @@ def probes_of(structure: Structure, old: Model, new: Model) -> list[Probe]:
             ports = reader.ports[slot], other.ports[new_slot]
             if reader.kind == other.kind and min(ports) >= 0:
                 found[one, ports[0], another, ports[1]] = another if _is_unchanged(one) else one
-    # Where a reader says which values correspond, it goes before the partners: a Conv may have absorbed a step.
+    # What a reader says goes before the partners: a Conv may have absorbed the step after it.
     taken = {vertex for one, _, another, _ in found for vertex in (one, another)}
     for one, other in structure.pairs:
         if one.node and (taken.isdisjoint((one, other)) or _is_unchanged(one)):

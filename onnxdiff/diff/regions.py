@@ -76,7 +76,25 @@ def find_regions(old: Dataflow, new: Dataflow) -> list[Region]:
             restored = True
             for vertex in swaps:
                 pair(vertex, substitutes.pop(vertex))
-    return _gather(old, new, substitutes) if restored else regions
+    return _with_blocks_joined(_gather(old, new, substitutes) if restored else regions)
+
+
+def _with_blocks_joined(regions: list[Region]) -> list[Region]:
+    """Added nodes that hang together are one block, however many of them are read from outside."""
+    repeats = Counter(region.shape for region in regions)
+    is_piece = [not (r.old and r.new) and (repeats[r.shape] == 1 or r.is_small) for r in regions]
+    pieces = {v: r for r, wanted in zip(regions, is_piece, strict=True) if wanted for v in r.old + r.new}
+    taken: set[int] = set()
+    for block, wanted in zip(regions, is_piece, strict=True):
+        if wanted and not block.is_small and id(block) not in taken:
+            members = block.old or block.new
+            for vertex in members:
+                for other in _neighbours(vertex):
+                    if (piece := pieces.get(other, block)) is not block and id(piece) not in taken:
+                        taken.add(id(piece))
+                        members += piece.old + piece.new
+            members.sort(key=attrgetter("index"))
+    return [region for region in regions if id(region) not in taken]
 
 
 def _gather(old: Dataflow, new: Dataflow, substitutes: dict[Vertex, Vertex]) -> list[Region]:

@@ -11,6 +11,8 @@ from onnxdiff.diff.matching.wiring import wiring
 
 # Values that neither model has elsewhere say nothing against a pair: every weight may have been retrained.
 _RETRAINED, _UNLIKE, _RENAMED = 1e-7, 1e-6, 1e-9
+_SCATTERED = 1e-8
+"""For each place where loose vertices are read, so that an added layer stays in one piece."""
 
 
 class Cost:
@@ -23,7 +25,7 @@ class Cost:
     def of_vertex(self, old: Vertex) -> float:
         """A pair is charged to its old vertex."""
         if (new := old.partner) is None:
-            return 1
+            return 1 + _SCATTERED * any(user.partner for user, _ in old.uses)
         if not old.is_old:
             return 0
         wires = wiring(old, new)

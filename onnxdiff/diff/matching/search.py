@@ -22,6 +22,7 @@ _SIZES = (12, 32, 16, 1024, 64, 24, 1024, 16, 256, 128, 32, 4096) * 4
 _EFFORT, _EFFORT_PER_VERTEX = 60_000, 1
 """The candidates that second thoughts may score in all, which keeps the time linear."""
 _WIDEST = 32
+_FEW_EDITS = 6
 
 
 class Search:
@@ -42,8 +43,8 @@ class Search:
         for taste in (Taste(names=False, lean=1, bypassed=12), Taste(lean=-1)):
             if not self._is_done:
                 self._regrow(doubtful, taste)
+                self._effort = 0
 
-        self._effort = 0
         troubled = self._troubled(everything)
         for size in _SIZES:
             covered: set[Vertex] = set()
@@ -62,9 +63,12 @@ class Search:
 
     @property
     def _is_done(self) -> bool:
-        """The operators and attributes that only one model has explain it all, or the effort is spent."""
+        """The effort is spent, or the few operators and attributes that only one model has explain it all.
+
+        When they are many, the same cost may still come as one block or as scattered pieces.
+        """
         is_spent = self._effort > _EFFORT + _EFFORT_PER_VERTEX * len(self._vertices)
-        return is_spent or self._total < self._hints.fewest_edits + 0.5
+        return is_spent or self._total - 0.5 < self._hints.fewest_edits <= _FEW_EDITS
 
     def _troubled(self, vertices: Iterable[Vertex]) -> list[Vertex]:
         return [vertex for vertex in vertices if self._cost.of_vertex(vertex) >= 1]
@@ -175,7 +179,7 @@ def _independent_parts(partners: _Partners) -> Iterator[_Partners]:
         yield part
 
 
-def _concerned(moved: Iterable[Vertex]) -> list[Vertex]:
+def _concerned(moved: _Partners) -> list[Vertex]:
     """The vertices whose cost depends on those that move: their readers, also through loose vertices."""
     found = dict.fromkeys(moved)
     passing = list(found)
@@ -187,4 +191,7 @@ def _concerned(moved: Iterable[Vertex]) -> list[Vertex]:
                     found[user.partner] = None
                 else:
                     passing.append(user)
-    return list(found)
+    read = (source for vertex in moved for source in vertex.sources)
+    return list(
+        found | {source: None for source in read if isinstance(source, Vertex) and not source.partner}
+    )
