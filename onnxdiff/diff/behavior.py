@@ -25,10 +25,10 @@ from onnxdiff.model import Model
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import models as rules
 from onnxdiff.runtime import open_session
-from onnxdiff.schema.wording import counted
 from onnxdiff.verify.closeness import Closeness
 from onnxdiff.verify.given import given_inputs
 from onnxdiff.verify.inputs import Feeds, first_that_runs
+from onnxdiff.wording import counted
 
 _Measured = list[tuple[Probe, Closeness]]
 

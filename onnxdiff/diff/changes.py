@@ -17,7 +17,7 @@ from onnxdiff.diff.settings import Setting, default_of, plain_item
 from onnxdiff.findings import Finding, Rule, Severity
 from onnxdiff.model.operators import domain_label
 from onnxdiff.rules import models as rules
-from onnxdiff.schema.wording import listed
+from onnxdiff.wording import listed
 
 _COMMUTATIVE = {"Add", "Mul", "And", "Or", "Xor", "Equal", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
 _COMMUTATIVE |= {"Max", "Min", "Sum", "Mean"}

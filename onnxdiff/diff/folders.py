@@ -14,7 +14,7 @@ from onnxdiff.model import Model, load
 from onnxdiff.model.folders import models_in
 from onnxdiff.rules import models as rules
 from onnxdiff.rules.selection import Selection, outcome_of
-from onnxdiff.schema.wording import counted
+from onnxdiff.wording import counted
 
 Comparer = Callable[[Model, Model], Report]
 

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import gc
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from onnxdiff.diff import modules, summary
@@ -17,6 +14,7 @@ from onnxdiff.diff.opsets import opset_findings, opset_records
 from onnxdiff.diff.shortcut import without_common_nodes
 from onnxdiff.diff.weights import compare_weights
 from onnxdiff.findings import Area, Finding, Report, Table
+from onnxdiff.garbage import collecting_garbage
 from onnxdiff.model import Model
 from onnxdiff.options import RunOptions
 from onnxdiff.rules.selection import EVERYTHING, Selection, outcome_of
@@ -24,18 +22,7 @@ from onnxdiff.rules.selection import EVERYTHING, Selection, outcome_of
 _EXACT = RunOptions()
 
 
-@contextmanager
-def _collecting_garbage(is_on: bool) -> Iterator[None]:
-    """Nearly all that a comparison builds lives to its end, and searching that would double the time."""
-    was_on = gc.isenabled()
-    (gc.enable if is_on else gc.disable)()
-    try:
-        yield
-    finally:
-        (gc.enable if was_on else gc.disable)()
-
-
-@_collecting_garbage(False)
+@collecting_garbage(False)
 def compare_models(
     old: Model,
     new: Model,
@@ -78,7 +65,7 @@ def compare_models(
     if run and selection.covers(Area.BEHAVIOR):
         from onnxdiff.diff.behavior import compare_behavior
 
-        with _collecting_garbage(True):
+        with collecting_garbage(True):
             behavior = compare_behavior(old, new, alignment, interface, weights, options)
         findings += behavior.findings
         tables += behavior.tables

@@ -93,6 +93,8 @@ def _with_blocks_joined(regions: list[Region]) -> list[Region]:
                     if (piece := pieces.get(other, block)) is not block and id(piece) not in taken:
                         taken.add(id(piece))
                         members += piece.old + piece.new
+                        block.old_constants += piece.old_constants
+                        block.new_constants += piece.new_constants
             members.sort(key=attrgetter("index"))
     return [region for region in regions if id(region) not in taken]
 

@@ -9,7 +9,7 @@ from onnxdiff.diff.alignment import Alignment
 from onnxdiff.diff.weights import WeightComparison
 from onnxdiff.findings import Area, Finding, Outcome, Severity
 from onnxdiff.rules.selection import Selection, differences, outcome_of
-from onnxdiff.schema.wording import counted, listed
+from onnxdiff.wording import counted, listed
 
 AREAS = (Area.INTERFACE, Area.OPSET, Area.GRAPH, Area.WEIGHTS, Area.BEHAVIOR, Area.COSMETIC)
 

@@ -47,6 +47,8 @@ def change(message, field):
         value.pop() if value else fill(value.add())
     elif field.message_type:
         value.Clear() if message.HasField(field.name) else fill(value)
+    elif field.enum_type:
+        setattr(message, field.name, value % (len(field.enum_type.values) - 1) + 1)
     elif not is_repeated(field):
         setattr(message, field.name, value + step if field.name != "raw_data" else bytes(len(value)))
     elif value:
