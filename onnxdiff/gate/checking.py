@@ -28,7 +28,7 @@ from onnxdiff.rules.schemas import SCHEMAS_UNREAD
 from onnxdiff.schema.diff import diff_snapshots
 from onnxdiff.schema.snapshot import read_snapshot
 from onnxdiff.schema.summary import with_named_groups
-from onnxdiff.schema.wording import counted
+from onnxdiff.wording import counted
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from onnxdiff.operands.lfs import LargeFiles, link_or_copy, unpulled
 from onnxdiff.operands.repository import Repository
 from onnxdiff.operands.trees import LINK, SUBMODULE, Checkout, Tree, beside, scratch_folder
 from onnxdiff.rules.gate import DATA_AMBIGUOUS
-from onnxdiff.schema.wording import counted
+from onnxdiff.wording import counted
 
 if TYPE_CHECKING:
     from onnxdiff.model import Model

@@ -14,7 +14,7 @@ from onnxdiff.gate.config import Config
 from onnxdiff.gate.sections import unknown
 from onnxdiff.rules import gate as rules
 from onnxdiff.schema.records import domain_name
-from onnxdiff.schema.wording import counted
+from onnxdiff.wording import counted
 
 if TYPE_CHECKING:
     from onnxdiff.model import Model, Node

@@ -15,7 +15,7 @@ from onnxdiff.gate.config import Config
 from onnxdiff.gate.examination import Examined
 from onnxdiff.rules import catalogue
 from onnxdiff.rules.gate import ACCEPTANCE_STALE, is_waivable
-from onnxdiff.schema.wording import counted, listed
+from onnxdiff.wording import counted, listed
 
 _STATUSES = ("damaged", "unchecked", "deleted", "changed", "moved", "new", "unchanged")
 

@@ -21,7 +21,7 @@ from onnxdiff.schema.records import domain_name
 from onnxdiff.schema.sources import Source, is_source, open_source
 from onnxdiff.schema.summary import schema_summary, with_named_groups
 from onnxdiff.schema.usage import Call, Usage, obstacles
-from onnxdiff.schema.wording import counted, listed
+from onnxdiff.wording import counted, listed
 
 if TYPE_CHECKING:
     from onnxdiff.model import ModelSource

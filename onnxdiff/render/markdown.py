@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from onnxdiff.findings import Finding, Report, Severity, Table
 from onnxdiff.render import outline
 from onnxdiff.render.escaping import clip, printable
+from onnxdiff.wording import counted
 
 # GitHub refuses a comment over 65,536 characters. Bytes are never fewer; the rest is for the footer.
 LIMIT_BYTES = 65_000
@@ -88,7 +89,7 @@ def _parts(report: Report, verbose: bool) -> Iterator[_Part]:
     lines = ((f"- <b>{_short(label)}</b> {_short(text)}\n", 1) for label, text in report.summary.items())
     yield _Part("\n", lines, "", "row", len(report.summary))
     for section in outline.sections(report.findings):
-        title = f"{section.area.capitalize()}: {outline.counted(section.count, 'finding')}"
+        title = f"{section.area.capitalize()}: {counted(section.count, 'finding')}"
         opening = _details(title, is_open=section.severity is Severity.BREAKING)
         yield _Part(opening, _entries(section, verbose), "\n</details>\n", "finding", section.count)
     for table in report.tables:

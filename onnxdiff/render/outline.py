@@ -11,6 +11,7 @@ from itertools import chain, zip_longest
 from typing import Any
 
 from onnxdiff.findings import Area, Finding, Outcome, Report, Severity
+from onnxdiff.wording import counted
 
 _SEVERITY_ORDER = {severity: severity.rank for severity in Severity}
 _AREA_ORDER = {area: index for index, area in enumerate(Area)}
@@ -112,10 +113,6 @@ def tone(report: Report) -> str:
 
 def count_findings(entries: Iterable[Entry]) -> int:
     return sum(len(entry.findings) for entry in entries)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
 def left_out(counts: Iterable[tuple[str, int]]) -> str:

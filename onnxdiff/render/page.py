@@ -16,6 +16,7 @@ from onnxdiff import __version__
 from onnxdiff.findings import Finding, Report, Severity
 from onnxdiff.render import charts, drawing, outline
 from onnxdiff.render.escaping import clip, printable
+from onnxdiff.wording import counted
 
 MOST_REGIONS = 24
 MOST_TABLE_ROWS = 500
@@ -85,7 +86,7 @@ def _template(verbose: bool) -> jinja2.Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals.update(outline=outline, charts=charts, counted=outline.counted)
+    environment.globals.update(outline=outline, charts=charts, counted=counted)
     return environment.get_template("page.html")
 
 

@@ -11,6 +11,7 @@ from onnxdiff.findings import Finding, Report, Severity
 from onnxdiff.render import outline, text_lines
 from onnxdiff.render.screen import Line, Screen
 from onnxdiff.render.text_lines import BLANK
+from onnxdiff.wording import counted
 
 SCREEN_ROWS = 60
 _FOOTER_ROWS = 2
@@ -37,7 +38,7 @@ def _everything(report: Report, screen: Screen) -> Iterator[Line]:
         yield from text_lines.summary(list(report.summary.items()), screen)
     for section in outline.sections(report.findings):
         yield BLANK
-        yield text_lines.heading(section.area.capitalize(), outline.counted(section.count, "finding"), screen)
+        yield text_lines.heading(section.area.capitalize(), counted(section.count, "finding"), screen)
         for entry in section.entries:
             yield from text_lines.entry_in_full(entry, screen)
     for table in report.tables:
@@ -73,7 +74,7 @@ class _Block:
     def opening(self, screen: Screen) -> list[Line]:
         if self.title is None:
             return [BLANK]
-        note = outline.counted(self.total, self.noun)
+        note = counted(self.total, self.noun)
         if self.left_out:
             note = f"{self.total - self.left_out:,} of {note}"
         lines = [

@@ -15,7 +15,7 @@ from onnxdiff.schema.signature import Change
 from onnxdiff.schema.snapshot import Snapshot
 from onnxdiff.schema.steps import changes_in_place, changes_undone, meaning_undone, version_changes
 from onnxdiff.schema.usage import Usage
-from onnxdiff.schema.wording import listed
+from onnxdiff.wording import listed
 
 
 def diff_snapshots(old: Snapshot, new: Snapshot, usages: Sequence[Usage] | None = None) -> list[Finding]:

@@ -12,7 +12,7 @@ from onnxdiff.schema import shipped
 from onnxdiff.schema.records import Operator, Parameter, domain_key, domain_name
 from onnxdiff.schema.snapshot import Snapshot
 from onnxdiff.schema.steps import version_changes
-from onnxdiff.schema.wording import counted, listed
+from onnxdiff.wording import counted, listed
 
 Explain = Callable[[str, str, int], tuple[str, str]]
 """For a domain, an operator and a version: what upgrading into it does, and downgrading out of it."""

@@ -8,6 +8,7 @@ import importlib
 import importlib.machinery
 import importlib.util
 import json
+import os
 import runpy
 import sys
 from pathlib import Path
@@ -100,6 +101,7 @@ def extension_after_importing(modules: Any) -> Any:
 
 def contrib_schemas(standard_domains: Any) -> Any:
     """onnxruntime also lists the standard operators, as its own copy of onnx defines them."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     schemas = importlib.import_module("onnxruntime.capi.onnxruntime_pybind11_state").get_all_operator_schema()
     return [each for each in schemas if each.domain not in standard_domains or "contrib_ops" in each.file]
 

@@ -18,7 +18,7 @@ from onnxdiff.schema.records import domain_key, domain_name
 from onnxdiff.schema.snapshot import Snapshot, is_snapshot_file, read_snapshot
 
 INSTALLED = "installed"
-_RELEASE = re.compile(r"onnx\s*==\s*(.*)", re.IGNORECASE)
+_RELEASE = re.compile(r"onnx\s*([=<>~!]=?)\s*(.*)", re.IGNORECASE)
 _OPSET = re.compile(r"opset:\s*(?:([\w.]+):)?([^:]*)", re.IGNORECASE)
 
 
@@ -74,7 +74,7 @@ def open_source(
     if modules or contrib:
         raise InputError(f"{text}: custom and contrib schemas can be added only to `installed`")
     if release := _RELEASE.fullmatch(text):
-        return _open_release(release[1])
+        return _open_release(text, release[2] if release[1] == "==" else "")
     if opset := _OPSET.fullmatch(text):
         return _open_opset(text, domain_key(opset[1] or ""), opset[2])
     path = Path(operand)
@@ -115,11 +115,11 @@ def _open_installed(modules: Sequence[str] = (), contrib: bool = False, folder: 
     return Source(f"installed onnx {package.version}", snapshot, package=package)
 
 
-def _open_release(spelling: str) -> Source:
+def _open_release(text: str, spelling: str) -> Source:
     try:
         wanted = Version(spelling)
     except InvalidVersion:
-        raise InputError(f"onnx=={spelling}: expected an exact version, such as onnx==1.16.1") from None
+        raise InputError(f"{text}: expected an exact version, such as onnx==1.16.1") from None
     for version in shipped.versions():
         if Version(version) == wanted:
             return Source(f"onnx {version}", shipped.snapshot_of(version), version=version)

@@ -10,7 +10,7 @@ from onnxdiff.rules import schemas as rules
 from onnxdiff.schema.meaning import MEANING_CHANGES, NEW_RESTRICTIONS
 from onnxdiff.schema.records import Operator
 from onnxdiff.schema.signature import Change, signature_changes
-from onnxdiff.schema.wording import listed
+from onnxdiff.wording import listed
 
 _GOES_BACK = "yields to the version before"
 

@@ -11,7 +11,7 @@ from onnxdiff.rules import schemas as rules
 from onnxdiff.schema.diff import comparable
 from onnxdiff.schema.records import domain_key, domain_name
 from onnxdiff.schema.snapshot import Snapshot
-from onnxdiff.schema.wording import counted, listed
+from onnxdiff.wording import counted, listed
 
 
 def schema_summary(old: Snapshot, new: Snapshot, findings: Sequence[Finding]) -> dict[str, str]:
@@ -37,7 +37,9 @@ def _named(group: str, subjects: list[str]) -> str:
         return group
     if len(set(subjects)) < len(subjects):
         group = group.replace("# operators ", "# operator versions ", 1)
-    names = dict.fromkeys(subject.rpartition("/")[2] for subject in subjects)
+    paths = [subject.split("/") for subject in dict.fromkeys(subjects)]
+    repeats = Counter(path[-1] for path in paths)
+    names = ("/".join(path[-1 if repeats[path[-1]] == 1 else -2 :]) for path in paths)
     return f"{group} ({listed(names, most=5)})"
 
 

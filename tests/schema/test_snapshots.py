@@ -128,3 +128,8 @@ def test_contrib_operators_are_added_and_standard_ones_kept(installed):
     with_contrib = load_snapshot("installed", contrib=True)
     assert with_contrib.resolve("com.microsoft", "FusedConv", 1).attributes["group"].default == 1
     assert all(with_contrib.resolve(*each.key) == each for each in installed.operators)
+
+
+@pytest.mark.parametrize("source", ["onnx>=1.16", "onnx=1.16.1"])
+def test_a_release_that_is_not_exact_is_not_taken_for_a_file(source):
+    assert "expected an exact version" in cli("compare", source, source).err

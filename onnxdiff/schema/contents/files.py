@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import difflib
-import gc
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 
 from onnxdiff import progress
 from onnxdiff.findings import Finding, Severity, Table
+from onnxdiff.garbage import collecting_garbage
 from onnxdiff.rules import sources as rules
 from onnxdiff.schema.contents.c_source import same_tokens
 from onnxdiff.schema.contents.components import (
@@ -26,7 +25,7 @@ from onnxdiff.schema.contents.components import (
 )
 from onnxdiff.schema.contents.python_source import imported_modules, same_program
 from onnxdiff.schema.packages import Package
-from onnxdiff.schema.wording import counted, listed
+from onnxdiff.wording import counted, listed
 
 MAX_SOURCE_BYTES = 2**20
 """Larger files are compared as bytes and have no hunks. onnx's largest source file is a third of this."""
@@ -84,7 +83,7 @@ class _Hunks(Mapping[str, str]):
 
 def file_changes(old: Package, new: Package, paths: Collection[str]) -> list[FileChange]:
     changes = []
-    with progress.task("Comparing files", len(paths)) as advance, _without_cycle_collection():
+    with progress.task("Comparing files", len(paths)) as advance, collecting_garbage(False):
         for path in sorted(paths):
             if not old.shares_stored_file(new, path):
                 was, now = (package.read(path) if path in package.names else None for package in (old, new))
@@ -92,18 +91,6 @@ def file_changes(old: Package, new: Package, paths: Collection[str]) -> list[Fil
                     changes.append(_change(path, was, now))
             advance(1)
     return changes
-
-
-@contextmanager
-def _without_cycle_collection() -> Iterator[None]:
-    """Syntax trees have no cycles, and searching them for some doubles the time to parse."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def kernel_files(package: Package, op_types: Collection[str]) -> set[str]:

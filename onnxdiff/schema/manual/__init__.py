@@ -17,7 +17,7 @@ from onnxdiff.schema.manual.pages import render_pages
 from onnxdiff.schema.packages import Installed
 from onnxdiff.schema.snapshot import Snapshot
 from onnxdiff.schema.sources import INSTALLED, Source, load_snapshot
-from onnxdiff.schema.wording import counted, listed
+from onnxdiff.wording import counted, listed
 
 
 def write_docs(source: Source, folder: str | PathLike[str], *, trust: bool = False) -> Report:

@@ -1,4 +1,4 @@
-"""Phrases that the findings about schemas and wheels share."""
+"""Lists and counts as words."""
 
 from __future__ import annotations
 
