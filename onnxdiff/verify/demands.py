@@ -50,6 +50,8 @@ class Demand:
     """Values that a consumer looks up."""
     role: str = ""
     """For a list whose elements depend on each other: shape or axes."""
+    total: int | None = None
+    """What the elements must add up to."""
 
     def narrow(self, low: float, high: float) -> None:
         self.low, self.high = max(self.low, low), min(self.high, high)
@@ -65,6 +67,8 @@ def demand_on(graphs: list[Scope], name: str, dimensions: Dimensions) -> Demand:
             demand.role = _ROLES.get(use, demand.role)
         if position == 1 and (size := _indexed_size(node, dimensions)) is not None:
             demand.narrow(0, size - 1)
+        if position == 1 and node.op_type == "Split" and (shape := node.scope.shape(node.input(0))):
+            demand.total = dimensions.known(shape[node.attribute("axis", 0) % len(shape)])
         if node.domain == "ai.onnx.ml" or node.op_type == "TfIdfVectorizer":
             for attribute in node.attribute_protos():
                 if re.match(r"(keys|cats|pool)_|.*_vocabulary", attribute):

@@ -53,7 +53,8 @@ _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
     ast.FloorDiv: operator.floordiv,
 }
 # Exporters of language models give the mask one of these names; it spans the cache and the new tokens.
-_WHOLE_SEQUENCE = re.compile(r"total_sequence_length|past_sequence_length \+ 1")
+_WHOLE_SEQUENCE = re.compile(r"total_\w+|past_\w+ \+ 1")
+_SEQUENCE_PARTS = (re.compile(r"past(_\w+)?"), re.compile(r"seq(uence)?(_?len(gth)?)?"))
 
 
 class Dimensions:
@@ -83,13 +84,10 @@ class Dimensions:
 
     def _named(self, name: str, axis: int) -> int:
         if name not in self._sizes:
-            is_whole = (
-                _WHOLE_SEQUENCE.fullmatch(name) and {"past_sequence_length", "sequence_length"} <= self._names
-            )
+            parts = [min(filter(part.fullmatch, self._names), default="") for part in _SEQUENCE_PARTS]
+            is_whole = _WHOLE_SEQUENCE.fullmatch(name) and all(parts)
             try:
-                formula = ast.parse(
-                    "past_sequence_length + sequence_length" if is_whole else name[:200], mode="eval"
-                )
+                formula = ast.parse(" + ".join(parts) if is_whole else name[:200], mode="eval")
                 size = self._evaluate(formula.body, axis) if isinstance(formula.body, ast.BinOp) else 0
             except (SyntaxError, ValueError, ZeroDivisionError):
                 size = 0

@@ -90,6 +90,8 @@ class ValueMaker:
         demand: Demand,
         random: np.random.Generator,
     ) -> NDArray[Any]:
+        if demand.total is not None and len(shape) == 1:
+            return (demand.total + np.arange(shape[0])) // shape[0]
         if demand.role and len(shape) == 1:
             positions = np.arange(shape[0])
             return positions if demand.role == "axes" else np.where(positions, 1, -1)

@@ -110,3 +110,23 @@ def test_a_faulty_npz_is_named(tmp_path, arrays, cause):
     with pytest.raises(InputError, match=cause) as raised:
         make_feeds([CLASSIFIER], RunOptions(inputs=path))
     assert str(path) in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("past", "new", "whole"),
+    [
+        ("past_seq", "seq", "total_seq"),
+        ("past_sequence_length", "sequence_length", "past_sequence_length + 1"),
+    ],
+)
+def test_a_mask_spans_the_cache_and_the_new_tokens(past, new, whole):
+    model = parse(f"g (float[1,{past}] k, float[1,{new}] x, float[1,n] m) => (float[1,n] m) {{}}", 13)
+    model.graph.input[2].type.tensor_type.shape.dim[1].dim_param = whole
+    feeds = make_feeds([load(model)], RunOptions())
+    assert feeds["m"].size == feeds["k"].size + feeds["x"].size
+
+
+def test_the_parts_of_a_split_add_up():
+    text = "g (float[2,n] x, int64[3] parts) => (float[2,?] a) { a, b, c = Split<axis=-1>(x, parts) }"
+    feeds = make_feeds([load(parse(text, 13))], RunOptions())
+    assert feeds["parts"].sum() == feeds["x"].shape[1]
