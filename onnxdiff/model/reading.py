@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from onnxdiff.model import text, wire
 from onnxdiff.model.diagnosis import TOO_DEEP, foreign_kind, why_unreadable
 from onnxdiff.model.document import Model
 from onnxdiff.model.external import attach_external_data
-from onnxdiff.model.storage import Blob, SourceFile
+from onnxdiff.model.storage import Blob, FileWindow, SourceFile
 from onnxdiff.model.traversal import tensors
 from onnxdiff.model.weights import INLINE_BYTES, STUB_PREFIX, Weights, byte_size, placement_of
 
@@ -22,6 +21,9 @@ ModelSource = str | os.PathLike[str] | ModelProto | Model
 
 MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson")
 """What counts as a model in a folder, in any case. A file that is named outright may have any name."""
+
+# A small file is mostly nodes, and plain bytes are walked faster.
+_READ_WHOLE_BYTES = 1 << 23
 
 _DATA_FIELDS = {f.number: f.name for f in TensorProto.DESCRIPTOR.fields if f.name.endswith("_data")}
 # Packed floats lie on the wire exactly as raw data does.
@@ -53,17 +55,17 @@ def _open(path: Path) -> Model:
     weights.files.append(file)
     if not file.size:
         raise InputError(f"{path}: the file is empty")
-    with file.opened() as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as buffer:
-        head = buffer[:256]
-        if not head.startswith(b"\x08") and (kind := foreign_kind(head)):
-            raise InputError(f"{path}: this is {kind}")
-        if text.format_of(path):
-            return _adopt(text.parse(path), weights, path)
-        try:
-            skeleton = _without_weights(buffer, file, weights)
-            proto = ModelProto.FromString(skeleton)
-        except DecodeError as error:
-            raise InputError(f"{path}: {foreign_kind(head) or why_unreadable(head, error)}") from error
+    buffer: wire.Buffer = FileWindow(file) if file.size > _READ_WHOLE_BYTES else FileWindow(file)[:]
+    head = buffer[:256]
+    if not head.startswith(b"\x08") and (kind := foreign_kind(head)):
+        raise InputError(f"{path}: this is {kind}")
+    if text.format_of(path):
+        return _adopt(text.parse(path), weights, path)
+    try:
+        skeleton = _without_weights(buffer, file, weights)
+        proto = ModelProto.FromString(skeleton)
+    except DecodeError as error:
+        raise InputError(f"{path}: {foreign_kind(head) or why_unreadable(head, error)}") from error
     # Walking every node is slow, and needless when the stubs account for each mention of a location.
     if skeleton.count(b"location") > skeleton.count(STUB_PREFIX.encode()):
         attach_external_data(proto, weights, path)

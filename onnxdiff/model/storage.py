@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,8 @@ from onnx import TensorProto
 from onnxdiff.errors import InputError
 
 Bytes = NDArray[np.uint8]
+
+_WINDOW_BYTES = 1 << 14
 
 
 class SourceFile:
@@ -75,6 +78,35 @@ class SourceFile:
         with self.opened() as stream:
             pages = mmap.mmap(stream.fileno(), lead + length, access=mmap.ACCESS_READ, offset=offset - lead)
         return np.frombuffer(pages, np.uint8, length, lead)
+
+
+class FileWindow:
+    """A file that is indexed like bytes. Unlike a mapping it takes no address space, which may be capped."""
+
+    __slots__ = ("_bytes", "_file", "_start", "_stop")
+
+    def __init__(self, file: SourceFile) -> None:
+        self._file = file
+        self._bytes, self._start, self._stop = b"", 0, 0
+
+    def __len__(self) -> int:
+        return self._file.size
+
+    def __getitem__(self, place: Any) -> Any:
+        if type(place) is int:
+            if not self._start <= place < self._stop:
+                self._move(place, place)
+            return self._bytes[place - self._start]
+        start, stop, _ = place.indices(self._file.size)
+        if not self._start <= start <= stop <= self._stop:
+            self._move(start, stop)
+        return self._bytes[start - self._start : stop - self._start]
+
+    def _move(self, start: int, stop: int) -> None:
+        self._start, self._stop = start, min(max(stop, start + _WINDOW_BYTES), self._file.size)
+        buffer = np.empty(self._stop - start, np.uint8)
+        self._file.read_into(buffer, start)
+        self._bytes = buffer.tobytes()
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
@@ -11,10 +10,10 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, ModelProto, TensorProto
 
-from onnxdiff.model.storage import Blob
+from onnxdiff.model.storage import Blob, FileWindow
 
 Descriptor = Any  # The class depends on protobuf's backend.
-Buffer = bytes | mmap.mmap
+Buffer = bytes | FileWindow
 Piece = bytes | Blob
 
 MAX_NESTING = 100

@@ -256,3 +256,11 @@ def test_the_wire_reader_agrees_with_protobuf(tmp_path, changes, is_doubled):
         assert any(cause in str(error) for cause in ("no graph", "no opset", "external", "not UTF-8"))
         return
     assert to_proto(loaded).SerializeToString() == expected.SerializeToString()
+
+
+def test_opening_a_model_takes_no_address_space(tmp_path, monkeypatch):
+    onnx.save(everything(), tmp_path / "m.onnx")
+    monkeypatch.delattr("mmap.mmap")
+    monkeypatch.setattr("onnxdiff.model.reading._READ_WHOLE_BYTES", 0)
+    monkeypatch.setattr("onnxdiff.model.storage._WINDOW_BYTES", 7)
+    assert to_proto(load(tmp_path / "m.onnx")) == everything()
