@@ -11,7 +11,7 @@ import onnx.shape_inference
 from onnx import GraphProto, ModelProto, TypeProto, ValueInfoProto
 
 from onnxdiff.conversion.headers import respell_default_domain
-from onnxdiff.errors import InputError
+from onnxdiff.errors import InputError, OnnxdiffError
 from onnxdiff.findings import Finding
 from onnxdiff.model import Model, Scope
 from onnxdiff.model.index import shape_of
@@ -34,7 +34,9 @@ def blaming_a_malformed(source: Model) -> Iterator[None]:
     """Steps take their nodes to be valid. If one trips and the checker finds a fault, that is the cause."""
     try:
         yield
-    except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except (OnnxdiffError, MemoryError):
+        raise
+    except Exception as error:
         if fault := _deeper_complaint(source.proto):
             raise InputError(f"{source.name}: it is not a valid model: {fault}") from error
         raise

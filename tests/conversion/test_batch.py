@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import signal
@@ -6,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -179,3 +181,22 @@ def test_workers_stop_with_their_parent_and_leave_nothing(signal_name):
         parent.send_signal(getattr(signal, signal_name))
         parent.communicate(timeout=30)
     assert files() == ["stuck.py"]
+
+
+def test_workers_in_another_folder_find_the_models_and_inputs():
+    class Elsewhere(ThreadPoolExecutor):
+        def submit(self, work, *arguments):
+            def moved():
+                with contextlib.chdir("elsewhere"):
+                    return work(*arguments)
+
+            return super().submit(moved)
+
+    Path("elsewhere").mkdir()
+    onnx.save(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }", 13), "m.onnx")
+    np.savez("x.npz", x=np.float32([1, -1]))
+    with Elsewhere(1) as executor:
+        assert (
+            onnxdiff.convert_many("m.onnx", 21, inputs="x.npz", executor=executor).verdict == "1 converted."
+        )
+    assert "m.opset21.onnx" in files()
