@@ -186,6 +186,6 @@ def _stale(was: baseline.Acceptance, now: baseline.Acceptance, file: str) -> Fin
         "",
         f"The entry for {was.rule} in {was.file} no longer matches{extent}: {was.note}",
         old=was.rule,
-        group="accepted entry no longer matches",
+        group="# accepted entries no longer match",
         file=file,
     )

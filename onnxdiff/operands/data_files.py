@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-import mmap
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from onnxdiff.errors import InputError
+
+if TYPE_CHECKING:
+    from onnxdiff.model.storage import FileWindow
 
 # Up to this size, searching a file for the word is quicker than importing onnx to parse it.
 _SEARCHED_BYTES = 1 << 25
@@ -13,15 +16,20 @@ _SEARCHED_BYTES = 1 << 25
 
 def data_locations(model: Path) -> list[str]:
     """Relative to the model's folder. A file that is no model has none; loading it says what it is."""
-    if not (model.is_file() and model.stat().st_size):
+    if not (model.is_file() and (size := model.stat().st_size)):
         return []
-    with model.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as buffer:
-        if len(buffer) <= _SEARCHED_BYTES and buffer.find(b"location") < 0:
-            return []
-        return _parsed_locations(model, buffer)
+    if size <= _SEARCHED_BYTES and b"location" not in model.read_bytes():
+        return []
+    from onnxdiff.model.storage import FileWindow, SourceFile
+
+    file = SourceFile(model)
+    try:
+        return _parsed_locations(model, FileWindow(file))
+    finally:
+        file.release()
 
 
-def _parsed_locations(model: Path, buffer: mmap.mmap) -> list[str]:
+def _parsed_locations(model: Path, buffer: FileWindow) -> list[str]:
     from google.protobuf.message import DecodeError
     from onnx import ModelProto, TensorProto
 

@@ -341,3 +341,10 @@ def test_every_format_reports_the_failure(repo, tmp_path):
     assert "::error file=models/m.onnx," in out
     assert (tmp_path / "comment.md").read_text("utf-8") == cli("check", "--format", "markdown").out
     assert check().report["data"]["regions"]
+
+
+def test_the_data_of_a_model_too_large_to_search_is_found(repo, monkeypatch):
+    monkeypatch.setattr("onnxdiff.operands.data_files._SEARCHED_BYTES", 0)
+    repo.save(data="w.bin").save("inline.onnx").commit()
+    repo.save(data="w.bin", scale=2)
+    assert check().rules == ["weight-changed"]
