@@ -135,7 +135,7 @@ def _line(outputs: _Measured, inner: _Measured) -> str:
     differing = sum(not found.agrees for _, found in outputs)
     largest = max((found.max_abs for _, found in outputs), default=0)
     if differing:
-        text = f"{_share(differing, len(outputs), 'output')}, by up to {largest:.3g}"
+        text = _share(differing, len(outputs), "output") + f", by up to {largest:.3g}" * (largest < math.inf)
     elif outputs and all(found.telling for _, found in outputs):
         text = f"the outputs agree, to {largest:.3g}" if largest else "the outputs are identical"
     else:
@@ -182,7 +182,7 @@ def _error_findings(inner: _Measured, vertices: list[Vertex]) -> Iterator[Findin
         # A level never falls: a huge mask can hide an error for a node or two, which is no growth after it.
         levels[vertex] = max([before, *(found.relative for _, found in by_vertex[vertex])])
         for item in by_vertex[vertex]:
-            if not item[1].agrees and before < math.inf and item[1].relative - before > steepest[0]:
+            if not (item[1].agrees or item[1].mismatch) and item[1].relative - before > steepest[0]:
                 steepest = item[1].relative - before, before, item
     _, before, (probe, found) = steepest
     if probe is not first[0]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import compress, count
-from operator import ne
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from onnxdiff.diff.constants import FEW, Constant
 from onnxdiff.diff.dataflow import Role, Vertex, output_pattern
@@ -247,17 +247,25 @@ def _attributes_text(vertex: Vertex) -> str:
     return chosen and f"<{chosen}>"
 
 
+def _list_change(ours: list[Any], theirs: list[Any]) -> str:
+    if len(ours) != len(theirs):
+        return f"{len(ours):,} -> {len(theirs):,} values"
+    old, new = (
+        np.array(items, object if isinstance(items[0], bytes) else type(items[0])) for items in (ours, theirs)
+    )
+    at = np.flatnonzero((old != new) & ((old == old) | (new == new)))
+    if not at.size:
+        return f"its {len(ours):,} values are stored as another type or bit pattern"
+    first = f"[{at[0]}] {plain_item(ours[at[0]])} -> {plain_item(theirs[at[0]])}"
+    return f"{at.size:,} of {len(ours):,} values differ, the first {first}"
+
+
 def _attribute(old: Vertex, new: Vertex, name: str, before: Setting | None, after: Setting | None) -> Change:
     was, now = (setting.plain() if setting else None for setting in (before, after))
     texts = ["unset" if value is None else str(value) or "''" for value in (was, now)]
     change = f"{texts[0]} -> {texts[1]}"
     if before and after and "sha256:" in change and (ours := before.values) and (theirs := after.values):
-        change = f"{len(ours):,} -> {len(theirs):,} values"
-        if len(ours) == len(theirs) and (
-            at := [i for i in compress(count(), map(ne, ours, theirs)) if ours[i] == ours[i]]
-        ):
-            first = f"[{at[0]}] {plain_item(ours[at[0]])} -> {plain_item(theirs[at[0]])}"
-            change = f"{len(at):,} of {len(ours):,} values differ, the first {first}"
+        change = _list_change(ours, theirs)
     elif texts[0] == texts[1]:
         change = f"{texts[0]} is stored as another type or bit pattern"
     text = f"{_title(old)} {name}: {change}"

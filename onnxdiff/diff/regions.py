@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -103,15 +103,8 @@ def _gather(old: Dataflow, new: Dataflow, substitutes: dict[Vertex, Vertex]) -> 
     """Where too few nodes are left with partners to tell rewrites apart, the weights do."""
     regions = _Gathering(old, new, list(substitutes.items()), set()).regions()
     homes = {vertex: index for index, region in enumerate(regions) for vertex in region.old + region.new}
-    ours, theirs = (
-        [
-            c
-            for region in regions
-            for c in side(region)
-            if c.count > FEW and len(c.uses) == 1 and c.uses[0][0] in homes
-        ]
-        for side in (attrgetter("old_constants"), attrgetter("new_constants"))
-    )
+    ours = _telling(old, (constant for region in regions for constant in region.old_constants), homes)
+    theirs = _telling(new, (constant for region in regions for constant in region.new_constants), homes)
     weights = list(counterparts(ours, theirs, ANYWHERE))
     ties = [(one.uses[0][0], other.uses[0][0]) for one, other in weights]
     layers = {tie[1]: tie[0] for tie, (weight, _) in zip(ties, weights, strict=True) if len(weight.shape) > 1}
@@ -120,6 +113,13 @@ def _gather(old: Dataflow, new: Dataflow, substitutes: dict[Vertex, Vertex]) -> 
     if not starts and all(homes[one] == homes[other] for one, other in ties):
         return regions
     return _Gathering(old, new, [*substitutes.items(), *ties], starts).regions()
+
+
+def _telling(flow: Dataflow, constants: Iterable[Constant], loose: Container[Vertex]) -> list[Constant]:
+    """Those that mark one loose node: no other node reads them, or anything equal."""
+    wanted = [c for c in constants if c.count > FEW and len(c.uses) == 1 and c.uses[0][0] in loose]
+    copies = Counter(constant.fingerprint for constant in flow.constants if wanted and constant.uses)
+    return [constant for constant in wanted if copies[constant.fingerprint] == 1]
 
 
 def _neighbours(vertex: Vertex) -> Iterator[Vertex]:

@@ -128,6 +128,13 @@ def test_twin_branches_are_told_apart_by_their_weights():
     assert rules(old, disguise(new, Random(0))) == ["inputs-swapped"]
 
 
+def test_equal_copies_of_a_weight_do_not_join_distant_edits():
+    weights = " ".join(f"{name} = Constant<value_floats={[1.0] * 9}>()" for name in "vw")
+    old = text(f"{weights} a = Add(x, v) b = Exp(a) c = Abs(b) y = Mul(c, w)")
+    new = text(f"{weights} b = Exp(x) c = Abs(b) d = Tanh(w) y = Mul(c, d)")
+    assert sorted(rules(old, new, only="graph")) == ["node-added", "node-removed"]
+
+
 def test_adjacent_edits_are_separate_findings():
     old = text("a = Relu(x) b = Exp(a) c = Abs(b) y = Neg(c)")
     new = text("a = Tanh(x) b = Log(a) c = Abs(b) d = Sin(c) e = Cos(d) y = Neg(e)")
