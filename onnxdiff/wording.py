@@ -1,4 +1,4 @@
-"""Lists and counts as words."""
+"""Lists, counts and domains as words."""
 
 from __future__ import annotations
 
@@ -21,3 +21,7 @@ def counted(count: int, noun: str) -> str:
 def natural_order(text: str) -> list[str]:
     """A sort key that puts int8 before int16."""
     return [part.zfill(9) if part.isdecimal() else part for part in re.split(r"(\d+)", text)]
+
+
+def domain_label(domain: str) -> str:
+    return domain or "ai.onnx"

@@ -13,3 +13,4 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 os.environ["ONNXDIFF_TRACEBACK"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -10,8 +10,9 @@ import onnxdiff
 from tests.support import FIXTURES, ROOT, cli
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
+SHELL = "".join(re.findall(r"```sh\n(.*?)```", README, re.DOTALL))
 EXAMPLES = re.findall(
-    r"^(?:.*&& \.venv/bin/)?onnxdiff ([^#\n]+?) *(?:# exit (\d).*|#.*)?$", README, re.MULTILINE
+    r"^(?:.*&& \.venv/bin/)?onnxdiff ([^#\n]+?) *(?:# exit (\d).*|#.*)?$", SHELL, re.MULTILINE
 )
 COMMANDS = ["compare", "upgrade", "downgrade", "inspect", "run", "schema", "check", "rules", "git-diff"]
 

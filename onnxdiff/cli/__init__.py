@@ -6,12 +6,12 @@ import gc
 import os
 import signal
 import sys
-from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from onnxdiff import __version__
+from onnxdiff.cli import check, compare, convert, git_diff, inspect, rules, run, schema
 from onnxdiff.cli.terminal import complain, showing_progress
 from onnxdiff.errors import OnnxdiffError
 from onnxdiff.findings import Outcome
@@ -57,11 +57,8 @@ def onnxdiff(
     """Compare ONNX models and onnx releases, convert between opsets with proof, and gate CI."""
 
 
-for _name in ("compare", "convert", "inspect", "run", "schema", "check", "rules", "git_diff"):
-    try:
-        app.add_typer(import_module(f"onnxdiff.cli.{_name}").commands)
-    except ModuleNotFoundError:
-        continue
+for _module in (compare, convert, inspect, run, schema, check, rules, git_diff):
+    app.add_typer(_module.commands)
 
 
 def main() -> None:

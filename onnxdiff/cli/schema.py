@@ -11,7 +11,14 @@ from onnxdiff.cli import terminal
 from onnxdiff.cli.flags import Format, OutputFormat
 
 commands = typer.Typer()
-schema = typer.Typer(no_args_is_help=True)
+schema = typer.Typer(
+    no_args_is_help=True,
+    epilog="""\b
+Examples:
+  onnxdiff schema show Resize
+  onnxdiff schema snapshot installed -o schemas.json
+  onnxdiff schema docs installed -o docs/""",
+)
 commands.add_typer(schema, name="schema", help="Show an operator's history, or write a registry out.")
 
 _SOURCES = "installed, onnx==X, opset:N, a wheel or a snapshot file."

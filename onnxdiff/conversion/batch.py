@@ -17,10 +17,10 @@ from onnxdiff.conversion.targets import Target, describe_targets, parse_targets
 from onnxdiff.errors import ConversionError, InputError, OnnxdiffError
 from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
 from onnxdiff.model import Model, load
-from onnxdiff.model.operators import domain_label
 from onnxdiff.model.writing import check_destination
 from onnxdiff.options import RunOptions
 from onnxdiff.rules.conversions import NOT_CONVERTED
+from onnxdiff.wording import counted, domain_label
 
 Direction = Literal["up", "down"]
 
@@ -193,7 +193,7 @@ def _summarise(jobs: list[Job], reports: list[Report], order: Order) -> Report:
     caveats = " NOT verified." * (not order.verify) + " Nothing was written." * order.dry_run
     return Report(
         "conversions",
-        f"{len(jobs):,} model{'s' * (len(jobs) != 1)} to {describe_targets(order.targets)}",
+        f"{counted(len(jobs), 'model')} to {describe_targets(order.targets)}",
         entries[0][2].outcome,
         f"{counts}.{caveats}",
         tuple(findings),

@@ -12,6 +12,7 @@ from onnxdiff.conversion.folding import Folder
 from onnxdiff.conversion.ranks import Reinference
 from onnxdiff.model import Node, Scope
 from onnxdiff.model.assembly import inline
+from onnxdiff.model.attributes import kind_of
 from onnxdiff.model.edit import NodeEdit
 from onnxdiff.model.index import Shape
 from onnxdiff.model.operators import schema_at
@@ -118,7 +119,7 @@ class Edit(NodeEdit):
             value = self.value(node.input(position), name)
             schema = schema_at(node.domain, node.op_type, self.opset)
             assert schema is not None
-            is_list = schema.attributes[name].type.value in (AttributeProto.INTS, AttributeProto.FLOATS)
+            is_list = kind_of(schema.attributes[name]) in (AttributeProto.INTS, AttributeProto.FLOATS)
             self.set_attributes(node, **{name: value.reshape(-1).tolist() if is_list else value.item()})
         self.set_input(node, position, None)
 

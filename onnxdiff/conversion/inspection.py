@@ -14,8 +14,9 @@ from onnxdiff.conversion.engine import Remark
 from onnxdiff.conversion.ranges import Survey, convertible_domains
 from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
 from onnxdiff.model import Model, ModelSource, Node, load
-from onnxdiff.model.operators import ML_DOMAIN, domain_label, newest_opset
+from onnxdiff.model.operators import ML_DOMAIN, newest_opset
 from onnxdiff.rules.conversions import CONVERSION_BLOCKED
+from onnxdiff.wording import domain_label
 
 _OLDEST_IN_USE = 9
 

@@ -21,9 +21,9 @@ from onnxdiff.conversion.targets import Target, describe_targets, parse_targets
 from onnxdiff.errors import ConversionError, InputError, VerificationError
 from onnxdiff.findings import Finding, Outcome, Report, Severity
 from onnxdiff.model import Model, ModelSource, load, writing
-from onnxdiff.model.operators import domain_label
 from onnxdiff.options import RunOptions
 from onnxdiff.rules.conversions import REWRITE_DISAGREES, REWRITE_UNVERIFIED
+from onnxdiff.wording import counted, domain_label
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +102,7 @@ def _changes(source: Model, rewritten: Rewritten) -> tuple[dict[str, str], dict[
     ir_versions = [source.proto.ir_version, result.proto.ir_version]
     steps = [f"{label} {old or 'none'} -> {new}" for label, (old, new) in moves.items()]
     steps.append("IR {} -> {}".format(*ir_versions))
-    summary = {"opset": ", ".join(steps), "rewritten": f"{count:,} node{'s' * (count != 1)}"}
+    summary = {"opset": ", ".join(steps), "rewritten": counted(count, "node")}
     if (before := len(source.proto.functions)) != (after := len(result.proto.functions)):
         summary["functions"] = (
             f"{before:,} became {after:,}, as their calls differ" if after else f"{before:,} inlined"
@@ -124,9 +124,7 @@ def _refuse(report: Report, source: Model, targets: Mapping[str, int], rewritten
         f"The nearest that works is {describe_targets(nearest)}." if nearest else "No opset that way works."
     )
     count = len(rewritten.blockers)
-    verdict = (
-        f"Refused: {count:,} node{'s' * (count != 1)} cannot go to {describe_targets(targets)}. {advice}"
-    )
+    verdict = f"Refused: {counted(count, 'node')} cannot go to {describe_targets(targets)}. {advice}"
     findings = tuple(reporting.blocker_findings(rewritten))
     places = defaultdict(list)
     for finding in findings:

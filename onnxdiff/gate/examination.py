@@ -18,6 +18,7 @@ from onnxdiff.operands.data_files import data_locations
 from onnxdiff.operands.trees import Tree, beside
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import gate as rules
+from onnxdiff.wording import domain_label
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -187,7 +188,6 @@ def _content_ids(tree: Tree, path: str, file: Path) -> list[str]:
 
 
 def added(path: str, model: Model) -> Finding:
-    from onnxdiff.model.operators import domain_label
 
     opsets = ", ".join(f"{domain_label(domain)} {version}" for domain, version in model.opsets.items())
     return rules.MODEL_NEW.finding(path, "", f"{path} is new ({opsets}).", new=path, group="new model")

@@ -13,8 +13,7 @@ from onnxdiff.findings import Finding
 from onnxdiff.gate.config import Config
 from onnxdiff.gate.sections import unknown
 from onnxdiff.rules import gate as rules
-from onnxdiff.schema.records import domain_name
-from onnxdiff.wording import counted
+from onnxdiff.wording import counted, domain_label
 
 if TYPE_CHECKING:
     from onnxdiff.model import Model, Node
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 
 def violations(model: Model, config: Config) -> Iterator[Finding]:
     imports = [model.opsets, *(function.opsets for function in model.functions.values())]
-    for domain, version in sorted({(domain_name(d), v) for opsets in imports for d, v in opsets.items()}):
+    for domain, version in sorted({(domain_label(d), v) for opsets in imports for d, v in opsets.items()}):
         low, high = config.opsets.get(domain, (None, None))
         is_low = low is not None and version < low
         if is_low or (high is not None and version > high):
@@ -31,7 +30,7 @@ def violations(model: Model, config: Config) -> Iterator[Finding]:
             yield rules.OPSET_NOT_ALLOWED.finding(domain, "", f"{text}.", new=version, group=text)
     users: dict[tuple[str, str], list[Node]] = defaultdict(list)
     for node in model.walk() if config.banned_operators else ():
-        users[domain_name(node.domain), node.op_type].append(node)
+        users[domain_label(node.domain), node.op_type].append(node)
     for (domain, op_type), nodes in sorted(users.items()):
         if any(_bans(pattern, domain, op_type) for pattern in config.banned_operators):
             name = op_type if domain == "ai.onnx" else f"{domain}.{op_type}"

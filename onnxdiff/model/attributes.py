@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from onnx import AttributeProto, helper, numpy_helper
+from onnx.defs import OpSchema
 
 from onnxdiff.model.weights import Weights
 
@@ -61,6 +62,11 @@ def decode(attribute: AttributeProto, weights: Weights) -> Any:
         case AttributeProto.TENSORS | AttributeProto.SPARSE_TENSORS:
             return [weights.array(tensor) for tensor in attribute.tensors or attribute.sparse_tensors]
     return helper.get_attribute_value(attribute)
+
+
+def kind_of(spec: OpSchema.Attribute) -> Any:
+    """The schema's attribute type, as `AttributeProto` numbers it."""
+    return spec.type.value  # type: ignore[attr-defined]
 
 
 def encode(name: str, value: Any, kind: int | None = None) -> AttributeProto:

@@ -11,9 +11,10 @@ from onnx import FunctionProto, ModelProto
 
 from onnxdiff.errors import InputError
 from onnxdiff.model.index import Node, Scope
-from onnxdiff.model.operators import domain_label, newest_opset, opsets_of, plain_domain
+from onnxdiff.model.operators import newest_opset, opsets_of, plain_domain
 from onnxdiff.model.traversal import Body, bodies_under
 from onnxdiff.model.weights import Weights
+from onnxdiff.wording import domain_label
 
 FunctionKey = tuple[str, str, str]
 """Domain, name and overload."""

@@ -189,7 +189,7 @@ class NodeEdit:
                 proto.attribute.append(value)
                 proto.attribute[-1].name = name
             elif value is not None:
-                kind = specs[name].type.value if name in specs else None
+                kind = attributes.kind_of(specs[name]) if name in specs else None
                 proto.attribute.append(attributes.encode(name, value, kind))
 
     def _reread(self, node: Node) -> None:

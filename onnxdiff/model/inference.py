@@ -26,6 +26,7 @@ from onnx import (
     numpy_helper,
 )
 
+from onnxdiff.model.attributes import kind_of
 from onnxdiff.model.operators import ML_DOMAIN
 
 if TYPE_CHECKING:
@@ -131,7 +132,7 @@ def _borrowed_inference() -> list[FunctionProto]:
         inputs, outputs = ([formal.name for formal in side] for side in (schema.inputs, schema.outputs))
         node = helper.make_node(op_type, inputs, outputs)
         for name, spec in schema.attributes.items():
-            node.attribute.add(name=name, ref_attr_name=name, type=spec.type.value)
+            node.attribute.add(name=name, ref_attr_name=name, type=kind_of(spec))
         imports = [helper.make_opsetid("", opset)]
         functions.append(
             helper.make_function(_BORROWED, op_type, inputs, outputs, [node], imports, [*schema.attributes])

@@ -17,10 +17,6 @@ def plain_domain(domain: str) -> str:
     return "" if domain == "ai.onnx" else domain
 
 
-def domain_label(domain: str) -> str:
-    return domain or "ai.onnx"
-
-
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {plain_domain(entry.domain): entry.version for entry in imports}
 

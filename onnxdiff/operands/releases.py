@@ -17,11 +17,10 @@ from onnxdiff.rules.sources import API_UNREAD
 from onnxdiff.schema import shipped
 from onnxdiff.schema.diff import diff_snapshots
 from onnxdiff.schema.packages import Package, Wheel
-from onnxdiff.schema.records import domain_name
 from onnxdiff.schema.sources import Source, is_source, open_source
 from onnxdiff.schema.summary import schema_summary, with_named_groups
 from onnxdiff.schema.usage import Call, Usage, obstacles
-from onnxdiff.wording import counted, listed
+from onnxdiff.wording import counted, domain_label, listed
 
 if TYPE_CHECKING:
     from onnxdiff.model import ModelSource
@@ -127,7 +126,7 @@ def _judge_loading(old: Source, new: Source, usage: Usage, parts: _Parts) -> Non
             )
             parts.findings.insert(0, finding)
         unjudged = sorted({call.domain for call in usage.calls} - source.snapshot.opsets.keys())
-        caveat = f" (operators of {listed(map(domain_name, unjudged))} not checked)" if unjudged else ""
+        caveat = f" (operators of {listed(map(domain_label, unjudged))} not checked)" if unjudged else ""
         answers.append(f"{source.label} cannot load it" if reasons else f"{source.label} can load it{caveat}")
     parts.summary["model"] = "; ".join(answers)
 

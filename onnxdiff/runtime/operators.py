@@ -14,10 +14,11 @@ from onnx.defs import OpSchema
 
 from onnxdiff.model import Node, Weights
 from onnxdiff.model.attributes import decode
-from onnxdiff.model.operators import ML_DOMAIN, default_attributes, domain_label, newest_opset, schema_at
+from onnxdiff.model.operators import ML_DOMAIN, default_attributes, newest_opset, schema_at
 from onnxdiff.runtime import ops
 from onnxdiff.runtime.registry import KERNELS, Kernel
 from onnxdiff.runtime.values import type_name
+from onnxdiff.wording import domain_label
 
 REVIEWED_OPSETS = {"": 29, ML_DOMAIN: 5, "ai.onnx.preview": 1, "ai.onnx.preview.training": 1}
 """The kernels were written against the schemas up to these opsets."""

@@ -10,12 +10,12 @@ from typing import Any
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Finding, Severity
 from onnxdiff.rules import schemas as rules
-from onnxdiff.schema.records import ML_DOMAIN, Operator, domain_name
+from onnxdiff.schema.records import ML_DOMAIN, Operator
 from onnxdiff.schema.signature import Change
 from onnxdiff.schema.snapshot import Snapshot
 from onnxdiff.schema.steps import changes_in_place, changes_undone, meaning_undone, version_changes
 from onnxdiff.schema.usage import Usage
-from onnxdiff.wording import listed
+from onnxdiff.wording import domain_label, listed
 
 
 def diff_snapshots(old: Snapshot, new: Snapshot, usages: Sequence[Usage] | None = None) -> list[Finding]:
@@ -35,7 +35,7 @@ def comparable(old: Snapshot, new: Snapshot) -> tuple[Snapshot, Snapshot]:
     """An opset says nothing about other domains, so they are left out on both sides."""
     domains = [domain for side in (old, new) if side.opset_view for domain in side.opsets]
     if len(set(domains)) > 1:
-        raise InputError(f"cannot compare opsets of two domains, {listed(map(domain_name, domains))}")
+        raise InputError(f"cannot compare opsets of two domains, {listed(map(domain_label, domains))}")
     return (old.within(domains), new.within(domains)) if domains else (old, new)
 
 
@@ -53,7 +53,7 @@ def _opset_ranges(old: Snapshot, new: Snapshot, usages: Sequence[Usage] | None) 
         was, now = old.opsets.get(domain), new.opsets.get(domain)
         if was == now or not (usages is None or _separates(was, now, [u.opsets.get(domain) for u in usages])):
             continue
-        name = domain_name(domain)
+        name = domain_label(domain)
         if was is None or now is None:
             message = f"The domain {name} is {'gone' if was else 'new'}."
         elif was[0] == now[0]:
@@ -171,7 +171,7 @@ def _finding(operator: Operator, change: Change) -> Finding:
         new=change.new,
         group=f"# operators {_in_plural(change.text)}",
         details={
-            "domain": domain_name(operator.domain),
+            "domain": domain_label(operator.domain),
             "version": operator.version,
             "change": change.text,
             "part": change.part,

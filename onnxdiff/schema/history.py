@@ -9,10 +9,10 @@ from typing import Any
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Outcome, Report, Table
 from onnxdiff.schema import shipped
-from onnxdiff.schema.records import Operator, Parameter, domain_key, domain_name
+from onnxdiff.schema.records import Operator, Parameter, domain_key
 from onnxdiff.schema.snapshot import Snapshot
 from onnxdiff.schema.steps import version_changes
-from onnxdiff.wording import counted, listed
+from onnxdiff.wording import counted, domain_label, listed
 
 Explain = Callable[[str, str, int], tuple[str, str]]
 """For a domain, an operator and a version: what upgrading into it does, and downgrading out of it."""
@@ -38,7 +38,7 @@ def history_report(snapshot: Snapshot, name: str, explain: Explain) -> Report:
     numbers = listed((str(operator.version) for operator in history), most=len(history))
     return Report(
         "schema",
-        f"{latest.name} in {domain_name(latest.domain)}, as of onnx {snapshot.release}",
+        f"{latest.name} in {domain_label(latest.domain)}, as of onnx {snapshot.release}",
         Outcome.PASSED,
         f"{counted(len(history), 'version')}: {numbers}.{' It is deprecated.' if latest.deprecated else ''}",
         summary={label: line for label, line in _signature(latest).items() if line},

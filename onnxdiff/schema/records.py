@@ -7,12 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from onnxdiff.schema.meaning import Step
+from onnxdiff.wording import domain_label
 
 ML_DOMAIN = "ai.onnx.ml"
-
-
-def domain_name(domain: str) -> str:
-    return domain or "ai.onnx"
 
 
 def domain_key(name: str) -> str:
@@ -77,7 +74,7 @@ class Operator:
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "domain": domain_name(self.domain),
+            "domain": domain_label(self.domain),
             "name": self.name,
             "version": self.version,
             "deprecated": self.deprecated,

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from onnxdiff.schema.packages import Package
-from onnxdiff.schema.records import Operator, domain_name
+from onnxdiff.schema.records import Operator
 from onnxdiff.schema.snapshot import Snapshot
+from onnxdiff.wording import domain_label
 
 ARCHIVE = Path(__file__).with_name("releases.json.gz")
 
@@ -44,7 +45,7 @@ def recognise(package: Package) -> Snapshot | None:
 
 def first_release_with(operator: Operator) -> str | None:
     archive = _archive()
-    key = [domain_name(operator.domain), operator.name, operator.version]
+    key = [domain_label(operator.domain), operator.name, operator.version]
     records = enumerate(archive["records"])
     positions = {i for i, record in records if [record["domain"], record["name"], record["version"]] == key}
     return next(

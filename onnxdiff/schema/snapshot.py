@@ -12,7 +12,8 @@ from typing import Any
 
 from onnxdiff.atomic import replacing
 from onnxdiff.errors import InputError
-from onnxdiff.schema.records import Operator, domain_key, domain_name, element_type
+from onnxdiff.schema.records import Operator, domain_key, element_type
+from onnxdiff.wording import domain_label
 
 SNAPSHOT_FORMAT = 1
 KIND = "onnxdiff-snapshot"
@@ -66,7 +67,7 @@ class Snapshot:
             "release": self.release,
             "opset_view": self.opset_view,
             "ir_version": self.ir_version,
-            "opsets": {domain_name(domain): self.opsets[domain] for domain in sorted(self.opsets)},
+            "opsets": {domain_label(domain): self.opsets[domain] for domain in sorted(self.opsets)},
             "element_types": self.element_types,
         }
 

@@ -14,8 +14,9 @@ from packaging.version import InvalidVersion, Version
 from onnxdiff.errors import InputError, RunError
 from onnxdiff.schema import shipped
 from onnxdiff.schema.packages import Installed, Package, Wheel
-from onnxdiff.schema.records import domain_key, domain_name
+from onnxdiff.schema.records import domain_key
 from onnxdiff.schema.snapshot import Snapshot, is_snapshot_file, read_snapshot
+from onnxdiff.wording import domain_label
 
 INSTALLED = "installed"
 _RELEASE = re.compile(r"onnx\s*([=<>~!]=?)\s*(.*)", re.IGNORECASE)
@@ -133,13 +134,13 @@ def _open_opset(text: str, domain: str, number: str) -> Source:
     opset = int(number)
     registry = shipped.newest()
     if domain not in registry.opsets:
-        raise InputError(f"{text}: unknown domain: choose {', '.join(map(domain_name, registry.opsets))}")
+        raise InputError(f"{text}: unknown domain: choose {', '.join(map(domain_label, registry.opsets))}")
     if opset > registry.opsets[domain][1]:
         installed = _open_installed().schemas()
         registry = max(registry, installed, key=lambda each: each.opsets.get(domain, (0, 0))[1])
     low, high = registry.opsets[domain]
     if not low <= opset <= high:
-        raise InputError(f"{text}: unknown opset: {domain_name(domain)} has {low} to {high}")
+        raise InputError(f"{text}: unknown opset: {domain_label(domain)} has {low} to {high}")
     return Source(f"{domain} opset {opset}".strip(), registry.at_opset(domain, opset))
 
 

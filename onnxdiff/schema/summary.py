@@ -9,9 +9,9 @@ from dataclasses import replace
 from onnxdiff.findings import Finding
 from onnxdiff.rules import schemas as rules
 from onnxdiff.schema.diff import comparable
-from onnxdiff.schema.records import domain_key, domain_name
+from onnxdiff.schema.records import domain_key
 from onnxdiff.schema.snapshot import Snapshot
-from onnxdiff.wording import counted, listed
+from onnxdiff.wording import counted, domain_label, listed
 
 
 def schema_summary(old: Snapshot, new: Snapshot, findings: Sequence[Finding]) -> dict[str, str]:
@@ -47,7 +47,7 @@ def _ranges(old: Snapshot, new: Snapshot) -> Iterator[str]:
     for domain in sorted(old.opsets.keys() & new.opsets.keys()):
         was, now = old.opsets[domain][1], new.opsets[domain][1]
         if was != now or not domain:
-            yield f"{domain_name(domain)} {was} to {now}" if was != now else f"ai.onnx stays at {was}"
+            yield f"{domain_label(domain)} {was} to {now}" if was != now else f"ai.onnx stays at {was}"
     if old.ir_version and new.ir_version and old.ir_version != new.ir_version:
         yield f"IR {old.ir_version} to {new.ir_version}"
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from onnxdiff.schema.records import Operator, domain_name
+from onnxdiff.schema.records import Operator
 from onnxdiff.schema.snapshot import Snapshot
+from onnxdiff.wording import domain_label
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -41,7 +42,7 @@ def _obstacles(usage: Usage, snapshot: Snapshot) -> Iterator[str]:
     for domain, opset in sorted(usage.opsets.items()):
         if domain in known and opset > snapshot.opsets[domain][1]:
             known.remove(domain)
-            yield f"{domain_name(domain)} opset {opset} is past its {snapshot.opsets[domain][1]}"
+            yield f"{domain_label(domain)} opset {opset} is past its {snapshot.opsets[domain][1]}"
     if snapshot.element_types:
         yield from (
             f"it lacks the type {each}" for each in sorted(usage.element_types - set(snapshot.element_types))

@@ -22,6 +22,7 @@ from onnxdiff.runtime.ops.numeric import is_integer_type
 from onnxdiff.runtime.values import describe, type_name
 from onnxdiff.verify.given import given_inputs
 from onnxdiff.verify.inputs import first_that_runs
+from onnxdiff.wording import counted
 
 
 def run_model(source: ModelSource, options: RunOptions, output: Path | None = None) -> Report:
@@ -59,7 +60,7 @@ def run_model(source: ModelSource, options: RunOptions, output: Path | None = No
         kind="run",
         title=model.name,
         outcome=Outcome.PASSED,
-        verdict=f"It ran and gave {len(outputs)} output{'s' * (len(outputs) != 1)}"
+        verdict=f"It ran and gave {counted(len(outputs), 'output')}"
         + (f", {faulty} with NaN or infinity." if faulty else "."),
         summary=summary,
         tables=tuple(

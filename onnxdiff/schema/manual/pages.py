@@ -10,9 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from onnxdiff.schema.manual.examples import Examples
-from onnxdiff.schema.records import ML_DOMAIN, Operator, Parameter, domain_name
+from onnxdiff.schema.records import ML_DOMAIN, Operator, Parameter
 from onnxdiff.schema.snapshot import Snapshot
 from onnxdiff.schema.steps import version_changes
+from onnxdiff.wording import domain_label
 
 History = Sequence[Operator]
 
@@ -44,10 +45,10 @@ def _operators_page(histories: Sequence[History], examples: Examples, changelog:
     yield f"The latest version of each operator. The [changelog]({changelog}) has every version."
     domains = [(domain, list(members)) for domain, members in groupby(histories, lambda each: each[0].domain)]
     for domain, members in domains:
-        yield f"## Index of {_text(domain_name(domain))}"
+        yield f"## Index of {_text(domain_label(domain))}"
         yield from _index(members, changelog)
     for domain, members in domains:
-        yield f"## {_text(domain_name(domain))}"
+        yield f"## {_text(domain_label(domain))}"
         for history in members:
             latest = history[-1]
             yield _heading(_anchor(latest), latest.name, latest)
@@ -78,7 +79,7 @@ def _changelog_page(histories: Sequence[History], operators: str) -> Iterator[st
     entries = [(operator, history) for history in histories for operator in history]
     entries.sort(key=lambda entry: (entry[0].domain, entry[0].version))
     for (domain, opset), members in groupby(entries, lambda entry: (entry[0].domain, entry[0].version)):
-        yield f"## Opset {opset} of {_text(domain_name(domain))}"
+        yield f"## Opset {opset} of {_text(domain_label(domain))}"
         for operator, history in members:
             yield _heading(f"{_anchor(operator)}-{opset}", f"{operator.name}-{opset}", operator)
             yield from _version(operator, history, "")
@@ -88,7 +89,7 @@ def _version(operator: Operator, history: History, changelog: str) -> Iterator[s
     yield _prose(inspect.cleandoc(operator.descriptions.get(("", ""), "")))
     state = "Deprecated" if operator.deprecated else "Available"
     others = _links((each for each in history if each is not operator), changelog)
-    opset = f"opset {operator.version} of {_text(domain_name(operator.domain))}"
+    opset = f"opset {operator.version} of {_text(domain_label(operator.domain))}"
     yield f"{state} since {opset}.{f' Other versions: {others}.' if others else ''}"
     if earlier := [each for each in history if each.version < operator.version]:
         changes = "; ".join(change.text for change in version_changes(earlier[-1], operator))
