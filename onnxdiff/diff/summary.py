@@ -85,7 +85,8 @@ def weights_line(findings: Sequence[Finding], weights: WeightComparison) -> str:
         finding.details["relative_error"] for finding in findings if finding.details.get("relative_error")
     ]
     changed = sum("elements" in finding.details for finding in findings)
-    parts = [f"{changed:,} of {total:,} changed" if changed else f"same ({counted(total, 'tensor')})"]
+    is_whole = not (changed or any(weights.unpaired))
+    parts = [f"same ({counted(total, 'tensor')})" if is_whole else f"{changed:,} of {total:,} changed"]
     parts += [f"relative error up to {max(errors):.3g}"] if errors else []
     notes = {
         "within tolerance": weights.within_tolerance,

@@ -48,7 +48,7 @@ def test_a_model_equals_itself():
         ((OLD, NEW, "--only", "wieghts"), "did you mean 'weights'?"),
         ((OLD, NEW, "--ignore", "node-add"), "did you mean 'node-added'?"),
         ((OLD, "opset:13"), "give two models or two releases"),
-        (("onnx=1.16", "installed"), "onnx=1.16: no such file, nor a release"),
+        (("instaled", "installed"), "instaled: no such file, nor a release"),
         ((OLD, FIXTURES), "give two folders or two models"),
         ((FIXTURES, "missing.onnx"), "missing.onnx: no such file"),
         ((OLD, NEW, "--dim", "batch=2"), "--dim needs --run"),
