@@ -49,6 +49,8 @@ def function_body(
     schema: OpSchema, node: NodeProto, types: Sequence[TypeProto | None]
 ) -> FunctionProto | None:
     """The schema's own definition of the node, in the oldest opset that has one."""
+    if schema.name == "SequenceMap" and None in types:
+        return None  # Without types, onnx 1.20 ends the process.
     if versions := schema.function_opset_versions:  # type: ignore[attr-defined]
         body = schema.get_function_with_opset_version(min(versions))  # type: ignore[attr-defined]
     elif versions := schema.context_dependent_function_opset_versions:  # type: ignore[attr-defined]

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from onnxdiff.model.operators import schema_at
 from tests.conversion.proving import const, floats, integers, op_types, prove
 
 Q, K, V = floats(2, 4, 3, 8) / 2, floats(2, 2, 5, 8) / 2, floats(2, 2, 5, 6)
@@ -71,6 +72,7 @@ def test_padding_lengths_join_the_mask(to, is_causal):
     prove(nodes, 24, to, expected, q=Q, k=K, v=V, n=n.ravel())
 
 
+@pytest.mark.skipif(schema_at("", "Attention", 25).since_version < 25, reason="windows arrived in onnx 1.23")
 @pytest.mark.parametrize("to", [24, 23, 17])
 def test_windows_join_the_mask(to):
     expected = attended((KEY >= QUERY - 1) & (KEY <= QUERY + 2))

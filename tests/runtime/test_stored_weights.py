@@ -6,7 +6,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from onnxdiff.model import load
-from onnxdiff.model.storage import SourceFile
+from onnxdiff.model.storage import Blob
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import open_session, stored
 from tests.support import parse
@@ -18,10 +18,8 @@ FEEDS = {"x0": np.ones((1, SIDE), np.float32)}
 
 @pytest.fixture
 def reads(monkeypatch):
-    sizes, read_into = [], SourceFile.read_into
-    monkeypatch.setattr(
-        SourceFile, "read_into", lambda file, data, at: sizes.append(data.size) or read_into(file, data, at)
-    )
+    sizes, read = [], Blob.read
+    monkeypatch.setattr(Blob, "read", lambda *where: sizes.append((data := read(*where)).size) or data)
     return sizes
 
 

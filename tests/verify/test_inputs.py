@@ -27,11 +27,13 @@ def test_open_dimensions_are_above_one_and_differ():
 
 
 def test_dimensions_follow_options_formulas_and_given_arrays():
-    text = 'g (float[a, b] x, float["2*a + b"] z) => () {}'
-    assert feeds_of(text, dims={"a": 5, "b": 3})["z"].shape == (13,)
-    assert feeds_of(text, inputs={"x": np.zeros((1, 4))})["z"].shape == (6,)
+    proto = parse("g (float[a, b] x, float[c] z) => () {}", 18)
+    proto.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "2*a + b"
+    models = [load(proto)]
+    assert make_feeds(models, RunOptions(dims={"a": 5, "b": 3}))["z"].shape == (13,)
+    assert make_feeds(models, RunOptions(inputs={"x": np.zeros((1, 4))}))["z"].shape == (6,)
     with pytest.raises(InputError, match="their named ones are"):
-        feeds_of(text, dims={"batch": 2})
+        make_feeds(models, RunOptions(dims={"batch": 2}))
 
 
 @given(st.integers(0, 1000))
