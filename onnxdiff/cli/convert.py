@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
@@ -62,6 +63,9 @@ def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
         output_format: flags.OutputFormat = flags.Format.TEXT,
         verbose: flags.Verbose = False,
     ) -> None:
+        if jobs > 1:
+            # Read when NumPy loads. Workers that each start a thread per core only wait for one another.
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // jobs)))
         from onnxdiff.conversion.batch import Order, run_all, run_one
         from onnxdiff.conversion.jobs import plan
         from onnxdiff.conversion.targets import parse_targets

@@ -15,6 +15,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from onnxdiff.errors import InputError, OnnxdiffError, RunError
 from onnxdiff.model import Model, Node
+from onnxdiff.model.operators import schema_at
+from onnxdiff.model.traversal import bodies
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import limits
 from onnxdiff.runtime.devices import cuda_index
@@ -193,6 +195,18 @@ def missing_kernels(model: Model) -> list[Node]:
         kernels, newest = _registry()
     except ImportError:
         return []
+
+    def is_listed(domain: str, op_type: str, opset: int) -> bool:
+        version = schema.since_version if (schema := schema_at(domain, op_type, opset)) else 1
+        # A kernel without a last version serves its first alone.
+        ranges = kernels.get((domain, op_type), [])
+        fits = any(low == version or low < version <= high < 2**31 - 1 for low, high in ranges)
+        return opset <= newest.get(domain, 0) and (fits or op_type == "Constant")
+
+    # The usual answer needs no index of the model.
+    used = {(node.domain, node.op_type) for body in bodies(model.proto) for node in body.node}
+    if all(is_listed(domain, op_type, model.opsets.get(domain, 1)) for domain, op_type in used):
+        return []
     verdicts: dict[tuple[str, str, int], bool] = {}
 
     def runs(node: Node, opset: int) -> bool:
@@ -202,11 +216,7 @@ def missing_kernels(model: Model) -> list[Node]:
         return verdicts[key]
 
     def has_kernel(node: Node) -> bool:
-        version, ranges = node.version or 1, kernels.get((node.domain, node.op_type), [])
-        # A kernel without a last version serves its first alone.
-        if node.op_type == "Constant" or any(
-            low == version or low < version <= high < 2**31 - 1 for low, high in ranges
-        ):
+        if is_listed(node.domain, node.op_type, node.opset or 1):
             return True
         schema: Any = node.schema
         if not (schema and (schema.has_function or schema.has_context_dependent_function)):
