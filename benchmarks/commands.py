@@ -31,6 +31,7 @@ RECIPES = {
     "nested-{}.onnx": "synthetic.nested(path, 25, seed)",
     "forest-{}.onnx": "synthetic.forest(path, 500, seed)",
     "zoo-{}": "synthetic.zoo(path, 200, seed)",
+    "repository-{}": "synthetic.repository(path, 200)",
     "renamed-10k-{}.onnx": "onnx.save(graphs.pair(10_000)[seed], path)",
     "renamed-100k-{}.onnx": "onnx.save(graphs.pair(100_000)[seed], path)",
 }
@@ -43,6 +44,8 @@ class Row:
     ours: str
     """Arguments of `onnxdiff`, or after "api:" a line of Python."""
     stock: str = ""
+    inside: str = ""
+    """The generated folder to run in."""
 
 
 def compare(name: str, first: str, second: str, has_stock: bool = True) -> Row:
@@ -86,6 +89,7 @@ ROWS = [
     Row("inspect, MiniLM", "inspect minilm.onnx"),
     Row("inspect, Piper", "inspect piper_john.onnx"),
     Row("inspect, 100,000 nodes", "inspect 100k-0.onnx"),
+    Row("check, 200 models of which 10 changed", "check --against HEAD", inside="repository-0"),
     Row("schema show", "schema show Resize"),
     Row("compare --run, MiniLM and its quantized twin", f"{QUANTIZED} --run"),
     *(
@@ -102,7 +106,7 @@ ROWS = [
 
 def provide(folder: Path, row: Row) -> bool:
     """Generate the row's inputs. False when it needs a real model that is not there."""
-    for name in (word.strip("'") for word in row.ours.split()):
+    for name in (word.strip("'") for word in (*row.ours.split(), row.inside)):
         recipe = RECIPES.get(re.sub(r"-[01](?=\.onnx$|$)", "-{}", name))
         if recipe and not (folder / name).exists():
             seed = name.removesuffix(".onnx")[-1]
@@ -117,14 +121,16 @@ def provide(folder: Path, row: Row) -> bool:
     return True
 
 
-def measure(command: list[str], folder: Path, allowed: tuple[int, ...]) -> tuple[float, float]:
+def measure(
+    command: list[str], folder: Path, allowed: tuple[int, ...], inside: str = ""
+) -> tuple[float, float]:
     """Seconds and peak megabytes."""
     shutil.rmtree(folder / OUT, ignore_errors=True)
     (folder / OUT).mkdir()
     # What one run left unwritten must not be charged to the next.
     getattr(os, "sync", lambda: None)()
     start, peak = time.perf_counter(), float("nan")
-    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(command, cwd=folder / inside, stdout=subprocess.DEVNULL)
     if hasattr(os, "wait4"):
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -142,7 +148,7 @@ def report(row: Row, folder: Path, repeats: int) -> str:
         ours = [*python, "-m", "onnxdiff", *row.ours.split()]
     our_runs, stock_runs = [], []
     for _ in range(repeats):
-        our_runs.append(measure(ours, folder, (0, 1) if row.ours.startswith("compare") else (0,)))
+        our_runs.append(measure(ours, folder, (0, 1) if row.ours.startswith("compare") else (0,), row.inside))
         if row.stock and sum(seconds for seconds, _ in stock_runs) < 60:
             stock_runs.append(
                 measure([*python, str(HERE.absolute() / "stock.py"), *row.stock.split()], folder, (0,))

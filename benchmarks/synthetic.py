@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -120,3 +121,13 @@ def zoo(folder: Path, count: int, seed: int = 0) -> None:
     folder.mkdir()
     for index in range(count):
         layers(folder / f"model{index}.onnx", 10, 32, seed * count + index)
+
+
+def repository(folder: Path, count: int) -> None:
+    """A committed zoo, in which one model in twenty then gets new weights."""
+    zoo(folder, count)
+    identity = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.com"]
+    for arguments in (["init"], ["add", "."], [*identity, "commit", "-m", "Add models"]):
+        subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True)
+    for index in range(0, count, 20):
+        layers(folder / f"model{index}.onnx", 10, 32, count + index)
