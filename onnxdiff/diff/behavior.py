@@ -76,13 +76,17 @@ def compare_behavior(
     outputs = [(probe, found) for probe, found in measured if probe.is_output]
     inner = [(probe, found) for probe, found in measured if not probe.is_output]
     behavior = Behavior(_line(outputs, inner), list(_output_findings(outputs)))
+    behavior.findings += _uncompared_outputs(old, new, outputs)
     if not all(found.agrees for _, found in outputs):
         behavior.findings += _error_findings(inner, structure.old.vertices)
     behavior.data = {
         "errors": [_record(*item) for item in inner],
         "outputs": [_record(*item) for item in outputs],
+        "never_ran": [],
+        "nodes_run_on_host": (on_host := sum(len(session.host_nodes) for session in sessions)),
     }
-    behavior.data["never_ran"] = []
+    if on_host:
+        behavior.line += f"; {counted(on_host, 'node')} of the two models ran on the host"
     if run.skipped:
         behavior.line += f"; {run.skipped:,} in subgraphs and functions were too large to keep"
     edited = [
@@ -147,9 +151,18 @@ def _share(count: int, total: int, noun: str) -> str:
     return f"{count:,} of {counted(total, noun)} differ" + "s" * (count == 1)
 
 
-def _output_findings(outputs: _Measured) -> Iterator[Finding]:
+def _uncompared_outputs(old: Model, new: Model, outputs: _Measured) -> Iterator[Finding]:
+    """An output that only came or went is the interface's concern. One that gave way to another is not."""
+    ours = sorted(set(old.graph.outputs) - {probe.keys[0][1] for probe, _ in outputs})
+    theirs = sorted(set(new.graph.outputs) - {probe.keys[1][1] for probe, _ in outputs})
     if not outputs:
         yield rules.RUN_INCONCLUSIVE.finding("outputs", "", "The models have no output in common.")
+    elif ours and theirs:
+        message = f"Output {ours[0]!r} was not compared: neither name nor wiring ties it to {theirs[0]!r}."
+        yield rules.RUN_INCONCLUSIVE.finding(ours[0], ours[0], message)
+
+
+def _output_findings(outputs: _Measured) -> Iterator[Finding]:
     for probe, found in sorted(outputs, key=lambda output: -output[1].relative):
         name = probe.vertex.name
         if not found.agrees:

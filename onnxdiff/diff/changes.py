@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxdiff.diff.constants import FEW, Constant
-from onnxdiff.diff.dataflow import Role, Vertex, output_pattern
+from onnxdiff.diff.dataflow import KERNEL_SLOTS, Role, Vertex, output_pattern
 from onnxdiff.diff.matching.wiring import Wiring
 from onnxdiff.diff.regions import Region, operators
 from onnxdiff.diff.settings import Setting, default_of, plain_item
 from onnxdiff.findings import Finding, Rule, Severity
-from onnxdiff.model.operators import domain_label
 from onnxdiff.rules import models as rules
-from onnxdiff.wording import listed
+from onnxdiff.wording import domain_label, listed
 
 _COMMUTATIVE = {"Add", "Mul", "And", "Or", "Xor", "Equal", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
 _COMMUTATIVE |= {"Max", "Min", "Sum", "Mean"}
 _MOST_LISTED = 12
+_PATTERN_FROM = 6
 
 
 class Change(NamedTuple):
@@ -74,6 +74,8 @@ class Describer:
             return
         for name in dict.fromkeys([*old.settings.chosen, *new.settings.chosen]):
             before, after = (v.settings.written.get(name) or default_of(v.node, name) for v in (old, new))
+            if name == "kernel_shape" and not (before and after) and _restates_kernel(old if before else new):
+                continue
             if not (before and after and (before.key == after.key or self._is_same_axis(old, before, after))):
                 yield _attribute(old, new, name, before, after)
         if output_pattern(old) != output_pattern(new):
@@ -107,12 +109,19 @@ class Describer:
             yield _swap(old, new, self._value_name)
         for slot, new_slot in wiring.rewired:
             if slot is None or slot >= old.links:
-                yield self._rewiring(old, slot, new, new_slot)
+                yield self.rewiring(old, slot, new, new_slot)
 
-    def _rewiring(self, old: Vertex, slot: int | None, new: Vertex, new_slot: int | None) -> Change:
+    def rewiring(self, old: Vertex, slot: int | None, new: Vertex, new_slot: int | None) -> Change:
         position = slot - old.links if slot is not None else (new_slot or 0) - new.links
         was, now = self._operand(old, slot), self._operand(new, new_slot)
         names = [_name_read(old, slot), _name_read(new, new_slot)]
+        if (
+            was == now
+            and slot is not None
+            and new_slot is not None
+            and old.ports[slot] != new.ports[new_slot]
+        ):
+            was, now = f"{was} (position {old.ports[slot]})", f"{now} (position {new.ports[new_slot]})"
         before, after = (was, now) if names[0] == names[1] else names
         place = _title(old)
         if old.role is not Role.OUTPUT:
@@ -127,14 +136,15 @@ class Describer:
             group=f"{place} {'rewired' if was and now else 'added' if now else 'removed'}",
         )
 
-    def region(self, region: Region) -> Iterator[Change]:
+    def region(self, region: Region, repeats: int) -> Iterator[Change]:
+        """A few nodes that come or go together are separate edits, unless they do so again and again."""
         if len(region.old) == len(region.new) == 1 and region.old[0].kind != region.new[0].kind:
             yield self.operator(region.old[0], region.new[0])
         elif region.old and region.new:
             before, after = region.shape
             message = f"{before.strip('()')} became {after.strip('()')}."
             yield self._block(rules.NODES_REPLACED, region.old, region.new, message, f"{before} -> {after}")
-        elif region.is_small:
+        elif region.is_small and repeats < _PATTERN_FROM:
             for vertex in region.old + region.new:
                 yield self._one_sided([vertex])
         else:
@@ -193,6 +203,14 @@ class Describer:
         if isinstance(source, Constant):
             return source.describe(digest=self._digests or (source.count > FEW and source.is_exact))
         return f"{self._value_name(vertex, slot)} from {source.operator}"
+
+
+def _restates_kernel(vertex: Vertex) -> bool:
+    """Whether `kernel_shape` says what a kernel that is no constant says anyway."""
+    if not (node := vertex.node) or node.domain or node.op_type not in KERNEL_SLOTS:
+        return False
+    shape = vertex.scope.shape(node.input(KERNEL_SLOTS[node.op_type]))
+    return shape is not None and vertex.settings.written["kernel_shape"].values == list(shape[2:])
 
 
 def _swap(old: Vertex, new: Vertex, name_of: Callable[[Vertex, int], str]) -> Change:

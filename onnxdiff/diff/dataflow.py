@@ -22,7 +22,7 @@ from onnxdiff.model.document import FunctionKey
 Numbering = defaultdict[Hashable, int]
 """Gives equal keys the same small number. The two sides of a comparison share one."""
 
-_KERNEL_SLOTS = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "DeformConv": 1, "QLinearConv": 3}
+KERNEL_SLOTS = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "DeformConv": 1, "QLinearConv": 3}
 
 
 def new_numbering() -> Numbering:
@@ -227,7 +227,7 @@ class Dataflow:
         if (settings := self._settings.get(key)) is None:
             settings = self._settings[key] = Settings.of(attributes, node.scope, node)
         if (window := settings.chosen.get("kernel_shape")) and not node.domain:
-            slot = _KERNEL_SLOTS.get(node.op_type, len(sources))
+            slot = KERNEL_SLOTS.get(node.op_type, len(sources))
             kernel = sources[slot] if slot < len(sources) else None
             if isinstance(kernel, Constant) and window.values == list(kernel.shape[2:]):
                 return settings.without("kernel_shape")

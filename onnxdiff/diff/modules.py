@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from typing import Any
 
+from onnxdiff.diff.constants import FEW
 from onnxdiff.diff.distance import relative_error
 from onnxdiff.diff.weights import WeightPair
 from onnxdiff.findings import Table
@@ -75,11 +77,17 @@ def module_table(modules: Sequence[dict[str, Any]]) -> Table:
 
 
 def ranking_table(changed: Sequence[WeightPair]) -> Table:
+    """Copies of one small constant, such as an epsilon in every layer, share a row."""
+    copies: dict[Hashable, list[WeightPair]] = defaultdict(list)
+    for index, pair in enumerate(changed):
+        is_small = pair.old.count <= FEW and not pair.is_dequantized
+        copies[(pair.old.fingerprint, pair.new.fingerprint) if is_small else index].append(pair)
     rows = []
-    for pair in changed:
+    for pair, *others in copies.values():
         if (found := pair.distance) and pair.old.is_numeric:
             name, path = pair.old.name, ".".join(path_of(pair))
             label = name if not path or re.search(r"[./]", name) else f"{name} in {path}"
+            label += f" and {len(others):,} more" if others else ""
             cosine = f"{found.cosine:.4f}" if found.old_norm and found.new_norm else "-"
             rows.append((f"{pair.rank:.3g}", f"{found.max_abs:.3g}", cosine, label))
     return Table("Weights by relative error", ("rel. error", "largest", "cosine", "weight"), tuple(rows))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,6 +111,21 @@ def quantization_of(constant: Constant) -> Linear | PackedBlocks | None:
 def is_parameter(constant: Constant) -> bool:
     """Whether it is a scale or a zero point."""
     return any((user.operator, slot) in _PARAMETER_SLOTS for user, slot in constant.uses[:1])
+
+
+def parameters_of(vertices: Iterable[Vertex]) -> set[Constant | None]:
+    """The scales and zero points of these nodes, also those that are applied after an integer product."""
+    found = set()
+    for vertex in vertices:
+        operator = vertex.operator
+        found |= {
+            _constant_at(vertex, slot)
+            for slot in range(len(vertex.sources))
+            if (operator, slot) in _PARAMETER_SLOTS
+        }
+        if (operator, None) in _PARAMETER_SLOTS:
+            found.add(_scale_after(vertex))
+    return found
 
 
 def is_transposed(constant: Constant) -> bool:

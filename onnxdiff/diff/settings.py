@@ -128,6 +128,8 @@ def _is_implied(node: Node, setting: Setting) -> bool:
         return False
     if node.op_type in _WINDOWED and name in _WINDOW_DEFAULTS:
         return set(values) == {_WINDOW_DEFAULTS[name]}
+    if node.op_type == "Scan" and name.endswith(("axes", "directions")):
+        return not any(values)
     if name == "activations" and (usual := _ACTIVATIONS.get(node.op_type)):
         return values in (usual, usual * 2)
     return (node.op_type, name) == ("Transpose", "perm") and values[::-1] == list(range(len(values)))

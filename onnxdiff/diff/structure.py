@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
-from onnxdiff.diff.changes import Change, Describer, of_pair
+from onnxdiff.diff.changes import Change, Describer
 from onnxdiff.diff.constants import Constant
 from onnxdiff.diff.counterparts import counterparts
 from onnxdiff.diff.dataflow import Role, Vertex, dataflows
@@ -12,7 +12,6 @@ from onnxdiff.diff.matching import match
 from onnxdiff.diff.matching.wiring import wiring
 from onnxdiff.diff.regions import find_regions
 from onnxdiff.model import Model
-from onnxdiff.rules import models as rules
 
 
 class Structure:
@@ -31,8 +30,9 @@ class Structure:
         self.pairs = [(vertex, vertex.partner) for vertex in self.old.vertices if vertex.partner]
         for one, other in self.pairs:
             self._check(one, other)
+        repeats = Counter(region.shape for region in regions)
         for region in regions:
-            self.changes += self._describe.region(region)
+            self.changes += self._describe.region(region, repeats[region.shape])
             for ours, theirs in counterparts(region.old_constants, region.new_constants):
                 self.constants.setdefault((ours, theirs), ours.uses[0][0])
         self._add_definitions()
@@ -56,19 +56,18 @@ class Structure:
                 if one.partner is not other:
                     self.detours.append((old, slot, new, new_slot))
             elif isinstance(other, Constant) and one:
-                self.constants.setdefault((one, other), old)
-                if one.name != other.name and (one.is_default or other.is_default):
-                    self._check_defaults(old, new, one, other)
+                if one.name != other.name and self._is_fed_apart(one, other):
+                    self.changes.append(self._describe.rewiring(old, slot, new, new_slot))
+                else:
+                    self.constants.setdefault((one, other), old)
             elif other:
                 self.detours.append((old, slot, new, new_slot))
 
-    def _check_defaults(self, old: Vertex, new: Vertex, one: Constant, other: Constant) -> None:
+    def _is_fed_apart(self, one: Constant, other: Constant) -> bool:
         """Inputs whose defaults are equal still differ as soon as a caller feeds one."""
         is_still_fed = one.is_default and self.new.model.graph.is_overridable(one.name)
         was_fed_before = other.is_default and self.old.model.graph.is_overridable(other.name)
-        if (is_still_fed or was_fed_before) and one.fingerprint == other.fingerprint:
-            message = f"{old.operator} reads {other.name!r} instead of {one.name!r}."
-            self.changes.append(of_pair(rules.INPUT_REWIRED, old, new, message, old=one.name, new=other.name))
+        return is_still_fed or was_fed_before
 
     def _add_definitions(self) -> None:
         for flow in (self.old, self.new):

@@ -14,7 +14,14 @@ from onnxdiff.diff.constants import FEW, Constant, type_name
 from onnxdiff.diff.counterparts import counterparts
 from onnxdiff.diff.dataflow import Vertex
 from onnxdiff.diff.distance import Distance, Tolerance
-from onnxdiff.diff.quantization import Linear, PackedBlocks, is_parameter, is_transposed, quantization_of
+from onnxdiff.diff.quantization import (
+    Linear,
+    PackedBlocks,
+    is_parameter,
+    is_transposed,
+    parameters_of,
+    quantization_of,
+)
 from onnxdiff.diff.streaming import Job, Reader, measure_all
 from onnxdiff.diff.structure import Structure
 from onnxdiff.findings import Finding, Rule
@@ -38,6 +45,7 @@ _STRUCTURAL_INPUTS |= {
     "dft_length",
 }
 _SHAPE_ARITHMETIC = {"Concat", "Unsqueeze", "Squeeze", "Cast", "Identity"}
+_LONGEST_ARITHMETIC = 16
 _GROUPED_FROM = 6
 
 
@@ -91,13 +99,17 @@ def compare_weights(
     unread = _add_unread(structure, result, digests)
     given = options.atol is not None or options.rtol is not None
     tolerance = Tolerance(options.atol or 0, options.rtol or 0) if given else None
+    # A scale is tiny, and multiplies every value of its weight, so only its relative error says anything.
+    scales, relative = parameters_of(structure.old.vertices if given else ()), Tolerance(0, options.rtol or 0)
     doubtful = [
         pair
         for pair in pairs
         if (large or pair.old.is_exact)
         and not (pair.old.is_exact and pair.old.fingerprint == pair.new.fingerprint)
     ]
-    jobs = [(pair, job) for pair in doubtful if (job := _job(pair, tolerance))]
+    jobs = [
+        (pair, job) for pair in doubtful if (job := _job(pair, relative if pair.old in scales else tolerance))
+    ]
     for (pair, _), found in zip(jobs, measure_all([job for _, job in jobs]), strict=True):
         pair.is_measured, pair.distance = True, found
     for pair in doubtful:
@@ -133,9 +145,12 @@ def _add_unread(structure: Structure, result: WeightComparison, digests: bool) -
     ):
         # An edit that takes away a constant's last reader is one finding, not two.
         elsewhere = {constant.fingerprint for constant in flow.constants if constant.uses} if side else set()
+        required = set(flow.model.graph.inputs).difference(flow.model.graph.initializers)
         key, verb = ("old", "removed") if rule is rules.WEIGHT_REMOVED else ("new", "added")
         for constant in side:
-            if not constant.uses and constant.fingerprint not in elsewhere:
+            # The interface reports a default that an input gains or loses.
+            is_reported = constant.is_default and constant.name in required
+            if not (constant.uses or is_reported or constant.fingerprint in elsewhere):
                 message = f"{constant.name!r}, a {constant.type_text} that nothing reads, was {verb}."
                 value: dict[str, Any] = {key: constant.describe(digest=digests)}
                 findings.append(
@@ -195,12 +210,9 @@ def _is_structural(pair: WeightPair) -> bool:
     if not (pair.old.is_exact and pair.old.uses):
         return False
     user, slot = pair.old.uses[0]
-    while (
-        pair.old.is_integral
-        and user.operator in _SHAPE_ARITHMETIC
-        and user.uses
-        and not (slot and user.operator != "Concat")
-    ):
+    for _ in range(_LONGEST_ARITHMETIC if pair.old.is_integral else 0):
+        if user.operator not in _SHAPE_ARITHMETIC or not user.uses or (slot and user.operator != "Concat"):
+            break
         user, slot = user.uses[0]
     if not (node := user.node):
         return False

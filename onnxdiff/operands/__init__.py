@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxdiff.errors import InputError
-from onnxdiff.findings import Report
+from onnxdiff.findings import Area, Report
 from onnxdiff.options import RunOptions
 from onnxdiff.rules.selection import Selection
 
@@ -56,6 +56,7 @@ def compare(
         else:
             _refuse(for_releases, "applies only to onnx releases")
             _refuse([name for name in given if not run and name not in ("rtol", "atol")], "needs --run")
+            _refuse_comparing_nothing(selection, run)
             report = _compare_models(old, new, run=run, options=run_options, selection=selection)
     return replace(report, title=f"{_label(a, 'the old model')} -> {_label(b, 'the new model')}")
 
@@ -72,6 +73,15 @@ def _is_given(options: RunOptions, name: str) -> bool:
 def _refuse(names: list[str], reason: str) -> None:
     if names:
         raise InputError(f"--{'dim' if names[0] == 'dims' else names[0]} {reason}")
+
+
+def _refuse_comparing_nothing(selection: Selection, run: bool) -> None:
+    """Any two models would pass."""
+    covered = set(filter(selection.covers, Area)) - {Area.SCHEMA, Area.SOURCE}
+    if not covered:
+        raise InputError("--only and --ignore leave nothing to compare in two models")
+    if covered == {Area.BEHAVIOR} and not run:
+        raise InputError("comparing only behavior needs --run")
 
 
 def _is_release(operand: object) -> bool:

@@ -8,6 +8,7 @@ import onnxdiff
 from tests.diff.generated import Builder
 from tests.diff.planting import disguise
 from tests.diff.reading import found, rules, text
+from tests.runtime import fake_cupy
 
 CHAIN = "k = Constant<value_float=%s>() a = Abs(x) b = Mul(a, k) c = Neg(b) "
 CHAIN += "d = Add(c, a) e = Add(d, a) y = Neg(e)"
@@ -106,3 +107,24 @@ def test_values_are_not_all_held(monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 40 * 256 * 256 * 4
+
+
+def test_an_output_that_gave_way_to_another_is_no_pass():
+    signature = "(float[2, 3] x, float[2, 3] z) => (float[2, 3] y, float[2, 3] %s)"
+    old = text("a = Abs(x) b = Neg(z) y = Add(a, b) u = Identity(a)", signature=signature % "u")
+    new = text("a = Abs(x) b = Neg(z) y = Add(a, b)", signature=signature % "b")
+    report = onnxdiff.compare(old, new, run=True, only="behavior")
+    assert (report.outcome, [(f.rule, f.subject) for f in report.findings]) == (
+        3,
+        [("run-inconclusive", "u")],
+    )
+
+
+def test_nodes_that_left_the_device_are_counted(monkeypatch):
+    fake_cupy.install(monkeypatch)
+    model = text("y = StringConcat(x, x)", 20, "(string[2] x) => (string[2] y)")
+    report = onnxdiff.compare(
+        model, model, run=True, device="cuda", inputs={"x": np.array(["a", "b"], object)}
+    )
+    assert report.data["nodes_run_on_host"] == 2
+    assert report.summary["behavior"].endswith("2 nodes of the two models ran on the host")

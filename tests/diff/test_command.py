@@ -52,6 +52,8 @@ def test_a_model_equals_itself():
         ((OLD, FIXTURES), "give two folders or two models"),
         ((FIXTURES, "missing.onnx"), "missing.onnx: no such file"),
         ((OLD, NEW, "--dim", "batch=2"), "--dim needs --run"),
+        ((OLD, NEW, "--only", "behavior"), "only behavior needs --run"),
+        ((OLD, NEW, "--only", "schema"), "leave nothing to compare"),
         ((OLD, NEW, "--files"), "--files applies only to onnx releases"),
         (("opset:13", "opset:14", "--run"), "--run does not apply to onnx releases"),
     ],

@@ -205,3 +205,54 @@ def test_checkpoints_of_a_large_export_are_compared_like_any_other_pair():
     assert [f.subject for f in quick.findings] == [
         f.subject for f in thorough.findings if f.area == "weights"
     ]
+
+
+def test_the_axes_and_directions_of_a_scan_written_out_are_no_change():
+    scan = "y = Scan<num_scan_inputs=1, %s body=b (float[3] p) => (float[3] q) { q = Neg(p) }>(x)"
+    written = (
+        "scan_input_axes=[0], scan_output_axes=[0], scan_input_directions=[0], scan_output_directions=[%d],"
+    )
+    assert rules(text(scan % ""), text(scan % (written % 0))) == []
+    assert rules(text(scan % ""), text(scan % (written % 1))) == ["attribute-changed"]
+
+
+def test_the_shape_of_a_computed_kernel_written_out_is_no_change():
+    def conv(attributes):
+        signature = "(float[1, 1, 4, 4] x, float[1, 1, 2, 2] w) => (float[1, 1, 3, 3] y)"
+        return text(f"k = Neg(w) y = Conv{attributes}(x, k)", signature=signature)
+
+    assert rules(conv(""), conv("<kernel_shape=[2, 2]>")) == []
+    assert rules(conv("<kernel_shape=[3, 3]>"), conv("")) == ["attribute-changed"]
+
+
+def test_a_rewire_between_the_outputs_of_one_node_says_which():
+    old, new = (text(f"{names} = Split<axis=0>(x) y = Neg(a)") for names in ("a, b", "b, a"))
+    (finding,) = found(old, new)
+    assert (finding.old, finding.new) == ("0: a from Split (position 0)", "0: a from Split (position 1)")
+
+
+@pytest.mark.parametrize(
+    ("repeats", "groups"), [(1, ["Sin added", "Cos added"]), (6, ["Sin + Cos added"] * 6)]
+)
+def test_nodes_that_come_together_again_and_again_are_one_rewrite(repeats, groups):
+    def chain(step):
+        return text(
+            " ".join(
+                ["v0 = Neg(x)", *(step.format(i, i + 1) for i in range(repeats)), f"y = Abs(v{repeats})"]
+            )
+        )
+
+    old, new = chain("v{1} = Relu(v{0})"), chain("s{0} = Sin(v{0}) c{0} = Cos(s{0}) v{1} = Relu(c{0})")
+    assert [finding.group for finding in found(old, new)] == groups
+
+
+def test_no_tolerance_hides_that_a_constant_took_the_place_of_an_input():
+    signature = "(float x, float w) => (float y) <float w = {1}, float k = {1.0001}>"
+    old, new = (text(f"a = Add(x, {name}) b = Mul(a, k) y = Div(b, w)", signature=signature) for name in "wk")
+    assert rules(old, new, atol=0.01) == ["input-rewired"]
+
+
+def test_a_default_that_an_input_gains_or_loses_is_one_finding():
+    signature = "(float x, float w) => (float y)"
+    bare, filled = (text("y = Add(x, w)", signature=signature + end) for end in ("", " <float w = {1}>"))
+    assert rules(bare, filled) == rules(filled, bare) == ["input-default-changed"]

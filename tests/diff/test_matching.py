@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 import onnxdiff
 from onnxdiff.diff import structure
-from onnxdiff.diff.matching import anchors, hints, pairs
+from onnxdiff.diff.matching import anchors, cost, hints, pairs
 from tests.diff.generated import FAMILIES, Builder
 from tests.diff.planting import KINDS, Planter, copy, disguise, retrain
 from tests.diff.reading import found, rules, text
@@ -139,3 +139,14 @@ def test_adjacent_edits_are_separate_findings():
     old = text("a = Relu(x) b = Exp(a) c = Abs(b) y = Neg(c)")
     new = text("a = Tanh(x) b = Log(a) c = Abs(b) d = Sin(c) e = Cos(d) y = Neg(e)")
     assert sorted(rules(old, new)) == ["node-added"] * 2 + ["operator-changed"] * 2
+
+
+def test_the_work_on_a_very_wide_node_grows_with_its_width(monkeypatch):
+    def fan(op_type, width):
+        names = [f"v{index}" for index in range(width)]
+        return text(" ".join(f"{name} = {op_type}(x)" for name in names) + f" y = Sum({', '.join(names)})")
+
+    edges, judge = [], cost.wiring
+    monkeypatch.setattr(cost, "wiring", lambda old, new: edges.append(len(old.sources)) or judge(old, new))
+    assert rules(fan("Relu", 1500), fan("Neg", 1500)) == ["operator-changed"] * 1500
+    assert sum(edges) < 1500**2 / 2

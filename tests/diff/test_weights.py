@@ -202,3 +202,19 @@ def test_memory_does_not_grow_with_the_weights(tmp_path):
     tracemalloc.stop()
     assert finding.details["changed"] == 1 << 24
     assert peak < 24 << 20
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["w = DequantizeLinear(q, s) y = Neg(w)", "p = MatMulInteger(x, q) f = Cast<to=1>(p) y = Mul(f, s)"],
+)
+def test_an_absolute_tolerance_does_not_hide_another_scale(body):
+    signature = "(int8[2, 2] x) => (float[2, 2] y) <int8[2, 2] q = {100, -100, 5, 7}, float s = {%s}>"
+    old, new, near = (text(body, signature=signature % scale) for scale in (0.0001, 0.0009, 0.00010001))
+    assert [finding.subject for finding in found(old, new, atol=0.001)] == ["s"]
+    assert found(old, near, rtol=0.001) == []
+
+
+def test_copies_of_a_small_constant_share_a_row_of_the_ranking():
+    old, new = (holding(*[np.float32([value])] * 6, np.float32([other])) for value, other in ((1, 4), (2, 5)))
+    assert [row[-1] for row in onnxdiff.compare(old, new).tables[0].rows] == ["w0 and 5 more", "w6"]

@@ -21,7 +21,7 @@ _SIZES = (12, 32, 16, 1024, 64, 24, 1024, 16, 256, 128, 32, 4096) * 4
 """How many vertices each round frees around a difference."""
 _EFFORT, _EFFORT_PER_VERTEX = 60_000, 1
 """The candidates that second thoughts may score in all, which keeps the time linear."""
-_WIDEST = 32
+_WIDEST, _WIDE_EDGES_PER_VERTEX = 32, 8
 _FEW_EDITS = 6
 
 
@@ -33,6 +33,8 @@ class Search:
         self._cost = Cost(self._hints)
         self._total = 0.0
         self._effort = 0
+        self._wide_edges_left = 4 * _EFFORT + _WIDE_EDGES_PER_VERTEX * len(self._vertices)
+        """Judging a move costs all the edges of each reader, so those with very many have a budget."""
 
     def run(self) -> None:
         everything, random = self._vertices, Random(0)
@@ -131,6 +133,10 @@ class Search:
         """Make the change if it gains at least `margin`, and return the vertices that it concerns."""
         before, concerned = pairing(partners), _concerned(partners)
         self._effort += len(concerned)
+        if wide_edges := sum(len(v.sources) for v in concerned if v.is_old and len(v.sources) > _WIDEST):
+            self._wide_edges_left -= wide_edges
+            if self._wide_edges_left < 0:
+                return []
         gain = self._cost.of(concerned)
         assign(partners)
         gain -= self._cost.of(concerned)
