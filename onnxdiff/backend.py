@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from onnx import IR_VERSION, GraphProto, ModelProto, NodeProto, ValueInfoProto, 
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from onnxdiff.errors import InputError, OnnxdiffError
-from onnxdiff.model import Model, ModelSource, Node, Scope, load
+from onnxdiff.model import Model, ModelSource, load
 from onnxdiff.model.index import shape_of
 from onnxdiff.model.operators import newest_opset, plain_domain
 from onnxdiff.options import RunOptions
@@ -67,7 +67,7 @@ class OnnxdiffBackend(Backend):
     def is_compatible(cls, model: ModelSource, device: str = "CPU", **kwargs: Any) -> bool:
         """Whether the device is there, and every node at any depth has an implementation."""
         try:
-            for node in _reachable(load(model).graph):
+            for node in load(model).graph.executed():
                 compiled(node)
         except OnnxdiffError:
             return False
@@ -117,13 +117,6 @@ class OnnxdiffBackend(Backend):
         except InputError:
             return False
         return True
-
-
-def _reachable(scope: Scope) -> Iterator[Node]:
-    for node in scope.walk():
-        yield node
-        if node.body:
-            yield from _reachable(node.body)
 
 
 def _is_unbatched(model: Model, feeds: Mapping[str, Any]) -> bool:

@@ -1,9 +1,10 @@
-"""Lists, counts and domains as words."""
+"""Lists, counts and domains as words, and the word that was meant."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 
 
 def listed(items: Iterable[str], most: int = 8) -> str:
@@ -23,5 +24,17 @@ def natural_order(text: str) -> list[str]:
     return [part.zfill(9) if part.isdecimal() else part for part in re.split(r"(\d+)", text)]
 
 
+def nearest_names(typed: str, known: Iterable[str], cutoff: float = 0.6) -> list[str]:
+    """Up to three, the nearest first. Case does not count, and an underscore may stand for a hyphen."""
+    by_spelling = {name.lower().replace("_", "-"): name for name in known}
+    found = get_close_matches(typed.lower().replace("_", "-"), by_spelling, cutoff=cutoff)
+    return [by_spelling[spelling] for spelling in found]
+
+
 def domain_label(domain: str) -> str:
     return domain or "ai.onnx"
+
+
+def opsets_text(opsets: Mapping[str, int]) -> str:
+    """Such as `ai.onnx 17, ai.onnx.ml 3`."""
+    return ", ".join(f"{domain_label(domain)} {version}" for domain, version in opsets.items())

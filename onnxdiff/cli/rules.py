@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from difflib import get_close_matches
 from typing import Annotated
 
 import typer
@@ -29,6 +28,7 @@ def rules(
     """List the rules, or explain one with its remedy."""
     from onnxdiff.render import rule_catalogue
     from onnxdiff.rules import catalogue
+    from onnxdiff.wording import nearest_names
 
     known = catalogue()
     if rule_id is None and output_format is Format.MARKDOWN:
@@ -39,6 +39,6 @@ def rules(
     elif (name := rule_id.strip("[] ").lower().replace("_", "-")) in known:
         terminal.finish(rule_catalogue.explanation(known[name]), output_format, verbose=True)
     else:
-        nearest = " or ".join(get_close_matches(name, known, n=3))
+        nearest = " or ".join(nearest_names(name, known))
         hint = f"did you mean {nearest}?" if nearest else "'onnxdiff rules' lists them"
         raise InputError(f"unknown rule {rule_id!r}: {hint}")

@@ -84,7 +84,8 @@ def snapshot(
     if output:
         write_snapshot(registry, output)
     else:
-        typer.echo(registry.to_json(), nl=False)
+        # As bytes, so that its line ends are the same on every system.
+        typer.echo(registry.to_json().encode(), nl=False)
 
 
 @schema.command(

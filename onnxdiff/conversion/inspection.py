@@ -16,7 +16,7 @@ from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
 from onnxdiff.model import Model, ModelSource, Node, load
 from onnxdiff.model.operators import ML_DOMAIN, newest_opset
 from onnxdiff.rules.conversions import CONVERSION_BLOCKED
-from onnxdiff.wording import domain_label
+from onnxdiff.wording import domain_label, opsets_text
 
 _OLDEST_IN_USE = 9
 
@@ -28,7 +28,7 @@ def inspect(model: ModelSource) -> Report:
     loaded.require_single_definitions()
     counts = Counter((node.domain, node.op_type, node.version) for node in loaded.walk())
     release = _oldest_release(loaded)
-    opsets = ", ".join(f"{domain_label(domain)} {version}" for domain, version in loaded.opsets.items())
+    opsets = opsets_text(loaded.opsets)
     summary = {"oldest onnx": release or "newer than the installed one"}
     findings: list[Finding] = []
     domains = {}

@@ -21,6 +21,7 @@ from onnxdiff.conversion.targets import Target, describe_targets, parse_targets
 from onnxdiff.errors import ConversionError, InputError, VerificationError
 from onnxdiff.findings import Finding, Outcome, Report, Severity
 from onnxdiff.model import Model, ModelSource, load, writing
+from onnxdiff.model.storage import NOT_LOADED
 from onnxdiff.options import RunOptions
 from onnxdiff.rules.conversions import REWRITE_DISAGREES, REWRITE_UNVERIFIED
 from onnxdiff.wording import counted, domain_label
@@ -77,7 +78,7 @@ def _convert(
         from onnxdiff.verify.substitutions import Facts
 
         if any(blob.source is None for blob in source.weights.blobs.values()):
-            raise InputError("the ModelProto's external data is not loaded: pass the model's path instead")
+            raise InputError(NOT_LOADED)
         folder = Folder()
         facts = Facts(folder.is_fixed, folder.value, Reinference(folder).shape)
         proof = prove(source, rewritten.model, rewritten.rewrites, facts, options)

@@ -14,10 +14,11 @@ from typing import Any
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Area, Severity
 from onnxdiff.gate.patterns import Pattern
-from onnxdiff.gate.sections import Section, nearest, unknown
+from onnxdiff.gate.sections import Section, unknown
 from onnxdiff.options import RUNTIMES
 from onnxdiff.rules import catalogue
 from onnxdiff.rules.gate import is_waivable
+from onnxdiff.wording import domain_label, nearest_names
 
 CONFIG_FORMAT = 1
 CONFIG_NAME = "onnxdiff.toml"
@@ -143,7 +144,7 @@ def _section_in(file: Path) -> Section | None:
         return tools.table("onnxdiff") if is_wrapped else document
     for section in (document, tools):
         for key in section.values:
-            if nearest(key, ["onnxdiff"], cutoff=0.85) and (section.name, key) != ("tool", "onnxdiff"):
+            if nearest_names(key, ["onnxdiff"], cutoff=0.85) and (section.name, key) != ("tool", "onnxdiff"):
                 raise section.error(key, "did you mean [tool.onnxdiff]?")
     return tools.table("onnxdiff") if "onnxdiff" in tools.values else None
 
@@ -203,8 +204,8 @@ def _opsets(section: Section, prefix: str) -> Iterator[tuple[str, Bounds]]:
             if not value.keys() & {"min", "max"}:
                 continue
             value = {name: value[name] for name in value.keys() & {"min", "max"}}
-        domain = prefix + key or "ai.onnx"
-        is_slip = domain in ("default", "onnx", "ml") or nearest(domain, _STANDARD_DOMAINS, cutoff=0.8)
+        domain = domain_label(prefix + key)
+        is_slip = domain in ("default", "onnx", "ml") or nearest_names(domain, _STANDARD_DOMAINS, cutoff=0.8)
         if is_slip and domain not in _STANDARD_DOMAINS:
             raise section.error("", unknown("domain", domain, _STANDARD_DOMAINS))
         if isinstance(value, list) and len(value) == 2:

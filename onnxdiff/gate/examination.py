@@ -18,7 +18,7 @@ from onnxdiff.operands.data_files import data_locations
 from onnxdiff.operands.trees import Tree, beside
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import gate as rules
-from onnxdiff.wording import domain_label
+from onnxdiff.wording import opsets_text
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -189,7 +189,7 @@ def _content_ids(tree: Tree, path: str, file: Path) -> list[str]:
 
 def added(path: str, model: Model) -> Finding:
 
-    opsets = ", ".join(f"{domain_label(domain)} {version}" for domain, version in model.opsets.items())
+    opsets = opsets_text(model.opsets)
     return rules.MODEL_NEW.finding(path, "", f"{path} is new ({opsets}).", new=path, group="new model")
 
 

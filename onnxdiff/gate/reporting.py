@@ -13,7 +13,7 @@ from onnxdiff.findings import Area, Finding, Outcome, Report, Severity, Table
 from onnxdiff.gate.changes import Changes
 from onnxdiff.gate.config import Config
 from onnxdiff.gate.examination import Examined
-from onnxdiff.rules import catalogue
+from onnxdiff.rules import is_undecided
 from onnxdiff.rules.gate import ACCEPTANCE_STALE, is_waivable
 from onnxdiff.wording import counted, listed
 
@@ -48,13 +48,7 @@ class Results:
         return Path(os.path.relpath(file, self.root)).as_posix()
 
     def fails(self, finding: Finding) -> bool:
-        return finding.severity.rank <= self.fail_on.rank and not (
-            finding.is_trifle or _is_undecided(finding)
-        )
-
-
-def _is_undecided(finding: Finding) -> bool:
-    return catalogue()[finding.rule].undecided
+        return finding.severity.rank <= self.fail_on.rank and not (finding.is_trifle or is_undecided(finding))
 
 
 def report_of(results: Results) -> Report:
@@ -70,7 +64,7 @@ def report_of(results: Results) -> Report:
 
 
 def _verdict(results: Results) -> tuple[Outcome, str]:
-    unchecked = sorted({finding.file for finding in results.findings if _is_undecided(finding)})
+    unchecked = sorted({finding.file for finding in results.findings if is_undecided(finding)})
     caveat = f"{listed(unchecked, 3)} could not be checked in full"
     if failing := list(filter(results.fails, results.findings)):
         files = listed(dict.fromkeys(finding.file for finding in failing), 3)

@@ -8,27 +8,21 @@ import posixpath
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path, PureWindowsPath
 from typing import Any, TypeVar
 
 from onnxdiff.errors import InputError
 from onnxdiff.gate.patterns import Pattern
+from onnxdiff.wording import nearest_names
 
 Value = TypeVar("Value")
 
 _KINDS = {str: "a string", bool: "true or false", int: "a whole number", dict: "a table"}
 
 
-def nearest(name: str, known: Collection[str], cutoff: float = 0.6) -> str:
-    by_spelling = {each.lower(): each for each in known}
-    found = get_close_matches(name.lower().replace("_", "-"), by_spelling, n=1, cutoff=cutoff)
-    return by_spelling[found[0]] if found else ""
-
-
 def unknown(noun: str, name: str, known: Collection[str], otherwise: str = "") -> str:
-    meant = nearest(name, known)
-    hint = f"did you mean {meant!r}?" if meant else otherwise or f"expected one of {', '.join(known)}"
+    meant = nearest_names(name, known)
+    hint = f"did you mean {meant[0]!r}?" if meant else otherwise or f"expected one of {', '.join(known)}"
     return f"unknown {noun} {name!r}; {hint}"
 
 

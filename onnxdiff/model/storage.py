@@ -21,6 +21,7 @@ from onnxdiff.errors import InputError
 
 Bytes = NDArray[np.uint8]
 
+NOT_LOADED = "the ModelProto's external data is not loaded: pass the model's path instead"
 _WINDOW_BYTES = 1 << 14
 
 
@@ -129,7 +130,7 @@ class Blob:
         """Aligned memory with the bytes from `start` to `stop`."""
         count = min(self.length, self.length if stop is None else stop) - start
         if self.source is None:
-            raise InputError("the ModelProto's external data is not loaded: pass the model's path instead")
+            raise InputError(NOT_LOADED)
         if isinstance(self.source, bytes):
             return np.frombuffer(self.source, np.uint8, count, self.offset + start)
         buffer = np.empty(count, np.uint8)

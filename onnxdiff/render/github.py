@@ -28,8 +28,8 @@ def render(report: Report, verbose: bool) -> str:
         file = first.file if all(finding.file == first.file for finding in entry.findings) else ""
         lines = [entry.sentence, *(entry.members() if verbose else ())]
         commands.append(_command(levels[first.severity], f"onnxdiff: {first.rule}", lines, file))
-    if missing := outline.left_out([("finding", outline.count_findings(entries[len(shown) :]))]):
-        commands.append(_command("notice", "onnxdiff", [f"{missing} left out; --verbose shows everything."]))
+    if note := outline.left_out_note([("finding", outline.count_findings(entries[len(shown) :]))]):
+        commands.append(_command("notice", "onnxdiff", [note]))
     return "".join(commands)
 
 

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, SubElement
 from onnxdiff.findings import Finding, Outcome, Report, Severity
 from onnxdiff.render import outline
 from onnxdiff.render.escaping import clip, printable
-from onnxdiff.rules import catalogue
+from onnxdiff.rules import is_undecided
 
 MOST_ENTRIES = 1000
 _MOST_MEMBERS = 20
@@ -40,8 +40,8 @@ def render(report: Report, verbose: bool) -> str:
     entries = outline.by_importance(outline.sections(report.findings))
     shown = entries if verbose else entries[:MOST_ENTRIES]
     lines = [report.verdict, *(f"{label}: {line}" for label, line in report.summary.items())]
-    if missing := outline.left_out([("finding", outline.count_findings(entries[len(shown) :]))]):
-        lines.append(f"{missing} left out; --verbose shows everything.")
+    if note := outline.left_out_note([("finding", outline.count_findings(entries[len(shown) :]))]):
+        lines.append(note)
     add_case("onnxdiff", "verdict", _VERDICT_TAGS.get(report.outcome, "error"), "verdict", lines)
 
     failing = _failing_severities(report)
@@ -66,17 +66,12 @@ def _failing_severities(report: Report) -> set[Severity]:
     if report.outcome is not Outcome.FAILED:
         return set()
     order = list(Severity)
-    present = {finding.severity for finding in report.findings if not _is_undecided(finding)}
+    present = {finding.severity for finding in report.findings if not is_undecided(finding)}
     threshold = report.data.get("fail_on") or min(present, key=order.index, default=Severity.BREAKING)
     return set(order[: order.index(threshold) + 1])
 
 
 def _tag(finding: Finding, report: Report, failing: set[Severity]) -> str:
-    if _is_undecided(finding) and report.outcome is not Outcome.PASSED:
+    if is_undecided(finding) and report.outcome is not Outcome.PASSED:
         return "error"
     return "failure" if finding.severity in failing and not finding.is_trifle else "system-out"
-
-
-def _is_undecided(finding: Finding) -> bool:
-    rule = catalogue().get(finding.rule)
-    return rule is not None and rule.undecided

@@ -123,6 +123,11 @@ def left_out(counts: Iterable[tuple[str, int]]) -> str:
     return " and ".join(counted(count, noun) for noun, count in sorted(totals.items()) if count)
 
 
+def left_out_note(counts: Iterable[tuple[str, int]]) -> str:
+    """`left_out` as a sentence, for the formats that --verbose completes."""
+    return f"{missing} left out; --verbose shows everything." if (missing := left_out(counts)) else ""
+
+
 def full_place(finding: Finding) -> str:
     return _located(finding.file, finding.where or finding.subject)
 

@@ -161,8 +161,8 @@ def _place_in_queue(block: _Block) -> int:
 
 
 def _footer(blocks: list[_Block], is_clipped: bool, findings: tuple[Finding, ...]) -> str:
-    if missing := outline.left_out((block.noun, block.left_out) for block in blocks):
-        return f"{missing} left out; --verbose shows everything."
+    if note := outline.left_out_note((block.noun, block.left_out) for block in blocks):
+        return note
     if is_clipped:
         return "Long lines were shortened; --verbose shows everything."
     if any(finding.details.get("hunks") for finding in findings):

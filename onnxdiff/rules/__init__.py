@@ -6,7 +6,7 @@ import pkgutil
 from functools import cache
 from importlib import import_module
 
-from onnxdiff.findings import Rule
+from onnxdiff.findings import Finding, Rule
 
 
 @cache
@@ -14,3 +14,9 @@ def catalogue() -> dict[str, Rule]:
     """Every rule by id, in the order of its definition."""
     modules = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
     return {rule.id: rule for module in modules for rule in vars(module).values() if isinstance(rule, Rule)}
+
+
+def is_undecided(finding: Finding) -> bool:
+    """Whether it says that something could not be checked."""
+    rule = catalogue().get(finding.rule)
+    return rule is not None and rule.undecided

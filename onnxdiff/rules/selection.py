@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Area, Finding, Outcome, Rule
-from onnxdiff.rules import catalogue
+from onnxdiff.rules import catalogue, is_undecided
+from onnxdiff.wording import nearest_names
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +57,7 @@ EVERYTHING = Selection()
 
 def differences(findings: Iterable[Finding]) -> list[Finding]:
     """The findings that make two things different: neither cosmetic nor undecided."""
-    return [f for f in findings if f.area is not Area.COSMETIC and not catalogue()[f.rule].undecided]
+    return [f for f in findings if f.area is not Area.COSMETIC and not is_undecided(f)]
 
 
 def outcome_of(findings: Iterable[Finding]) -> Outcome:
@@ -70,7 +70,7 @@ def _known(given: str | Iterable[str]) -> frozenset[str]:
     names = [name.strip().lower() for text in texts for name in text.split(",") if name.strip()]
     for name in names:
         if name not in (known := [*map(str, Area), *catalogue()]):
-            nearest = difflib.get_close_matches(name, known, 1, cutoff=0.5)
+            nearest = nearest_names(name, known, cutoff=0.5)
             advice = f"did you mean {nearest[0]!r}?" if nearest else "`onnxdiff rules` lists them"
             raise InputError(f"there is no area or rule {name!r}: {advice}")
     return frozenset(names)

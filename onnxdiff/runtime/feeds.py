@@ -10,7 +10,7 @@ from onnx import TensorProto, TypeProto, helper
 
 from onnxdiff.errors import RunError
 from onnxdiff.model import Model
-from onnxdiff.model.index import shape_of
+from onnxdiff.model.index import Shape, shape_of
 from onnxdiff.runtime.values import Map, read_only, type_name
 
 _decoded = np.frompyfunc(
@@ -58,13 +58,17 @@ def as_value(value: Any, declared: TypeProto) -> Any:
         case None if isinstance(value, list):
             return [as_value(item, declared) for item in value]
     array, shape = _as_array(value, declared.tensor_type.elem_type), shape_of(declared)
-    if shape is not None and (
-        len(shape) != array.ndim
-        or any(isinstance(dim, int) and dim != size for dim, size in zip(shape, array.shape, strict=True))
-    ):
+    if shape is not None and not has_shape(array, shape):
         expected = ", ".join("?" if dim is None else str(dim) for dim in shape)
         raise ValueError(f"expected shape [{expected}], not {list(array.shape)}")
     return read_only(array)
+
+
+def has_shape(array: Any, shape: Shape) -> bool:
+    """The rank and the fixed sizes count."""
+    return len(shape) == array.ndim and all(
+        dim == size for dim, size in zip(shape, array.shape, strict=True) if isinstance(dim, int)
+    )
 
 
 def _as_map(value: Mapping[Any, Any], key_type: int, value_type: TypeProto) -> Map:

@@ -12,7 +12,7 @@ from typing import Any
 
 from onnx.defs import OpSchema
 
-from onnxdiff.model import Node, Weights
+from onnxdiff.model import Weights
 from onnxdiff.model.attributes import decode
 from onnxdiff.model.operators import ML_DOMAIN, default_attributes, newest_opset, schema_at
 from onnxdiff.runtime import ops
@@ -128,10 +128,6 @@ def operator_at(domain: str, op_type: str, opset: int | None) -> Operator:
         {name: decode(default, Weights("the schema")) for name, default in defaults.items()},
         Signature.of(schema) if schema else None,
     )
-
-
-def operator_of(node: Node) -> Operator:
-    return operator_at(node.domain, node.op_type, node.opset)
 
 
 def is_reviewed(schema: OpSchema) -> bool:

@@ -12,7 +12,7 @@ from onnx import AttributeProto
 from onnxdiff.model import Node, Scope
 from onnxdiff.model.attributes import decode
 from onnxdiff.runtime.noise import RANDOM_OPERATORS, Noise
-from onnxdiff.runtime.operators import Operator, operator_of
+from onnxdiff.runtime.operators import Operator, operator_at
 from onnxdiff.runtime.registry import Array, Built, Kernel
 from onnxdiff.runtime.stored import value_of
 from onnxdiff.runtime.values import read_only, type_of
@@ -193,7 +193,7 @@ def step_for(node: Node) -> Step:
     """Raises `Unsupported`, or `ValueError` for a node that breaks its schema."""
     if node.body:
         return CallStep(node)
-    operator = operator_of(node)
+    operator = operator_at(node.domain, node.op_type, node.opset)
     written = node.attribute_protos() if node.proto.attribute else {}
     if written:
         # The checker, too, lets tools leave notes under such names.

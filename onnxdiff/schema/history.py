@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,7 +11,7 @@ from onnxdiff.schema import shipped
 from onnxdiff.schema.records import Operator, Parameter, domain_key
 from onnxdiff.schema.snapshot import Snapshot
 from onnxdiff.schema.steps import version_changes
-from onnxdiff.wording import counted, domain_label, listed
+from onnxdiff.wording import counted, domain_label, listed, nearest_names
 
 Explain = Callable[[str, str, int], tuple[str, str]]
 """For a domain, an operator and a version: what upgrading into it does, and downgrading out of it."""
@@ -52,8 +51,7 @@ def _find(snapshot: Snapshot, spelling: str) -> list[Operator]:
     for (its_domain, its_name), history in snapshot.histories.items():
         if its_name.lower() == name.lower() and (not domain or domain_key(domain) == its_domain):
             return history
-    names = {its_name.lower(): its_name for _, its_name in snapshot.histories}
-    nearest = [names[each] for each in difflib.get_close_matches(name.lower(), names)]
+    nearest = nearest_names(name, (its_name for _, its_name in snapshot.histories))
     hint = f"; did you mean {' or '.join(nearest)}?" if nearest else ""
     raise InputError(f"{spelling}: no such operator in onnx {snapshot.release}{hint}")
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from onnxdiff.model import Node, Scope
+from onnxdiff.model.operators import ML_DOMAIN
 from onnxdiff.verify.dimensions import Dimensions
 
 # Operators whose output holds the values of their first input, or of any input.
@@ -69,7 +70,7 @@ def demand_on(graphs: list[Scope], name: str, dimensions: Dimensions) -> Demand:
             demand.narrow(0, size - 1)
         if position == 1 and node.op_type == "Split" and (shape := node.scope.shape(node.input(0))):
             demand.total = dimensions.known(shape[node.attribute("axis", 0) % len(shape)])
-        if node.domain == "ai.onnx.ml" or node.op_type == "TfIdfVectorizer":
+        if node.domain == ML_DOMAIN or node.op_type == "TfIdfVectorizer":
             for attribute in node.attribute_protos():
                 if re.match(r"(keys|cats|pool)_|.*_vocabulary", attribute):
                     demand.words += list(node.attribute(attribute))[:20]

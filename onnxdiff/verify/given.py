@@ -14,6 +14,8 @@ from onnx import TypeProto, helper
 from onnxdiff.errors import InputError
 from onnxdiff.model.index import shape_of
 from onnxdiff.options import RunOptions
+from onnxdiff.runtime.feeds import has_shape
+from onnxdiff.wording import listed
 
 
 def given_inputs(options: RunOptions, declared: Mapping[str, TypeProto]) -> dict[str, Any]:
@@ -26,8 +28,8 @@ def given_inputs(options: RunOptions, declared: Mapping[str, TypeProto]) -> dict
         source, values = str(options.inputs), _read_npz(Path(options.inputs))
     for name in values:
         if name not in declared:
-            listed = ", ".join(list(declared)[:8]) or "none"
-            raise InputError(f"{source}: {name!r} is not an input of the model, whose inputs are: {listed}")
+            names = listed(declared) or "none"
+            raise InputError(f"{source}: {name!r} is not an input of the model, whose inputs are: {names}")
     return {name: _conform(value, declared[name], f"{source}: {name!r}") for name, value in values.items()}
 
 
@@ -60,10 +62,7 @@ def _conform(value: Any, declared: TypeProto, label: str) -> Any:
         return value
     array, dtype = np.asarray(value), helper.tensor_dtype_to_np_dtype(declared.tensor_type.elem_type)
     shape = shape_of(declared)
-    if shape is not None and not (
-        len(shape) == array.ndim
-        and all(size == dim for size, dim in zip(array.shape, shape, strict=True) if isinstance(dim, int))
-    ):
+    if shape is not None and not has_shape(array, shape):
         raise InputError(f"{label} has shape {list(array.shape)}, but the model takes {list(shape)}")
     if array.dtype == dtype:
         return array

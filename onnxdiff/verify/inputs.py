@@ -26,11 +26,6 @@ _MAX_UNTELLING_RUNS = 6
 _GUESSED_ELEMENTS = 1 << 20
 
 
-def make_feeds(models: Sequence[Model], options: RunOptions) -> Feeds:
-    """The given inputs, and the best guess at the others."""
-    return next(candidate_feeds(models, options))
-
-
 def first_that_runs(
     models: Sequence[Model],
     options: RunOptions,

@@ -17,6 +17,7 @@ from onnxdiff.model.excerpt import excerpt
 from onnxdiff.model.index import Shape, shape_of
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import open_session
+from onnxdiff.runtime.values import type_of
 from onnxdiff.verify.closeness import DEFAULT_RTOL, Closeness, combine, measure
 from onnxdiff.verify.inputs import Feeds, first_that_runs
 
@@ -227,8 +228,8 @@ def _owners(node: Node) -> Iterator[Node]:
 
 
 def _type_of(value: Any, scope: Scope, name: str) -> TypeProto:
-    if isinstance(value, np.ndarray):
-        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+    if isinstance(value, np.ndarray) and (known := type_of(value)):
+        return known
     # Nothing is known of what a custom operator gives, and a rewrite that needed to know was refused.
     return scope.type(name) or helper.make_tensor_type_proto(TensorProto.FLOAT, None)
 

@@ -8,10 +8,14 @@ from onnxdiff import InputError, RunError
 from onnxdiff.model import load
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import open_session
-from onnxdiff.verify.inputs import first_that_runs, make_feeds
+from onnxdiff.verify.inputs import candidate_feeds, first_that_runs
 from tests.support import FIXTURES, parse, run_onnxruntime
 
 CLASSIFIER = load(FIXTURES / "classifier.onnxtxt")
+
+
+def make_feeds(models, options):
+    return next(candidate_feeds(models, options))
 
 
 def feeds_of(text, **options):
