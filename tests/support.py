@@ -2,6 +2,8 @@
 
 import contextlib
 import io
+import os
+import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +11,14 @@ from unittest import mock
 
 import onnx
 import onnxruntime
+import pytest
 
 from onnxdiff.cli import main
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX file names and links")
 
 
 class Finished(NamedTuple):
@@ -36,6 +41,23 @@ def cli(*arguments):
         except SystemExit as stop:
             code = stop.code or 0
     return Finished(code, out.buffer.getvalue().decode(), err.buffer.getvalue().decode())
+
+
+def refusal(*arguments):
+    """The message of a command that must end as bad usage."""
+    code, out, err = cli(*arguments)
+    assert (code, out) == (2, ""), out + err
+    return err
+
+
+def rules_of(report):
+    return {finding.rule for finding in report.findings}
+
+
+def commit_as_new_repository(folder):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    for arguments in (["init"], ["add", "."], [*identity, "commit", "-m", "Add models"]):
+        subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True)
 
 
 def parse(graph, opset, ir_version=10, **other_opsets):

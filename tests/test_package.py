@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import onnxdiff
-from tests.support import FIXTURES, ROOT, cli
+from tests.support import FIXTURES, ROOT, cli, commit_as_new_repository
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 SHELL = "".join(re.findall(r"```sh\n(.*?)```", README, re.DOTALL))
@@ -53,9 +53,7 @@ def test_an_unforeseen_error_is_neither_a_pass_nor_a_difference(monkeypatch):
 def test_the_readmes_commands_run(tmp_path, monkeypatch):
     shutil.copytree(FIXTURES, tmp_path / "fixtures")
     monkeypatch.chdir(tmp_path)
-    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
-    for arguments in (["init"], ["add", "."], [*identity, "commit", "-m", "Add models"]):
-        subprocess.run(["git", *arguments], check=True, capture_output=True)
+    commit_as_new_repository(tmp_path)
     assert len(EXAMPLES) >= 8
     for arguments, code in EXAMPLES:
         assert cli(*shlex.split(arguments)).code == int(code or 0), arguments

@@ -9,7 +9,7 @@ from onnxdiff.conversion.targets import DOMAINS
 from onnxdiff.model import load
 from tests.conversion.sabotage import forget_routes, replaced_step
 from tests.model.samples import UNKNOWN_FIELD, everything, linear, save_external
-from tests.support import FIXTURES, parse, run_onnxruntime
+from tests.support import FIXTURES, parse, rules_of, run_onnxruntime
 
 X = np.random.default_rng(0).standard_normal((2, 3, 4)).astype(np.float32)
 
@@ -21,10 +21,6 @@ def converted(model, to, feeds=None, **options):
     for ours, theirs in zip(run_onnxruntime(result, feeds), run_onnxruntime(model, feeds), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
     return result
-
-
-def rules_of(conversion):
-    return {finding.rule for finding in conversion.report.findings}
 
 
 def test_every_pair_of_versions_is_accounted_for():
@@ -206,20 +202,20 @@ def test_ordinary_untidy_models_convert(habit):
     np.testing.assert_allclose(
         run_onnxruntime(result, feeds)[0], run_onnxruntime(linear(), feeds)[0], atol=1e-5
     )
-    assert ("stale-shape-dropped" in rules_of(conversion)) == (habit is stale_value_info)
+    assert ("stale-shape-dropped" in rules_of(conversion.report)) == (habit is stale_value_info)
 
 
 def test_a_fault_of_the_source_is_a_warning_and_hides_no_new_one():
     source = linear()
     source.graph.output[0].type.tensor_type.ClearField("shape")
-    assert "source-invalid" in rules_of(convert(source, 21))
+    assert "source-invalid" in rules_of(convert(source, 21).report)
 
     def careless(node, edit):
         edit.attribute_to_input(node, "axes", dtype=np.int8)
 
     with replaced_step(("", "Unsqueeze", "up", 13), careless), pytest.raises(ConversionError) as raised:
         convert(source, 21, verify=False)
-    assert "result-invalid" in rules_of(raised.value)
+    assert "result-invalid" in rules_of(raised.value.report)
 
 
 def test_a_proto_without_its_external_data_converts_but_cannot_be_verified(tmp_path):
@@ -231,8 +227,8 @@ def test_a_proto_without_its_external_data_converts_but_cannot_be_verified(tmp_p
 
 def test_a_result_that_onnxruntime_cannot_load_is_a_warning():
     source = parse("g (float[2] x) => (float[2] y) { y = Relu(x) }", 7)
-    assert rules_of(convert(source, 8)) == {"opset-converted"}
-    assert "onnxruntime-lacks-kernel" in rules_of(convert(source, 5))
+    assert rules_of(convert(source, 8).report) == {"opset-converted"}
+    assert "onnxruntime-lacks-kernel" in rules_of(convert(source, 5).report)
 
 
 @pytest.mark.parametrize("to", [0, 999, "new", "com.microsoft=1", "13,14", 13.5])
@@ -267,7 +263,7 @@ def test_a_function_keeps_the_meaning_of_its_own_opset_and_says_so():
     text = """g (float[2,3,4] x) => (float[2,3,4] y) { y = local.F(x) }
         <domain: "local", opset_import: ["": 12]> F(v) => (s) { s = Softmax(v) }"""
     conversion = convert(parse(text, 13, local=1), 18)
-    assert "meaning-chosen" in rules_of(conversion)
+    assert "meaning-chosen" in rules_of(conversion.report)
     [y] = run_onnxruntime(conversion.to_proto(), {"x": X})
     np.testing.assert_allclose(y.sum((1, 2)), 1, rtol=1e-5)
 

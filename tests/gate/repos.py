@@ -20,7 +20,6 @@ REPORT_SCHEMA = jsonschema.Draft202012Validator(
 )
 
 needs_lfs = pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is not installed")
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX file names and links")
 
 
 def model(*, output="y", inner="h", op="Relu", scale=1.0, opset=13, extra=""):
@@ -104,10 +103,3 @@ def check(*arguments):
     REPORT_SCHEMA.validate(report)
     assert report["exit_code"] == code
     return Checked(code, [each["rule"] for each in report["findings"]], report)
-
-
-def refusal(*arguments):
-    """The message of a command that must end as bad usage."""
-    code, out, err = cli(*arguments)
-    assert (code, out) == (2, ""), out + err
-    return err

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from onnxdiff.findings import Severity
 from onnxdiff.gate.baseline import Acceptance, acceptances_of, fingerprints, read_baseline, write_baseline
 from onnxdiff.rules.gate import MODEL_MOVED
-from tests.gate.repos import check, refusal
-from tests.support import parse
+from tests.gate.repos import check
+from tests.support import parse, refusal
 
 NAME = "onnxdiff-accepted.json"
 # As the first release wrote it, for y renamed to z and the weights doubled. It must match for good.

@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.gate.repos import check, model, needs_lfs, posix_only, refusal
-from tests.support import cli
+from tests.gate.repos import check, model, needs_lfs
+from tests.support import cli, posix_only, refusal
 
 
 def test_a_break_fails_until_it_is_accepted_and_a_further_one_fails_again(repo):

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.gate.repos import needs_lfs, posix_only, refusal
-from tests.support import ROOT, cli
+from tests.gate.repos import needs_lfs
+from tests.support import ROOT, cli, posix_only, refusal
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import sys
 import pytest
 import yaml
 
-from tests.gate.repos import Repo, posix_only
-from tests.support import ROOT
+from tests.gate.repos import Repo
+from tests.support import ROOT, posix_only
 
 HOOKS = (ROOT / ".pre-commit-hooks.yaml").read_text()
 ACTION = (ROOT / "action.yml").read_text()

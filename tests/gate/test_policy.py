@@ -8,8 +8,8 @@ import pytest
 from onnxdiff import InputError
 from onnxdiff.gate.config import load_config
 from onnxdiff.gate.patterns import Pattern
-from tests.gate.repos import check, refusal
-from tests.support import cli, parse
+from tests.gate.repos import check
+from tests.support import cli, parse, refusal
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ import pytest
 
 import onnxdiff
 from onnxdiff.operands.git import checked_out, is_revision_path
-from tests.gate.repos import check, needs_lfs, posix_only, refusal
+from tests.gate.repos import check, needs_lfs
 from tests.schema.builders import installed_schema_sources, wheel
-from tests.support import cli
+from tests.support import cli, posix_only, refusal
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import pytest
 
 from onnxdiff.gate.config import load_config
 from onnxdiff.schema.records import Attribute
-from tests.gate.repos import check, refusal
+from tests.gate.repos import check
 from tests.schema.builders import operator, registry
-from tests.support import cli
+from tests.support import cli, refusal
 
 CUSTOM_OPERATOR = """
 from onnx import defs, helper

@@ -23,6 +23,26 @@ def linear(opset=11, seed=0):
     return model
 
 
+def nested(depth):
+    model = linear()
+    graph = model.graph
+    for _ in range(depth):
+        graph = graph.node.add(op_type="If").attribute.add(name="then_branch", type=5).g
+    graph.name = "innermost"
+    return model
+
+
+def nested_functions(count, calls):
+    """Each calls the next so many times. With 0, the last calls the first."""
+    text = "g (float[2] x) => (float[2] y) { y = local.F0(x) }"
+    for index in range(count):
+        callee = f"local.F{(index + 1) % count}" if calls == 0 or index + 1 < count else "Relu"
+        body = "".join(f"v{i + 1} = {callee}(v{i})\n" for i in range(calls or 1))
+        text += '<domain: "local", opset_import: ["": 13, "local": 1]>'
+        text += f"F{index}(v0) => (v{calls or 1}) {{{body}}}"
+    return parse(text, 13, local=1)
+
+
 def save_external(model, path, location="weights.bin"):
     copy = onnx.ModelProto.FromString(model.SerializeToString())
     onnx.save(

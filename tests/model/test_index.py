@@ -10,7 +10,7 @@ from onnxdiff.model import load
 from onnxdiff.model.assembly import assemble
 from onnxdiff.model.edit import NodeEdit
 from onnxdiff.model.overlay import Names, Overlay
-from tests.model.samples import everything
+from tests.model.samples import everything, nested_functions
 from tests.support import parse
 
 CHAIN = (
@@ -70,22 +70,12 @@ def test_an_initializer_that_is_an_input_is_constant_only_in_ir_3(ir_version, is
     assert (graph.shape("y") == (2, 3)) == is_constant
 
 
-def functions(count, calls):
-    text = "g (float[2] x) => (float[2] y) { y = local.F0(x) }"
-    for index in range(count):
-        callee = f"local.F{(index + 1) % count}" if calls == 0 or index + 1 < count else "Relu"
-        body = "".join(f"v{i + 1} = {callee}(v{i})\n" for i in range(calls or 1))
-        text += '<domain: "local", opset_import: ["": 13, "local": 1]>'
-        text += f"F{index}(v0) => (v{calls or 1}) {{{body}}}"
-    return load(parse(text, 13, local=1))
-
-
 @pytest.mark.parametrize(
     ("count", "calls", "cause"), [(2, 0, "calls itself"), (30, 4, "expand past"), (60, 1, "nest past")]
 )
 def test_functions_without_bound_are_refused(count, calls, cause):
     with pytest.raises(InputError, match=cause):
-        list(functions(count, calls).graph.executed())
+        list(load(nested_functions(count, calls)).graph.executed())
 
 
 def edit_of(model, position):

@@ -15,8 +15,8 @@ from onnx import TensorProto, helper, numpy_helper
 from onnxdiff import InputError
 from onnxdiff.model import load
 from onnxdiff.model.writing import to_proto
-from tests.model.samples import everything, linear, save_external, weight
-from tests.support import FIXTURES, cli, parse
+from tests.model.samples import everything, linear, nested, save_external, weight
+from tests.support import FIXTURES, cli, parse, posix_only
 
 WHOLE = linear().SerializeToString()
 EVERYTHING = everything().SerializeToString()
@@ -28,15 +28,6 @@ def checkpoint():
     with zipfile.ZipFile(archive, "w") as members:
         members.writestr("model/data.pkl", b"")
     return archive.getvalue()
-
-
-def nested(depth):
-    model = linear()
-    graph = model.graph
-    for _ in range(depth):
-        graph = graph.node.add(op_type="If").attribute.add(name="then_branch", type=5).g
-    graph.name = "innermost"
-    return model
 
 
 @pytest.mark.parametrize(
@@ -96,12 +87,21 @@ PLACES = {
 
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize(
-    "location", ["../other.bin", "a/../../other.bin", "..\\other.bin", "C:\\x", "ABS", "link"]
+    "location",
+    [
+        "../other.bin",
+        "a/../../other.bin",
+        "..\\other.bin",
+        "C:\\x",
+        "ABS",
+        pytest.param("link", marks=posix_only),
+    ],
 )
 def test_external_data_stays_within_the_folder(tmp_path, place, location):
     (tmp_path / "other.bin").write_bytes(bytes(4096))
     (tmp_path / "models").mkdir()
-    (tmp_path / "models/link").symlink_to(tmp_path / "other.bin")
+    if location == "link":
+        (tmp_path / "models/link").symlink_to(tmp_path / "other.bin")
     model = everything()
     tensor = PLACES[place](model)
     tensor.ClearField("raw_data")
@@ -124,6 +124,7 @@ def cache_snapshot(folder):
     return snapshot / "m.onnx"
 
 
+@posix_only
 def test_a_cache_snapshot_opens_and_converts_in_place_without_touching_its_blobs(tmp_path):
     path = cache_snapshot(tmp_path)
     before = {blob: blob.read_bytes() for blob in (tmp_path / "blobs").iterdir()}

@@ -10,7 +10,7 @@ import pytest
 from onnxdiff import InputError, atomic, convert
 from onnxdiff.model import load, save, writing
 from tests.model.samples import everything, linear, save_external, weight
-from tests.support import FIXTURES, cli
+from tests.support import FIXTURES, cli, posix_only, refusal
 
 
 def contents(folder):
@@ -53,10 +53,11 @@ def test_a_model_past_the_protobuf_limit_moves_to_external_data(tmp_path, monkey
     assert onnx.load(tmp_path / "m.onnx").graph.initializer[0].raw_data == weight("w").raw_data
 
 
-@pytest.mark.parametrize("name", ["m.onnx", "weights.bin", "link.onnx"])
+@pytest.mark.parametrize("name", ["m.onnx", "weights.bin", pytest.param("link.onnx", marks=posix_only)])
 def test_no_file_of_the_source_is_overwritten(tmp_path, name):
     source = save_external(linear(), tmp_path / "m.onnx")
-    (tmp_path / "link.onnx").symlink_to(source)
+    if name == "link.onnx":
+        (tmp_path / name).symlink_to(source)
     before = contents(tmp_path)
     assert cli("upgrade", source, "--to", "21", "-o", tmp_path / name, "--force").code == 2
     with pytest.raises(InputError):
@@ -79,6 +80,7 @@ def test_models_that_share_a_data_file_name_do_not_corrupt_each_other(tmp_path):
     assert {path.name for path in tmp_path.glob("*.data")} == {"out.onnx.data", "out.onnx.1.data"}
 
 
+@posix_only
 def test_in_place_replaces_a_link_and_keeps_the_mode(tmp_path):
     onnx.save(linear(), tmp_path / "real.onnx")
     (tmp_path / "real.onnx").chmod(0o600)
@@ -119,6 +121,21 @@ def test_a_failed_write_leaves_everything_as_it_was(tmp_path, monkeypatch, is_ex
         if isinstance(fault, int):
             assert code == 2
             assert f"cannot be written: {os.strerror(fault)}" in err
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() == 0, reason="the folder's mode must bind")
+@pytest.mark.parametrize("is_external", [False, True])
+@pytest.mark.parametrize("place", [[], ["--in-place"]])
+def test_a_read_only_folder_is_named(tmp_path, is_external, place):
+    prepared(tmp_path, is_external)
+    before = contents(tmp_path)
+    tmp_path.chmod(0o555)
+    try:
+        message = refusal("upgrade", tmp_path / "m.onnx", "--to", "21", *place)
+    finally:
+        tmp_path.chmod(0o755)
+    assert "cannot be written: Permission denied" in message
+    assert contents(tmp_path) == before
 
 
 KILLER = """

@@ -3,7 +3,6 @@
 import json
 import math
 import shutil
-import subprocess
 from importlib.resources import files
 from pathlib import Path
 from xml.etree import ElementTree
@@ -13,7 +12,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from tests.render.samples import FORMATS, finding, rendered, report
-from tests.support import FIXTURES, cli
+from tests.support import FIXTURES, cli, commit_as_new_repository
 
 SCHEMA = json.loads(files("onnxdiff.render").joinpath("report.schema.json").read_text("utf-8"))
 VALIDATOR = Draft202012Validator(SCHEMA)
@@ -48,12 +47,7 @@ def repository(tmp_path_factory):
         (folder / copy).mkdir()
         onnx.save(model, folder / copy / "model.onnx")
     shutil.copy(folder / "old.onnx", folder / "edited.onnx")
-    for command in (
-        "init",
-        "add .",
-        "-c user.name=a -c user.email=a@b.c -c commit.gpgsign=false commit -m a",
-    ):
-        subprocess.run(["git", *command.split()], cwd=folder, check=True, capture_output=True)
+    commit_as_new_repository(folder)
     shutil.copy(folder / "new.onnx", folder / "edited.onnx")
     return folder
 

@@ -12,7 +12,7 @@ from onnxdiff.model import load
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import onnxruntime_engine, onnxruntime_models, open_session
 from tests.runtime.single_node import floats
-from tests.support import parse, run_onnxruntime
+from tests.support import parse, posix_only, run_onnxruntime
 
 X = floats([1, -2])
 CHAIN = parse("g (float[2] x) => (float[2] y, float[2] x) { a = Neg (x)  y = Relu (a) }", 18)
@@ -37,7 +37,9 @@ def test_it_runs_operators_of_its_own():
     assert session(model).run({"x": [[4]]})["y"].item() == 0.25
 
 
-@pytest.mark.parametrize("storage", ["inline", "large inline", "external", "linked"])
+@pytest.mark.parametrize(
+    "storage", ["inline", "large inline", "external", pytest.param("linked", marks=posix_only)]
+)
 def test_weights_reach_it_wherever_they_lie(tmp_path, monkeypatch, storage):
     model, weight = parse("g (float[1] x) => (float[N] y) { y = Add (x, w) }", 18), floats(range(1000))
     model.graph.initializer.append(numpy_helper.from_array(weight, "w"))

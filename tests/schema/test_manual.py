@@ -70,7 +70,9 @@ def test_check_names_stale_and_missing_pages_and_writes_nothing(tmp_path):
     finished = cli("schema", "docs", source, "-o", folder, "--check")
     assert finished.code == 1 and "schema-docs-stale" in finished.out
     assert "Operators.md is stale" in finished.out and "Operators-ml.md is missing" in finished.out
-    assert len(list(folder.iterdir())) == 3 and "deprecated" not in (folder / "Operators.md").read_text()
+    assert len(list(folder.iterdir())) == 3 and "deprecated" not in (folder / "Operators.md").read_text(
+        "utf-8"
+    )
 
 
 def test_descriptions_open_no_html_and_break_no_table():

@@ -16,7 +16,7 @@ from tests.schema.builders import (
     tripwire,
     wheel,
 )
-from tests.support import cli
+from tests.support import cli, refusal
 
 
 @pytest.fixture
@@ -28,12 +28,6 @@ def index(tmp_path, monkeypatch):
     for name, value in {**settings, "ONNXDIFF_CACHE": str(tmp_path / "cache")}.items():
         monkeypatch.setenv(name, value)
     return folder
-
-
-def refusal(*arguments):
-    finished = cli(*arguments)
-    assert (finished.code, finished.out) == (2, "")
-    return finished.err
 
 
 @pytest.mark.skipif(onnx.__version__ not in shipped.versions(), reason="this onnx has no shipped snapshot")

@@ -6,7 +6,7 @@ import pytest
 
 from onnxdiff import ConversionError, VerificationError, convert
 from tests.conversion.sabotage import replaced_step
-from tests.support import FIXTURES, cli, parse
+from tests.support import FIXTURES, cli, parse, rules_of
 
 SOFTMAX = "Softmax<axis=1>"
 PLACES = {
@@ -31,10 +31,6 @@ def broken_softmax():
     """Softmax goes from 12 to 13 unrewritten."""
     with replaced_step(("", "Softmax", "up", 13), None):
         yield
-
-
-def rules_of(report):
-    return {finding.rule for finding in report.findings}
 
 
 @pytest.mark.parametrize("runtime", ["bundled", "onnxruntime"])
