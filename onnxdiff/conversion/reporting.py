@@ -64,7 +64,7 @@ def proof_findings(proof: Proof, rewritten: Rewritten, options: RunOptions) -> I
             group = f"{node.op_type} differs from its replacement"
             yield rules.REWRITE_DISAGREES.finding(node.op_type, node.where, message, group=group)
         elif not check.is_decided:
-            cause = check.obstacle or "it gives only NaN or empty values"
+            cause = check.obstacle or "it gives only NaN, infinite or empty values"
             message = f"The rewrite of {node.op_type} could not be verified: {cause}."
             group = f"{node.op_type}: the rewrite could not be verified"
             yield rules.REWRITE_UNVERIFIED.finding(node.op_type, node.where, message, group=group)
@@ -80,7 +80,9 @@ def proof_findings(proof: Proof, rewritten: Rewritten, options: RunOptions) -> I
             rewritten.model.name, "", f"The source runs and the result does not: {run.result_failure}"
         )
     elif not run.closeness.telling:
-        yield rules.WHOLE_RUN_MISSING.finding(rewritten.model.name, "", "Every output is NaN or empty.")
+        yield rules.WHOLE_RUN_MISSING.finding(
+            rewritten.model.name, "", "Every output is NaN, infinite or empty."
+        )
     elif run.first_difference and run.is_rounding_amplified and (options.rtol, options.atol) == (None, None):
         node = run.first_difference
         message = (

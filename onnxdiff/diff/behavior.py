@@ -170,7 +170,7 @@ def _output_findings(outputs: _Measured) -> Iterator[Finding]:
             group = "output differs" if len(outputs) > 4 else ""
             yield rules.OUTPUT_DIFFERS.finding(name, name, message, group=group, details=_figures(found))
         elif not found.telling:
-            message = f"Output {name!r} is empty or all NaN in both models, which shows nothing."
+            message = f"Output {name!r} is empty, NaN or infinite in both models, which shows nothing."
             yield rules.RUN_INCONCLUSIVE.finding(name, name, message)
 
 

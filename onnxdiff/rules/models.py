@@ -150,7 +150,7 @@ RUN_INCONCLUSIVE = Rule(
     "run-inconclusive",
     Area.BEHAVIOR,
     _WARNING,
-    "The models could not be run, or an output came out empty or all NaN.",
+    "The models could not be run, or an output came out empty, or all NaN or infinite.",
     "Give --inputs or --dim, or try the other --runtime.",
     undecided=True,
 )

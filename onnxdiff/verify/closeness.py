@@ -28,7 +28,7 @@ _MASK_MAGNITUDE = 9e3
 class Closeness:
     agrees: bool
     telling: bool
-    """Agreement means something: the expected value is neither empty nor all NaN."""
+    """Agreement means something: the expected value has a finite element."""
     max_abs: float = 0.0
     relative: float = 0.0
     """The norm of the difference over the norm of the expected value."""
@@ -92,7 +92,7 @@ def _measure_numbers(
     expected: NDArray[Any], actual: NDArray[Any], options: RunOptions, floor: float, least_rtol: float
 ) -> Closeness:
     if np.array_equal(expected, actual):
-        return Closeness(True, expected.size > 0)
+        return Closeness(True, bool(np.isfinite(expected).any()))
     is_complex, is_integer = (
         expected.dtype.kind == "c",
         "int" in expected.dtype.name or expected.dtype == bool,
@@ -112,7 +112,7 @@ def _measure_numbers(
         error = np.where(
             is_same, 0.0, np.nan_to_num(np.maximum(error, is_integer), nan=np.inf, posinf=np.inf)
         )
-        telling = telling or not np.isnan(magnitude).all()
+        telling = telling or bool(np.isfinite(magnitude).any())
         magnitude[~np.isfinite(magnitude)] = 0.0
         agrees = agrees and bool((error <= atol + rtol * magnitude).all())
         max_abs = max(max_abs, float(error.max()))

@@ -11,7 +11,7 @@ from onnxdiff.errors import RunError
 from onnxdiff.model import Model, Node
 from onnxdiff.model.index import shape_of
 from onnxdiff.options import RunOptions
-from onnxdiff.runtime import Observer, open_session
+from onnxdiff.runtime import Observer, Session, open_session
 from onnxdiff.verify.closeness import Closeness, combine, measure
 from onnxdiff.verify.inputs import Feeds, first_that_runs
 from onnxdiff.verify.substitutions import Check, Facts, Substitution, SubstitutionChecker
@@ -104,6 +104,7 @@ class _Pair:
         self.least_rtol = 0.0
         self._limited = options.inputs is None
         self._old = open_session(source, options, limited=self._limited)
+        self._new: Session | None = None
 
     def compare_outputs(self, feeds: Feeds, observe: Observer | None) -> WholeRun:
         run, names = WholeRun(feeds), set(self._source.graph.outputs)
@@ -112,7 +113,7 @@ class _Pair:
                 run.outputs[name] = measure(expected, actual, self._options, least_rtol=self.least_rtol)
         except _ResultFailure as failure:
             run.result_failure = str(failure)
-        run.host_nodes = len(self._old.host_nodes)
+        run.host_nodes = len(self._old.host_nodes) + len(self._new.host_nodes if self._new else ())
         return run
 
     def first_difference(self, feeds: Feeds) -> tuple[Node | None, bool]:
@@ -151,5 +152,5 @@ class _Pair:
                 yield name, expected, actual
 
     def _result_values(self, feeds: Feeds, names: set[str]) -> Iterator[tuple[str, Any]]:
-        session = open_session(self._result, self._options, limited=self._limited)
-        yield from session.trace(feeds, names=names)
+        self._new = self._new or open_session(self._result, self._options, limited=self._limited)
+        yield from self._new.trace(feeds, names=names)

@@ -51,7 +51,8 @@ def test_agreement(expected, actual, agrees):
 
 
 @pytest.mark.parametrize(
-    ("value", "telling"), [(f32(NAN), False), (f32(), False), ([], False), (f32(NAN, 0), True)]
+    ("value", "telling"),
+    [(f32(NAN), False), (f32(INF, -INF), False), (f32(), False), ([], False), (f32(NAN, 0), True)],
 )
 def test_nan_and_empty_values_tell_nothing(value, telling):
     assert measure(value, value, DEFAULTS).telling == telling
