@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import os
 import signal
@@ -64,6 +65,7 @@ for _module in (compare, convert, inspect, run, schema, check, rules, git_diff):
 def main() -> None:
     # Large graphs are millions of objects that live to the end; searching them for cycles is waste.
     gc.set_threshold(200_000, 50, 100)
+    atexit.register(gc.freeze)
     # As an exception, a request to stop lets half-written files be removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
