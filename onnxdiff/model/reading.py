@@ -63,7 +63,7 @@ def _open(path: Path) -> Model:
         return _adopt(text.parse(path), weights, path)
     try:
         skeleton = _without_weights(buffer, file, weights)
-        proto = ModelProto.FromString(skeleton)
+        proto = wire.parse_model(skeleton)
     except DecodeError as error:
         raise InputError(f"{path}: {foreign_kind(head) or why_unreadable(head, error)}") from error
     # Walking every node is slow, and needless when the stubs account for each mention of a location.

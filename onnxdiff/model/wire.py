@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -119,6 +120,16 @@ def swap_tensors(
         return [*pieces, buffer[start:end]] if pieces else None
 
     return visit(ModelProto.DESCRIPTOR, 0, len(buffer), 0) or [buffer[:]]
+
+
+def parse_model(serialized: bytes) -> ModelProto:
+    """Raises `TooDeep` for subgraphs past the limit, which older protobuf does not tell from damage."""
+    try:
+        return ModelProto.FromString(serialized)
+    except DecodeError:
+        with suppress(Truncated):
+            swap_tensors(serialized, lambda start, end: True, lambda start, end: None)
+        raise
 
 
 def has_valid_names(serialized: bytes) -> bool:
