@@ -19,6 +19,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
 def natural_order(text: str) -> list[str]:
     """A sort key that puts int8 before int16."""
     return [part.zfill(9) if part.isdecimal() else part for part in re.split(r"(\d+)", text)]

@@ -18,6 +18,7 @@ from onnxdiff.model.index import shape_of
 from onnxdiff.model.inference import INFERENCE_ERRORS
 from onnxdiff.model.traversal import bodies
 from onnxdiff.rules.conversions import RESULT_INVALID, SOURCE_INVALID, STALE_SHAPE_DROPPED
+from onnxdiff.wording import one_line
 
 
 def complaint(proto: ModelProto) -> str:
@@ -61,7 +62,7 @@ def checked(source: Model, result: Model) -> tuple[Model, list[Finding]]:
 
 
 def _brief(error: Exception) -> str:
-    return " ".join(str(error).split())[:400]
+    return one_line(error)[:400]
 
 
 def _deeper_complaint(proto: ModelProto) -> str:

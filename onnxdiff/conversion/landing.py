@@ -13,6 +13,7 @@ from onnxdiff.conversion.editing import Refusal
 from onnxdiff.model import Node
 from onnxdiff.model.inference import INFERENCE_ERRORS
 from onnxdiff.model.operators import schema_at
+from onnxdiff.wording import one_line
 
 _TENSOR_TYPES = {number: f"tensor({name.lower()})" for name, number in TensorProto.DataType.items() if number}
 
@@ -56,7 +57,7 @@ def malformation(node: Node) -> str:
     try:
         infer_node_outputs(node.schema, node.bound_proto(), types)
     except INFERENCE_ERRORS as error:
-        return " ".join(str(error).split())
+        return one_line(error)
     return ""
 
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Literal
 
 from onnx.defs import OpSchema
 
-from onnxdiff.model.operators import newest_opset, schema_at
+from onnxdiff.model.operators import has_body, newest_opset, schema_at
 from onnxdiff.schema.meaning import MEANING_CHANGES
 
 if TYPE_CHECKING:
@@ -117,10 +117,6 @@ def _contract(schema: OpSchema | None) -> tuple[object, ...]:
             for name, spec in schema.attributes.items()
         },
     )
-
-
-def has_body(schema: OpSchema) -> bool:
-    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
 def explain(domain: str, op_type: str, version: int) -> tuple[str, str]:

@@ -7,8 +7,8 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from onnxdiff.conversion.editing import Refusal
-from onnxdiff.conversion.registry import Step, has_body, registered, step_at, versions
-from onnxdiff.model.operators import schema_at
+from onnxdiff.conversion.registry import Step, registered, step_at, versions
+from onnxdiff.model.operators import has_body, schema_at
 
 if TYPE_CHECKING:
     from onnxdiff.conversion.editing import Edit

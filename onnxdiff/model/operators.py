@@ -45,6 +45,10 @@ def default_attributes(domain: str, op_type: str, opset: int | None) -> dict[str
     return {name: default for name, default in defaults.items() if default.type}
 
 
+def has_body(schema: OpSchema | None) -> bool:
+    return bool(schema and (schema.has_function or schema.has_context_dependent_function))  # type: ignore[attr-defined]
+
+
 def function_body(
     schema: OpSchema, node: NodeProto, types: Sequence[TypeProto | None]
 ) -> FunctionProto | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 import secrets
-from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -97,14 +96,6 @@ class Weights:
         bits, stop = bits_per_element(tensor.data_type), min(stop, math.prod(tensor.dims))
         data = self.blobs[tensor.external_data[0].value].read(start * bits // 8, -(-stop * bits // 8))
         return _decode(data, tensor.data_type, stop - start)
-
-    def chunks(self, tensor: TensorProto | SparseTensorProto, size: int) -> Iterator[NDArray[Any]]:
-        """The flat value, `size` elements at a time. `size` is a multiple of 8."""
-        starts = range(0, math.prod(tensor.dims), size)
-        if isinstance(tensor, TensorProto) and self.blob(tensor):
-            return (self.elements(tensor, start, start + size) for start in starts)
-        flat = self.array(tensor).reshape(-1)
-        return (flat[start : start + size] for start in starts)
 
     def _densify(self, sparse: SparseTensorProto) -> NDArray[Any]:
         values, indices = self.array(sparse.values), self.array(sparse.indices)

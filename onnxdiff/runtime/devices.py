@@ -15,6 +15,7 @@ from onnxdiff.model import Node
 from onnxdiff.runtime.ops.numeric import is_portable
 from onnxdiff.runtime.registry import Array, Namespace
 from onnxdiff.runtime.stored import Stored, WeightCache
+from onnxdiff.wording import one_line
 
 if TYPE_CHECKING:
     from onnxdiff.runtime.steps import KernelStep
@@ -137,7 +138,7 @@ class Cuda(Host):
                 except OnnxdiffError:
                     raise
                 except Exception as error:
-                    reason = f"{DEVICE_FAULT}: {type(error).__name__}: {' '.join(str(error).split())[:200]}"
+                    reason = f"{DEVICE_FAULT}: {type(error).__name__}: {one_line(error)[:200]}"
         on_host = [value if type(value) is Stored else self.to_host(value) for value in inputs]
         # If the node itself is at fault, the host raises in its turn.
         outputs = super().launch(step, on_host, attributes)

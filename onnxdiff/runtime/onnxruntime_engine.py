@@ -15,7 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from onnxdiff.errors import InputError, OnnxdiffError, RunError
 from onnxdiff.model import Model, Node
-from onnxdiff.model.operators import schema_at
+from onnxdiff.model.operators import has_body, schema_at
 from onnxdiff.model.traversal import bodies
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import limits
@@ -24,6 +24,7 @@ from onnxdiff.runtime.feeds import checked_feeds
 from onnxdiff.runtime.onnxruntime_models import Handover, has_noise
 from onnxdiff.runtime.session import Observer, Session
 from onnxdiff.runtime.values import owned
+from onnxdiff.wording import one_line
 
 # Once imported, onnxruntime would otherwise store a device id and send usage events to its makers.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -94,7 +95,7 @@ class OnnxruntimeSession(Session):
         except OnnxdiffError:
             raise
         except Exception as error:  # Its errors have no base class of their own.
-            cause = " ".join(str(error).split())
+            cause = one_line(error)
             if "terminate flag" in cause:
                 cause = f"it loops past the limit of {MAX_LOOP_SECONDS} seconds {limits.ADVICE}"
             elif self._limited and "is smaller than requested bytes" in cause:
@@ -218,8 +219,7 @@ def missing_kernels(model: Model) -> list[Node]:
     def has_kernel(node: Node) -> bool:
         if is_listed(node.domain, node.op_type, node.opset or 1):
             return True
-        schema: Any = node.schema
-        if not (schema and (schema.has_function or schema.has_context_dependent_function)):
+        if not has_body(node.schema):
             return False
         body = node.expansion()
         inner = [] if body is None else [n for n in body.walk() if n.domain == node.domain]

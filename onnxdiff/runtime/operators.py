@@ -14,7 +14,7 @@ from onnx.defs import OpSchema
 
 from onnxdiff.model import Weights
 from onnxdiff.model.attributes import decode
-from onnxdiff.model.operators import ML_DOMAIN, default_attributes, newest_opset, schema_at
+from onnxdiff.model.operators import ML_DOMAIN, default_attributes, has_body, newest_opset, schema_at
 from onnxdiff.runtime import ops
 from onnxdiff.runtime.registry import KERNELS, Kernel
 from onnxdiff.runtime.values import type_name
@@ -118,7 +118,7 @@ def operator_at(domain: str, op_type: str, opset: int | None) -> Operator:
         raise Unsupported(f"opset {opset} has no operator {name}: {_OTHER_ENGINE}")
     version = schema.since_version if schema else 1
     kernel = _kernel_for(domain, op_type, version) if schema is None or is_reviewed(schema) else None
-    if not (kernel or (schema and (schema.has_function or schema.has_context_dependent_function))):  # type: ignore[attr-defined]
+    if not (kernel or has_body(schema)):
         raise Unsupported(f"the bundled runtime has no kernel for {name}-{version}: {_OTHER_ENGINE}")
     defaults = default_attributes(domain, op_type, opset)
     return Operator(

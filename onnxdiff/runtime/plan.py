@@ -14,6 +14,7 @@ from onnxdiff.runtime.operators import Unsupported
 from onnxdiff.runtime.steps import ConstantStep, Step, step_for
 from onnxdiff.runtime.stored import Stored, value_of
 from onnxdiff.runtime.values import describe
+from onnxdiff.wording import one_line
 
 
 class Plan:
@@ -48,7 +49,7 @@ def failure(node: Node, error: Exception, inputs: Sequence[Any] = ()) -> Onnxdif
     """The error that a user sees: the node's path, its operator version and the shapes of its inputs."""
     operator = f"{node.op_type}-{node.version}" if node.version else node.op_type
     given = f" on {', '.join(map(describe, inputs[:8]))}{', ...' * (len(inputs) > 8)}" if inputs else ""
-    cause = " ".join(str(error).split())
+    cause = one_line(error)
     if isinstance(error, MemoryError):
         cause = f"out of memory: {cause}".removesuffix(": ")
     elif not isinstance(error, Unsupported | ValueError):

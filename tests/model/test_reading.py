@@ -201,7 +201,8 @@ def test_every_element_type_reads_whole_and_in_chunks(tmp_path, elem_type):
     loaded = load(tmp_path / "m.onnx")
     tensor = loaded.graph.initializers["t"]
     assert loaded.weights.blob(tensor)
-    chunks = np.concatenate(list(loaded.weights.chunks(tensor, 1000))).reshape(values.shape)
+    parts = [loaded.weights.elements(tensor, start, start + 1000) for start in range(0, values.size, 1000)]
+    chunks = np.concatenate(parts).reshape(values.shape)
     for read in (loaded.weights.array(tensor), loaded.weights.mapped(tensor), chunks):
         assert (read.dtype, read.shape, read.tobytes()) == (dtype, values.shape, values.tobytes())
 

@@ -123,7 +123,6 @@ def test_a_failed_write_leaves_everything_as_it_was(tmp_path, monkeypatch, is_ex
             assert f"cannot be written: {os.strerror(fault)}" in err
 
 
-@pytest.mark.skipif(os.name != "posix" or os.geteuid() == 0, reason="the folder's mode must bind")
 @pytest.mark.parametrize("is_external", [False, True])
 @pytest.mark.parametrize("place", [[], ["--in-place"]])
 def test_a_read_only_folder_is_named(tmp_path, is_external, place):
@@ -131,6 +130,8 @@ def test_a_read_only_folder_is_named(tmp_path, is_external, place):
     before = contents(tmp_path)
     tmp_path.chmod(0o555)
     try:
+        if os.access(tmp_path, os.W_OK):
+            pytest.skip("a folder's mode does not bind this user")
         message = refusal("upgrade", tmp_path / "m.onnx", "--to", "21", *place)
     finally:
         tmp_path.chmod(0o755)

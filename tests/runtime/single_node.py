@@ -28,6 +28,10 @@ def floats(values):
     return np.array(values, np.float32)
 
 
+def strings(*texts):
+    return np.array(texts, object)
+
+
 def sizes(count, low=1, high=4):
     return st.lists(st.integers(low, high), min_size=count, max_size=count)
 

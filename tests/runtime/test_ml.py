@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from onnxdiff import backend
 from onnxdiff.errors import RunError
-from tests.runtime.single_node import assert_close, build, floats, generators, normal
+from tests.runtime.single_node import assert_close, build, floats, generators, normal, strings
 from tests.support import run_onnxruntime
 
 ML = "ai.onnx.ml"
@@ -29,10 +29,6 @@ def run(*node, **attributes):
 
 def assert_agrees(*node, tolerance=2e-5, **attributes):
     assert_close(run(*node, **attributes), run_onnxruntime(*ml_model(*node, **attributes)), tolerance)
-
-
-def strings(*texts):
-    return np.array(texts, object)
 
 
 def reals(rng, count):

@@ -5,12 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.runtime.single_node import assert_agrees, assert_refused, generators, run
-
-
-def strings(*texts):
-    return np.array(texts, object)
-
+from tests.runtime.single_node import assert_agrees, assert_refused, generators, run, strings
 
 texts = st.lists(st.text("ab ,", max_size=6), min_size=1, max_size=4).map(lambda listed: strings(*listed))
 
