@@ -3,7 +3,7 @@ import onnx
 import pytest
 from onnx import helper
 
-from onnxdiff import ConversionError, InputError, convert
+from onnxdiff import ConversionError, InputError, compare, convert
 from onnxdiff.conversion import registry, routes
 from onnxdiff.conversion.targets import DOMAINS
 from onnxdiff.model import load
@@ -188,9 +188,19 @@ def ir_3(model):
     model.graph.input.append(helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, [16, 32]))
 
 
-@pytest.mark.parametrize(
-    "habit", [unsorted, same_named, domain_spelled_out, unused_imports, stale_value_info, ir_3]
-)
+HABITS = [unsorted, same_named, domain_spelled_out, unused_imports, stale_value_info, ir_3]
+
+
+@pytest.mark.parametrize("habit", HABITS)
+def test_ordinary_untidy_models_compare(habit):
+    old, new = linear(seed=1), linear(seed=2)
+    habit(old)
+    habit(new)
+    assert not compare(old, old, run=True).findings
+    assert rules_of(compare(old, new)) == {"weight-changed"}
+
+
+@pytest.mark.parametrize("habit", HABITS)
 def test_ordinary_untidy_models_convert(habit):
     source, feeds = linear(), {"x": X.reshape(-1)[None, :16]}
     habit(source)
