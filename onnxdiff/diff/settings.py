@@ -13,6 +13,7 @@ from onnx import AttributeProto, ModelProto, TensorProto
 
 from onnxdiff.diff.constants import Constant
 from onnxdiff.model import Node, Scope
+from onnxdiff.model.attributes import type_of
 from onnxdiff.model.traversal import graphs_in, tensors
 
 _LONGEST_SHOWN = 16
@@ -59,7 +60,7 @@ class Setting:
             return f"@{attribute.ref_attr_name}"
         if self.tensors:
             return ", ".join(tensor.describe(digest=True) for tensor in self.tensors)
-        if (field := _VALUE_FIELDS.get(_type_of(attribute))) is None:
+        if (field := _VALUE_FIELDS.get(type_of(attribute))) is None:
             return text_format.MessageToString(AttributeProto.FromString(self.key[0]), as_one_line=True)
         value = getattr(attribute, field)
         if len(field) == 1:
@@ -135,18 +136,10 @@ def _is_implied(node: Node, setting: Setting) -> bool:
     return (node.op_type, name) == ("Transpose", "perm") and values[::-1] == list(range(len(values)))
 
 
-def _type_of(attribute: AttributeProto) -> Any:
-    """Models older than IR 2 do not state it."""
-    if attribute.type:
-        return attribute.type
-    present = {field.name for field, _ in attribute.ListFields()}
-    return next((kind for kind, field in _VALUE_FIELDS.items() if field in present), attribute.type)
-
-
 def _bare(attribute: AttributeProto) -> bytes:
     bare = AttributeProto()
     bare.CopyFrom(attribute)
-    bare.type = _type_of(attribute)
+    bare.type = type_of(attribute)
     for field in ("name", "doc_string", *_TENSOR_FIELDS):
         bare.ClearField(field)
     # Some writers leave out a field that is zero or empty.

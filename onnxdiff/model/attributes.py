@@ -12,7 +12,6 @@ from onnx.defs import OpSchema
 from onnxdiff.model.weights import Weights
 
 _LIST_TYPES = {AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS, AttributeProto.TENSORS}
-# Models older than IR 2 do not state an attribute's type.
 _TYPE_BY_FIELD = {
     "f": AttributeProto.FLOAT,
     "i": AttributeProto.INT,
@@ -35,14 +34,19 @@ class UnboundAttribute(LookupError):
     """The value of a `Reference` was asked for."""
 
 
+def type_of(attribute: AttributeProto) -> Any:
+    """Models older than IR 2 do not state it."""
+    if attribute.type:
+        return attribute.type
+    present = (field.name for field, _ in attribute.ListFields())
+    return next((_TYPE_BY_FIELD[name] for name in present if name in _TYPE_BY_FIELD), attribute.type)
+
+
 def decode(attribute: AttributeProto, weights: Weights) -> Any:
     """Strings become `str` and tensors become arrays."""
     if attribute.ref_attr_name:
         return Reference(attribute.ref_attr_name)
-    kinds = (
-        _TYPE_BY_FIELD[field.name] for field, _ in attribute.ListFields() if field.name in _TYPE_BY_FIELD
-    )
-    match attribute.type or next(kinds, None):
+    match type_of(attribute):
         case AttributeProto.INT:
             return attribute.i
         case AttributeProto.INTS:

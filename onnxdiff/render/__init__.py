@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 from importlib import import_module
 from typing import TextIO
 
+from onnxdiff.errors import InputError
 from onnxdiff.findings import Report
 
 # Each loads on first use, so that no format pays for another's libraries.
@@ -32,7 +34,9 @@ def write(report: Report, output_format: str, stream: TextIO, *, verbose: bool =
                 stream.reconfigure(encoding="utf-8")
             stream.write(document)
         stream.flush()
-    except BrokenPipeError:
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # The latter is a closed pipe on Windows.
+            raise InputError(f"the report cannot be written: {error.strerror}") from error
         # Python flushes once more on exit, which would fail again and change the exit code.
         with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
             os.dup2(nowhere.fileno(), stream.fileno())
