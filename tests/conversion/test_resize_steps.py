@@ -135,3 +135,17 @@ def test_integers_are_not_blended_by_guesswork():
 def test_positions_far_into_a_long_axis_stay_accurate():
     values = {"x": floats(1, 1, 1, 900), "n": const([1, 1, 1, 1111])}
     prove('y = Resize<mode="linear">(x, "", "", n)', 13, 10, dynamic=False, tolerance=2e-3, **values)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize("to", [8, 7])
+def test_upsample_by_scales_that_only_a_run_knows(mode, to):
+    prove(f'y = Upsample<mode="{mode}">(x, s)', 9, to, x=X, s=run_time(SCALES["up"]))
+
+
+@pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_symmetric_sampling_at_a_kept_aspect_ratio(policy, mode):
+    sampling = f'mode="{mode}", coordinate_transformation_mode="half_pixel_symmetric"'
+    node = f'y = Resize<{sampling}, axes=[2, 3], keep_aspect_ratio_policy="{policy}">(x, "", "", sizes)'
+    prove(node, 19, 18, x=X, sizes=const([8, 11]))

@@ -34,7 +34,7 @@ class Request(NamedTuple):
 
 def request_of(node: Node, edit: Edit) -> Request:
     x, roi, scales, sizes = (node.input(position) for position in range(4))
-    if node.version == 10:
+    if node.version in (9, 10):
         roi, scales = "", roi
     if scales and sizes:
         is_scaled = edit.known_shape(sizes) == (0,)
@@ -93,14 +93,16 @@ def _stretches(node: Node, edit: Edit, request: Request, work: int) -> Iterator[
     if request.scales:
         scales = cast(edit, request.scales, work)
         widths = cast(edit, op.Mul(cast(edit, lengths, TensorProto.FLOAT), request.scales), work)
+        counts = op.Floor(widths)
     else:
-        widths = cast(edit, request.sizes, work)
+        counts = widths = cast(edit, request.sizes, work)
         scales = op.Div(widths, lengths)
         if request.policy != "stretch":
             common = (op.ReduceMin if request.policy == "not_larger" else op.ReduceMax)(scales)
             scales = op.Concat(*[common] * len(axes), axis=0)
-            widths = op.Floor(op.Add(op.Mul(lengths, common), edit.like(0.5 + 1e-9, lengths)))
-    known, counts = known_scales(node, edit), op.Floor(widths)
+            widths = op.Mul(lengths, common)
+            counts = op.Floor(op.Add(widths, edit.like(0.5 + 1e-9, lengths)))
+    known = known_scales(node, edit)
     roi = cast(edit, request.roi, work) if request.transformation == CROP else ""
     for position, axis in enumerate(axes):
         bounds = [roi and op.Gather(roi, place) for place in (position, position + len(axes))]

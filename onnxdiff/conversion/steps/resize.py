@@ -51,8 +51,11 @@ def scales_become_an_input(node: Node, edit: Edit) -> None:
 
 
 @step("Upsample", below=9)
-def scales_become_an_attribute(node: Node, edit: Edit) -> None:
-    edit.input_to_attribute(node, 1, "scales")
+def scales_become_an_attribute_or_gathers(node: Node, edit: Edit) -> None:
+    if edit.known_value(node.inputs[1]) is None:
+        resample_by_gathering(node, edit)
+    else:
+        edit.input_to_attribute(node, 1, "scales")
 
 
 @step("Upsample", to=10, removed=True)
@@ -231,7 +234,8 @@ def the_symmetric_mode_is_replaced(node: Node, edit: Edit) -> None:
     request = request_of(node, edit)
     if request.transformation != "half_pixel_symmetric":
         return
-    if request.sizes or _are_whole(known_scales(node, edit)) or _are_whole(_widths(node, edit)):
+    is_stretched = request.sizes and request.policy == "stretch"
+    if is_stretched or _are_whole(known_scales(node, edit)) or _are_whole(_widths(node, edit)):
         edit.set_attributes(node, coordinate_transformation_mode="half_pixel")
     else:
         resample_by_gathering(node, edit)

@@ -96,7 +96,7 @@ def _by_sizes(x: Array, axes: Sequence[int], sizes: Array, policy: str) -> list[
     for axis, (size, count), scale in zip(axes, pairs, scales, strict=True):
         if policy != "stretch":
             count = math.floor(size * scale + 0.5 + 1e-9)
-        stretches.append(_Stretch(axis, size, count, count, scale))
+        stretches.append(_Stretch(axis, size, count, count if policy == "stretch" else size * scale, scale))
     return stretches
 
 
