@@ -182,7 +182,9 @@ class Converter:
                 return [current]
             inline(edit, current, function, {**node.body.opsets, **self.targets})
             return carrier.settle(edit)
-        edit.node.proto.op_type = self._form_for(node.function_key, node.body).name
+        form = self._form_for(node.function_key, node.body)
+        edit.node.proto.op_type = form.name
+        function_constants.withhold_absorbed_weights(edit, node.body, form)
         return [Node(edit.node.proto, overlay, node.opset)]
 
     def _form_for(self, key: FunctionKey, body: Scope) -> FunctionProto:

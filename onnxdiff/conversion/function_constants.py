@@ -1,4 +1,7 @@
-"""Before opset 9 a Constant holds only floats, and a function has no initializers to hold the rest."""
+"""Constants of local functions, in types that the target lacks.
+
+Before opset 9 a Constant holds only floats, and a function has no initializers to hold the rest.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import FunctionProto, NodeProto, helper, numpy_helper
 
+from onnxdiff.conversion.editing import Edit
+from onnxdiff.conversion.landing import type_string
+from onnxdiff.conversion.retyping import castable_types
 from onnxdiff.model import Model, Scope
 from onnxdiff.model.overlay import Names
 
@@ -43,3 +49,16 @@ def _from_doubles(value: np.ndarray, output: str, names: Names) -> Iterator[Node
         yield helper.make_node("Cast", [stored], [result], to=helper.np_dtype_to_tensor_dtype(value.dtype))
     if len(parts) > 1:
         yield helper.make_node("Add", results, [output])
+
+
+def withhold_absorbed_weights(call: Edit, body: Scope, form: FunctionProto) -> None:
+    """A weight of a type that the target lacks is stored anew in the function, and must not be passed too."""
+    for position, (name, argument) in enumerate(zip(body.inputs, call.node.inputs, strict=False)):
+        if (
+            name in body.consumers
+            and call.around.folder.is_fixed(call.overlay, argument)
+            and (spelled := type_string(call.overlay.type(argument)))
+            and spelled not in castable_types(call)
+            and name not in Scope(form, body.model).consumers
+        ):
+            call.set_input(call.node, position, np.float32(0))

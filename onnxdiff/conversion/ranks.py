@@ -1,4 +1,4 @@
-"""Shapes that onnx's inference gives up on, because it does not compute axes that are constant."""
+"""Shapes that onnx's inference gives up on, because it neither computes constant axes nor looks at uses."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from onnx import TensorProto, TypeProto
 
 from onnxdiff.conversion.folding import Folder
 from onnxdiff.model import Node, Scope
+from onnxdiff.model.clues import Clues
 from onnxdiff.model.index import Shape, shape_of
-from onnxdiff.model.overlay import infer_outputs
+from onnxdiff.model.overlay import Overlay, infer_outputs
 
 
 class Reinference:
@@ -15,6 +16,7 @@ class Reinference:
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
+        self._clues = Clues(Scope.type)
         self._types: dict[tuple[Scope, str], TypeProto | None] = {}
 
     def shape(self, scope: Scope, name: str) -> Shape | None:
@@ -25,12 +27,20 @@ class Reinference:
             if pending[-1] in self._types:
                 pending.pop()
             elif node is None or node.subgraphs or home.shape(wanted) is not None:
-                self._types[pending.pop()] = home.type(wanted)
+                self._types[pending.pop()] = self._completed(home, wanted, home.type(wanted))
             elif untyped := [at for at in map(home.origin, node.inputs) if at and at not in self._types]:
                 pending += untyped
             else:
-                self._types[pending.pop()] = self._infer(home, node).get(wanted)
+                self._types[pending.pop()] = self._completed(
+                    home, wanted, self._infer(home, node).get(wanted)
+                )
         return shape_of(self._types[key]) if key else None
+
+    def _completed(self, home: Scope, name: str, known: TypeProto | None) -> TypeProto | None:
+        if shape_of(known) is not None or isinstance(home, Overlay):
+            return known
+        deduced = self._clues.type(home, name)
+        return known if shape_of(deduced) is None else deduced
 
     def _infer(self, home: Scope, node: Node) -> dict[str, TypeProto]:
         types = {name: self._types[at] for name in node.inputs if (at := home.origin(name))}

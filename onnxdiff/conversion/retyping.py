@@ -117,14 +117,14 @@ def _refusal(node: Node, edit: Edit, misfit: Misfit) -> Refusal:
 
 def _wider_type(node: Node, edit: Edit, misfit: Misfit) -> int:
     is_constant = misfit.is_input and edit.around.folder.is_fixed(edit.overlay, node.inputs[misfit.position])
-    if is_constant or misfit.type in _castable(edit):
+    if is_constant or misfit.type in castable_types(edit):
         for name in _candidates(node, _name(misfit.type), misfit.is_input):
             if f"tensor({name})" in misfit.allowed:
                 return TensorProto.DataType.Value(name.upper())
     raise _refusal(node, edit, misfit)
 
 
-def _castable(edit: Edit) -> frozenset[str]:
+def castable_types(edit: Edit) -> frozenset[str]:
     probe = Node(helper.make_node("Cast", [""], []), edit.overlay)
     return parameters(probe, edit.around.targets[""], True)[0][1]
 

@@ -11,7 +11,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.editing import Edit
-from onnxdiff.conversion.idioms import cast, flat, is_integer, reshape, select
+from onnxdiff.conversion.idioms import cast, dims, flat, is_integer, product, reshape, select
 from onnxdiff.model import Node
 
 
@@ -71,6 +71,11 @@ def _equal(node: Node, edit: Edit) -> str | None:
     return op.Not(differs)
 
 
+def _flattened(node: Node, edit: Edit) -> str:
+    (x,), axis = node.inputs, node.attribute("axis")
+    return reshape(edit, x, product(edit, dims(edit, x, 0, axis)), product(edit, dims(edit, x, axis)))
+
+
 def _same_sequence(node: Node, edit: Edit) -> str | None:
     known = edit.overlay.type(node.inputs[0])
     if known is None or not known.HasField("sequence_type") or edit.target < 11:
@@ -87,5 +92,6 @@ SUBSTITUTES: dict[str, Callable[[Node, Edit], str | None]] = {
     "Less": _order,
     "Greater": _order,
     "Equal": _equal,
+    "Flatten": _flattened,
     "Identity": _same_sequence,
 }

@@ -2,6 +2,7 @@
 
 `value_info` goes stale when a model is edited, so it is believed only where inference has nothing:
 in full for the outputs of unknown operators, and otherwise for element type and rank alone.
+Where an unknown operator's output is not declared at all, its uses may tell; see `clues`.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ from onnx import (
 )
 
 from onnxdiff.model.attributes import kind_of
+from onnxdiff.model.clues import Clues
 from onnxdiff.model.operators import ML_DOMAIN
 
 if TYPE_CHECKING:
@@ -70,7 +72,8 @@ class Types:
         if inferred is not None and _is_complete(inferred):
             return inferred
         declared = self._with_declared_ranks.get(scope, {}).get(name)
-        return declared if declared is not None and (inferred is None or _is_complete(declared)) else inferred
+        is_blank = inferred is None or not inferred.tensor_type.elem_type
+        return declared if declared is not None and (is_blank or _is_complete(declared)) else inferred
 
     @cached_property
     def _inferred(self) -> _Tables:
@@ -78,15 +81,23 @@ class Types:
 
     @cached_property
     def _with_declared_ranks(self) -> _Tables:
-        return self._infer(declared_ranks=True)
+        tables = self._infer(declared_ranks=True)
+        clues = Clues(lambda scope, name: _look_up(tables, scope, name))
+        deduced: _Tables = {}
+        for node in filter(_is_opaque, self._root.walk()):
+            for name in filter(None, node.outputs):
+                known = _look_up(tables, node.scope, name)
+                if (known is None or not _is_complete(known)) and (found := clues.type(node.scope, name)):
+                    deduced.setdefault(node.scope, {})[name] = found
+        return self._infer(declared_ranks=True, deduced=deduced) if deduced else tables
 
-    def _infer(self, declared_ranks: bool) -> _Tables:
+    def _infer(self, declared_ranks: bool, deduced: _Tables | None = None) -> _Tables:
         root = self._root
         model = ModelProto(ir_version=max(root.model.proto.ir_version, 8))
         model.functions.extend([*root.model.functions_reached_from(root.proto), *_borrowed_inference()])
         opsets = {"": 13, **root.opsets, _BORROWED: 1}
         model.opset_import.extend(helper.make_opsetid(*opset) for opset in opsets.items())
-        _describe(root, model.graph, declared_ranks)
+        _describe(root, model.graph, declared_ranks, deduced or {})
         try:
             graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
         except INFERENCE_ERRORS:
@@ -118,6 +129,17 @@ def small_constant(scope: Scope, name: str) -> NDArray[Any] | None:
     return home.constant(name) if is_small else None
 
 
+def _is_opaque(node: Node) -> bool:
+    return node.schema is None and node.function is None
+
+
+def _look_up(tables: _Tables, scope: Scope, name: str) -> TypeProto | None:
+    home = scope.home(name)
+    if home and name in home.initializers and name not in home.input_positions:
+        return type_of_tensor(home.initializers[name])
+    return tables.get(home, {}).get(name) if home else None
+
+
 def _is_complete(value_type: TypeProto) -> bool:
     tensor = value_type.tensor_type
     return not value_type.HasField("tensor_type") or bool(tensor.elem_type and tensor.HasField("shape"))
@@ -145,7 +167,7 @@ def _borrows_inference(node: Node) -> bool:
     return is_older and (len(node.inputs) == 2 or "ceil_mode" in node.attribute_protos())
 
 
-def _describe(scope: Scope, graph: GraphProto, declared_ranks: bool) -> None:
+def _describe(scope: Scope, graph: GraphProto, declared_ranks: bool, deduced: _Tables) -> None:
     """Fill `graph` with what inference may rely on."""
     source = scope.proto
     declared = list(source.value_info)
@@ -183,12 +205,13 @@ def _describe(scope: Scope, graph: GraphProto, declared_ranks: bool) -> None:
             for attribute in graph.node[index].attribute:
                 if attribute.name in node.subgraphs:
                     attribute.g.Clear()
-                    _describe(node.subgraphs[attribute.name], attribute.g, declared_ranks)
+                    _describe(node.subgraphs[attribute.name], attribute.g, declared_ranks, deduced)
 
+    declared += [ValueInfoProto(name=name, type=found) for name, found in deduced.get(scope, {}).items()]
     outputs = {value.name: value for value in graph.output}
     for value in {value.name: value for value in declared if value.HasField("type")}.values():
         producer = scope.producers.get(value.name)
-        is_opaque = producer is not None and producer.schema is None and producer.function is None
+        is_opaque = producer is not None and _is_opaque(producer)
         if is_opaque or (producer and declared_ranks):
             entry = outputs.get(value.name) or graph.value_info.add(name=value.name)
             entry.type.CopyFrom(value.type)

@@ -1,7 +1,10 @@
+import math
+
 import numpy as np
 import pytest
 
 from tests.conversion.proving import const, floats, integers, op_types, prove, refusal
+from tests.support import run_onnxruntime
 
 X = floats(2, 3, 3, 3)
 EDGES = np.float32([0, -0.0, 0.5, -0.5, 1.5, -2.5, 0.49999997, 2.6, 8388609, 3e38, np.inf, -np.inf, np.nan])
@@ -208,3 +211,17 @@ def test_codes_are_packed_and_unpacked(layout, codes, packed, to):
 
 def test_running_log_sum_exp():
     prove("y = LogCumSumExp<axis=1>(x)", 29, 13, np.logaddexp.accumulate(X, 1), x=X, dynamic=False)
+
+
+def test_erf_below_9_is_as_close_as_a_kernel():
+    x = np.concatenate([EDGES, np.float32([*np.linspace(-6, 6, 4001), *np.geomspace(1e-30, 1, 100)])])
+    result = prove("y = Erf(x)", 13, 7, x=x).to_proto()
+    np.testing.assert_allclose(run_onnxruntime(result, {"x": x})[0], list(map(math.erf, x)), rtol=6e-7)
+    prove("y = Gelu(x)", 20, 8, x=X)
+    assert "double" in refusal("y = Erf(x)", 13, 8, np.zeros(2), x=np.zeros(2))
+
+
+@pytest.mark.parametrize("op_type", ["Max", "Min"])
+def test_extremes_of_doubles_run_at_7(op_type):
+    a = EDGES.astype(float)
+    prove(f"y = {op_type}(a, b)", 13, 7, a=a, b=a[:, None] / 3)

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.conversion.proving import const, floats, integers, op_types, prove, refusal
+import onnxdiff
+from tests.conversion.proving import build, const, floats, integers, op_types, prove, refusal
 
 X = floats(2, 3, 4)
 BIG = np.iinfo(np.int64).max
@@ -172,3 +173,17 @@ def test_a_centered_crop():
 
 def test_a_shape_known_only_at_run_time_cannot_become_an_attribute():
     assert "`shape` must be constant" in refusal("y = Reshape(x, shape)", 13, 4, x=X, shape=[6, 4])
+
+
+@pytest.mark.parametrize("like", [(2, 3), (0, 3), (2, 0), (0, 0)])
+def test_sizes_that_cannot_be_negative_need_no_casts(like):
+    nodes = "n = Shape(like) shape = Concat<axis=0>(n, rest) y = Reshape<allowzero=1>(x, shape)"
+    values = {"x": floats(like[0] * like[1], 4), "like": floats(*like), "rest": const([4])}
+    prove(nodes, 18, 13, **values)
+    result = onnxdiff.convert(build(nodes, 18, values, dynamic=True)[0], to=13, verify=False).to_proto()
+    assert op_types(result) == ["Shape", "Concat", "Reshape", "Slice", "Reshape"]
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1, 3])
+def test_wide_integers_are_flattened_below_9(axis):
+    prove(f"y = Flatten<axis={axis}>(x)", 13, 7, x=np.arange(24).reshape(2, 3, 4) + 2**60)

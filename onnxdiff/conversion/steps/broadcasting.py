@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from onnx import TensorProto
+
 from onnxdiff.conversion.editing import Edit
 from onnxdiff.conversion.idioms import flat, join, same_shape, same_size, with_trailing_axes
 from onnxdiff.conversion.registry import no_rewrite, step
@@ -72,6 +74,17 @@ def _as_a_run(edit: Edit, a: str, b: str) -> tuple[str, int | None] | None:
 @step(*_VARIADIC, below=8)
 def inputs_get_one_shape(node: Node, edit: Edit) -> None:
     op, (first, *others) = edit.op, node.inputs
+    if (
+        node.op_type in ("Max", "Min")
+        and edit.target == 7
+        and edit.overlay.elem_type(first) == TensorProto.DOUBLE
+    ):
+        # They are legal here, but onnxruntime has no kernel for doubles.
+        beats = op.Greater if node.op_type == "Max" else op.Less
+        for other in others:
+            first = op.Where(op.Or(beats(other, first), op.IsNaN(other)), other, first)
+        edit.replace(node, first)
+        return
     if all(same_shape(edit, first, other) for other in others):
         return
     if node.op_type in ("Sum", "Mean"):

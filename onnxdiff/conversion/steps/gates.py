@@ -1,14 +1,41 @@
-"""Gelu and the gated activations."""
+"""Gelu, the error function that it is built on, and the gated activations."""
 
 from __future__ import annotations
 
 import math
 
+from onnx import TensorProto
+
 from onnxdiff.conversion.editing import Edit, Refusal
 from onnxdiff.conversion.formulas import scaled
-from onnxdiff.conversion.idioms import narrowed, widened
+from onnxdiff.conversion.idioms import cast, narrowed, widened
 from onnxdiff.conversion.registry import step
 from onnxdiff.model import Node
+
+# A minimax fit of atanh(erf(x)) / x in powers of x * x. Through Tanh it is within 1e-7 of erf, relatively.
+_ERF_POLYNOMIAL = (
+    1.12837927,
+    0.102769055,
+    -1.91826757e-4,
+    -6.19789894e-4,
+    8.76400479e-5,
+    -5.66906569e-6,
+    1.41896278e-7,
+)
+_ERF_IS_ONE_FROM = 4
+
+
+@step("Erf", below=9)
+def a_polynomial_and_tanh_give_it_to_float_precision(node: Node, edit: Edit) -> None:
+    op, elem_type = edit.op, edit.elem_type(node.inputs[0])
+    if elem_type == TensorProto.DOUBLE:
+        raise Refusal("no short formula before opset 9 gives Erf to the precision of a double")
+    x = cast(edit, node.inputs[0], TensorProto.FLOAT)
+    x = op.Clip(x, edit.like(-_ERF_IS_ONE_FROM, x), edit.like(_ERF_IS_ONE_FROM, x))
+    square, total = op.Mul(x, x), edit.like(_ERF_POLYNOMIAL[-1], x)
+    for coefficient in _ERF_POLYNOMIAL[-2::-1]:
+        total = op.Add(op.Mul(square, total), edit.like(coefficient, x))
+    edit.replace(node, cast(edit, op.Tanh(op.Mul(x, total)), elem_type))
 
 
 @step("Gelu", below=20)

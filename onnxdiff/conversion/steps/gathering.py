@@ -35,16 +35,25 @@ _PICKING_VALUES = {"Slice", "Split", "Gather", "GatherElements", "GatherND", "Co
 
 def is_never_negative(edit: Edit, name: str) -> bool:
     """Whether the way in which the value is made shows that."""
-    while (node := producer(edit, name)) and node.scope.root is edit.overlay.root:
-        if node.op_type in _COUNTING or (node.op_type == "TopK" and name == node.output(1)):
-            return True
-        if node.op_type not in _KEEPING_VALUES | _PICKING_VALUES or edit.known_value(name) is not None:
-            break
-        name = node.inputs[0]
-    values = [name]
-    if node and node.op_type == "Range" and node.scope.root is edit.overlay.root:
-        values = [node.inputs[0], node.inputs[2]]
-    return all(value is not None and (value >= 0).all() for value in map(edit.known_value, values))
+    pending, seen = [name], set()
+    while pending:
+        if (name := pending.pop()) in seen:
+            continue
+        seen.add(name)
+        node = producer(edit, name)
+        op_type = node.op_type if node and node.scope.root is edit.overlay.root else ""
+        if op_type in _COUNTING or (node and op_type == "TopK" and name == node.output(1)):
+            continue
+        if (value := edit.known_value(name)) is not None:
+            if not (value >= 0).all():
+                return False
+        elif node and op_type in _KEEPING_VALUES | _PICKING_VALUES:
+            pending.append(node.inputs[0])
+        elif node and op_type in ("Concat", "Range"):
+            pending += node.inputs[:: 2 if op_type == "Range" else 1]
+        else:
+            return False
+    return True
 
 
 def positions_along(edit: Edit, x: str, indices: str, axis: int) -> str:

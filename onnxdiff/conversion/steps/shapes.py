@@ -22,6 +22,7 @@ from onnxdiff.conversion.idioms import (
     vector,
 )
 from onnxdiff.conversion.registry import no_rewrite, step
+from onnxdiff.conversion.steps.gathering import is_never_negative
 from onnxdiff.model import Node
 
 no_rewrite("Reshape", to=14, why="a zero still copies a dimension by default")
@@ -54,17 +55,23 @@ def shape_becomes_an_attribute(node: Node, edit: Edit) -> None:
 @step("Reshape", below=14)
 def allowzero_is_dropped(node: Node, edit: Edit) -> None:
     """A zero now copies the input's dimension, so an empty input first gets its zeros in those places."""
-    op, (x, shape) = edit.op, node.inputs
     if node.attribute("allowzero") and not _zeros_already_match(node, edit):
-        length = (edit.known_shape(shape) or [None])[0]
-        zeros_and_ones = cast(edit, cast(edit, shape, bool), np.int64)
-        if isinstance(length, int):
-            column = vector(edit, -1, [1] * (length - 1))
-        else:
-            column = vector(edit, -1, op.Expand([1], op.Shape(shape)))
-            zeros_and_ones = vector(edit, zeros_and_ones, 1)
-        edit.set_input(node, 0, op.Expand(op.Reshape(x, column), zeros_and_ones))
+        edit.set_input(node, 0, _with_zeros_of(edit, *node.inputs))
     edit.set_attributes(node, allowzero=None)
+
+
+def _with_zeros_of(edit: Edit, x: str, shape: str) -> str:
+    op, length = edit.op, (edit.known_shape(shape) or [None])[0]
+    if isinstance(length, int) and edit.target >= 10 and is_never_negative(edit, shape):
+        # An axis of one element that is cut off at a size is empty just when that size is zero.
+        return op.Slice(op.Reshape(x, [*[1] * length, -1]), [0] * length, shape, list(range(length)))
+    zeros_and_ones = cast(edit, cast(edit, shape, bool), np.int64)
+    if isinstance(length, int):
+        column = vector(edit, -1, [1] * (length - 1))
+    else:
+        column = vector(edit, -1, op.Expand([1], op.Shape(shape)))
+        zeros_and_ones = vector(edit, zeros_and_ones, 1)
+    return op.Expand(op.Reshape(x, column), zeros_and_ones)
 
 
 def _zeros_already_match(node: Node, edit: Edit) -> bool:
