@@ -147,11 +147,25 @@ def spread(edit: Edit, values: str, axes: str, defaults: Operand) -> str:
     """The vector `defaults`, which has an entry for each axis, with `values` in the places of `axes`."""
     defaults = vector(edit, defaults)
     values, known = cast(edit, values, np.int64), edit.known_value(axes)
+    if known is None and edit.target < 9:
+        return _spread_by_comparing(edit, values, axes, defaults)
     if known is None:
         return edit.op.ScatterElements(defaults, axes, values)
     order = np.arange(edit.size(defaults, 0))
     order[known] = len(order) + np.arange(known.size)
     return take(edit, edit.op.Concat(defaults, values, axis=0), order)
+
+
+def _spread_by_comparing(edit: Edit, values: str, axes: str, defaults: str) -> str:
+    """Without a Scatter, a table says which of the values belongs to which place."""
+    op, count = edit.op, edit.op.Size(defaults)
+    places = op.Unsqueeze(iota(edit, count), [1])
+    # A first column that matches no place spares runtimes an empty table.
+    named = vector(edit, -1, from_the_front(edit, cast(edit, axes, np.int64), count))
+    moves = op.Sub(op.Add(iota(edit, op.Size(named)), op.Sub(count, 1)), places)
+    chosen = op.Mul(cast(edit, op.Equal(places, named), np.int64), moves)
+    order = op.Add(iota(edit, count), op.ReduceSum(chosen, [1], keepdims=0))
+    return take(edit, op.Concat(defaults, values, axis=0), order)
 
 
 def marks(edit: Edit, axes: str, defaults: Operand, mark: int) -> str:

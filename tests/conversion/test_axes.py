@@ -114,3 +114,12 @@ def test_running_sums(exclusive, reverse):
 def test_running_products(shape, to):
     x = integers(-3, 4, *shape)
     prove("y = CumProd(x, axis)", 26, to, x.cumprod(1), x=x, axis=const(1))
+
+
+@pytest.mark.parametrize("to", [8, 7])
+def test_axes_that_only_a_run_knows_need_no_scatter(to):
+    x, axes = floats(2, 3, 4), [-1, 0]
+    prove("y = ReduceSum(x, axes)", 13, to, x=x, axes=axes, dynamic=False)
+    prove("y = Pad(x, pads, , axes)", 18, to, x=x, pads=const([1, 0, 2, 3]), axes=axes, dynamic=False)
+    bounds = {"starts": const([1, 0]), "ends": const([2**63 - 1, 1])}
+    prove("y = Slice(x, starts, ends, axes)", 13, to, x=x, axes=axes, dynamic=False, **bounds)
