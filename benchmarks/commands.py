@@ -24,8 +24,9 @@ HERE = Path(__file__).parent
 RECIPES = {
     "1gb-{}.onnx": "synthetic.layers(path, synthetic.LAYERS_PER_GB, synthetic.WIDE, seed)",
     "10gb-{}.onnx": "synthetic.layers(path, 10 * synthetic.LAYERS_PER_GB, synthetic.WIDE, seed, 'external')",
-    "10k-{}.onnx": "synthetic.layers(path, 2_000, 4, seed)",
     "100k-{}.onnx": "synthetic.layers(path, 20_000, 4, seed)",
+    "chain-10k-{}.onnx": "synthetic.chain(path, 10_000)",
+    "chain-100k-{}.onnx": "synthetic.chain(path, 100_000)",
     "constants-{}.onnx": "synthetic.layers(path, 16, synthetic.WIDE, seed, 'constant')",
     "typed-{}.onnx": "synthetic.layers(path, 16, synthetic.WIDE, seed, 'typed')",
     "nested-{}.onnx": "synthetic.nested(path, 25, seed)",
@@ -71,8 +72,9 @@ ROWS = [
     upgrade("1 GB", "1gb-0.onnx", "verified"),
     upgrade("MiniLM", "minilm.onnx", "verified"),
     compare("two Piper voices", "piper_ljspeech.onnx", "piper_john.onnx"),
-    upgrade("10,000 nodes", "10k-0.onnx", "upgrade"),
-    upgrade("100,000 nodes", "100k-0.onnx", "upgrade"),
+    upgrade("10,000 nodes, some decomposed", "chain-10k-0.onnx", "upgrade"),
+    upgrade("100,000 nodes, some decomposed", "chain-100k-0.onnx", "upgrade"),
+    upgrade("100,000 nodes, none decomposed", "100k-0.onnx", "upgrade"),
     compare("10 GB external", "10gb-0.onnx", "10gb-1.onnx", has_stock=False),
     upgrade("10 GB external", "10gb-0.onnx", "verified", has_stock=False),
     Row("--help", "--help"),
@@ -146,16 +148,18 @@ def report(row: Row, folder: Path, repeats: int) -> str:
         ours = [*python, "-c", f"import onnx, onnxdiff; {row.ours.removeprefix('api: ')}"]
     else:
         ours = [*python, "-m", "onnxdiff", *row.ours.split()]
-    our_runs, stock_runs = [], []
+    stock = [*python, str(HERE.absolute() / "stock.py"), *row.stock.split()]
+    our_runs, stock_runs, stock_fails = [], [], False
     for _ in range(repeats):
         our_runs.append(measure(ours, folder, (0, 1) if row.ours.startswith("compare") else (0,), row.inside))
-        if row.stock and sum(seconds for seconds, _ in stock_runs) < 60:
-            stock_runs.append(
-                measure([*python, str(HERE.absolute() / "stock.py"), *row.stock.split()], folder, (0,))
-            )
+        if row.stock and not stock_fails and sum(seconds for seconds, _ in stock_runs) < 60:
+            try:
+                stock_runs.append(measure(stock, folder, (0,)))
+            except subprocess.CalledProcessError:
+                stock_fails = True
     cells = ["{:.2f} s, {:,.0f} MB".format(*min(runs)) if runs else "" for runs in (stock_runs, our_runs)]
     ratio = f"{min(stock_runs)[0] / min(our_runs)[0]:.1f}x" if stock_runs else ""
-    return f"| {row.name} | {cells[0]} | {cells[1]} | {ratio} |"
+    return f"| {row.name} | {'fails' if stock_fails else cells[0]} | {cells[1]} | {ratio} |"
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
@@ -66,6 +67,17 @@ def layers(path: Path, count: int, width: int, seed: int = 0, storage: str = "ra
     if storage != "external":
         data.unlink()
     path.write_bytes(_model(nodes, weights, width).SerializeToString())
+
+
+def chain(path: Path, count: int) -> None:
+    """In each eight nodes, two get a new input and a Softmax over two axes is decomposed."""
+    cycle = [("Unsqueeze", {"axes": [0]}), ("Softmax", {"axis": 1}), ("Squeeze", {"axes": [0]})]
+    cycle += [(op_type, {}) for op_type in ("Log", "Tanh", "Neg", "Relu", "Exp")]
+    steps = zip(range(count), itertools.cycle(cycle), strict=False)
+    nodes = [
+        helper.make_node(op, [f"v{i}"], [f"v{i + 1}"], f"node{i}", **values) for i, (op, values) in steps
+    ]
+    onnx.save(_model(nodes, [], 4), path)
 
 
 def nested(path: Path, depth: int, seed: int = 0) -> None:
