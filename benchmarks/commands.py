@@ -4,7 +4,8 @@
 
 Inputs are generated into FOLDER on first use; the 10 GB rows need 30 GB there. Rows on real models
 need `fetch_models.py FOLDER` first. Each side runs in turn as a process of its own, and its best
-run counts. Peak memory is measured on Linux and macOS only.
+run counts. The stock converter needs about nine minutes for the 100,000 nodes of which some are
+decomposed. Peak memory is measured on Linux and macOS only.
 """
 
 from __future__ import annotations
