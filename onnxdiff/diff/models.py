@@ -17,7 +17,9 @@ from onnxdiff.findings import Area, Finding, Report, Table
 from onnxdiff.garbage import collecting_garbage
 from onnxdiff.model import Model
 from onnxdiff.options import RunOptions
+from onnxdiff.rules.models import WEIGHTS_UNPAIRED
 from onnxdiff.rules.selection import EVERYTHING, Selection, outcome_of
+from onnxdiff.wording import counted
 
 _EXACT = RunOptions()
 
@@ -59,6 +61,10 @@ def compare_models(
         *weights.findings,
         *Cosmetics(structure, interface, weights.pairs).findings,
     ]
+    if any(weights.unpaired) and not selection.covers(Area.GRAPH):
+        removed, added = weights.unpaired
+        message = f"{counted(removed, 'weight')} went and {added:,} came with their nodes, uncompared."
+        findings.append(WEIGHTS_UNPAIRED.finding("weights", "", message, old=removed, new=added))
     tables: list[Table] = []
     data: dict[str, Any] = {"opsets": opsets}
     lines = {Area.BEHAVIOR: "not run (--run executes both)"}

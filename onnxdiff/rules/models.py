@@ -109,6 +109,14 @@ FIELD_CHANGED = _graph(
 )
 
 WEIGHT_CHANGED = _weights("weight-changed", "A weight has other values.")
+WEIGHTS_UNPAIRED = Rule(
+    "weights-unpaired",
+    Area.WEIGHTS,
+    Severity.WARNING,
+    "Weights came or went with their nodes, so they have no counterpart to be compared with. "
+    "It is reported only when the graph, whose findings would cover them, is left out.",
+    "Compare the graph too, and use --run to see what the change does.",
+)
 WEIGHT_NOT_FINITE = Rule(
     "weight-not-finite",
     Area.WEIGHTS,

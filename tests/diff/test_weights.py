@@ -10,6 +10,7 @@ import onnxdiff
 from onnxdiff.diff.constants import CHUNK
 from tests.diff.planting import copy
 from tests.diff.reading import found, holding, rules, text
+from tests.support import parse
 
 NUMERIC = sorted(set(helper.get_all_tensor_dtypes()) - {TensorProto.STRING})
 
@@ -218,3 +219,16 @@ def test_an_absolute_tolerance_does_not_hide_another_scale(body):
 def test_copies_of_a_small_constant_share_a_row_of_the_ranking():
     old, new = (holding(*[np.float32([value])] * 6, np.float32([other])) for value, other in ((1, 4), (2, 5)))
     assert [row[-1] for row in onnxdiff.compare(old, new).tables[0].rows] == ["w0 and 5 more", "w6"]
+
+
+def test_weights_without_a_counterpart_are_no_pass_when_only_weights_are_compared():
+    bare = parse("g (float[2, 16] x) => (float[2, 16] y) { y = Relu(x) }", 13)
+    grown = parse("g (float[2, 16] x) => (float[2, 16] y) { p = MatMul(x, w)\n y = Relu(p) }", 13)
+    grown.graph.initializer.append(numpy_helper.from_array(np.eye(16, dtype=np.float32), "w"))
+    report = onnxdiff.compare(bare, grown, only="weights")
+    assert [(finding.rule, finding.old, finding.new) for finding in report.findings] == [
+        ("weights-unpaired", 0, 1)
+    ]
+    assert report.outcome == onnxdiff.Outcome.FAILED
+    assert "weights-unpaired" not in {finding.rule for finding in onnxdiff.compare(bare, grown).findings}
+    assert not onnxdiff.compare(grown, grown, only="weights").findings
