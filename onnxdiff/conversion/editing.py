@@ -96,14 +96,11 @@ class Edit(NodeEdit):
             return self.constant(value, self.dtype(name))
         return self.op.CastLike(np.asarray(value), name)
 
-    def attribute_to_input(
-        self, node: Node, name: str, *, position: int | None = None, dtype: DTypeLike = np.int64
-    ) -> None:
-        """Move an attribute to the input of the same name, or to `position`. Absent stays absent."""
-        if position is None:
-            schema = schema_at(node.domain, node.op_type, self.opset)
-            assert schema is not None
-            position = [parameter.name for parameter in schema.inputs].index(name)
+    def attribute_to_input(self, node: Node, name: str, *, dtype: DTypeLike = np.int64) -> None:
+        """Move an attribute to the input of the same name. Absent stays absent."""
+        schema = schema_at(node.domain, node.op_type, self.opset)
+        assert schema is not None
+        position = [parameter.name for parameter in schema.inputs].index(name)
         written = next((attribute for attribute in node.proto.attribute if attribute.name == name), None)
         is_reference = written and written.ref_attr_name and written.type == AttributeProto.INTS
         if is_reference and name in node.attribute_protos():
