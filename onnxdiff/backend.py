@@ -10,10 +10,11 @@ import numpy as np
 from onnx import IR_VERSION, GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
+from onnxdiff.domains import plain_domain
 from onnxdiff.errors import InputError, OnnxdiffError
 from onnxdiff.model import Model, ModelSource, load
 from onnxdiff.model.index import shape_of
-from onnxdiff.model.operators import newest_opset, plain_domain
+from onnxdiff.model.operators import newest_opset
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import Session, open_session
 from onnxdiff.runtime.devices import DEVICE_FAULT, cuda_index, import_cupy

@@ -1,10 +1,12 @@
-"""Lists, counts and domains as words, and the word that was meant."""
+"""Lists and counts as words, and the word that was meant."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+
+from onnxdiff.domains import domain_label
 
 
 def listed(items: Iterable[str], most: int = 8) -> str:
@@ -33,10 +35,6 @@ def nearest_names(typed: str, known: Iterable[str], cutoff: float = 0.6) -> list
     by_spelling = {name.lower().replace("_", "-"): name for name in known}
     found = get_close_matches(typed.lower().replace("_", "-"), by_spelling, cutoff=cutoff)
     return [by_spelling[spelling] for spelling in found]
-
-
-def domain_label(domain: str) -> str:
-    return domain or "ai.onnx"
 
 
 def opsets_text(opsets: Mapping[str, int]) -> str:

@@ -14,13 +14,14 @@ from onnxdiff import progress
 from onnxdiff.conversion.jobs import Job, PathName, plan
 from onnxdiff.conversion.pipeline import convert_model
 from onnxdiff.conversion.targets import Target, describe_targets, parse_targets
+from onnxdiff.domains import domain_label
 from onnxdiff.errors import ConversionError, InputError, OnnxdiffError
 from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
 from onnxdiff.model import Model, load
 from onnxdiff.model.writing import check_destination
 from onnxdiff.options import RunOptions
 from onnxdiff.rules.conversions import NOT_CONVERTED
-from onnxdiff.wording import counted, domain_label
+from onnxdiff.wording import counted
 
 Direction = Literal["up", "down"]
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, TypeProto, helper
 
+from onnxdiff.domains import ML_DOMAIN, plain_domain
 from onnxdiff.model import Model
-from onnxdiff.model.operators import ML_DOMAIN, opsets_of, plain_domain
+from onnxdiff.model.operators import opsets_of
 from onnxdiff.model.traversal import attributes_of, bodies, bodies_under, tensors
 
 _TYPE_ATTRIBUTES = {"to", "dtype", "output_dtype", "output_datatype"}

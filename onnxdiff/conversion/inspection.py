@@ -12,11 +12,12 @@ from onnxdiff import progress
 from onnxdiff.conversion.checking import blaming_a_malformed
 from onnxdiff.conversion.engine import Remark
 from onnxdiff.conversion.ranges import Survey, convertible_domains
+from onnxdiff.domains import ML_DOMAIN, domain_label
 from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
 from onnxdiff.model import Model, ModelSource, Node, load
-from onnxdiff.model.operators import ML_DOMAIN, newest_opset
+from onnxdiff.model.operators import newest_opset
 from onnxdiff.rules.conversions import CONVERSION_BLOCKED
-from onnxdiff.wording import domain_label, opsets_text
+from onnxdiff.wording import opsets_text
 
 _OLDEST_IN_USE = 9
 

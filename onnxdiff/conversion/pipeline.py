@@ -18,13 +18,14 @@ from onnxdiff.conversion.folding import Folder
 from onnxdiff.conversion.ranges import Survey
 from onnxdiff.conversion.ranks import Reinference
 from onnxdiff.conversion.targets import Target, describe_targets, parse_targets
+from onnxdiff.domains import domain_label
 from onnxdiff.errors import ConversionError, InputError, VerificationError
 from onnxdiff.findings import Finding, Outcome, Report, Severity
 from onnxdiff.model import Model, ModelSource, load, writing
 from onnxdiff.model.storage import NOT_LOADED
 from onnxdiff.options import RunOptions
 from onnxdiff.rules.conversions import REWRITE_DISAGREES, REWRITE_UNVERIFIED
-from onnxdiff.wording import counted, domain_label
+from onnxdiff.wording import counted
 
 
 @dataclass(frozen=True, slots=True)

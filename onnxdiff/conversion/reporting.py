@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onnxdiff.conversion.engine import Rewritten
+from onnxdiff.domains import domain_label
 from onnxdiff.findings import Finding
 from onnxdiff.model import Model, Node
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import conversions as rules
-from onnxdiff.wording import domain_label
 
 if TYPE_CHECKING:
     from onnxdiff.verify.proof import Proof, WholeRun

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from onnxdiff.domains import ML_DOMAIN, domain_label, plain_domain
 from onnxdiff.errors import InputError
-from onnxdiff.model.operators import ML_DOMAIN, newest_opset, plain_domain
-from onnxdiff.wording import domain_label
+from onnxdiff.model.operators import newest_opset
 
 Target = int | str | Sequence[str] | Mapping[str, int | str]
 """21, "latest", "ai.onnx.ml=5", several of those, or versions by domain."""

@@ -14,9 +14,10 @@ from onnxdiff.diff.dataflow import KERNEL_SLOTS, Role, Vertex, output_pattern
 from onnxdiff.diff.matching.wiring import Wiring
 from onnxdiff.diff.regions import Region, operators
 from onnxdiff.diff.settings import Setting, default_of, plain_item
+from onnxdiff.domains import domain_label
 from onnxdiff.findings import Finding, Rule, Severity
 from onnxdiff.rules import models as rules
-from onnxdiff.wording import domain_label, listed
+from onnxdiff.wording import listed
 
 _COMMUTATIVE = {"Add", "Mul", "And", "Or", "Xor", "Equal", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
 _COMMUTATIVE |= {"Max", "Min", "Sum", "Mean"}

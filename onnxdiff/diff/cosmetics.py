@@ -16,9 +16,9 @@ from onnxdiff.diff.interface import Interface, type_text
 from onnxdiff.diff.leftovers import leftovers, unhandled
 from onnxdiff.diff.structure import Structure
 from onnxdiff.diff.weights import WeightPair
+from onnxdiff.domains import plain_domain
 from onnxdiff.findings import Finding
 from onnxdiff.model import Model, Scope
-from onnxdiff.model.operators import plain_domain
 from onnxdiff.rules import models as rules
 
 # The fields of each message that another part compares.

@@ -10,11 +10,11 @@ from onnx import FunctionProto
 
 from onnxdiff.diff.alignment import Alignment
 from onnxdiff.diff.dataflow import Role
+from onnxdiff.domains import domain_label
 from onnxdiff.findings import Finding, Severity
 from onnxdiff.model import Model
 from onnxdiff.model.operators import opsets_of
 from onnxdiff.rules import models as rules
-from onnxdiff.wording import domain_label
 
 
 def opset_records(old: Model, new: Model) -> list[dict[str, Any]]:

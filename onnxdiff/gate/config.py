@@ -11,6 +11,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from onnxdiff.domains import domain_label
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Area, Severity
 from onnxdiff.gate.patterns import Pattern
@@ -18,7 +19,7 @@ from onnxdiff.gate.sections import Section, unknown
 from onnxdiff.options import RUNTIMES
 from onnxdiff.rules import catalogue
 from onnxdiff.rules.gate import is_waivable
-from onnxdiff.wording import domain_label, nearest_names
+from onnxdiff.wording import nearest_names
 
 CONFIG_FORMAT = 1
 CONFIG_NAME = "onnxdiff.toml"

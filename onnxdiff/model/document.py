@@ -9,12 +9,12 @@ from pathlib import Path
 
 from onnx import FunctionProto, ModelProto
 
+from onnxdiff.domains import domain_label, plain_domain
 from onnxdiff.errors import InputError
 from onnxdiff.model.index import Node, Scope
-from onnxdiff.model.operators import newest_opset, opsets_of, plain_domain
+from onnxdiff.model.operators import newest_opset, opsets_of
 from onnxdiff.model.traversal import Body, bodies_under
 from onnxdiff.model.weights import Weights
-from onnxdiff.wording import domain_label
 
 FunctionKey = tuple[str, str, str]
 """Domain, name and overload."""

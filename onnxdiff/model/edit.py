@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 from onnx import AttributeProto, NodeProto
 
+from onnxdiff.domains import plain_domain
 from onnxdiff.model import attributes
 from onnxdiff.model.index import Node
-from onnxdiff.model.operators import plain_domain, schema_at
+from onnxdiff.model.operators import schema_at
 from onnxdiff.model.overlay import Overlay, rename_values
 
 WRITING_OPSET = 18

@@ -21,6 +21,7 @@ from onnx import (
 )
 from onnx.defs import OpSchema
 
+from onnxdiff.domains import plain_domain
 from onnxdiff.errors import InputError
 from onnxdiff.model import attributes, inference, operators
 from onnxdiff.model.ordering import in_dependency_order
@@ -56,7 +57,7 @@ class Node:
         self.proto = proto
         self.scope = scope
         self.op_type = proto.op_type
-        self.domain = operators.plain_domain(proto.domain)
+        self.domain = plain_domain(proto.domain)
         self.opset = opset or scope.opsets.get(self.domain)
         self.outputs: tuple[str, ...] = tuple(proto.output[:])
         self.inputs: tuple[str, ...] = tuple(proto.input[:])

@@ -27,9 +27,9 @@ from onnx import (
     numpy_helper,
 )
 
+from onnxdiff.domains import ML_DOMAIN
 from onnxdiff.model.attributes import kind_of
 from onnxdiff.model.clues import Clues
-from onnxdiff.model.operators import ML_DOMAIN
 
 if TYPE_CHECKING:
     from onnxdiff.model.index import Node, Scope

@@ -9,12 +9,7 @@ import onnx.defs
 from onnx import AttributeProto, FunctionProto, NodeProto, OperatorSetIdProto, TypeProto
 from onnx.defs import OpSchema
 
-ML_DOMAIN = "ai.onnx.ml"
-
-
-def plain_domain(domain: str) -> str:
-    """The default domain has two spellings; this is the empty one."""
-    return "" if domain == "ai.onnx" else domain
+from onnxdiff.domains import plain_domain
 
 
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from os import PathLike
 from typing import TYPE_CHECKING
 
+from onnxdiff.domains import domain_label
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Area, Finding, Outcome, Report, Severity, Table
 from onnxdiff.rules import schemas as rules
@@ -20,7 +21,7 @@ from onnxdiff.schema.packages import Package, Wheel
 from onnxdiff.schema.sources import Source, is_source, open_source
 from onnxdiff.schema.summary import schema_summary, with_named_groups
 from onnxdiff.schema.usage import Call, Usage, obstacles
-from onnxdiff.wording import counted, domain_label, listed
+from onnxdiff.wording import counted, listed
 
 if TYPE_CHECKING:
     from onnxdiff.model import ModelSource

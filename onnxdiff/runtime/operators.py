@@ -12,13 +12,13 @@ from typing import Any
 
 from onnx.defs import OpSchema
 
+from onnxdiff.domains import ML_DOMAIN, domain_label
 from onnxdiff.model import Weights
 from onnxdiff.model.attributes import decode
-from onnxdiff.model.operators import ML_DOMAIN, default_attributes, has_body, newest_opset, schema_at
+from onnxdiff.model.operators import default_attributes, has_body, newest_opset, schema_at
 from onnxdiff.runtime import ops
 from onnxdiff.runtime.registry import KERNELS, Kernel
 from onnxdiff.runtime.values import type_name
-from onnxdiff.wording import domain_label
 
 REVIEWED_OPSETS = {"": 29, ML_DOMAIN: 5, "ai.onnx.preview": 1, "ai.onnx.preview.training": 1}
 """The kernels were written against the schemas up to these opsets."""

@@ -10,10 +10,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from onnxdiff.domains import plain_domain
 from onnxdiff.schema.packages import Package
 from onnxdiff.schema.probing import started_probe
 from onnxdiff.schema.proto_text import default_value, function_lines
-from onnxdiff.schema.records import Attribute, Operator, Parameter, domain_key
+from onnxdiff.schema.records import Attribute, Operator, Parameter
 from onnxdiff.schema.snapshot import Snapshot, in_order
 
 _PROBE = Path(__file__).with_name("probe.py")
@@ -34,7 +35,7 @@ def extract(
         with started_probe([python, "-B", _PROBE, json.dumps(request)], folder) as result:
             dump = result()
     operators = in_order({op.key: op for op in map(_operator, dump["schemas"])}.values())
-    opsets = {domain_key(domain): (low, high) for domain, (low, high) in dump["opsets"].items()}
+    opsets = {plain_domain(domain): (low, high) for domain, (low, high) in dump["opsets"].items()}
     for operator in operators:
         low, high = opsets.get(operator.domain, (operator.version, operator.version))
         opsets[operator.domain] = min(low, operator.version), max(high, operator.version)
@@ -52,7 +53,7 @@ def _operator(schema: Mapping[str, Any]) -> Operator:
     }
     words = " ".join(descriptions[key] for key in sorted(descriptions)).split()
     return Operator(
-        domain=domain_key(schema["domain"]),
+        domain=plain_domain(schema["domain"]),
         name=schema["name"],
         version=schema["version"],
         inputs=_parameters(schema["inputs"], schema["min_inputs"]),

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from onnxdiff.domains import domain_label, plain_domain
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Outcome, Report, Table
 from onnxdiff.schema import shipped
-from onnxdiff.schema.records import Operator, Parameter, domain_key
+from onnxdiff.schema.records import Operator, Parameter
 from onnxdiff.schema.snapshot import Snapshot
 from onnxdiff.schema.steps import version_changes
-from onnxdiff.wording import counted, domain_label, listed, nearest_names
+from onnxdiff.wording import counted, listed, nearest_names
 
 Explain = Callable[[str, str, int], tuple[str, str]]
 """For a domain, an operator and a version: what upgrading into it does, and downgrading out of it."""
@@ -49,7 +50,7 @@ def history_report(snapshot: Snapshot, name: str, explain: Explain) -> Report:
 def _find(snapshot: Snapshot, spelling: str) -> list[Operator]:
     domain, _, name = spelling.rpartition(".")
     for (its_domain, its_name), history in snapshot.histories.items():
-        if its_name.lower() == name.lower() and (not domain or domain_key(domain) == its_domain):
+        if its_name.lower() == name.lower() and (not domain or plain_domain(domain) == its_domain):
             return history
     nearest = nearest_names(name, (its_name for _, its_name in snapshot.histories))
     hint = f"; did you mean {' or '.join(nearest)}?" if nearest else ""

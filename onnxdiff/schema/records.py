@@ -6,14 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from onnxdiff.domains import ML_DOMAIN, domain_label, plain_domain
 from onnxdiff.schema.meaning import Step
-from onnxdiff.wording import domain_label
-
-ML_DOMAIN = "ai.onnx.ml"
-
-
-def domain_key(name: str) -> str:
-    return "" if name == "ai.onnx" else name
 
 
 def element_type(type_name: str) -> str:
@@ -90,7 +84,7 @@ class Operator:
     @classmethod
     def from_dict(cls, record: Mapping[str, Any]) -> Operator:
         return cls(
-            domain=domain_key(str(record["domain"])),
+            domain=plain_domain(str(record["domain"])),
             name=str(record["name"]),
             version=int(record["version"]),
             inputs=tuple(map(_parameter, record["inputs"])),

@@ -10,10 +10,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from onnxdiff.domains import domain_label
 from onnxdiff.schema.packages import Package
 from onnxdiff.schema.records import Operator
 from onnxdiff.schema.snapshot import Snapshot
-from onnxdiff.wording import domain_label
 
 ARCHIVE = Path(__file__).with_name("releases.json.gz")
 

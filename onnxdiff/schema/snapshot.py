@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from onnxdiff.atomic import replacing
+from onnxdiff.domains import domain_label, plain_domain
 from onnxdiff.errors import InputError
-from onnxdiff.schema.records import Operator, domain_key, element_type
-from onnxdiff.wording import domain_label
+from onnxdiff.schema.records import Operator, element_type
 
 SNAPSHOT_FORMAT = 1
 KIND = "onnxdiff-snapshot"
@@ -82,7 +82,7 @@ class Snapshot:
         return cls(
             release=str(stored["release"]),
             opsets={
-                domain_key(name): (int(low), int(high)) for name, (low, high) in stored["opsets"].items()
+                plain_domain(name): (int(low), int(high)) for name, (low, high) in stored["opsets"].items()
             },
             operators=in_order(map(Operator.from_dict, stored["operators"])),
             ir_version=None if stored["ir_version"] is None else int(stored["ir_version"]),

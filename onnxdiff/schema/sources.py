@@ -11,12 +11,11 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from onnxdiff.domains import domain_label, plain_domain
 from onnxdiff.errors import InputError, RunError
 from onnxdiff.schema import shipped
 from onnxdiff.schema.packages import Installed, Package, Wheel
-from onnxdiff.schema.records import domain_key
 from onnxdiff.schema.snapshot import Snapshot, is_snapshot_file, read_snapshot
-from onnxdiff.wording import domain_label
 
 INSTALLED = "installed"
 _RELEASE = re.compile(r"onnx\s*([=<>~!]=?)\s*(.*)", re.IGNORECASE)
@@ -77,7 +76,7 @@ def open_source(
     if release := _RELEASE.fullmatch(text):
         return _open_release(text, release[2] if release[1] == "==" else "")
     if opset := _OPSET.fullmatch(text):
-        return _open_opset(text, domain_key(opset[1] or ""), opset[2])
+        return _open_opset(text, plain_domain(opset[1] or ""), opset[2])
     path = Path(operand)
     if text.lower().endswith(".whl"):
         return _open_package(path.name, Wheel(path), trust=trust)

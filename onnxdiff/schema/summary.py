@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from onnxdiff.domains import domain_label, plain_domain
 from onnxdiff.findings import Finding
 from onnxdiff.rules import schemas as rules
 from onnxdiff.schema.diff import comparable
-from onnxdiff.schema.records import domain_key
 from onnxdiff.schema.snapshot import Snapshot
-from onnxdiff.wording import counted, domain_label, listed
+from onnxdiff.wording import counted, listed
 
 
 def schema_summary(old: Snapshot, new: Snapshot, findings: Sequence[Finding]) -> dict[str, str]:
@@ -56,7 +56,7 @@ def _tallies(old: Snapshot, new: Snapshot, findings: Sequence[Finding]) -> Itera
     """Counted from the findings, so that narrowing them narrows this too."""
     keys = sorted(
         {
-            (domain_key(finding.details["domain"]), finding.subject, finding.details["version"])
+            (plain_domain(finding.details["domain"]), finding.subject, finding.details["version"])
             for finding in findings
             if finding.rule != rules.DESCRIPTION_CHANGED.id and "change" in finding.details
         }

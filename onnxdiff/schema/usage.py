@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from onnxdiff.domains import domain_label
 from onnxdiff.schema.records import Operator
 from onnxdiff.schema.snapshot import Snapshot
-from onnxdiff.wording import domain_label
 
 
 @dataclass(frozen=True, slots=True, order=True)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from onnxdiff.domains import ML_DOMAIN
 from onnxdiff.model import Node, Scope
-from onnxdiff.model.operators import ML_DOMAIN
 from onnxdiff.verify.dimensions import Dimensions
 
 # Operators whose output holds the values of their first input, or of any input.

@@ -16,7 +16,8 @@ from onnxruntime.capi import onnxruntime_pybind11_state as onnxruntime_errors
 
 import onnxdiff
 from onnxdiff.conversion.headers import ir_version_for
-from onnxdiff.model.operators import ML_DOMAIN, newest_opset
+from onnxdiff.domains import ML_DOMAIN
+from onnxdiff.model.operators import newest_opset
 from tests.support import parse, run_onnxruntime
 
 ONNXRUNTIME_OPSETS = range(7, 27)

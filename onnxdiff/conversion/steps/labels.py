@@ -11,8 +11,8 @@ from onnx import TensorProto
 from onnxdiff.conversion.editing import Edit, Refusal
 from onnxdiff.conversion.idioms import cast, select, take
 from onnxdiff.conversion.registry import step
+from onnxdiff.domains import ML_DOMAIN
 from onnxdiff.model import Node
-from onnxdiff.model.operators import ML_DOMAIN
 
 _LISTS = {"strings": object, "int64s": np.int64, "floats": np.float32}
 _SUFFIXES = {"O": "string", "i": "int64", "f": "float"}

@@ -15,8 +15,8 @@ from onnxdiff.conversion.idioms import cast, narrowed, take, widened
 from onnxdiff.conversion.registry import no_rewrite, step
 from onnxdiff.conversion.steps import forests
 from onnxdiff.conversion.steps.labels import listed
+from onnxdiff.domains import ML_DOMAIN
 from onnxdiff.model import Node
-from onnxdiff.model.operators import ML_DOMAIN
 
 if TYPE_CHECKING:
     from onnxdiff.runtime.ops.ml_forest import Forest

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxdiff.model.operators import ML_DOMAIN
+from onnxdiff.domains import ML_DOMAIN
 from onnxdiff.runtime.ops.casting import convert
 from onnxdiff.runtime.ops.demands import demand_below, demand_choice
 from onnxdiff.runtime.ops.numeric import is_integer, zero_of

@@ -9,11 +9,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
+from onnxdiff.domains import ML_DOMAIN, domain_label
 from onnxdiff.schema.manual.examples import Examples
-from onnxdiff.schema.records import ML_DOMAIN, Operator, Parameter
+from onnxdiff.schema.records import Operator, Parameter
 from onnxdiff.schema.snapshot import Snapshot
 from onnxdiff.schema.steps import version_changes
-from onnxdiff.wording import domain_label
 
 History = Sequence[Operator]
 
