@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from onnxdiff.schema.fetch import download
+from onnxdiff.releases.fetch import download
 
 SCHEMA_PAIRS = [("1.15.0", "1.16.1"), ("1.2.1", "1.24.0")]
 WHEEL_PAIRS = [

@@ -10,8 +10,8 @@ from onnxdiff.findings import Area, Finding, Outcome, Report, Severity
 
 if TYPE_CHECKING:
     from onnxdiff import backend
+    from onnxdiff.api import compare
     from onnxdiff.conversion import Conversion, convert, convert_many, inspect
-    from onnxdiff.operands import compare
 
 __version__ = "0.1.0"
 
@@ -37,7 +37,7 @@ __all__ = [
 # These load on first use: importing onnx takes longer than all of `onnxdiff --help`.
 _HOMES = {
     "Conversion": "conversion",
-    "compare": "operands",
+    "compare": "api",
     "convert": "conversion",
     "convert_many": "conversion",
     "inspect": "conversion",

@@ -10,15 +10,14 @@ import numpy as np
 from onnx import IR_VERSION, GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from onnxdiff.domains import plain_domain
 from onnxdiff.errors import InputError, OnnxdiffError
 from onnxdiff.model import Model, ModelSource, load
-from onnxdiff.model.index import shape_of
-from onnxdiff.model.operators import newest_opset
+from onnxdiff.opsets.domains import plain_domain
+from onnxdiff.opsets.schemas import newest_opset
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import Session, open_session
-from onnxdiff.runtime.devices import DEVICE_FAULT, cuda_index, import_cupy
-from onnxdiff.runtime.plan import compiled
+from onnxdiff.runtime.engines.bundled.devices import DEVICE_FAULT, cuda_index, import_cupy
+from onnxdiff.runtime.engines.bundled.plan import compiled
 
 __all__ = [
     "OnnxdiffBackend",
@@ -41,19 +40,10 @@ class PreparedModel(BackendRep):
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a dict by name, a list in the model's order, or one array.
 
-        The result is a tuple that also takes an output's name as its index. If the model declares a
-        batch of one and every input leaves that axis out, so do the outputs that have it.
+        The result is a tuple that also takes an output's name as its index.
         """
         model = self.session.model
-        feeds = _by_name(model, inputs)
-        if _is_unbatched(model, feeds):
-            batched = self.session.run({name: value[None] for name, value in feeds.items()})
-            outputs = {
-                name: value[0, ...] if getattr(value, "shape", ())[:1] == (1,) else value
-                for name, value in batched.items()
-            }
-        else:
-            outputs = self.session.run(feeds)
+        outputs = self.session.run(_by_name(model, inputs))
         self.session.seed += 1
         for node, reason in self.session.host_nodes.items():
             if reason.startswith(DEVICE_FAULT):
@@ -118,14 +108,6 @@ class OnnxdiffBackend(Backend):
         except InputError:
             return False
         return True
-
-
-def _is_unbatched(model: Model, feeds: Mapping[str, Any]) -> bool:
-    shapes = {value.name: shape_of(value.type) or () for value in model.proto.graph.input}
-    return bool(feeds) and all(
-        isinstance(value, np.ndarray) and shapes[name][:1] == (1,) and len(shapes[name]) == value.ndim + 1
-        for name, value in feeds.items()
-    )
 
 
 def _by_name(model: Model, inputs: Any) -> Mapping[str, Any]:

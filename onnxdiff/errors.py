@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+DATA_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+"""What code raises that takes a malformed node for a valid one. Anything else is a bug of ours."""
+
 
 class OnnxdiffError(Exception):
     """The base of every error that onnxdiff raises on purpose."""
@@ -32,6 +35,6 @@ class ConversionError(OnnxdiffError):
 
 
 class VerificationError(ConversionError):
-    """A conversion could be neither proved nor disproved."""
+    """A conversion could be neither verified nor shown to be wrong."""
 
     exit_code = 3

@@ -63,7 +63,7 @@ class Finding:
     details: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     @property
-    def is_trifle(self) -> bool:
+    def is_cosmetic(self) -> bool:
         """Such a finding fails no gate, and is the first to be left off a screen."""
         return self.area is Area.COSMETIC and self.severity is Severity.INFO
 

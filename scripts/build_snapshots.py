@@ -15,12 +15,12 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from onnxdiff.atomic import replacing
-from onnxdiff.schema import shipped
-from onnxdiff.schema.extract import extract
-from onnxdiff.schema.fetch import download
-from onnxdiff.schema.packages import Wheel
+from onnxdiff.releases import shipped
+from onnxdiff.releases.extract import extract
+from onnxdiff.releases.fetch import download
+from onnxdiff.releases.packages import Wheel
 from onnxdiff.schema.snapshot import Snapshot
+from onnxdiff.util.atomic import replacing
 
 
 def version_of(python: str) -> str:

@@ -84,7 +84,7 @@ def check(
         config = read_config(config_file) if config_file else load_config(Path.cwd())
     source = None if no_schemas else schemas
     if init:
-        from onnxdiff.gate.setup import initialize
+        from onnxdiff.gate.init import initialize
 
         terminal.finish(initialize(config, config_file or config.folder / CONFIG_NAME, source), output_format)
 
@@ -104,8 +104,8 @@ def check(
     request = checking.Request(against, fail_on, staged, fetch, accept, source, run, options)
     report = checking.check(config, request)
     if markdown:
-        from onnxdiff.atomic import replacing
         from onnxdiff.render.markdown import render
+        from onnxdiff.util.atomic import replacing
 
         with replacing(markdown) as stream:
             stream.write(render(report, verbose).encode())

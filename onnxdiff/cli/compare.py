@@ -58,9 +58,9 @@ def compare(
     verbose: flags.Verbose = False,
 ) -> None:
     """Say what changed between two models, two folders of models, or two onnx releases or opsets."""
-    from onnxdiff import operands
+    from onnxdiff import api
 
-    report = operands.compare(
+    report = api.compare(
         a,
         b,
         run,

@@ -66,14 +66,14 @@ def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
         if jobs > 1:
             # Read when NumPy loads. Workers that each start a thread per core only wait for one another.
             os.environ.setdefault("OPENBLAS_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // jobs)))
-        from onnxdiff.conversion.batch import Order, run_all, run_one
-        from onnxdiff.conversion.jobs import plan
-        from onnxdiff.conversion.targets import parse_targets
+        from onnxdiff.conversion.batch.jobs import plan
+        from onnxdiff.conversion.batch.runner import Order, run_all, run_one
+        from onnxdiff.conversion.targets.parsing import parse_target
         from onnxdiff.options import RunOptions
 
         options = RunOptions(inputs, flags.parse_dims(dim), seed, rtol, atol, device, runtime)
         order = Order(
-            parse_targets(to),
+            parse_target(to),
             direction,
             bool(output),
             in_place,
@@ -83,13 +83,15 @@ def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
             inline_functions,
             options,
         )
-        planned = plan(paths or _default_models(), order.targets, output, in_place, are_named=bool(paths))
+        planned = plan(
+            paths or _default_models(), order.target.opsets, output, in_place, are_named=bool(paths)
+        )
         if len(planned) == 1 and planned[0].is_named:
             report = run_one(planned[0], order)
         elif jobs == 1:
             report = run_all(planned, order, None)
         else:
-            from onnxdiff.conversion.workers import Workers
+            from onnxdiff.conversion.batch.workers import Workers
 
             with Workers(min(jobs, len(planned))) as pool:
                 report = run_all(planned, order, pool)
@@ -99,9 +101,9 @@ def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
 
 
 def _default_models() -> list[Path]:
-    from onnxdiff.conversion.jobs import without_earlier_outputs
+    from onnxdiff.conversion.batch.jobs import without_earlier_outputs
     from onnxdiff.gate.config import load_config
-    from onnxdiff.model.folders import models_in
+    from onnxdiff.model.io.discovery import models_in
 
     configured = load_config(Path.cwd()).model_paths()
     return without_earlier_outputs(models_in(Path(), recursive=False) if configured is None else configured)

@@ -44,7 +44,7 @@ def git_diff(
         typer.echo(context.get_help())
         raise typer.Exit(0 if arguments else int(Outcome.BAD_INPUT))
 
-    from onnxdiff.gate.driver import ARGUMENT_COUNTS, diff_report
+    from onnxdiff.gate.diff_driver import ARGUMENT_COUNTS, diff_report
     from onnxdiff.render import write
 
     if len(arguments) not in ARGUMENT_COUNTS:

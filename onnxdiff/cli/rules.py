@@ -28,7 +28,7 @@ def rules(
     """List the rules, or explain one with its remedy."""
     from onnxdiff.render import rule_catalogue
     from onnxdiff.rules import catalogue
-    from onnxdiff.wording import nearest_names
+    from onnxdiff.util.wording import nearest_names
 
     known = catalogue()
     if rule_id is None and output_format is Format.MARKDOWN:

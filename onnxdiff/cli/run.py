@@ -38,7 +38,7 @@ def run(
     verbose: flags.Verbose = False,
 ) -> None:
     """Run a model on given or generated inputs, and show the type, shape and range of each output."""
-    from onnxdiff.verify.running import run_model
+    from onnxdiff.run import run_model
 
     # A single run compares nothing. It takes the tolerances so that one set of flags suits every command.
     options = RunOptions(inputs, flags.parse_dims(dims), seed, rtol, atol, device, runtime)

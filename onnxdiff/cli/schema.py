@@ -52,8 +52,8 @@ def show(
 ) -> None:
     """Show what each version of an operator changed, and what converting it does."""
     from onnxdiff.conversion.registry import explain
-    from onnxdiff.schema.history import history_report
-    from onnxdiff.schema.sources import load_snapshot
+    from onnxdiff.releases.history import history_report
+    from onnxdiff.releases.sources import load_snapshot
 
     registry = load_snapshot(source, trust=trust, modules=modules or (), contrib=contrib)
     terminal.finish(history_report(registry, operator, explain), output_format, verbose=True)
@@ -77,8 +77,8 @@ def snapshot(
     trust: Trust = False,
 ) -> None:
     """Write a registry as JSON, to compare or to gate on later."""
+    from onnxdiff.releases.sources import load_snapshot
     from onnxdiff.schema.snapshot import write_snapshot
-    from onnxdiff.schema.sources import load_snapshot
 
     registry = load_snapshot(source, trust=trust, modules=modules or (), contrib=contrib)
     if output:
@@ -105,8 +105,8 @@ def docs(
     output_format: OutputFormat = Format.TEXT,
 ) -> None:
     """Write Operators.md and Changelog.md, with -ml twins."""
-    from onnxdiff.schema.manual import check_docs, write_docs
-    from onnxdiff.schema.sources import open_source
+    from onnxdiff.releases.docs import check_docs, write_docs
+    from onnxdiff.releases.sources import open_source
 
     opened = open_source(source, trust=trust, modules=modules or (), contrib=contrib)
     terminal.finish((check_docs if check else write_docs)(opened, output, trust=trust), output_format)

@@ -8,8 +8,8 @@ from typing import NoReturn
 
 import typer
 
-from onnxdiff import progress
 from onnxdiff.findings import Report
+from onnxdiff.util import progress
 
 
 def finish(report: Report, output_format: str, *, verbose: bool = False) -> NoReturn:

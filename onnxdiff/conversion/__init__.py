@@ -1,6 +1,6 @@
 """Moving a model to another opset."""
 
-from onnxdiff.conversion.batch import convert_many
+from onnxdiff.conversion.batch.runner import convert_many
 from onnxdiff.conversion.inspection import inspect
 from onnxdiff.conversion.pipeline import Conversion, convert
 

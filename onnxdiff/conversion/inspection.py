@@ -8,16 +8,15 @@ from itertools import groupby
 
 from onnx import helper
 
-from onnxdiff import progress
-from onnxdiff.conversion.checking import blaming_a_malformed
-from onnxdiff.conversion.engine import Remark
-from onnxdiff.conversion.ranges import Survey, convertible_domains
-from onnxdiff.domains import ML_DOMAIN, domain_label
+from onnxdiff.conversion.checker import blaming_invalid
+from onnxdiff.conversion.engine.converter import Remark
+from onnxdiff.conversion.opset_ranges import Survey, convertible_domains
 from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
 from onnxdiff.model import Model, ModelSource, Node, load
-from onnxdiff.model.operators import newest_opset
+from onnxdiff.opsets.domains import ML_DOMAIN, domain_label, opsets_text
+from onnxdiff.opsets.schemas import newest_opset
 from onnxdiff.rules.conversions import CONVERSION_BLOCKED
-from onnxdiff.wording import opsets_text
+from onnxdiff.util import progress
 
 _OLDEST_IN_USE = 9
 
@@ -35,7 +34,7 @@ def inspect(model: ModelSource) -> Report:
     domains = {}
     for domain in convertible_domains(loaded):
         survey = Survey(loaded, domain)
-        with blaming_a_malformed(loaded):
+        with blaming_invalid(loaded):
             low, high = survey.unchanged_range()
             reachable, blocked = _reach(survey, domain, range(low, high + 1))
         findings += blocked

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,20 +11,20 @@ from typing import Any, NoReturn
 from onnx import ModelProto
 
 from onnxdiff.conversion import reporting
-from onnxdiff.conversion.checking import blaming_a_malformed, checked
-from onnxdiff.conversion.engine import Rewritten, rewrite
-from onnxdiff.conversion.folding import Folder
-from onnxdiff.conversion.ranges import Survey
-from onnxdiff.conversion.ranks import Reinference
-from onnxdiff.conversion.targets import Target, describe_targets, parse_targets
-from onnxdiff.domains import domain_label
+from onnxdiff.conversion.checker import blaming_invalid, checked
+from onnxdiff.conversion.engine.converter import Rewritten, rewrite
+from onnxdiff.conversion.opset_ranges import Survey
+from onnxdiff.conversion.targets.parsing import To, parse_target
+from onnxdiff.conversion.targets.target import Target
 from onnxdiff.errors import ConversionError, InputError, VerificationError
 from onnxdiff.findings import Finding, Outcome, Report, Severity
-from onnxdiff.model import Model, ModelSource, load, writing
+from onnxdiff.model import Model, ModelSource, load
+from onnxdiff.model.io import writing
 from onnxdiff.model.storage import NOT_LOADED
+from onnxdiff.opsets.domains import domain_label
 from onnxdiff.options import RunOptions
 from onnxdiff.rules.conversions import REWRITE_DISAGREES, REWRITE_UNVERIFIED
-from onnxdiff.wording import counted
+from onnxdiff.util.wording import counted
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,61 +44,60 @@ class Conversion:
 
 
 def convert(
-    model: ModelSource, to: Target, verify: bool = True, *, inline_functions: bool = False, **execution: Any
+    model: ModelSource, to: To, verify: bool = True, *, inline_functions: bool = False, **execution: Any
 ) -> Conversion:
     """Convert a model, up or down. `execution` takes inputs, dims, seed, rtol, atol, device and runtime.
 
     Raises `ConversionError` when the target cannot express the model or the result differs from it,
     and its subclass `VerificationError` when a rewrite could not be verified.
     """
-    return convert_model(load(model), parse_targets(to), verify, inline_functions, RunOptions(**execution))
+    return convert_model(load(model), parse_target(to), verify, inline_functions, RunOptions(**execution))
 
 
 def convert_model(
-    source: Model, targets: Mapping[str, int], verify: bool, inline_functions: bool, options: RunOptions
+    source: Model, target: Target, verify: bool, inline_functions: bool, options: RunOptions
 ) -> Conversion:
     source.require_single_definitions()
-    with blaming_a_malformed(source):
-        return _convert(source, targets, verify, inline_functions, options)
+    with blaming_invalid(source):
+        return _convert(source, target, verify, inline_functions, options)
 
 
 def _convert(
-    source: Model, targets: Mapping[str, int], verify: bool, inline_functions: bool, options: RunOptions
+    source: Model, target: Target, verify: bool, inline_functions: bool, options: RunOptions
 ) -> Conversion:
-    rewritten = rewrite(source, targets, inline_functions=inline_functions)
+    rewritten = rewrite(source, target, inline_functions=inline_functions)
     report = Report("conversion", source.name, Outcome.PASSED, "")
     if rewritten.blockers:
-        _refuse(report, source, targets, rewritten)
+        _refuse(report, source, target, rewritten)
 
     rewritten.model, findings = checked(source, rewritten.model)
     findings += reporting.change_findings(source, rewritten)
     summary, data = _changes(source, rewritten)
     if verify and not _has_breaking(findings):
-        from onnxdiff.verify.proof import prove
-        from onnxdiff.verify.substitutions import Facts
+        from onnxdiff.conversion.verify.verification import verify as verified
 
         if any(blob.source is None for blob in source.weights.blobs.values()):
             raise InputError(NOT_LOADED)
-        folder = Folder()
-        facts = Facts(folder.is_fixed, folder.value, Reinference(folder).shape)
-        proof = prove(source, rewritten.model, rewritten.rewrites, facts, options)
-        findings += reporting.proof_findings(proof, rewritten, options)
-        lines, data["verification"] = reporting.proof_summary(proof)
+        verification = verified(source, rewritten.model, rewritten.rewrites, options)
+        findings += reporting.verification_findings(verification, rewritten, options)
+        lines, data["verification"] = reporting.verification_summary(verification)
         summary |= lines
     report = replace(report, findings=tuple(findings), summary=summary, data=data)
-    _raise_unless_proved(report, describe_targets(targets))
+    _raise_unless_verified(report, target)
 
-    from onnxdiff.runtime.onnxruntime_engine import missing_kernels
+    from onnxdiff.runtime.engines.onnxruntime_session import missing_kernels
 
     warnings = reporting.kernel_findings(missing_kernels(rewritten.model))
-    verdict = f"Converted to {describe_targets(targets)}, {'verified' if verify else 'NOT verified'}."
+    verdict = f"Converted to {target}, {'verified' if verify else 'NOT verified'}."
     return Conversion(replace(report, verdict=verdict, findings=(*findings, *warnings)), rewritten.model)
 
 
 def _changes(source: Model, rewritten: Rewritten) -> tuple[dict[str, str], dict[str, Any]]:
-    result, count = rewritten.model, sum(bool(rewrite.steps) for rewrite in rewritten.rewrites)
+    result, count = rewritten.model, sum(bool(rewrite.descriptions) for rewrite in rewritten.rewrites)
     moves = {
-        domain_label(d): [source.opsets.get(d), v] for d, v in result.opsets.items() if d in rewritten.targets
+        domain_label(d): [source.opsets.get(d), v]
+        for d, v in result.opsets.items()
+        if d in rewritten.target.opsets
     }
     ir_versions = [source.proto.ir_version, result.proto.ir_version]
     steps = [f"{label} {old or 'none'} -> {new}" for label, (old, new) in moves.items()]
@@ -116,17 +114,15 @@ def _has_breaking(findings: list[Finding]) -> bool:
     return any(finding.severity is Severity.BREAKING for finding in findings)
 
 
-def _refuse(report: Report, source: Model, targets: Mapping[str, int], rewritten: Rewritten) -> NoReturn:
+def _refuse(report: Report, source: Model, target: Target, rewritten: Rewritten) -> NoReturn:
     nearest = {}
-    for domain in targets.keys() & source.opsets.keys():
+    for domain in target.opsets.keys() & source.opsets.keys():
         blockers = [blocker.node for blocker in rewritten.blockers if blocker.node.domain == domain]
-        if blockers and (opset := Survey(source, domain).nearest(targets[domain], blockers)):
+        if blockers and (opset := Survey(source, domain).nearest(target.opsets[domain], blockers)):
             nearest[domain] = opset
-    advice = (
-        f"The nearest that works is {describe_targets(nearest)}." if nearest else "No opset that way works."
-    )
+    advice = f"The nearest that works is {Target(nearest)}." if nearest else "No opset that way works."
     count = len(rewritten.blockers)
-    verdict = f"Refused: {counted(count, 'node')} cannot go to {describe_targets(targets)}. {advice}"
+    verdict = f"Refused: {counted(count, 'node')} cannot go to {target}. {advice}"
     findings = tuple(reporting.blocker_findings(rewritten))
     places = defaultdict(list)
     for finding in findings:
@@ -137,7 +133,7 @@ def _refuse(report: Report, source: Model, targets: Mapping[str, int], rewritten
     raise ConversionError("\n".join(lines), report)
 
 
-def _raise_unless_proved(report: Report, target: str) -> None:
+def _raise_unless_verified(report: Report, target: Target) -> None:
     faults = [finding for finding in report.findings if finding.severity is Severity.BREAKING]
     doubts = [finding for finding in report.findings if finding.rule == REWRITE_UNVERIFIED.id]
     if faults:

@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onnxdiff.conversion.engine import Rewritten
-from onnxdiff.domains import domain_label
+from onnxdiff.conversion.engine.converter import Rewritten
+from onnxdiff.conversion.registry import DECOMPOSED
 from onnxdiff.findings import Finding
 from onnxdiff.model import Model, Node
+from onnxdiff.opsets.domains import domain_label
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import conversions as rules
 
 if TYPE_CHECKING:
-    from onnxdiff.verify.proof import Proof, WholeRun
+    from onnxdiff.comparator.comparator import Comparison
+    from onnxdiff.conversion.verify.verification import Verification
 
 
 def blocker_findings(rewritten: Rewritten) -> Iterator[Finding]:
@@ -37,9 +39,12 @@ def change_findings(source: Model, rewritten: Rewritten) -> Iterator[Finding]:
             )
             yield rules.OPSET_CONVERTED.finding(label, "opset_import", message, old=old, new=new)
     for rewrite in rewritten.rewrites:
-        if rewrite.steps:
-            node, text = rewrite.node, f"{rewrite.node.op_type}: {'; '.join(rewrite.steps)}"
-            new_types = [new.op_type for new in rewrite.nodes]
+        if rewrite.descriptions:
+            node, new_types = rewrite.node, [new.op_type for new in rewrite.new]
+            parts = f"{DECOMPOSED} into {', '.join(dict.fromkeys(new_types)) or 'a constant'}"
+            text = (
+                f"{node.op_type}: {'; '.join(parts if d == DECOMPOSED else d for d in rewrite.descriptions)}"
+            )
             yield rules.NODE_REWRITTEN.finding(
                 node.op_type, node.where, f"{text}.", old=node.op_type, new=new_types, group=text
             )
@@ -56,9 +61,11 @@ def kernel_findings(nodes: list[Node]) -> Iterator[Finding]:
         yield rules.KERNEL_MISSING.finding(op_type, f"{op_type}-{version}", message, details={"nodes": count})
 
 
-def proof_findings(proof: Proof, rewritten: Rewritten, options: RunOptions) -> Iterator[Finding]:
+def verification_findings(
+    verification: Verification, rewritten: Rewritten, options: RunOptions
+) -> Iterator[Finding]:
     for rewrite in rewritten.rewrites:
-        node, check = rewrite.node, proof.checks[rewrite.node]
+        node, check = rewrite.node, verification.checks[rewrite]
         if check.closeness and not check.closeness.agrees:
             message = f"{node.op_type} and its replacement differ: {check.closeness.describe()}."
             group = f"{node.op_type} differs from its replacement"
@@ -68,18 +75,18 @@ def proof_findings(proof: Proof, rewritten: Rewritten, options: RunOptions) -> I
             message = f"The rewrite of {node.op_type} could not be verified: {cause}."
             group = f"{node.op_type}: the rewrite could not be verified"
             yield rules.REWRITE_UNVERIFIED.finding(node.op_type, node.where, message, group=group)
-    run = proof.run
+    run = verification.run
     if run is None:
-        # The user asked for proof on these very inputs, so generated ones cannot stand in.
-        rule = rules.REWRITE_UNVERIFIED if proof.rejects_given_inputs else rules.WHOLE_RUN_MISSING
-        yield rule.finding(rewritten.model.name, "", f"The source does not run: {proof.obstacle}")
-    elif run.result_failure:
-        # Another engine may simply lack a kernel; the bundled one has them all.
-        rule = rules.OUTPUTS_DISAGREE if options.runtime == "bundled" else rules.REWRITE_UNVERIFIED
+        # The user asked for verification on these very inputs, so generated ones cannot stand in.
+        rule = rules.REWRITE_UNVERIFIED if verification.rejects_given_inputs else rules.WHOLE_RUN_MISSING
+        yield rule.finding(rewritten.model.name, "", f"The source does not run: {verification.obstacle}")
+    elif run.failure:
+        # A runtime may simply lack a kernel.
+        rule = rules.OUTPUTS_DISAGREE if verification.has_every_kernel else rules.REWRITE_UNVERIFIED
         yield rule.finding(
-            rewritten.model.name, "", f"The source runs and the result does not: {run.result_failure}"
+            rewritten.model.name, "", f"The source runs and the result does not: {run.failure}"
         )
-    elif not run.closeness.telling:
+    elif not run.closeness.conclusive:
         yield rules.WHOLE_RUN_MISSING.finding(
             rewritten.model.name, "", "Every output is NaN, infinite or empty."
         )
@@ -92,7 +99,7 @@ def proof_findings(proof: Proof, rewritten: Rewritten, options: RunOptions) -> I
         yield rules.ROUNDING_AMPLIFIED.finding(node.op_type, node.where, message)
     else:
         start = f", from node {run.first_difference.where} on" if run.first_difference else ""
-        for name, closeness in run.outputs.items():
+        for ((_, name), *_), closeness in run.outputs:
             if not closeness.agrees:
                 message = f"Output {name} differs{start}: {closeness.describe()}."
                 yield rules.OUTPUTS_DISAGREE.finding(
@@ -100,27 +107,31 @@ def proof_findings(proof: Proof, rewritten: Rewritten, options: RunOptions) -> I
                 )
 
 
-def proof_summary(proof: Proof) -> tuple[dict[str, str], dict[str, Any]]:
+def verification_summary(verification: Verification) -> tuple[dict[str, str], dict[str, Any]]:
     """Lines for people, and figures for programs."""
-    decided = [check for check in proof.checks.values() if check.is_decided]
+    decided = [check for check in verification.checks.values() if check.is_decided]
     real = sum(check.on_real_values for check in decided)
-    run = proof.run if proof.run and not proof.run.result_failure and proof.run.closeness.telling else None
+    run = (
+        verification.run
+        if verification.run and not verification.run.failure and verification.run.closeness.conclusive
+        else None
+    )
     lines = {"outputs": _describe_run(run) if run else "not compared"}
     if run:
         lines["inputs"] = (
             ", ".join(f"{name}{list(shape)}" for name, shape in _shapes(run.feeds).items()) or "none"
         )
-    if proof.checks:
+    if verification.checks:
         parts = [f"{real:,} on the model's own values"] * bool(real)
         parts += [f"{len(decided) - real:,} on generated values"] * (len(decided) > real)
-        lines["covered"] = f"{len(decided):,} of {len(proof.checks):,} nodes" + "".join(
+        lines["covered"] = f"{len(decided):,} of {len(verification.checks):,} nodes" + "".join(
             f", {p}" for p in parts
         )
     figures = {
         "whole_model": run is not None,
         "largest_difference": run.closeness.max_abs if run else None,
         "input_shapes": _shapes(run.feeds) if run else {},
-        "nodes_to_check": len(proof.checks),
+        "nodes_to_check": len(verification.checks),
         "checked_on_model_values": real,
         "checked_on_generated_values": len(decided) - real,
         "nodes_run_on_host": run.host_nodes if run else 0,
@@ -128,7 +139,7 @@ def proof_summary(proof: Proof) -> tuple[dict[str, str], dict[str, Any]]:
     return lines, figures
 
 
-def _describe_run(run: WholeRun) -> str:
+def _describe_run(run: Comparison) -> str:
     closeness = run.closeness
     on_host = f"; {run.host_nodes:,} nodes ran on the host" if run.host_nodes else ""
     return f"{'agree' if closeness.agrees else 'differ'}, largest difference {closeness.max_abs:.3g}{on_host}"

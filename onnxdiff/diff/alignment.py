@@ -6,17 +6,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from onnxdiff.diff.changes import Change, of_pair
-from onnxdiff.diff.dataflow import Dataflow, Vertex
-from onnxdiff.diff.places import ValueKey, computed_values, node_key, value_key
-from onnxdiff.diff.structure import Structure
+from onnxdiff.diff.graph.changes import Change, of_pair
+from onnxdiff.diff.graph.dataflow import Dataflow, Vertex, value_key
+from onnxdiff.diff.graph.structure import Structure
+from onnxdiff.errors import InputError
 from onnxdiff.model import Model
-from onnxdiff.model.operators import newest_opset
+from onnxdiff.model.places import ValueKey, computed_values, node_key
+from onnxdiff.opsets.schemas import newest_opset
+from onnxdiff.opsets.semantics import SEMANTIC_CHANGES
 from onnxdiff.rules import models as rules
-from onnxdiff.schema.meaning import MEANING_CHANGES
 
 if TYPE_CHECKING:
-    from onnxdiff.conversion.engine import Rewritten
+    from onnxdiff.conversion.engine.converter import Rewritten
 
 
 @dataclass(slots=True)
@@ -46,7 +47,7 @@ def align(old: Model, new: Model, *, digests: bool) -> Alignment:
     for choose in (max, min):
         try:
             sides = _converted(old, new, domains, choose)
-        except Exception as error:  # A model that the checker rejects can fail a step in any way.
+        except InputError as error:
             refusal = refusal or str(error)
             continue
         conversions += sides
@@ -54,7 +55,9 @@ def align(old: Model, new: Model, *, digests: bool) -> Alignment:
             refusal = refusal or f"{blocker.node.where}: {blocker.text}"
             continue
         structure = Structure(sides[0].model, sides[1].model, digests=digests, aligned=True)
-        view = Alignment(structure, rewritten=sum(bool(r.steps) for side in sides for r in side.rewrites))
+        view = Alignment(
+            structure, rewritten=sum(bool(r.descriptions) for side in sides for r in side.rewrites)
+        )
         if not view.size:
             return view
         if any(side.rewrites for side in sides):
@@ -66,7 +69,9 @@ def align(old: Model, new: Model, *, digests: bool) -> Alignment:
     if views:
         return min(views, key=lambda view: view.size)
     plain = _as_they_are(old, new, digests)
-    unaffected = {rewrite.node for side in conversions for rewrite in side.rewrites if not rewrite.steps}
+    unaffected = {
+        rewrite.node for side in conversions for rewrite in side.rewrites if not rewrite.descriptions
+    }
     plain.meanings = [m for m in plain.meanings if unaffected.isdisjoint(v.node for v in (*m.old, *m.new))]
     plain.refusal = refusal
     return plain
@@ -75,16 +80,19 @@ def align(old: Model, new: Model, *, digests: bool) -> Alignment:
 def _converted(
     old: Model, new: Model, domains: list[str], choose: Callable[[int, int], int]
 ) -> list[Rewritten]:
-    from onnxdiff.conversion.engine import Rewritten, rewrite
+    from onnxdiff.conversion.checker import blaming_invalid
+    from onnxdiff.conversion.engine.converter import Rewritten, rewrite
+    from onnxdiff.conversion.targets.target import Target
 
     targets = {domain: choose(old.opsets[domain], new.opsets[domain]) for domain in domains}
     moves = [
         {d: target for d, target in targets.items() if model.opsets[d] != target} for model in (old, new)
     ]
-    return [
-        rewrite(model, move) if move else Rewritten(model, {})
-        for model, move in zip((old, new), moves, strict=True)
-    ]
+    sides = []
+    for model, move in zip((old, new), moves, strict=True):
+        with blaming_invalid(model):
+            sides.append(rewrite(model, Target(move)) if move else Rewritten(model, Target({})))
+    return sides
 
 
 def _as_they_are(old: Model, new: Model, digests: bool) -> Alignment:
@@ -105,7 +113,7 @@ def _change_of_meaning(old: Vertex, new: Vertex) -> Change | None:
     low, high = sorted((before, after))
     steps = {
         step[2]: text
-        for step, text in MEANING_CHANGES.items()
+        for step, text in SEMANTIC_CHANGES.items()
         if step[:2] == (domain, op_type) and low < step[2] <= high
     }
     if not steps:

@@ -9,16 +9,17 @@ from itertools import pairwise, zip_longest
 from google.protobuf import text_format
 from onnx import FunctionProto, GraphProto, TensorProto, ValueInfoProto
 
-from onnxdiff.diff.changes import subject_of
-from onnxdiff.diff.constants import Constant
-from onnxdiff.diff.dataflow import Role, Vertex
-from onnxdiff.diff.interface import Interface, type_text
-from onnxdiff.diff.leftovers import leftovers, unhandled
-from onnxdiff.diff.structure import Structure
-from onnxdiff.diff.weights import WeightPair
-from onnxdiff.domains import plain_domain
+from onnxdiff.diff.graph.changes import subject_of
+from onnxdiff.diff.graph.constants import Tensor
+from onnxdiff.diff.graph.dataflow import Constant, Role, Vertex
+from onnxdiff.diff.graph.structure import Structure
+from onnxdiff.diff.interface import Interface
+from onnxdiff.diff.other_fields import other_fields, unhandled
+from onnxdiff.diff.weights.compare import WeightPair
 from onnxdiff.findings import Finding
 from onnxdiff.model import Model, Scope
+from onnxdiff.opsets.domains import plain_domain
+from onnxdiff.opsets.types import type_text
 from onnxdiff.rules import models as rules
 
 # The fields of each message that another part compares.
@@ -47,10 +48,10 @@ class Cosmetics:
         self._structure = structure
         old, new = structure.old.model, structure.new.model
 
-        self._fields += leftovers(old.proto, new.proto, _MODEL, "model", "model")
+        self._fields += other_fields(old.proto, new.proto, _MODEL, "model", "model")
         for before, after in zip_longest(old.proto.training_info, new.proto.training_info):
             if before and after:
-                self._fields += leftovers(before, after, _TRAINING, "training_info", "training")
+                self._fields += other_fields(before, after, _TRAINING, "training_info", "training")
         if (hidden := _shadowed(old)) != (now_hidden := _shadowed(new)):
             message = "A function or opset that is defined twice differs in its first definition."
             self._fields.append(
@@ -69,7 +70,7 @@ class Cosmetics:
         for pair in weights:
             self._constant(pair.old, pair.new)
         for before, after in interface.inputs + interface.outputs:
-            self._fields += leftovers(before, after, _VALUE, before.name, before.name)
+            self._fields += other_fields(before, after, _VALUE, before.name, before.name)
             if before.type != after.type and type_text(before.type) == type_text(after.type):
                 self._declarations.append((before.name, _declared(before), _declared(after)))
         self._unpaired = _unpaired_values(structure)
@@ -91,14 +92,14 @@ class Cosmetics:
             return
         self._rename("node", old.name, new.name)
         if unhandled(ours, _NODE) or unhandled(theirs, _NODE):
-            self._fields += leftovers(ours, theirs, _NODE, old.operator, old.where)
+            self._fields += other_fields(ours, theirs, _NODE, old.operator, old.where)
         if old.settings.written and new.settings.written:
             self._attributes(old, new)
         if old.node.subgraphs:
             others = {attribute.name: attribute for attribute in theirs.attribute}
             for attribute in ours.attribute:
                 if attribute.name not in old.settings.written and attribute.name in others:
-                    self._fields += leftovers(
+                    self._fields += other_fields(
                         attribute, others[attribute.name], _GRAPH_ATTRIBUTE, old.operator, old.where
                     )
 
@@ -128,14 +129,14 @@ class Cosmetics:
             if old.node.proto == new.node.proto:
                 return
             self._rename("node", old.node.proto.name, new.node.proto.name)
-            self._fields += leftovers(old.node.proto, new.node.proto, _NODE, "Constant", old.name)
+            self._fields += other_fields(old.node.proto, new.node.proto, _NODE, "Constant", old.name)
             ours, theirs = old.node.proto.attribute[0], new.node.proto.attribute[0]
-            self._fields += leftovers(ours, theirs, _CONSTANT_ATTRIBUTE, "Constant", old.name)
+            self._fields += other_fields(ours, theirs, _CONSTANT_ATTRIBUTE, "Constant", old.name)
         self._tensor(old, new, old.name)
 
-    def _tensor(self, old: Constant, new: Constant, where: str) -> None:
+    def _tensor(self, old: Tensor, new: Tensor, where: str) -> None:
         for index, (ours, theirs) in enumerate(zip(_parts(old), _parts(new), strict=False)):
-            self._fields += leftovers(ours, theirs, _TENSOR, old.name or ours.name, where)
+            self._fields += other_fields(ours, theirs, _TENSOR, old.name or ours.name, where)
             if index or not old.name or (old.node and new.node):
                 self._rename("tensor", ours.name, theirs.name)
 
@@ -145,10 +146,10 @@ class Cosmetics:
         if isinstance(ours, FunctionProto) and isinstance(theirs, FunctionProto):
             before, after = (".".join(filter(None, (f.domain, f.name, f.overload))) for f in (ours, theirs))
             self._rename("function", before, after)
-            self._fields += leftovers(ours, theirs, _FUNCTION, ours.name, where)
+            self._fields += other_fields(ours, theirs, _FUNCTION, ours.name, where)
         else:
             self._rename("graph", ours.name, theirs.name)
-            self._fields += leftovers(ours, theirs, _GRAPH, ours.name, where)
+            self._fields += other_fields(ours, theirs, _GRAPH, ours.name, where)
         others = {value.name: value for value in _declarations(new)}
         names, declared = self._values[old], {value.name: value for value in _declarations(old)}
         for name, value in declared.items():
@@ -204,7 +205,7 @@ class Cosmetics:
             )
 
 
-def _parts(constant: Constant) -> list[TensorProto]:
+def _parts(constant: Tensor) -> list[TensorProto]:
     tensor = constant.tensor
     return [tensor] if isinstance(tensor, TensorProto) else [tensor.values, tensor.indices]
 

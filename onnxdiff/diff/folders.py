@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from onnxdiff import progress
 from onnxdiff.diff.summary import AREAS
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Finding, Outcome, Report, Table
 from onnxdiff.model import Model, load
-from onnxdiff.model.folders import models_in
+from onnxdiff.model.io.discovery import models_in
 from onnxdiff.rules import models as rules
 from onnxdiff.rules.selection import Selection, outcome_of
-from onnxdiff.wording import counted
+from onnxdiff.util import progress
+from onnxdiff.util.wording import counted
 
 Comparer = Callable[[Model, Model], Report]
 

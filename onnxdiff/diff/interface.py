@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 
-from onnx import TypeProto, ValueInfoProto
+from onnx import ValueInfoProto
 
-from onnxdiff.diff.constants import type_name
-from onnxdiff.diff.dataflow import Role
-from onnxdiff.diff.structure import Structure
+from onnxdiff.diff.graph.dataflow import Role
+from onnxdiff.diff.graph.structure import Structure
 from onnxdiff.findings import Finding, Severity
 from onnxdiff.model import Model
-from onnxdiff.model.index import Shape
+from onnxdiff.opsets.types import (
+    Shape,
+    type_parts,
+    type_text,
+)
 from onnxdiff.rules import models as rules
 
 _RULES = {
@@ -26,7 +29,6 @@ class Interface:
     def __init__(self, old: Model, new: Model, structure: Structure) -> None:
         self.findings: list[Finding] = []
         self._models = old, new
-        self.declared = {value.name: value.type for model in (new, old) for value in model.proto.graph.input}
         renamed = {
             role: {a.name: b.name for a, b in structure.pairs if a.role is role}
             for role in (Role.INPUT, Role.OUTPUT)
@@ -137,7 +139,7 @@ def _inputs(old: Model, new: Model) -> list[list[ValueInfoProto]]:
 def _type_findings(
     noun: str, before: ValueInfoProto, after: ValueInfoProto, tied: set[str]
 ) -> Iterator[Finding]:
-    (old_kind, old_shape), (new_kind, new_shape) = _parts(before.type), _parts(after.type)
+    (old_kind, old_shape), (new_kind, new_shape) = type_parts(before.type), type_parts(after.type)
     name, was, now = before.name, type_text(before.type), type_text(after.type)
     title = f"{noun.capitalize()} {name!r}"
     if old_kind != new_kind:
@@ -172,35 +174,7 @@ def _newly_tied(inputs: Iterable[ValuePair]) -> set[str]:
     """The new dimension names that force sizes to be equal which were free to differ."""
     formerly: dict[str, Counter[Hashable]] = defaultdict(Counter)
     for before, after in inputs:
-        for old, new in zip(_parts(before.type)[1] or (), _parts(after.type)[1] or (), strict=False):
+        for old, new in zip(type_parts(before.type)[1] or (), type_parts(after.type)[1] or (), strict=False):
             if isinstance(new, str):
                 formerly[new][object() if old is None else old] += 1
     return {name for name, dims in formerly.items() if len(dims) > 1}
-
-
-def _parts(value_type: TypeProto) -> tuple[str, Shape | None]:
-    """The type as text, with {} for the shape of its innermost tensor, and that shape."""
-    match kind := value_type.WhichOneof("value"):
-        case "tensor_type" | "sparse_tensor_type":
-            tensor = getattr(value_type, kind)
-            dims = (
-                dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-                for dim in tensor.shape.dim
-            )
-            text = "sparse " * (kind != "tensor_type") + type_name(tensor.elem_type) + "{}"
-            return text, tuple(dims) if tensor.HasField("shape") else None
-        case "sequence_type" | "optional_type":
-            text, shape = _parts(getattr(value_type, kind).elem_type)
-            return f"{kind.removesuffix('_type')}({text})", shape
-        case "map_type":
-            text, shape = _parts(value_type.map_type.value_type)
-            return f"map({type_name(value_type.map_type.key_type)}, {text})", shape
-        case "opaque_type":
-            return f"opaque({value_type.opaque_type.domain!r}, {value_type.opaque_type.name!r})", None
-    return "no type", None
-
-
-def type_text(value_type: TypeProto) -> str:
-    text, shape = _parts(value_type)
-    dims = "" if shape is None else f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
-    return text.replace("{}", dims)

@@ -5,26 +5,27 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from onnxdiff.diff import modules, summary
+from onnxdiff.diff import summary
 from onnxdiff.diff.alignment import align
 from onnxdiff.diff.cosmetics import Cosmetics
-from onnxdiff.diff.drawing import regions_of
+from onnxdiff.diff.graph.surroundings import regions_of
+from onnxdiff.diff.identical_nodes import without_common_nodes
 from onnxdiff.diff.interface import Interface
 from onnxdiff.diff.opsets import opset_findings, opset_records
-from onnxdiff.diff.shortcut import without_common_nodes
-from onnxdiff.diff.weights import compare_weights
+from onnxdiff.diff.weights import modules
+from onnxdiff.diff.weights.compare import compare_weights
 from onnxdiff.findings import Area, Finding, Report, Table
-from onnxdiff.garbage import collecting_garbage
 from onnxdiff.model import Model
 from onnxdiff.options import RunOptions
 from onnxdiff.rules.models import WEIGHTS_UNPAIRED
 from onnxdiff.rules.selection import EVERYTHING, Selection, outcome_of
-from onnxdiff.wording import counted
+from onnxdiff.util.gc import gc_enabled
+from onnxdiff.util.wording import counted
 
 _EXACT = RunOptions()
 
 
-@collecting_garbage(False)
+@gc_enabled(False)
 def compare_models(
     old: Model,
     new: Model,
@@ -69,9 +70,9 @@ def compare_models(
     data: dict[str, Any] = {"opsets": opsets}
     lines = {Area.BEHAVIOR: "not run (--run executes both)"}
     if run and selection.covers(Area.BEHAVIOR):
-        from onnxdiff.diff.behavior import compare_behavior
+        from onnxdiff.diff.behavior.compare import compare_behavior
 
-        with collecting_garbage(True):
+        with gc_enabled(True):
             behavior = compare_behavior(old, new, alignment, interface, weights, options)
         findings += behavior.findings
         tables += behavior.tables

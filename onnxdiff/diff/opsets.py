@@ -9,16 +9,17 @@ from typing import Any
 from onnx import FunctionProto
 
 from onnxdiff.diff.alignment import Alignment
-from onnxdiff.diff.dataflow import Role
-from onnxdiff.domains import domain_label
+from onnxdiff.diff.graph.dataflow import Role
+from onnxdiff.errors import InputError
 from onnxdiff.findings import Finding, Severity
 from onnxdiff.model import Model
-from onnxdiff.model.operators import opsets_of
+from onnxdiff.opsets.domains import domain_label
+from onnxdiff.opsets.schemas import opsets_of
 from onnxdiff.rules import models as rules
 
 
 def opset_records(old: Model, new: Model) -> list[dict[str, Any]]:
-    """Each domain's versions. If any has moved, also the opsets at which each model holds as it is."""
+    """Each domain's versions. If any has moved, also the opsets at which each model is valid as it is."""
     used = {node.domain for model in (old, new) for node in model.walk()}
     ranges = [_ranges(model) if _has_moved(old, new) else {} for model in (old, new)]
     return [
@@ -39,9 +40,10 @@ def _has_moved(old: Model, new: Model) -> bool:
 
 
 def _ranges(model: Model) -> Mapping[str, tuple[int, int]]:
-    from onnxdiff.conversion.ranges import unchanged_range
+    from onnxdiff.conversion.checker import blaming_invalid
+    from onnxdiff.conversion.opset_ranges import unchanged_range
 
-    with suppress(Exception):  # A model that the checker rejects can fail a step in any way.
+    with suppress(InputError), blaming_invalid(model):
         return unchanged_range(model)
     return {}
 
@@ -97,7 +99,7 @@ def _import_changed(function: str, record: Mapping[str, Any]) -> Finding:
             f"{low}-{high}" if low != high else str(low)
             for low, high in (record["old_range"], record["new_range"])
         ]
-        message += f" The old model holds unchanged at {spans[0]}, the new at {spans[1]}."
+        message += f" The old model is valid unchanged at {spans[0]}, the new at {spans[1]}."
     details = {key: record[key] for key in ("old_range", "new_range") if record.get(key)}
     is_unused = record.get("is_used") is False
     severity = Severity.INFO if new is None or is_unused else None

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from onnxdiff.diff.alignment import Alignment
-from onnxdiff.diff.weights import WeightComparison
+from onnxdiff.diff.weights.compare import WeightComparison
 from onnxdiff.findings import Area, Finding, Outcome, Severity
 from onnxdiff.rules.selection import Selection, differences, outcome_of
-from onnxdiff.wording import counted, listed
+from onnxdiff.util.wording import counted, listed
 
 AREAS = (Area.INTERFACE, Area.OPSET, Area.GRAPH, Area.WEIGHTS, Area.BEHAVIOR, Area.COSMETIC)
 

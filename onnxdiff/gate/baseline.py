@@ -9,10 +9,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from onnxdiff.atomic import replacing
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Finding, Severity
 from onnxdiff.rules import catalogue
+from onnxdiff.util.atomic import replacing
 
 BASELINE_FORMAT = 1
 KIND = "onnxdiff-accepted"

@@ -14,10 +14,10 @@ from typing import NamedTuple
 from onnxdiff.errors import InputError, RunError
 from onnxdiff.gate.config import Config
 from onnxdiff.gate.patterns import Pattern
-from onnxdiff.operands.data_files import data_locations
-from onnxdiff.operands.lfs import pointer_in
-from onnxdiff.operands.repository import Repository
-from onnxdiff.operands.trees import SUBMODULE, Checkout, Tree, beside, scratch_folder
+from onnxdiff.git.data_files import data_locations
+from onnxdiff.git.lfs import pointer_in
+from onnxdiff.git.repository import Repository
+from onnxdiff.git.trees import SUBMODULE, Checkout, Tree, beside, scratch_folder
 
 
 class Pair(NamedTuple):

@@ -9,18 +9,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onnxdiff import progress
 from onnxdiff.errors import InputError, RunError
 from onnxdiff.findings import Area, Finding, Report, Severity
 from onnxdiff.gate import baseline, policy
 from onnxdiff.gate.changes import Changes, is_covered
 from onnxdiff.gate.config import BASELINE_NAME, Config
-from onnxdiff.gate.examination import Examiner
+from onnxdiff.gate.init import registry_of
+from onnxdiff.gate.model_checks import Examiner
 from onnxdiff.gate.reporting import Results, report_of
 from onnxdiff.gate.revisions import base_tree, default_revision
-from onnxdiff.gate.setup import registry_of
-from onnxdiff.operands.repository import Repository
-from onnxdiff.operands.trees import Checkout
+from onnxdiff.git.repository import Repository
+from onnxdiff.git.trees import Checkout
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import catalogue
 from onnxdiff.rules import gate as rules
@@ -28,7 +27,8 @@ from onnxdiff.rules.schemas import SCHEMAS_UNREAD
 from onnxdiff.schema.diff import diff_snapshots
 from onnxdiff.schema.snapshot import read_snapshot
 from onnxdiff.schema.summary import with_named_groups
-from onnxdiff.wording import counted
+from onnxdiff.util import progress
+from onnxdiff.util.wording import counted
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,7 +145,7 @@ def _settle(
     known = {key for each in live for key in each.fingerprints}
     waivable = {key: finding for key, finding in standing.items() if rules.is_waivable(finding.rule)}
     if request.accept:
-        fresh = {key: each for key, each in waivable.items() if key not in known and not each.is_trifle}
+        fresh = {key: each for key, each in waivable.items() if key not in known and not each.is_cosmetic}
         updated = [*(each for each in live if each.fingerprints), *baseline.acceptances_of(fresh.items())]
         if updated != accepted:
             baseline.write_baseline(updated, file)

@@ -11,15 +11,15 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from onnxdiff.domains import domain_label
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Area, Severity
 from onnxdiff.gate.patterns import Pattern
 from onnxdiff.gate.sections import Section, unknown
+from onnxdiff.opsets.domains import domain_label
 from onnxdiff.options import RUNTIMES
 from onnxdiff.rules import catalogue
 from onnxdiff.rules.gate import is_waivable
-from onnxdiff.wording import nearest_names
+from onnxdiff.util.wording import nearest_names
 
 CONFIG_FORMAT = 1
 CONFIG_NAME = "onnxdiff.toml"

@@ -8,13 +8,13 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from onnxdiff.domains import domain_label
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Finding
 from onnxdiff.gate.config import Config
 from onnxdiff.gate.sections import unknown
+from onnxdiff.opsets.domains import domain_label
 from onnxdiff.rules import gate as rules
-from onnxdiff.wording import counted
+from onnxdiff.util.wording import counted
 
 if TYPE_CHECKING:
     from onnxdiff.model import Model, Node

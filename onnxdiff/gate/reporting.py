@@ -12,10 +12,10 @@ from typing import Any
 from onnxdiff.findings import Area, Finding, Outcome, Report, Severity, Table
 from onnxdiff.gate.changes import Changes
 from onnxdiff.gate.config import Config
-from onnxdiff.gate.examination import Examined
+from onnxdiff.gate.model_checks import Examined
 from onnxdiff.rules import is_undecided
 from onnxdiff.rules.gate import ACCEPTANCE_STALE, is_waivable
-from onnxdiff.wording import counted, listed
+from onnxdiff.util.wording import counted, listed
 
 _STATUSES = ("damaged", "unchecked", "deleted", "changed", "moved", "new", "unchanged")
 
@@ -48,7 +48,9 @@ class Results:
         return Path(os.path.relpath(file, self.root)).as_posix()
 
     def fails(self, finding: Finding) -> bool:
-        return finding.severity.rank <= self.fail_on.rank and not (finding.is_trifle or is_undecided(finding))
+        return finding.severity.rank <= self.fail_on.rank and not (
+            finding.is_cosmetic or is_undecided(finding)
+        )
 
 
 def report_of(results: Results) -> Report:
@@ -76,7 +78,7 @@ def _verdict(results: Results) -> tuple[Outcome, str]:
         return Outcome.PASSED, f"Accepted {counted(results.recorded, 'finding')}: commit {results.baseline}."
     if not (results.models or results.releases):
         return Outcome.PASSED, "The gate passes with nothing to check: no tracked model, and no schemas."
-    rest = [finding for finding in results.findings if not finding.is_trifle]
+    rest = [finding for finding in results.findings if not finding.is_cosmetic]
     passes = f"The gate passes, with {_tally(rest)}" if rest else "The gate passes"
     if results.is_against_head and {model.status for model in results.models} == {"unchanged"}:
         return Outcome.PASSED, f"{passes}, but no model was compared: none has changed since HEAD."

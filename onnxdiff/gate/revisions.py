@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from onnxdiff.errors import InputError
-from onnxdiff.operands.repository import MissingRevision, Repository
-from onnxdiff.operands.trees import Tree
+from onnxdiff.git.repository import MissingRevision, Repository
+from onnxdiff.git.trees import Tree
 
 # GitHub, GitLab, Azure Pipelines, Bitbucket, Buildkite and Jenkins, in turn.
 _TARGET_BRANCH_VARIABLES = (

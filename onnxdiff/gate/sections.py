@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from onnxdiff.errors import InputError
 from onnxdiff.gate.patterns import Pattern
-from onnxdiff.wording import nearest_names
+from onnxdiff.util.wording import nearest_names
 
 Value = TypeVar("Value")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, helper, numpy_helper
+from onnx import AttributeProto, SparseTensorProto, TensorProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
 from onnxdiff.model.weights import Weights
@@ -20,6 +20,11 @@ _TYPE_BY_FIELD = {
     "floats": AttributeProto.FLOATS,
     "ints": AttributeProto.INTS,
     "strings": AttributeProto.STRINGS,
+}
+_LITERAL_TYPES = {"f": TensorProto.FLOAT, "i": TensorProto.INT64, "s": TensorProto.STRING}
+_CONSTANT_TYPES = {"value": AttributeProto.TENSOR, "sparse_value": AttributeProto.SPARSE_TENSOR} | {
+    f"value_{kind}": getattr(AttributeProto, kind.upper())
+    for kind in ("float", "floats", "int", "ints", "string", "strings")
 }
 
 
@@ -83,3 +88,20 @@ def encode(name: str, value: Any, kind: int | None = None) -> AttributeProto:
     elif kind == AttributeProto.FLOATS:
         value = [float(item) for item in value]
     return helper.make_attribute(name, value, attr_type=kind if kind in _LIST_TYPES else None)
+
+
+def constant_tensor(name: str, attribute: AttributeProto) -> TensorProto | SparseTensorProto | None:
+    """What an attribute of a Constant node holds. None if it is a reference, or not what its name says."""
+    if attribute.ref_attr_name or attribute.type not in (AttributeProto.UNDEFINED, _CONSTANT_TYPES.get(name)):
+        return None
+    if name == "value":
+        return attribute.t if attribute.HasField("t") else None
+    if name == "sparse_value":
+        return attribute.sparse_tensor if attribute.HasField("sparse_tensor") else None
+    if name not in _CONSTANT_TYPES:
+        return None
+    kind, is_list = name.removeprefix("value_"), name.endswith("s")
+    values = getattr(attribute, kind)[:] if is_list else [getattr(attribute, kind[0])]
+    tensor = TensorProto(data_type=_LITERAL_TYPES[kind[0]], dims=[len(values)] if is_list else [])
+    getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type)).extend(values)
+    return tensor

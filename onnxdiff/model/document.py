@@ -9,15 +9,13 @@ from pathlib import Path
 
 from onnx import FunctionProto, ModelProto
 
-from onnxdiff.domains import domain_label, plain_domain
 from onnxdiff.errors import InputError
-from onnxdiff.model.index import Node, Scope
-from onnxdiff.model.operators import newest_opset, opsets_of
+from onnxdiff.model.index import FunctionKey, Node, Scope
+from onnxdiff.model.inference.forward import InferredTypes
 from onnxdiff.model.traversal import Body, bodies_under
 from onnxdiff.model.weights import Weights
-
-FunctionKey = tuple[str, str, str]
-"""Domain, name and overload."""
+from onnxdiff.opsets.domains import domain_label, plain_domain
+from onnxdiff.opsets.schemas import newest_opset, opsets_of
 
 MAX_CALL_DEPTH = 50
 MAX_EXPANDED_NODES = 2_000_000
@@ -54,6 +52,9 @@ class Model:
             graph for step in self.proto.training_info for graph in (step.initialization, step.algorithm)
         )
         return [Scope(graph, self, parent=self.graph, label="training") for graph in graphs]
+
+    def infer_types(self, root: Scope) -> InferredTypes:
+        return InferredTypes(root)
 
     def walk(self) -> Iterator[Node]:
         """Every node once, in subgraphs and function definitions too."""

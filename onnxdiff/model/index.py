@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-import numpy as np
 from numpy.typing import NDArray
 from onnx import (
     AttributeProto,
     FunctionProto,
     GraphProto,
+    ModelProto,
     NodeProto,
     SparseTensorProto,
     TensorProto,
@@ -21,20 +22,43 @@ from onnx import (
 )
 from onnx.defs import OpSchema
 
-from onnxdiff.domains import plain_domain
 from onnxdiff.errors import InputError
-from onnxdiff.model import attributes, inference, operators
-from onnxdiff.model.ordering import in_dependency_order
+from onnxdiff.model import attributes
+from onnxdiff.model.topological_sort import in_dependency_order
 from onnxdiff.model.traversal import Body
+from onnxdiff.model.weights import Weights
+from onnxdiff.opsets import schemas
+from onnxdiff.opsets.domains import plain_domain
+from onnxdiff.opsets.types import (
+    Shape,
+    shape_of,
+)
 
-if TYPE_CHECKING:
-    from onnxdiff.model.document import Model
+FunctionKey = tuple[str, str, str]
+"""Domain, name and overload."""
+SMALL_ELEMENTS = 256
 
-Shape = tuple[int | str | None, ...]
-"""Each dimension is a size, a name, or None when nothing is known."""
 
 _NO_SUBGRAPHS: Mapping[str, Scope] = MappingProxyType({})
-_CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
+
+
+class Types(Protocol):
+    def of(self, scope: Scope, name: str) -> TypeProto | None: ...
+
+
+class ModelView(Protocol):
+    """What a scope needs of its `Model`."""
+
+    name: str
+    proto: ModelProto
+    weights: Weights
+    opsets: dict[str, int]
+    function_protos: dict[FunctionKey, FunctionProto]
+
+    @property
+    def callees(self) -> dict[FunctionKey, list[FunctionKey]]: ...
+    def functions_reached_from(self, body: Body) -> list[FunctionProto]: ...
+    def infer_types(self, root: Scope) -> Types: ...
 
 
 class Node:
@@ -92,7 +116,7 @@ class Node:
 
     @property
     def schema(self) -> OpSchema | None:
-        return operators.schema_at(self.domain, self.op_type, self.opset)
+        return schemas.schema_at(self.domain, self.op_type, self.opset)
 
     @property
     def version(self) -> int | None:
@@ -120,7 +144,7 @@ class Node:
         """The defaults of the node's own schema version, or of the function that it calls."""
         if function := self.function:
             return {attribute.name: attribute for attribute in function.attribute_proto}
-        return operators.default_attributes(self.domain, self.op_type, self.opset)
+        return schemas.default_attributes(self.domain, self.op_type, self.opset)
 
     def attribute(self, name: str, default: Any = None) -> Any:
         """The written value, else the schema's default, else `default`."""
@@ -151,7 +175,15 @@ class Node:
         return proto
 
     @property
-    def function_key(self) -> tuple[str, str, str]:
+    def constant_tensor(self) -> TensorProto | SparseTensorProto | None:
+        """Of a well-formed Constant node."""
+        if self.op_type != "Constant" or self.domain:
+            return None
+        written = [item for item in self.attribute_protos().items() if item[0][:2] != "__"]
+        return attributes.constant_tensor(*written[0]) if len(written) == 1 else None
+
+    @property
+    def function_key(self) -> FunctionKey:
         return self.domain, self.op_type, self.proto.overload
 
     @property
@@ -178,7 +210,7 @@ class Node:
         if self.schema is None:
             return None
         types = input_types or [self.scope.type(name) for name in self.inputs]
-        function = operators.function_body(self.schema, self.bound_proto(), types)
+        function = schemas.function_body(self.schema, self.bound_proto(), types)
         return Scope(function, self.scope.model, owner=self) if function else None
 
 
@@ -192,7 +224,7 @@ class Scope:
     def __init__(
         self,
         proto: Body,
-        model: Model,
+        model: ModelView,
         parent: Scope | None = None,
         owner: Node | None = None,
         label: str = "",
@@ -215,7 +247,7 @@ class Scope:
                 self.omitted = self.omitted.difference(self.inputs, self.initializers)
             return
         self.inputs, self.outputs, self.label = tuple(proto.input), tuple(proto.output), proto.name
-        self.opsets = {**model.opsets, **operators.opsets_of(proto.opset_import)}
+        self.opsets = {**model.opsets, **schemas.opsets_of(proto.opset_import)}
         if owner:
             self.bindings = {**owner.default_protos(), **owner.attribute_protos()}
             self.omitted = frozenset(name for index, name in enumerate(self.inputs) if not owner.input(index))
@@ -227,7 +259,10 @@ class Scope:
     @cached_property
     def nodes(self) -> list[Node]:
         """In an order that can be executed: that of the file, wherever the file allows."""
-        return in_dependency_order([Node(proto, self) for proto in self.proto.node], self)
+        return self.sorted([Node(proto, self) for proto in self.proto.node])
+
+    def sorted(self, nodes: list[Node]) -> list[Node]:
+        return in_dependency_order(nodes, (*self.inputs, *self.initializers), self.error)
 
     @cached_property
     def producers(self) -> dict[str, Node]:
@@ -300,20 +335,26 @@ class Scope:
         """From IR 4, an initializer that is also an input is only that input's default."""
         return name in self.input_positions and self.model.proto.ir_version >= 4
 
-    def constant(self, name: str) -> NDArray[Any] | None:
-        """The value, if it is a Constant node's or an initializer that no caller can override."""
+    def constant_tensor(self, name: str) -> TensorProto | SparseTensorProto | None:
+        """A Constant node's tensor, or an initializer that no caller can override."""
         if not (origin := self.origin(name)):
             return None
         scope, name = origin
         if node := scope.producers.get(name):
-            return _constant_value(node) if (node.domain, node.op_type) == ("", "Constant") else None
-        if name in scope.initializers and not scope.is_overridable(name):
-            return self.model.weights.array(scope.initializers[name])
-        return None
+            return node.constant_tensor
+        return None if scope.is_overridable(name) else scope.initializers.get(name)
+
+    def constant(self, name: str, most: float = math.inf) -> NDArray[Any] | None:
+        """The value of `constant_tensor`. One with more than `most` elements is not read."""
+        tensor = self.constant_tensor(name)
+        return None if tensor is None or math.prod(tensor.dims) > most else self.model.weights.array(tensor)
+
+    def small_constant(self, name: str) -> NDArray[Any] | None:
+        return self.constant(name, SMALL_ELEMENTS)
 
     @cached_property
-    def types(self) -> inference.Types:
-        return self.parent.types if self.parent else inference.Types(self)
+    def types(self) -> Types:
+        return self.parent.types if self.parent else self.model.infer_types(self)
 
     def type(self, name: str) -> TypeProto | None:
         """Inferred, without loading weights. See `inference` for what declarations count."""
@@ -333,20 +374,3 @@ class Scope:
 
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.model.name}: {cause}" + (f" (in {self.where})" if self.where else ""))
-
-
-def shape_of(value_type: TypeProto | None) -> Shape | None:
-    """None when the rank is unknown. Some exporters write -1 for an unknown size."""
-    if value_type is None or not value_type.tensor_type.HasField("shape"):
-        return None
-    return tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-        for dim in value_type.tensor_type.shape.dim
-    )
-
-
-def _constant_value(node: Node) -> NDArray[Any] | None:
-    for name, value in node.attributes().items():
-        if not isinstance(value, attributes.Reference):
-            return np.asarray(value, _CONSTANT_DTYPES.get(name.removeprefix("value_").removesuffix("s")))
-    return None

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import re
 import secrets
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,21 +12,15 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from onnxdiff.errors import InputError
 from onnxdiff.model.storage import Blob, Bytes, SourceFile
+from onnxdiff.opsets.types import (
+    bits_per_element,
+)
 
 INLINE_BYTES = 1024
 """Tensors up to this size stay in the protobuf, where shape inference can read them."""
 
 # The checker accepts a location that starts with "#". The token keeps a file from forging a stub.
 STUB_PREFIX = f"#{secrets.token_hex(8)}-"
-
-
-@cache
-def bits_per_element(elem_type: int) -> int:
-    """0 for strings, and for types that the installed onnx does not know."""
-    if elem_type == TensorProto.STRING or elem_type not in helper.get_all_tensor_dtypes():
-        return 0
-    narrow = re.match(r"(?:U?INT|FLOAT)([246])(?!\d)", TensorProto.DataType.Name(elem_type))
-    return int(narrow[1]) if narrow else 8 * helper.tensor_dtype_to_np_dtype(elem_type).itemsize
 
 
 def byte_size(tensor: TensorProto) -> int:
@@ -81,6 +73,9 @@ class Weights:
         if tensor.data_location == TensorProto.EXTERNAL:
             raise InputError(f"{self.origin}: external tensor {tensor.name!r} names no data file")
         try:
+            if tensor.data_type == TensorProto.STRING:
+                texts = [text.decode(errors="surrogateescape") for text in tensor.string_data]
+                return np.array(texts, object).reshape(tensor.dims)
             return numpy_helper.to_array(tensor)
         except (ValueError, TypeError, KeyError) as error:
             raise InputError(f"{self.origin}: tensor {tensor.name!r} is damaged: {error}") from error

@@ -74,4 +74,4 @@ def _failing_severities(report: Report) -> set[Severity]:
 def _tag(finding: Finding, report: Report, failing: set[Severity]) -> str:
     if is_undecided(finding) and report.outcome is not Outcome.PASSED:
         return "error"
-    return "failure" if finding.severity in failing and not finding.is_trifle else "system-out"
+    return "failure" if finding.severity in failing and not finding.is_cosmetic else "system-out"

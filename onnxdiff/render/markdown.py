@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from onnxdiff.findings import Finding, Report, Severity, Table
 from onnxdiff.render import outline
 from onnxdiff.render.escaping import clip, printable
-from onnxdiff.wording import counted
+from onnxdiff.util.wording import counted
 
 # GitHub refuses a comment over 65,536 characters. Bytes are never fewer; the rest is for the footer.
 LIMIT_BYTES = 65_000

@@ -11,7 +11,7 @@ from itertools import chain, zip_longest
 from typing import Any
 
 from onnxdiff.findings import Area, Finding, Outcome, Report, Severity
-from onnxdiff.wording import counted
+from onnxdiff.util.wording import counted
 
 _SEVERITY_ORDER = {severity: severity.rank for severity in Severity}
 _AREA_ORDER = {area: index for index, area in enumerate(Area)}

@@ -16,7 +16,7 @@ from onnxdiff import __version__
 from onnxdiff.findings import Finding, Report, Severity
 from onnxdiff.render import charts, drawing, outline
 from onnxdiff.render.escaping import clip, printable
-from onnxdiff.wording import counted
+from onnxdiff.util.wording import counted
 
 MOST_REGIONS = 24
 MOST_TABLE_ROWS = 500

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from onnxdiff.progress import Advance
 from onnxdiff.render.screen import Screen
+from onnxdiff.util.progress import Advance
 
 if TYPE_CHECKING:
     from rich.table import Table

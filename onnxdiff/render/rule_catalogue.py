@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 from onnxdiff.findings import Area, Outcome, Report, Rule, Table
 from onnxdiff.render.markdown import escaped
-from onnxdiff.wording import counted
+from onnxdiff.util.wording import counted
 
 _UNDECIDED = "It says that something could not be checked, so the command does not pass."
 

@@ -11,7 +11,7 @@ from onnxdiff.findings import Finding, Report, Severity
 from onnxdiff.render import outline, text_lines
 from onnxdiff.render.screen import Line, Screen
 from onnxdiff.render.text_lines import BLANK
-from onnxdiff.wording import counted
+from onnxdiff.util.wording import counted
 
 SCREEN_ROWS = 60
 _FOOTER_ROWS = 2
@@ -134,7 +134,7 @@ def _blocks(report: Report, screen: Screen) -> Iterator[_Block]:
 
 
 def _patience(finding: Finding) -> int:
-    return _COSMETIC_PATIENCE if finding.is_trifle else _PATIENCE[finding.severity]
+    return _COSMETIC_PATIENCE if finding.is_cosmetic else _PATIENCE[finding.severity]
 
 
 def _share(blocks: list[_Block], room: int, tallest: int, screen: Screen) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Area, Finding, Outcome, Rule
 from onnxdiff.rules import catalogue, is_undecided
-from onnxdiff.wording import nearest_names
+from onnxdiff.util.wording import nearest_names
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from onnxdiff.model import Model
 from onnxdiff.options import RunOptions
-from onnxdiff.runtime.bundled import BundledSession, evaluate_node
-from onnxdiff.runtime.noise import RANDOM_OPERATORS
+from onnxdiff.runtime.engines.bundled.session import BundledSession, evaluate_node
 from onnxdiff.runtime.session import Observer, Session
 
-__all__ = ["RANDOM_OPERATORS", "Observer", "Session", "evaluate_node", "open_session"]
+__all__ = ["Observer", "Session", "evaluate_node", "open_session", "runtime_named"]
+
+
+def runtime_named(name: str) -> type[Session]:
+    if name == "onnxruntime":
+        from onnxdiff.runtime.engines.onnxruntime_session import OnnxruntimeSession
+
+        return OnnxruntimeSession
+    return BundledSession
 
 
 def open_session(model: Model, options: RunOptions, *, limited: bool = False) -> Session:
-    """`limited` applies the caps on memory and loop iterations that generated inputs call for."""
-    if options.runtime == "onnxruntime":
-        from onnxdiff.runtime.onnxruntime_engine import OnnxruntimeSession
-
-        return OnnxruntimeSession(model, options, limited=limited)
-    return BundledSession(model, options, limited=limited)
+    return runtime_named(options.runtime)(model, options, limited=limited)

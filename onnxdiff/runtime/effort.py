@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from onnxdiff.runtime.forecast import convolved, product_shape, register, window_sweeps
-from onnxdiff.runtime.ops.products import LARGEST_INTERMEDIATE
+from onnxdiff.runtime.kernels.math.matmul import LARGEST_INTERMEDIATE
 from onnxdiff.runtime.registry import Array
 
 EFFORTS: dict[str, Callable[..., float]] = {}

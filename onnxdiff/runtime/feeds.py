@@ -10,8 +10,13 @@ from onnx import TensorProto, TypeProto, helper
 
 from onnxdiff.errors import RunError
 from onnxdiff.model import Model
-from onnxdiff.model.index import Shape, shape_of
-from onnxdiff.runtime.values import Map, read_only, type_name
+from onnxdiff.opsets.types import (
+    Shape,
+    shape_of,
+    shape_text,
+    type_name,
+)
+from onnxdiff.runtime.values import Map, read_only
 
 _decoded = np.frompyfunc(
     lambda text: text.decode(errors="surrogateescape") if isinstance(text, bytes) else str(text), 1, 1
@@ -59,8 +64,7 @@ def as_value(value: Any, declared: TypeProto) -> Any:
             return [as_value(item, declared) for item in value]
     array, shape = _as_array(value, declared.tensor_type.elem_type), shape_of(declared)
     if shape is not None and not has_shape(array, shape):
-        expected = ", ".join("?" if dim is None else str(dim) for dim in shape)
-        raise ValueError(f"expected shape [{expected}], not {list(array.shape)}")
+        raise ValueError(f"expected shape {shape_text(shape)}, not {list(array.shape)}")
     return read_only(array)
 
 

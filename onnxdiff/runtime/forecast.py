@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from onnxdiff.runtime.ops.numeric import numpy_type
-from onnxdiff.runtime.ops.windows import Sweep, sweeps, transposed_sweeps
+from onnxdiff.runtime.kernels.common.numeric import numpy_type
+from onnxdiff.runtime.kernels.common.windows import Sweep, sweeps, transposed_sweeps
 from onnxdiff.runtime.registry import Array, Call, Function
-from onnxdiff.runtime.stored import Stored
+from onnxdiff.runtime.weight_cache import Stored
 
 FORECASTS: dict[str, Callable[..., float]] = {}
 

@@ -9,7 +9,7 @@ from typing import Any
 from onnxdiff.model import Weights
 from onnxdiff.runtime.effort import EFFORTS, PER_BYTE, PER_NODE
 from onnxdiff.runtime.forecast import FORECASTS
-from onnxdiff.runtime.stored import Stored
+from onnxdiff.runtime.weight_cache import Stored
 
 MAX_TENSOR_BYTES = 1 << 30
 """Raised to eight times the model's largest weight, which is what widening that weight can take."""

@@ -12,9 +12,11 @@ map is a dict, and an empty optional is None.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
+
+from onnxdiff.model import Scope
 
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
@@ -38,6 +40,21 @@ class Call(Protocol):
 
     def once(self, build: Callable[[], Built]) -> Built:
         """What `build` gave on the node's first call: tables made from its attributes."""
+
+
+class Subgraph(Protocol):
+    """What a kernel gets for a graph attribute: a function from the graph's inputs to its outputs."""
+
+    scope: Scope
+    device: Any
+    limits: Any
+
+    def iterations(
+        self, count: int | None, *, is_certain: bool = True, is_loop: bool = False
+    ) -> Iterator[int]:
+        """The numbers of the calls to come, within the run's limits. None stands for no end."""
+
+    def __call__(self, *inputs: Any) -> list[Any]: ...
 
 
 @dataclass(frozen=True, slots=True)

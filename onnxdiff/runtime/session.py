@@ -1,10 +1,10 @@
-"""What every engine offers."""
+"""What every runtime offers."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from onnxdiff.model import Model, Node
 from onnxdiff.options import RunOptions
@@ -16,8 +16,15 @@ Observer = Callable[[Node, Mapping[str, Any], Sequence[Any]], None]
 class Session(ABC):
     """A model that is ready to run. Feeds that name none of its inputs are ignored."""
 
-    def __init__(self, model: Model, options: RunOptions) -> None:
+    observes_nodes: ClassVar[bool] = False
+    """It calls the observer, in subgraphs too, and tracing a value costs nothing."""
+    has_every_kernel: ClassVar[bool] = False
+    """If it cannot run a model of standard operators, the model is at fault."""
+
+    def __init__(self, model: Model, options: RunOptions, *, limited: bool = False) -> None:
+        """`limited` applies the caps on memory and loop iterations that generated inputs call for."""
         self.model = model
+        self.limited = limited
         self.seed = options.seed
         """Runs with the same seed draw the same noise."""
         self.host_nodes: dict[Node, str] = {}

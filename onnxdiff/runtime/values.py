@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, TypeProto, helper
 
+from onnxdiff.opsets.types import (
+    type_name,
+)
+
 
 class Map(dict[Any, Any]):
     """A map of Python values that remembers their element type, which those do not show."""
@@ -43,10 +47,6 @@ def owned(values: Iterable[Any]) -> list[Any]:
         return value
 
     return [own(value) for value in list(values)]
-
-
-def type_name(dtype: np.dtype[Any]) -> str:
-    return "string" if dtype.kind in "OSU" else dtype.name
 
 
 def describe(value: Any) -> str:

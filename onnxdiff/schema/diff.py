@@ -7,16 +7,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from onnxdiff.domains import ML_DOMAIN, domain_label
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Finding, Severity
+from onnxdiff.opsets.domains import ML_DOMAIN, domain_label
 from onnxdiff.rules import schemas as rules
+from onnxdiff.schema.operator_versions import (
+    changes_in_place,
+    changes_undone,
+    meaning_undone,
+    version_changes,
+)
 from onnxdiff.schema.records import Operator
 from onnxdiff.schema.signature import Change
 from onnxdiff.schema.snapshot import Snapshot
-from onnxdiff.schema.steps import changes_in_place, changes_undone, meaning_undone, version_changes
 from onnxdiff.schema.usage import Usage
-from onnxdiff.wording import listed
+from onnxdiff.util.wording import listed
 
 
 def diff_snapshots(old: Snapshot, new: Snapshot, usages: Sequence[Usage] | None = None) -> list[Finding]:

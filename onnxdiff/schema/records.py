@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnxdiff.domains import ML_DOMAIN, domain_label, plain_domain
-from onnxdiff.schema.meaning import Step
+from onnxdiff.opsets.domains import ML_DOMAIN, domain_label, plain_domain
+from onnxdiff.opsets.semantics import Step
 
 
 def element_type(type_name: str) -> str:

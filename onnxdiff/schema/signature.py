@@ -12,7 +12,7 @@ from typing import Any
 from onnxdiff.findings import Rule, Severity
 from onnxdiff.rules import schemas as rules
 from onnxdiff.schema.records import Operator, Parameter, element_type
-from onnxdiff.wording import listed, natural_order
+from onnxdiff.util.wording import listed, natural_order
 
 _SIDES = ("input", "output")
 Entries = dict[Any, dict[str, Any]]

@@ -10,10 +10,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from onnxdiff.atomic import replacing
-from onnxdiff.domains import domain_label, plain_domain
 from onnxdiff.errors import InputError
+from onnxdiff.opsets.domains import domain_label, plain_domain
 from onnxdiff.schema.records import Operator, element_type
+from onnxdiff.util.atomic import replacing
 
 SNAPSHOT_FORMAT = 1
 KIND = "onnxdiff-snapshot"

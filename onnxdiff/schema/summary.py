@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from onnxdiff.domains import domain_label, plain_domain
 from onnxdiff.findings import Finding
+from onnxdiff.opsets.domains import domain_label, plain_domain
 from onnxdiff.rules import schemas as rules
 from onnxdiff.schema.diff import comparable
 from onnxdiff.schema.snapshot import Snapshot
-from onnxdiff.wording import counted, listed
+from onnxdiff.util.wording import counted, listed
 
 
 def schema_summary(old: Snapshot, new: Snapshot, findings: Sequence[Finding]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from onnxdiff.domains import domain_label
+from onnxdiff.opsets.domains import domain_label
 from onnxdiff.schema.records import Operator
 from onnxdiff.schema.snapshot import Snapshot
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from onnxdiff.conversion.headers import ir_version_for
+from onnxdiff.conversion.engine.model_versions import ir_version_for
 
 OLDEST, NEWEST = 9, 23
 RECIPES = []

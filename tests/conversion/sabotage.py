@@ -3,19 +3,20 @@
 from contextlib import contextmanager
 from unittest import mock
 
-from onnxdiff.conversion import engine, registry, routes
+from onnxdiff.conversion import registry
+from onnxdiff.conversion.engine import converter, version_steps
 
 
-def forget_routes():
-    for cache in (registry.step_at, routes.next_hop, engine.stays):
+def forget_steps():
+    for cache in (registry.adapter_at, version_steps.next_step, converter.stays):
         cache.cache_clear()
 
 
 @contextmanager
-def replaced_step(key, rewrite):
+def replaced_adapter(key, rewrite):
     try:
-        with mock.patch.dict(registry.registered(), {key: registry.Step("sabotaged", rewrite)}):
-            forget_routes()
+        with mock.patch.dict(registry.registered(), {key: registry.Adapter("sabotaged", rewrite)}):
+            forget_steps()
             yield
     finally:
-        forget_routes()
+        forget_steps()

@@ -157,8 +157,8 @@ def test_inspect_gives_ranges_blockers_and_the_oldest_release():
 STUCK_WRITERS = """
 import signal, time
 from pathlib import Path
-from onnxdiff import atomic
-from onnxdiff.conversion.workers import Workers
+from onnxdiff.util import atomic
+from onnxdiff.conversion.batch.workers import Workers
 
 def write(number):
     with atomic.replacing(Path(f"{number}.onnx")):

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import onnxdiff
-from tests.conversion.proving import assert_same
+from tests.conversion.cases import assert_same
 from tests.conversion.random_graphs import NEWEST, OLDEST, random_model
 from tests.support import run_onnxruntime
 

@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import onnxdiff
-from onnxdiff.diff.constants import CHUNK
+from onnxdiff.diff.graph.constants import CHUNK
 from tests.diff.planting import copy
 from tests.diff.reading import found, holding, rules, text
 from tests.support import parse

@@ -344,7 +344,7 @@ def test_every_format_reports_the_failure(repo, tmp_path):
 
 
 def test_the_data_of_a_model_too_large_to_search_is_found(repo, monkeypatch):
-    monkeypatch.setattr("onnxdiff.operands.data_files._SEARCHED_BYTES", 0)
+    monkeypatch.setattr("onnxdiff.git.data_files._SEARCHED_BYTES", 0)
     repo.save(data="w.bin").save("inline.onnx").commit()
     repo.save(data="w.bin", scale=2)
     assert check().rules == ["weight-changed"]

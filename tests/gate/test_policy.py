@@ -201,5 +201,5 @@ def test_model_paths_are_those_on_disk(repo):
 
 
 def test_the_configuration_loads_without_onnx():
-    script = "import sys, onnxdiff.gate.config, onnxdiff.operands.git; sys.exit('numpy' in sys.modules)"
+    script = "import sys, onnxdiff.gate.config, onnxdiff.git.revision_paths; sys.exit('numpy' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

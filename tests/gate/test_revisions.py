@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import onnxdiff
-from onnxdiff.operands.git import checked_out, is_revision_path
+from onnxdiff.git.revision_paths import checked_out, is_revision_path
 from tests.gate.repos import check, needs_lfs
 from tests.schema.builders import installed_schema_sources, wheel
 from tests.support import cli, posix_only, refusal

@@ -7,9 +7,9 @@ from onnx import TensorProto
 
 from onnxdiff import InputError
 from onnxdiff.model import load
-from onnxdiff.model.assembly import assemble
-from onnxdiff.model.edit import NodeEdit
-from onnxdiff.model.overlay import Names, Overlay
+from onnxdiff.model.edit.assembly import assemble
+from onnxdiff.model.edit.node_edit import NodeEdit
+from onnxdiff.model.edit.overlay import Names, Overlay
 from tests.model.samples import everything, nested_functions
 from tests.support import parse
 

@@ -10,7 +10,7 @@ from onnx import helper
 
 from onnxdiff import backend
 from onnxdiff.errors import RunError
-from onnxdiff.runtime.devices import DEVICE_FAULT
+from onnxdiff.runtime.engines.bundled.devices import DEVICE_FAULT
 from tests.runtime import fake_cupy
 from tests.support import run_onnxruntime
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onnxdiff.schema import shipped
+from onnxdiff.opsets.semantics import NEW_RESTRICTIONS, SEMANTIC_CHANGES
+from onnxdiff.releases import shipped
 from onnxdiff.schema.diff import diff_snapshots
-from onnxdiff.schema.meaning import MEANING_CHANGES, NEW_RESTRICTIONS
 from onnxdiff.schema.records import Attribute, Parameter
 from tests.schema.builders import DOUBLE, FLOAT, INT8, X, Y, operator, registry
 
@@ -127,7 +127,7 @@ def test_a_custom_domain_grows_within_its_one_version():
 
 @pytest.mark.parametrize(
     ("step", "rule"),
-    [(step, "schema-meaning-changed") for step in MEANING_CHANGES]
+    [(step, "schema-meaning-changed") for step in SEMANTIC_CHANGES]
     + [(step, "schema-restriction-added") for step in NEW_RESTRICTIONS],
 )
 def test_each_listed_step_exists_and_is_reported(step, rule):

@@ -5,10 +5,10 @@ import onnx
 import pytest
 
 from onnxdiff.errors import InputError
-from onnxdiff.operands.releases import compare_releases, is_release
-from onnxdiff.schema import shipped
+from onnxdiff.releases import shipped
+from onnxdiff.releases.compare import compare_releases, is_release
+from onnxdiff.releases.sources import load_snapshot
 from onnxdiff.schema.snapshot import read_snapshot, write_snapshot
-from onnxdiff.schema.sources import load_snapshot
 from tests.schema.builders import operator, registry
 from tests.support import cli
 

@@ -1,0 +1,129 @@
+"""What `compare` can be given: models, folders, files in git, and onnx releases."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import fields, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onnxdiff.errors import InputError
+from onnxdiff.findings import Area, Report
+from onnxdiff.options import RunOptions
+from onnxdiff.rules.selection import Selection
+
+if TYPE_CHECKING:
+    from onnxdiff.model import ModelSource
+
+
+def compare(
+    a: ModelSource,
+    b: ModelSource,
+    run: bool = False,
+    *,
+    only: str | Iterable[str] = (),
+    ignore: str | Iterable[str] = (),
+    files: bool = False,
+    trust: bool = False,
+    model: ModelSource | None = None,
+    **options: Any,
+) -> Report:
+    """Say what changed from `a` to `b`: two models, two folders of models, or two onnx releases.
+
+    `run` executes the models too. `only` and `ignore` name areas or rules, and decide the outcome as well.
+    `options` are `inputs`, `dims`, `seed`, `rtol`, `atol`, `device` and `runtime`.
+    `files`, `trust` and `model` are for releases.
+    """
+    selection, run_options = Selection.of(only, ignore), RunOptions(**options)
+    given = [f.name for f in fields(RunOptions) if _is_given(run_options, f.name)]
+    for_releases = ["files"] * files + ["trust"] * trust + ["model"] * (model is not None)
+    with ExitStack() as stack:
+        old, new = _local(a, stack), _local(b, stack)
+        is_release = _is_release(old), _is_release(new)
+        if all(is_release):
+            _refuse(["run"] * run + given, "does not apply to onnx releases")
+            from onnxdiff.releases.compare import compare_releases
+
+            model = None if model is None else _local(model, stack)
+            report = compare_releases(old, new, files=files, trust=trust, model=model, selection=selection)
+            if old is a and new is b:
+                return report
+        elif any(is_release):
+            raise _mismatch(*((a, b, new) if is_release[0] else (b, a, old)))
+        else:
+            _refuse(for_releases, "applies only to onnx releases")
+            _refuse([name for name in given if not run and name not in ("rtol", "atol")], "needs --run")
+            _refuse_comparing_nothing(selection, run)
+            report = _compare_models(old, new, run=run, options=run_options, selection=selection)
+    return replace(report, title=f"{_label(a, 'the old model')} -> {_label(b, 'the new model')}")
+
+
+def _label(operand: object, otherwise: str) -> str:
+    return os.fspath(operand) if isinstance(operand, str | os.PathLike) else otherwise
+
+
+def _is_given(options: RunOptions, name: str) -> bool:
+    value, default = getattr(options, name), getattr(RunOptions(), name)
+    return value is not None if default is None else value != default
+
+
+def _refuse(names: list[str], reason: str) -> None:
+    if names:
+        raise InputError(f"--{'dim' if names[0] == 'dims' else names[0]} {reason}")
+
+
+def _refuse_comparing_nothing(selection: Selection, run: bool) -> None:
+    """Any two models would pass."""
+    covered = set(filter(selection.covers, Area)) - {Area.SCHEMA, Area.SOURCE}
+    if not covered:
+        raise InputError("--only and --ignore leave nothing to compare in two models")
+    if covered == {Area.BEHAVIOR} and not run:
+        raise InputError("comparing only behavior needs --run")
+
+
+def _is_release(operand: object) -> bool:
+    if not isinstance(operand, str | os.PathLike) or os.fspath(operand).lower().endswith(".onnx"):
+        return False
+    from onnxdiff.releases.compare import is_release
+
+    return is_release(operand)
+
+
+def _mismatch(release: object, other: object, local: object) -> InputError:
+    name = _label(other, "a model")
+    if isinstance(local, str | os.PathLike) and not os.path.exists(local):  # noqa: PTH110 (Path.exists may raise)
+        return InputError(f"{name}: no such file, nor a release such as onnx==1.16.1, installed or opset:13")
+    return InputError(
+        f"cannot compare the onnx release {release} with {name}: give two models or two releases. "
+        "To see what a release means for a model, compare two releases with --model"
+    )
+
+
+def _compare_models(old: Any, new: Any, **settings: Any) -> Report:
+    from onnxdiff.diff import compare_folders, compare_models
+    from onnxdiff.model import load
+
+    is_folder = [isinstance(o, str | os.PathLike) and os.path.isdir(o) for o in (old, new)]  # noqa: PTH112
+    if all(is_folder):
+        return compare_folders(
+            Path(old), Path(new), partial(compare_models, **settings), settings["selection"]
+        )
+    if any(is_folder):
+        folder, other = (old, new) if is_folder[0] else (new, old)
+        raise InputError(
+            f"cannot compare the folder {folder} with {load(other).name}: give two folders or two models"
+        )
+    return compare_models(load(old), load(new), **settings)
+
+
+def _local(operand: ModelSource, stack: ExitStack) -> Any:
+    """For `REV:path`, a copy that lasts as long as the stack. Anything else as it is."""
+    text = _label(operand, "")
+    if ":" not in text:
+        return operand
+    from onnxdiff.git.revision_paths import checked_out, is_revision_path
+
+    return stack.enter_context(checked_out(text)) if is_revision_path(operand) else operand

@@ -1,0 +1,1 @@
+"""Running two models in step, and judging whether their values agree."""

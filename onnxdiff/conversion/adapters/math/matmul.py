@@ -1,0 +1,176 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxdiff.conversion.builders.layers import FLOAT_TYPES, permuted, scaled, unsqueezed
+from onnxdiff.conversion.builders.tensors import cast, dim, iota, narrowed, take, vector, widened
+from onnxdiff.conversion.edit import Edit
+from onnxdiff.conversion.registry import adapter, no_rewrite
+from onnxdiff.model import Node
+
+no_rewrite("Gemm", to=6, below=6, why="only the text changes")
+no_rewrite("Gemm", to=11, why="C becomes optional")
+no_rewrite("Gemm", to=13, below=13, why="only the text and the allowed types change")
+no_rewrite("Gemm", to=29, why="A may have any rank")
+
+
+@adapter("Gemm", to=7, does="broadcasting becomes implicit")
+def broadcasting_becomes_implicit(node: Node, edit: Edit) -> None:
+    edit.set_attributes(node, broadcast=None)
+
+
+@adapter("Gemm", below=7, does="broadcasting becomes explicit")
+def broadcasting_becomes_explicit(node: Node, edit: Edit) -> None:
+    a, b, c = node.inputs
+    shape = edit.shape(c)
+    if len(shape) < 2 or shape == (1, 1):
+        edit.set_attributes(node, broadcast=1)
+    elif shape[0] == 1:
+        edit.set_input(node, 2, edit.op.Squeeze(c, [0]))
+        edit.set_attributes(node, broadcast=1)
+    elif None in shape or shape != edit.known_shape(node.outputs[0]):
+        [product] = edit.variant(node, a, b, edit.like([0], a), broadcast=1)
+        edit.replace(node, edit.op.Add(product, scaled(edit, c, node.attribute("beta"))))
+
+
+@adapter("Gemm", below=11, does="a missing bias becomes zero")
+def a_missing_bias_becomes_zero(node: Node, edit: Edit) -> None:
+    if not node.input(2):
+        edit.set_input(node, 2, edit.like([0], node.inputs[0]))
+
+
+@adapter("Gemm", below=29, does="other ranks go through matmul")
+def other_ranks_go_through_matmul(node: Node, edit: Edit) -> None:
+    a, b = node.inputs[:2]
+    alpha, beta = node.attribute("alpha"), node.attribute("beta")
+    if beta == 0 and node.input(2):
+        edit.set_input(node, 2, None)
+    if (shape := edit.known_shape(a)) is not None and len(shape) == 2:
+        return
+    left, right, c = (widened(edit, name) for name in (a, b, node.input(2)))
+    if node.attribute("transA") and (rank := edit.rank(a)) > 1:
+        left = permuted(edit, left, [*range(rank - 2), rank - 1, rank - 2])
+    product = edit.op.MatMul(left, permuted(edit, right, [1, 0]) if node.attribute("transB") else right)
+    elem_type = edit.elem_type(a)
+    if elem_type not in FLOAT_TYPES and not all(np.mod([alpha, beta], 1) == 0):
+        product, c = (cast(edit, name, TensorProto.DOUBLE) for name in (product, c))
+    y = scaled(edit, product, alpha)
+    edit.replace(node, cast(edit, edit.op.Add(y, scaled(edit, c, beta)) if c else y, elem_type))
+
+
+@adapter("GroupedMatMul", below=29, does="the weights are gathered for matmul")
+def the_weights_are_gathered_for_matmul(node: Node, edit: Edit) -> None:
+    x, weights, groups = node.inputs[:3]
+    chosen = widened(edit, edit.op.Gather(weights, groups))
+    if node.attribute("transB"):
+        chosen = permuted(edit, chosen, [0, 1, 3, 2])
+    y = edit.op.Squeeze(edit.op.MatMul(edit.op.Unsqueeze(widened(edit, x), [1, 2]), chosen), [2])
+    if bias := node.input(3):
+        y = edit.op.Add(y, widened(edit, edit.op.Gather(bias, groups)))
+    edit.replace(node, narrowed(edit, y, x))
+
+
+class _Term(NamedTuple):
+    value: str
+    labels: list[str]
+
+
+@adapter("Einsum", below=12, does="the equation is spelled out")
+def the_equation_is_spelled_out(node: Node, edit: Edit) -> None:
+    left, arrow, right = node.attribute("equation").replace(" ", "").partition("->")
+    terms = [
+        _Term(widened(edit, name), _labels(text, edit.rank(name) - len(text) + 3 if "." in text else 0))
+        for name, text in zip(node.inputs, left.split(","), strict=True)
+    ]
+    counts = Counter(label for term in terms for label in term.labels)
+    implicit = "..." + "".join(sorted(label for label, n in counts.items() if n == 1 and label.isalpha()))
+    wanted = _labels(right if arrow else implicit, sum(not label.isalpha() for label in counts))
+
+    terms = [_without_repeats(edit, term) for term in terms]
+    for position, term in enumerate(terms):
+        elsewhere = {label for other in terms[:position] + terms[position + 1 :] for label in other.labels}
+        # An axis of 1 broadcasts, which the inner axis of MatMul does not.
+        shape = edit.known_shape(term.value) or ()
+        stretched = {label for label, length in zip(term.labels, shape, strict=False) if length == 1}
+        terms[position] = _summed(edit, term, {*wanted, *(elsewhere - stretched)})
+    result, *pending = terms
+    while pending:
+        other = pending.pop(0)
+        result = _product(edit, result, other, {*wanted, *(x for term in pending for x in term.labels)})
+    edit.replace(node, narrowed(edit, _arranged(edit, _summed(edit, result, wanted), wanted), node.inputs[0]))
+
+
+def _labels(text: str, hidden: int) -> list[str]:
+    """The axes under an ellipsis are numbered from its end, as broadcasting lines them up."""
+    before, ellipsis, after = text.partition("...")
+    return [*before, *(map(str, range(hidden, 0, -1)) if ellipsis else ()), *after]
+
+
+def _arranged(edit: Edit, term: _Term, labels: Sequence[str | None], least_rank: int = 0) -> str:
+    """The term, shaped to broadcast with a tensor that has these labels."""
+    present = [axis for axis, label in enumerate(labels) if label in term.labels]
+    first = min([*present, len(labels) - least_rank])
+    moved = permuted(edit, term.value, [term.labels.index(x) for x in labels if x and x in term.labels])
+    return unsqueezed(
+        edit, moved, [axis - first for axis in range(first, len(labels)) if axis not in present]
+    )
+
+
+def _merged(edit: Edit, value: str, kept: list[int], axes: list[int]) -> str:
+    """The kept axes, then one axis for all the others."""
+    length = edit.op.ReduceProd(dim(edit, value, axes))
+    return edit.op.Reshape(permuted(edit, value, kept + axes), vector(edit, [0] * len(kept), length))
+
+
+def _without_repeats(edit: Edit, term: _Term) -> _Term:
+    """A label that stands twice picks the diagonal."""
+    while twice := next((label for label in term.labels if term.labels.count(label) > 1), None):
+        pair = [axis for axis, label in enumerate(term.labels) if label == twice][:2]
+        rest = [axis for axis in range(len(term.labels)) if axis not in pair]
+        side = dim(edit, term.value, pair[0])
+        flat = _merged(edit, term.value, rest, pair)
+        diagonal = edit.op.Mul(iota(edit, side), edit.op.Add(side, 1))
+        labels = [*(term.labels[axis] for axis in rest), twice]
+        term = _Term(take(edit, flat, diagonal, axis=len(rest)), labels)
+    return term
+
+
+def _summed(edit: Edit, term: _Term, needed: Collection[str]) -> _Term:
+    axes = [axis for axis, label in enumerate(term.labels) if label not in needed]
+    if not axes:
+        return term
+    return _Term(edit.op.ReduceSum(term.value, axes, keepdims=0), [x for x in term.labels if x in needed])
+
+
+def _product(edit: Edit, left: _Term, right: _Term, needed: Collection[str]) -> _Term:
+    inner = [label for label in left.labels if label in right.labels and label not in needed]
+    outer = [label for label in dict.fromkeys(left.labels + right.labels) if label not in inner]
+    if not inner:
+        return _Term(edit.op.Mul(_arranged(edit, left, outer), _arranged(edit, right, outer)), outer)
+    row = next((label for label in reversed(left.labels) if label not in right.labels), None)
+    column = next((label for label in reversed(right.labels) if label not in left.labels), None)
+    if len(inner) > 1:
+        left, right = (_with_one_inner_axis(edit, term, inner) for term in (left, right))
+    # All other axes stay apart as MatMul's batch axes, so that no size is needed.
+    batch = [label for label in outer if label not in (row, column)]
+    product = edit.op.MatMul(
+        _arranged(edit, left, [*batch, row, inner[0]], least_rank=2),
+        _arranged(edit, right, [*batch, inner[0], column], least_rank=2),
+    )
+    labels = [*batch, row, column]
+    if spare := [axis for axis, label in enumerate(labels) if label is None]:
+        product = edit.op.Squeeze(product, spare)
+    return _Term(product, [label for label in labels if label])
+
+
+def _with_one_inner_axis(edit: Edit, term: _Term, inner: list[str]) -> _Term:
+    rest = [label for label in term.labels if label not in inner]
+    axes = ([term.labels.index(label) for label in labels] for labels in (rest, inner))
+    return _Term(_merged(edit, term.value, *axes), [*rest, inner[0]])

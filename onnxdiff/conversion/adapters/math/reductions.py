@@ -1,0 +1,142 @@
+"""Reductions, running sums and products, and the positions of extremes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnxdiff.conversion.adapters.common.axes import LATE_REDUCTIONS, axis_counts_from_the_front, may_be_none
+from onnxdiff.conversion.builders.tensors import (
+    LAST,
+    cast,
+    dim,
+    dims,
+    flat,
+    from_the_front,
+    is_integer,
+    marks,
+    product,
+    reshape,
+    reverse,
+    vector,
+)
+from onnxdiff.conversion.edit import Edit, Refusal
+from onnxdiff.conversion.engine.subgraphs import subgraph, tensor_type
+from onnxdiff.conversion.registry import adapter, no_rewrite
+from onnxdiff.model import Node
+
+no_rewrite(*LATE_REDUCTIONS, "ArgMax", "ArgMin", to=13, below=13, why="only the wording and types differ")
+no_rewrite("ReduceMax", "ReduceMin", to=12, below=12, why="only the wording and types differ")
+no_rewrite("ReduceMax", "ReduceMin", to=20, below=20, why="booleans are ordered as 0 and 1")
+no_rewrite("ArgMax", "ArgMin", to=12, why="the first index is still the default")
+no_rewrite("TopK", to=11, why="the largest values, sorted, are still the default")
+
+
+@adapter("ReduceSum", below=13, does="axes become an attribute")
+@adapter(*LATE_REDUCTIONS, below=18, does="axes become an attribute")
+def axes_become_an_attribute(node: Node, edit: Edit) -> None:
+    x, axes = node.inputs[0], node.input(1)
+    keeps_all = node.attribute("noop_with_empty_axes")
+    known = np.zeros(0) if not axes or edit.known_shape(axes) == (0,) else edit.known_value(axes)
+    edit.set_attributes(node, noop_with_empty_axes=None)
+    if known is None:
+        _reduce_along_marked_axes(node, edit, flat(edit, axes), keeps_all)
+    elif known.size:
+        edit.input_to_attribute(node, 1, "axes")
+    elif not keeps_all:
+        edit.set_inputs(node, x)
+    elif node.op_type in ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare"):
+        # These do something to each value before they add them up.
+        edit.replace(node, *edit.variant(node, edit.op.Unsqueeze(x, [0]), axes=[0], keepdims=0))
+    else:
+        edit.replace(node, x)
+
+
+def _reduce_along_marked_axes(node: Node, edit: Edit, axes: str, keeps_all: bool) -> None:
+    """Each axis becomes two, (size, 1) if it is kept and (1, size) if not, and every second is reduced."""
+    op, x = edit.op, node.inputs[0]
+    rank, shape = edit.rank(x), op.Shape(x)
+    if not rank:
+        edit.replace(node, *edit.variant(node, x))
+        return
+    is_reduced = cast(edit, marks(edit, axes, [0] * rank, 1), bool)
+    if not keeps_all and may_be_none(edit, axes):
+        is_reduced = op.Or(is_reduced, op.Equal(op.Size(axes), 0))
+    columns = [op.Unsqueeze(op.Where(is_reduced, *sizes), [1]) for sizes in ((1, shape), (shape, 1))]
+    paired = reshape(edit, x, op.Reshape(op.Concat(*columns, axis=1), [2 * rank]))
+    (y,) = edit.variant(node, paired, axes=list(range(1, 2 * rank, 2)), keepdims=0)
+    if not node.attribute("keepdims"):
+        y = reshape(edit, y, op.Compress(shape, op.Not(is_reduced), axis=0))
+    edit.replace(node, y)
+
+
+@adapter("ArgMax", "ArgMin", below=12, does="last index is found on the reversed axis")
+def last_index_is_found_on_the_reversed_axis(node: Node, edit: Edit) -> None:
+    if node.attribute("select_last_index"):
+        x, axis = node.inputs[0], node.attribute("axis")
+        (first,) = edit.variant(node, reverse(edit, x, axis), select_last_index=None)
+        edit.replace(node, edit.op.Sub(edit.op.Sub(dim(edit, x, axis), 1), first))
+
+
+@adapter("TopK", to=10, does="k becomes an input")
+def k_becomes_an_input(node: Node, edit: Edit) -> None:
+    edit.set_input(node, 1, [node.attribute("k")])
+    edit.set_attributes(node, k=None)
+
+
+@adapter("TopK", below=10, does="k becomes an attribute")
+def k_becomes_an_attribute(node: Node, edit: Edit) -> None:
+    (x, k), axis = node.inputs, node.attribute("axis")
+    shape = edit.known_shape(x)
+    if edit.known_value(k) is not None or shape is None or not isinstance(shape[axis], int):
+        edit.input_to_attribute(node, 1, "k")
+    else:
+        ranking = edit.variant(node, x, k=shape[axis])
+        edit.replace(node, *(edit.op.Slice(values, [0], k, [axis]) for values in ranking))
+
+
+@adapter("TopK", below=11, does="smallest values are the largest of their negatives")
+def smallest_values_are_the_largest_of_their_negatives(node: Node, edit: Edit) -> None:
+    op, (x, k) = edit.op, node.inputs
+    edit.set_attributes(node, sorted=None)
+    # The default of -1 has always been legal.
+    if node.attribute("axis") != -1:
+        axis_counts_from_the_front(node, edit)
+    if not node.attribute("largest"):
+        dtype = edit.dtype(x)
+        if is_integer(edit, x) and dtype.itemsize == 8:
+            raise Refusal(f"TopK cannot take {dtype} at opset {edit.target_opset}")
+        wide = cast(edit, x, np.result_type(dtype, np.float32)) if is_integer(edit, x) else x
+        values, indices = edit.variant(node, op.Neg(wide), k, largest=None)
+        edit.replace(node, cast(edit, op.Neg(values), dtype), indices)
+
+
+@adapter("CumSum", below=11, does="a scan accumulates")
+@adapter("CumProd", below=26, does="a scan accumulates")
+def a_scan_accumulates(node: Node, edit: Edit) -> None:
+    op, x = edit.op, node.inputs[0]
+    dtype = edit.dtype(x)
+    wide = dtype if dtype.itemsize >= 4 else np.dtype(np.float32)
+    axis = from_the_front(edit, cast(edit, node.inputs[1], np.int64), op.Size(op.Shape(x)))
+    before, after = product(edit, dims(edit, x, 0, axis)), product(edit, dims(edit, x, op.Add(axis, 1)))
+    rows = reshape(edit, cast(edit, x, wide), before, dim(edit, x, axis), after)
+    is_sum, backward = node.op_type == "CumSum", node.attribute("reverse")
+    neutral = op.Expand(edit.constant(0 if is_sum else 1, wide), vector(edit, before, after))
+
+    def accumulate(inner: Edit, total: str, value: str) -> list[str]:
+        return [(inner.op.Add if is_sum else inner.op.Mul)(total, value)] * 2
+
+    # A neutral first step gives the exclusive form, and spares runtimes a scan of no steps.
+    # The axis is moved to the front here: onnxruntime crashes when Scan does that to an empty tensor.
+    parts = [op.Unsqueeze(neutral, [0]), op.Transpose(rows, perm=[1, 0, 2])]
+    _, totals = op.Scan(
+        neutral,
+        op.Concat(*(parts[::-1] if backward else parts), axis=0),
+        outputs=2,
+        body=subgraph(edit, [tensor_type(wide, 2)] * 2, accumulate),
+        num_scan_inputs=1,
+        scan_input_directions=[backward],
+        scan_output_directions=[backward],
+    )
+    start, end = (1, LAST) if node.attribute("exclusive") == backward else (0, -1)
+    totals = op.Transpose(op.Slice(totals, [start], [end], [0]), perm=[1, 0, 2])
+    edit.replace(node, cast(edit, reshape(edit, totals, op.Shape(x)), dtype))

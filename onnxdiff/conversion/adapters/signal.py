@@ -1,0 +1,157 @@
+"""Fourier transforms, windows and mel filters."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxdiff.conversion.builders.layers import computed, permuted, scaled
+from onnxdiff.conversion.builders.tensors import LAST, cast, dim, folded, iota, narrowed, vector, widened
+from onnxdiff.conversion.edit import Edit, Refusal
+from onnxdiff.conversion.registry import adapter
+from onnxdiff.model import Node
+
+_OLD_HAMMING = {"alpha": 25 / 46, "beta": 21 / 46}
+# The weights of cos(0), cos(a) and cos(2a), where a makes one turn over the window.
+_WINDOW_TERMS = {
+    "BlackmanWindow": (0.42, -0.5, 0.08),
+    "HammingWindow": (_OLD_HAMMING["alpha"], -_OLD_HAMMING["beta"]),
+    "HannWindow": (0.5, -0.5),
+}
+_LONGEST_BASIS = 8192
+
+
+@adapter("HammingWindow", to=29, does="the old coefficients are written")
+def the_old_coefficients_are_written(node: Node, edit: Edit) -> None:
+    edit.set_attributes(node, **_OLD_HAMMING)
+
+
+@adapter("HammingWindow", below=29, does="other coefficients are written out")
+def other_coefficients_are_written_out(node: Node, edit: Edit) -> None:
+    if all(node.attribute(name) == float(np.float32(value)) for name, value in _OLD_HAMMING.items()):
+        edit.set_attributes(node, alpha=None, beta=None)
+    else:
+        _sum_cosines(node, edit, (node.attribute("alpha"), -node.attribute("beta")))
+
+
+@adapter(*_WINDOW_TERMS, below=17, does="the window is a sum of cosines")
+def the_window_is_a_sum_of_cosines(node: Node, edit: Edit) -> None:
+    _sum_cosines(node, edit, _WINDOW_TERMS[node.op_type])
+
+
+def _sum_cosines(node: Node, edit: Edit, terms: tuple[float, ...]) -> None:
+    if edit.known_value(node.inputs[0]) is not None:
+        edit.replace(node, computed(node, edit))
+        return
+    op, elem_type, length = edit.op, node.attribute("output_datatype"), _scalar(edit, node.inputs[0])
+    work = elem_type if elem_type == TensorProto.DOUBLE else TensorProto.FLOAT
+    period = length if node.attribute("periodic") else op.Sub(length, 1)
+    turns = op.Div(cast(edit, iota(edit, length), work), cast(edit, period, work))
+    window = edit.like(terms[0], turns)
+    for multiple, weight in enumerate(terms[1:], 1):
+        window = op.Add(window, scaled(edit, op.Cos(scaled(edit, turns, math.tau * multiple)), weight))
+    edit.replace(node, cast(edit, window, elem_type))
+
+
+def _scalar(edit: Edit, value: str) -> str:
+    """As int64. Exporters also pass vectors of one element."""
+    return cast(
+        edit, value if edit.known_shape(value) == () else edit.op.Reshape(value, []), TensorProto.INT64
+    )
+
+
+@adapter("MelWeightMatrix", below=17, does="the matrix becomes a constant")
+def the_matrix_becomes_a_constant(node: Node, edit: Edit) -> None:
+    edit.replace(node, computed(node, edit))
+
+
+@adapter("DFT", to=20, does="the axis becomes an input")
+def the_axis_becomes_an_input(node: Node, edit: Edit) -> None:
+    edit.attribute_to_input(node, "axis")
+
+
+@adapter("DFT", below=20, does="the axis becomes an attribute")
+def the_axis_becomes_an_attribute(node: Node, edit: Edit) -> None:
+    op, x = edit.op, node.inputs[0]
+    known = edit.known_value(node.inputs[2]) if node.input(2) else np.asarray(-2)
+    if known is not None:
+        edit.set_input(node, 2, None)
+        shape = edit.known_shape(x)
+        edit.set_attributes(node, axis=known.item() % len(shape) if shape else known.item())
+        return
+    # The axis is only known at run time, so all before it and all behind it are merged.
+    shape, axis = op.Shape(x), op.Reshape(node.inputs[2], [1])
+    before, behind = op.Slice(shape, [0], axis), op.Slice(shape, op.Add(axis, 1), [-1])
+    sizes = (
+        op.ReduceProd(before),
+        op.Gather(shape, axis),
+        op.ReduceProd(behind),
+        op.Slice(shape, [-1], [LAST]),
+    )
+    [y] = edit.variant(node, op.Reshape(x, vector(edit, *sizes), allowzero=1), node.input(1), axis=1)
+    y = op.Reshape(y, vector(edit, before, dim(edit, y, [1]), behind, dim(edit, y, [3])), allowzero=1)
+    edit.replace(node, y)
+
+
+@adapter("DFT", below=17, does="the transform is a matrix product")
+def the_transform_is_a_matrix_product(node: Node, edit: Edit) -> None:
+    op, x, rank = edit.op, widened(edit, node.inputs[0]), edit.rank(node.inputs[0])
+    axis, inverse, onesided = (
+        node.attribute("axis") % rank,
+        node.attribute("inverse"),
+        node.attribute("onesided"),
+    )
+    rows = dim(edit, x, axis)
+    length = op.Mul(op.Sub(rows, 1), 2) if inverse and onesided else rows
+    length = _scalar(edit, node.inputs[1]) if node.input(1) else length
+    if (known := edit.known_value(length)) is not None and known > _LONGEST_BASIS:
+        raise Refusal(f"a transform of more than {_LONGEST_BASIS} points is too long for a matrix product")
+    unique = op.Add(op.Div(length, 2), 1)
+    if node.input(1):
+        x = op.Slice(x, [0], op.Unsqueeze(unique if inverse and onesided else length, [0]), [axis])
+        rows = op.Min(rows, unique if inverse and onesided else length)
+    columns, parts = unique if onesided and not inverse else length, dim(edit, node.inputs[0], rank - 1)
+    basis = _basis(node, edit, (rows, parts, columns), length, edit.elem_type(x))
+
+    order = [*range(axis), *range(axis + 1, rank - 1), axis, rank - 1]
+    leading, outputs = [0] * (rank - 2), 1 if inverse and onesided else 2
+    flat = op.Reshape(permuted(edit, x, order), vector(edit, leading, op.Unsqueeze(op.Mul(rows, parts), [0])))
+    y = op.Reshape(op.MatMul(flat, basis), vector(edit, leading, op.Unsqueeze(columns, [0]), [outputs]))
+    edit.replace(node, narrowed(edit, permuted(edit, y, np.argsort(order).tolist()), node.inputs[0]))
+
+
+def _basis(node: Node, edit: Edit, sizes: tuple[str, str, str], length: str, elem_type: int) -> str:
+    """The matrix from each sample's parts to each result's parts."""
+    op, inverse = edit.op, node.attribute("inverse")
+    gives_reals = inverse and node.attribute("onesided")
+    row, part, column = (
+        op.Unsqueeze(iota(edit, count), list(range(1, 4 - axis))) for axis, count in enumerate(sizes)
+    )
+    # An imaginary part is a quarter turn. Whole turns are taken off in integers, which keeps angles exact.
+    quarters = op.Mul(op.Sub(part, [0] if gives_reals else [0, 1]), length)
+    quarters = op.Add(op.Mul(op.Mul(row, 4 if inverse else -4), column), quarters)
+    points = cast(edit, length, elem_type)
+    turns = op.Div(cast(edit, op.Mod(quarters, op.Mul(length, 4)), elem_type), points)
+    basis = op.Cos(scaled(edit, turns, math.pi / 2))
+    if gives_reals:
+        has_mirror = op.And(op.Greater(row, 0), op.Less(op.Mul(row, 2), length))
+        basis = op.Mul(basis, op.Add(cast(edit, has_mirror, elem_type), edit.like(1, basis)))
+    return folded(edit, op.Flatten(op.Div(basis, points) if inverse else basis, axis=2))
+
+
+@adapter("STFT", below=17, does="the frames are gathered and transformed")
+def the_frames_are_gathered_and_transformed(node: Node, edit: Edit) -> None:
+    op, window = edit.op, widened(edit, node.input(2))
+    signal = widened(edit, node.inputs[0])
+    if len(edit.known_shape(signal) or ()) == 2:
+        signal = op.Unsqueeze(signal, [2])
+    samples = dim(edit, signal, 1)
+    length = _scalar(edit, node.inputs[3]) if node.input(3) else dim(edit, window, 0) if window else samples
+    starts = op.Range(0, op.Add(op.Sub(samples, length), 1), _scalar(edit, node.inputs[1]))
+    frames = op.Gather(signal, op.Add(op.Unsqueeze(starts, [1]), folded(edit, iota(edit, length))), axis=1)
+    if window:
+        frames = op.Mul(frames, op.Unsqueeze(window, [1]))
+    spectra = edit.at(17).DFT(frames, axis=2, onesided=node.attribute("onesided"))
+    edit.replace(node, narrowed(edit, spectra, node.inputs[0]))

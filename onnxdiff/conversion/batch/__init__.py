@@ -1,0 +1,1 @@
+"""Converting model files, one or many."""

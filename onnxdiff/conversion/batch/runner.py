@@ -1,0 +1,211 @@
+"""Converting model files, one or many."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from concurrent.futures import Executor, as_completed
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from onnxdiff.conversion.batch.jobs import Job, PathName, plan
+from onnxdiff.conversion.pipeline import convert_model
+from onnxdiff.conversion.targets.parsing import To, parse_target
+from onnxdiff.conversion.targets.target import Target
+from onnxdiff.errors import ConversionError, InputError, OnnxdiffError
+from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
+from onnxdiff.model import Model, load
+from onnxdiff.model.io.writing import check_destination
+from onnxdiff.opsets.domains import domain_label
+from onnxdiff.options import RunOptions
+from onnxdiff.rules.conversions import NOT_CONVERTED
+from onnxdiff.util import progress
+from onnxdiff.util.wording import counted
+
+Direction = Literal["up", "down"]
+
+# From the worst to the best.
+_STATUS = {
+    Outcome.BAD_INPUT: "failed",
+    Outcome.FAILED: "refused",
+    Outcome.UNDECIDED: "not verified",
+    Outcome.PASSED: "converted",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """What is the same for every file. It travels to other processes."""
+
+    target: Target
+    direction: Direction | None
+    has_output: bool
+    in_place: bool
+    force: bool
+    dry_run: bool
+    verify: bool
+    inline_functions: bool
+    options: RunOptions
+
+
+def convert_many(
+    paths: PathName | Iterable[PathName],
+    to: To,
+    *,
+    output: PathName | None = None,
+    in_place: bool = False,
+    force: bool = False,
+    dry_run: bool = False,
+    verify: bool = True,
+    inline_functions: bool = False,
+    executor: Executor | None = None,
+    **execution: Any,
+) -> Report:
+    """Convert files and folders, and write the results. A failure does not stop the others.
+
+    `execution` is as for `convert`. With an `executor`, its workers must see the same files.
+    """
+    target = parse_target(to)
+    order = Order(
+        target,
+        None,
+        bool(output),
+        in_place,
+        force,
+        dry_run,
+        verify,
+        inline_functions,
+        RunOptions(**execution),
+    )
+    jobs = plan([paths] if isinstance(paths, str | os.PathLike) else paths, target.opsets, output, in_place)
+    return run_all(jobs, order, executor)
+
+
+def run_all(jobs: list[Job], order: Order, executor: Executor | None) -> Report:
+    reports: dict[int, Report] = {}
+    with progress.task("Converting", len(jobs)) as advance:
+        if executor is None:
+            for index, job in enumerate(jobs):
+                reports[index] = _attempt(job, order, Path())
+                advance(1)
+        else:
+            futures = {executor.submit(_attempt, job, order, Path.cwd()): i for i, job in enumerate(jobs)}
+            try:
+                for future in as_completed(futures):
+                    index, error = futures[future], future.exception()
+                    reports[index] = _failure(jobs[index], error) if error else future.result()
+                    advance(1)
+            finally:
+                for future in futures:
+                    future.cancel()
+    return _summarise(jobs, [reports[index] for index in range(len(jobs))], order)
+
+
+def _attempt(job: Job, order: Order, folder: Path) -> Report:
+    if folder.absolute() != Path.cwd():
+        job = replace(job, source=folder / job.source, destination=folder / job.destination)
+        if isinstance(inputs := order.options.inputs, str | os.PathLike):
+            order = replace(order, options=replace(order.options, inputs=folder / inputs))
+    try:
+        with progress.listening(None):
+            return run_one(job, order)
+    except Exception as error:  # A bug of ours is reported as that, and the other models go on.
+        return _failure(job, error)
+
+
+def run_one(job: Job, order: Order) -> Report:
+    """Raises `InputError`; a refusal is a report."""
+    model = load(job.source)
+    if reason := _reason_to_skip(job, order, model):
+        return Report("conversion", model.name, Outcome.PASSED, f"Skipped: {reason}.", data={"skipped": True})
+    if job.destination.parent.exists() or not job.makes_folders:
+        check_destination(model, job.destination, in_place=order.in_place)
+    if _would_overwrite(job, order) and not order.dry_run:
+        raise InputError(
+            f"{job.destination}: already exists; use --force to replace it, or -o for another name"
+        )
+    try:
+        conversion = convert_model(model, order.target, order.verify, order.inline_functions, order.options)
+    except ConversionError as error:
+        return replace(error.report, summary={**error.report.summary, "written": "nothing"})
+    report, written = conversion.report, []
+    if not order.dry_run:
+        try:
+            job.destination.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{job.destination.parent}: cannot be made: {error.strerror}") from error
+        written = [str(path) for path in conversion.save(job.destination, in_place=order.in_place)]
+    summary = {**report.summary, "written": ", ".join(written) or "nothing (dry run)"}
+    return replace(report, summary=summary, data={**report.data, "written": written})
+
+
+def _would_overwrite(job: Job, order: Order) -> bool:
+    return not (order.has_output or order.in_place or order.force) and os.path.lexists(job.destination)
+
+
+def _reason_to_skip(job: Job, order: Order, model: Model) -> str:
+    model.require_known_opsets()
+    moves = {
+        domain: target - model.opsets.get(domain, target) for domain, target in order.target.opsets.items()
+    }
+    for domain, move in moves.items():
+        if move and order.direction not in (None, "up" if move > 0 else "down"):
+            state = f"it is at {domain_label(domain)} opset {model.opsets[domain]}"
+            if job.is_named:
+                raise InputError(f"{model.name}: {state}; use `onnxdiff {'up' if move > 0 else 'down'}grade`")
+            return f"{state}, past the target"
+    has_work = any(moves.values()) or (order.inline_functions and model.function_protos)
+    if not has_work and not order.has_output:
+        is_imported = order.target.opsets.keys() & model.opsets.keys()
+        return f"it is already at {order.target}" if is_imported else "it does not use that domain"
+    if not job.is_named and _would_overwrite(job, order) and job.destination.is_file():
+        is_newer = job.destination.stat().st_mtime_ns >= job.source.stat().st_mtime_ns
+        return f"{job.destination.name} is already there (--force replaces it)" if is_newer else ""
+    return ""
+
+
+def _failure(job: Job, error: BaseException) -> Report:
+    is_ours = isinstance(error, OnnxdiffError)
+    cause = str(error) if is_ours else f"{job.source}: onnxdiff failed with {error!r}"
+    outcome = Outcome(error.exit_code) if isinstance(error, OnnxdiffError) else Outcome.UNDECIDED
+    finding = NOT_CONVERTED.finding(str(job.source), "", cause)
+    return Report("conversion", str(job.source), outcome, cause, (finding,))
+
+
+def _summarise(jobs: list[Job], reports: list[Report], order: Order) -> Report:
+    statuses = ["skipped" if report.data.get("skipped") else _STATUS[report.outcome] for report in reports]
+    counts = ", ".join(f"{count:,} {status}" for status, count in Counter(statuses).most_common())
+    outcomes = list(_STATUS)
+    entries = sorted(
+        zip(jobs, statuses, reports, strict=True), key=lambda entry: outcomes.index(entry[2].outcome)
+    )
+    findings = [
+        replace(finding, file=job.source.as_posix(), group=_batch_group(finding, job))
+        for job, _, report in entries
+        for finding in report.findings
+    ]
+    rows = [
+        (str(job.source), status, report.summary["written"] if status == "converted" else report.verdict)
+        for job, status, report in entries
+    ]
+    caveats = " NOT verified." * (not order.verify) + " Nothing was written." * order.dry_run
+    return Report(
+        "conversions",
+        f"{counted(len(jobs), 'model')} to {order.target}",
+        entries[0][2].outcome,
+        f"{counts}.{caveats}",
+        tuple(findings),
+        tables=(Table("Models", ("model", "result", "detail"), tuple(rows)),),
+        data={
+            "models": [{"source": str(job.source), "status": status, **r.data} for job, status, r in entries]
+        },
+    )
+
+
+def _batch_group(finding: Finding, job: Job) -> str:
+    """Routine findings group across models; trouble stays with its own model."""
+    if finding.severity is Severity.INFO:
+        return finding.group or finding.message.rstrip(".")
+    return finding.group and f"{finding.group} (in {job.source})"

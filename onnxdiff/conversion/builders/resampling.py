@@ -1,0 +1,224 @@
+"""Resize spelled out: each axis gathers its pixels and blends them.
+
+This serves the modes that a target's own Resize lacks. With fixed sizes the tables fold to constants.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from onnx import TensorProto
+
+from onnxdiff.conversion.builders.layers import FLOAT_TYPES, along, scaled, unsqueezed
+from onnxdiff.conversion.builders.tensors import cast, dim, folded, iota, narrowed, take, widened
+from onnxdiff.conversion.edit import Edit, Refusal
+from onnxdiff.model import Node
+
+CROP = "tf_crop_and_resize"
+# onnxruntime takes a position this close to the middle of two pixels for a tie.
+_ROUNDS_UP_ABOVE = {"ceil": 0, "round_prefer_floor": 0.5 + 1e-6, "round_prefer_ceil": 0.5 - 1e-6}
+
+
+class Request(NamedTuple):
+    """What a Resize of any version is asked for. Exactly one of `scales` and `sizes` is given."""
+
+    x: str
+    roi: str
+    scales: str
+    sizes: str
+    mode: str
+    transformation: str
+    policy: str
+
+
+def request_of(node: Node, edit: Edit) -> Request:
+    x, roi, scales, sizes = (node.input(position) for position in range(4))
+    if node.version in (9, 10):
+        roi, scales = "", roi
+    if scales and sizes:
+        is_scaled = edit.known_shape(sizes) == (0,)
+        scales, sizes = (scales, "") if is_scaled else ("", sizes)
+    transformation = node.attribute("coordinate_transformation_mode", "asymmetric")
+    policy = node.attribute("keep_aspect_ratio_policy", "stretch") if sizes else "stretch"
+    return Request(x, roi, scales, sizes, node.attribute("mode"), transformation, policy)
+
+
+def axes_of(node: Node, edit: Edit) -> list[int]:
+    rank = edit.rank(node.inputs[0])
+    return [axis % rank for axis in node.attribute("axes") or range(rank)]
+
+
+def known_scales(node: Node, edit: Edit) -> list[float | None]:
+    """The scale of each resized axis; None where only a run can tell."""
+    request = request_of(node, edit)
+    given = edit.known_value(request.scales or request.sizes)
+    if request.scales and given is not None:
+        return list(given.tolist())
+    before, after = edit.known_shape(request.x), edit.known_shape(node.outputs[0])
+    if request.scales or before is None:
+        return [None]
+    scales: list[float | None] = []
+    for position, axis in enumerate(axes_of(node, edit)):
+        old = before[axis]
+        new = int(given[position]) if given is not None else after[axis] if after else None
+        if isinstance(old, int) and isinstance(new, int) and old:
+            scales.append(new / old)
+        else:
+            scales.append(1 if old is not None and old == new else None)
+    if request.policy == "stretch":
+        return scales
+    if given is None or None in scales:
+        return [None]
+    return [(min if request.policy == "not_larger" else max)(s for s in scales if s is not None)] * len(
+        scales
+    )
+
+
+class _Stretch(NamedTuple):
+    """One axis. The names are of floating-point scalars; `width` is `outputs` before it was rounded."""
+
+    axis: int
+    length: str
+    outputs: str
+    width: str
+    scale: str
+    start: str
+    end: str
+
+
+def _stretches(node: Node, edit: Edit, request: Request, work: int) -> Iterator[_Stretch]:
+    op, axes = edit.op, axes_of(node, edit)
+    lengths = cast(edit, dim(edit, request.x, axes), work)
+    if request.scales:
+        scales = cast(edit, request.scales, work)
+        widths = cast(edit, op.Mul(cast(edit, lengths, TensorProto.FLOAT), request.scales), work)
+        counts = op.Floor(widths)
+    else:
+        counts = widths = cast(edit, request.sizes, work)
+        scales = op.Div(widths, lengths)
+        if request.policy != "stretch":
+            common = (op.ReduceMin if request.policy == "not_larger" else op.ReduceMax)(scales)
+            scales = op.Concat(*[common] * len(axes), axis=0)
+            widths = op.Mul(lengths, common)
+            counts = op.Floor(op.Add(widths, edit.like(0.5 + 1e-9, lengths)))
+    known = known_scales(node, edit)
+    roi = cast(edit, request.roi, work) if request.transformation == CROP else ""
+    for position, axis in enumerate(axes):
+        bounds = [roi and op.Gather(roi, place) for place in (position, position + len(axes))]
+        is_whole = not roi or [edit.known_value(bound) for bound in bounds] == [0, 1]
+        if not is_whole or known[position : position + 1] != [1]:
+            numbers = (op.Gather(vector, position) for vector in (lengths, counts, widths, scales))
+            yield _Stretch(axis, *numbers, *bounds)
+
+
+def _positions(edit: Edit, stretch: _Stretch, transformation: str) -> str:
+    """Where each output element lies in the input."""
+    op, (_, length, count, width, scale, start, end) = edit.op, stretch
+    half, one = edit.like(0.5, scale), edit.like(1, scale)
+    index = cast(edit, iota(edit, cast(edit, count, TensorProto.INT64)), edit.elem_type(scale))
+    centres, last = op.Div(op.Add(index, half), scale), op.Sub(length, one)
+    has_many, gaps = op.Greater(count, one), op.Max(op.Sub(count, one), one)
+    match transformation:
+        case "asymmetric":
+            return op.Div(index, scale)
+        case "half_pixel":
+            return op.Sub(centres, half)
+        case "pytorch_half_pixel":
+            return op.Where(has_many, op.Sub(centres, half), index)
+        case "half_pixel_symmetric":
+            offset = op.Mul(op.Mul(length, half), op.Sub(one, op.Div(count, width)))
+            return op.Sub(op.Add(offset, centres), half)
+        case "tf_half_pixel_for_nn":
+            return op.Where(op.Equal(scale, one), index, centres)
+        case "align_corners":
+            return op.Div(op.Mul(index, last), gaps)
+        case "tf_crop_and_resize":
+            origin = op.Mul(op.Where(has_many, start, op.Mul(op.Add(start, end), half)), last)
+            return op.Add(origin, op.Div(op.Mul(op.Mul(index, op.Sub(end, start)), last), gaps))
+    raise Refusal(f"Resize has no coordinate transformation {transformation!r}")
+
+
+def tap_weights(edit: Edit, distance: str, cubic_a: float | None) -> str:
+    """The weights of pixels at these distances: a tent, or Keys' cubic kernel."""
+    op = edit.op
+    if cubic_a is None:
+        return op.Relu(op.Sub(edit.like(1, distance), distance))
+    # In factors, so that the weights at distances of 1, and of 2 or more, are exactly zero.
+    capped = op.Min(distance, edit.like(2, distance))
+    from_one, from_two = (op.Sub(capped, edit.like(root, distance)) for root in (1, 2))
+    near = op.Sub(op.Mul(scaled(edit, capped, cubic_a + 2), capped), op.Add(capped, edit.like(1, distance)))
+    far = scaled(edit, op.Mul(from_two, from_two), cubic_a)
+    return op.Mul(from_one, op.Where(op.Less(capped, edit.like(1, distance)), near, far))
+
+
+def _clamped(edit: Edit, places: str, stretch: _Stretch) -> str:
+    return edit.op.Min(edit.op.Relu(places), edit.op.Sub(stretch.length, edit.like(1, places)))
+
+
+def _pick(edit: Edit, x: str, places: str, stretch: _Stretch) -> str:
+    indices = cast(edit, _clamped(edit, places, stretch), TensorProto.INT64)
+    return take(edit, x, folded(edit, indices), axis=stretch.axis)
+
+
+def _nearest(node: Node, edit: Edit, positions: str, stretch: _Stretch) -> str:
+    op, low = edit.op, edit.op.Floor(positions)
+    rounding = node.attribute("nearest_mode")
+    if rounding is None:
+        return op.Where(op.Less(stretch.scale, edit.like(1, low)), op.Ceil(positions), low)
+    if rounding == "floor":
+        return low
+    goes_up = op.Greater(op.Sub(positions, low), edit.like(_ROUNDS_UP_ABOVE[rounding], low))
+    return op.Add(low, cast(edit, goes_up, edit.elem_type(low)))
+
+
+def _blend(node: Node, edit: Edit, x: str, positions: str, stretch: _Stretch) -> str:
+    op, one = edit.op, edit.like(1, positions)
+    cubic_a = node.attribute("cubic_coeff_a") if node.attribute("mode") == "cubic" else None
+    squeeze = op.Min(stretch.scale, one) if node.attribute("antialias") else one
+    if cubic_a is None and not node.attribute("antialias"):
+        positions = _clamped(edit, positions, stretch)
+    radius = cast(
+        edit, op.Ceil(op.Div(edit.like(1 if cubic_a is None else 2, one), squeeze)), TensorProto.INT64
+    )
+    steps = cast(edit, op.Range(op.Sub(1, radius), op.Add(radius, 1), 1), edit.elem_type(one))
+    low = op.Floor(positions)
+    places = op.Add(op.Unsqueeze(steps, [1]), low)
+    weights = tap_weights(edit, op.Mul(op.Abs(op.Sub(places, positions)), squeeze), cubic_a)
+    if node.attribute("exclude_outside"):
+        is_inside = op.And(op.Greater(places, edit.like(-1, one)), op.Less(places, stretch.length))
+        weights = op.Mul(weights, cast(edit, is_inside, edit.elem_type(one)))
+    # A tap of no weight reads a pixel that counts anyway, so that it does not spread a NaN.
+    places = op.Where(op.Greater(op.Abs(weights), edit.like(0, one)), places, low)
+    trailing = range(2, edit.rank(node.inputs[0]) - stretch.axis + 1)
+    weights = cast(edit, op.Div(weights, op.ReduceSum(weights, [0])), edit.elem_type(x))
+    weights = folded(edit, unsqueezed(edit, weights, trailing))
+    return op.ReduceSum(op.Mul(_pick(edit, x, places, stretch), weights), [stretch.axis], keepdims=0)
+
+
+def resample_by_gathering(node: Node, edit: Edit) -> None:
+    op, request = edit.op, request_of(node, edit)
+    y, work = request.x, int(TensorProto.FLOAT)
+    if request.mode != "nearest":
+        if edit.elem_type(y) not in FLOAT_TYPES:
+            raise Refusal("the target lacks this interpolation, and the spec does not say how integers round")
+        y = widened(edit, y)
+        # In float32 a position far into a large image is off by a ten-thousandth of a pixel.
+        work = TensorProto.DOUBLE
+    outside = []
+    for stretch in _stretches(node, edit, request, work):
+        positions = _positions(edit, stretch, request.transformation)
+        if request.mode == "nearest":
+            y = _pick(edit, y, _nearest(node, edit, positions, stretch), stretch)
+        else:
+            y = _blend(node, edit, y, positions, stretch)
+        if request.transformation == CROP:
+            # Whether a position on the edge is outside hangs on the last bit, which runtimes take in float32.
+            coarse = _Stretch(stretch.axis, *(cast(edit, name, TensorProto.FLOAT) for name in stretch[1:]))
+            positions = _positions(edit, coarse, CROP)
+            moved = op.Abs(op.Sub(positions, _clamped(edit, positions, coarse)))
+            beyond = op.Greater(moved, edit.like(0, moved))
+            outside.append(folded(edit, along(edit, beyond, stretch.axis, edit.rank(request.x))))
+    for beyond in outside:
+        y = op.Where(beyond, edit.like(node.attribute("extrapolation_value"), y), y)
+    edit.replace(node, narrowed(edit, y, request.x))

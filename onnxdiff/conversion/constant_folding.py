@@ -1,0 +1,104 @@
+"""Values that are fixed before the model runs."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxdiff.errors import RunError
+from onnxdiff.model import Node, Scope
+from onnxdiff.opsets import traits
+
+_MAX_ELEMENTS = 1 << 22
+_Key = tuple[Scope, str]
+
+
+class ConstantFolder:
+    def __init__(self) -> None:
+        self._values: dict[_Key, NDArray[Any] | None] = {}
+        self._is_fixed: dict[_Key, bool] = {}
+
+    def is_fixed(self, scope: Scope, name: str) -> bool:
+        """Whether only constants and shapes feed the value. Nothing is computed."""
+        pending = [key] if (key := scope.origin(name)) else []
+        while pending:
+            sources = _sources(*pending[-1])
+            open_ones = [source for source in sources or () if source not in self._is_fixed]
+            if open_ones and pending[-1] not in self._is_fixed:
+                pending += open_ones
+            else:
+                done = pending.pop()
+                self._is_fixed[done] = sources is not None and all(map(self._is_fixed.get, sources))
+        return key is not None and self._is_fixed[key]
+
+    def value(self, scope: Scope, name: str) -> NDArray[Any] | None:
+        key = scope.origin(name)
+        if key is None or not self.is_fixed(scope, name):
+            return None
+        pending = [key]
+        while pending:
+            open_ones = [source for source in _sources(*pending[-1]) or () if source not in self._values]
+            if open_ones:
+                pending += open_ones
+            elif (done := pending.pop()) not in self._values:
+                self._values[done] = self._compute(*done)
+        return self._values[key]
+
+    def _compute(self, scope: Scope, name: str) -> NDArray[Any] | None:
+        node = scope.producers.get(name)
+        if node is None or node.op_type == "Constant":
+            return scope.constant(name)
+        if node.op_type in traits.READS_ONLY_SHAPE:
+            sizes = _sizes(node)
+            if sizes is None or (sizes < 0).any():
+                return None
+            return sizes if node.op_type == "Shape" else np.asarray(sizes.prod())
+        inputs = [self.value(scope, read) if read else None for read in node.inputs]
+        picks_sizes = inputs and inputs[0] is None and node.op_type in ("Gather", "Slice")
+        if picks_sizes and (origin := scope.origin(node.inputs[0])):
+            shape = origin[0].producers.get(origin[1])
+            inputs[0] = _sizes(shape) if shape and shape.op_type == "Shape" else None
+        if any(value is None and read for value, read in zip(inputs, node.inputs, strict=True)):
+            return None
+        value = evaluate(node, inputs).get(name)
+        return None if value is None or (picks_sizes and (value < 0).any()) else value
+
+
+def evaluate(node: Node, inputs: list[NDArray[Any] | None]) -> dict[str, NDArray[Any]]:
+    """The node's tensor outputs; none when it is random, too large or cannot run."""
+    from onnxdiff import runtime
+
+    dims = [dim for name in node.outputs for dim in node.scope.shape(name) or () if isinstance(dim, int)]
+    if node.op_type in traits.RANDOM or math.prod(dims) > _MAX_ELEMENTS:
+        return {}
+    try:
+        outputs = runtime.evaluate_node(node, inputs)
+    except RunError:
+        return {}
+    return {
+        name: out for name, out in zip(node.outputs, outputs, strict=False) if isinstance(out, np.ndarray)
+    }
+
+
+def _sources(scope: Scope, name: str) -> list[_Key] | None:
+    """The values needed to compute this one; None when it can only be known at run time."""
+    node = scope.producers.get(name)
+    if node is None:
+        return [] if name in scope.initializers and not scope.is_overridable(name) else None
+    if node.schema is None or node.subgraphs:
+        return None
+    if node.op_type in traits.READS_ONLY_SHAPE:
+        return []
+    origins = [scope.origin(read) for read in node.inputs if read]
+    return None if None in origins else [origin for origin in origins if origin]
+
+
+def _sizes(node: Node) -> NDArray[np.int64] | None:
+    """What a Shape node gives, with -1 for each size that is not fixed."""
+    if (shape := node.scope.shape(node.input(0))) is None:
+        return None
+    picked = shape[node.attribute("start") : node.attribute("end")]
+    return np.array([size if isinstance(size, int) else -1 for size in picked], np.int64)

@@ -1,0 +1,1 @@
+"""The converter: it takes each node of a model to a target."""

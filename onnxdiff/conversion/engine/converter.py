@@ -1,0 +1,259 @@
+"""Rewriting a whole model, in memory, for a target."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
+
+from onnxdiff.conversion.constant_folding import ConstantFolder
+from onnxdiff.conversion.edit import Context, Edit, Refusal
+from onnxdiff.conversion.engine import function_constants
+from onnxdiff.conversion.engine.model_versions import drop_unused_imports, set_ir_version, set_opset_imports
+from onnxdiff.conversion.engine.node_converter import NodeConverter
+from onnxdiff.conversion.engine.version_steps import next_step
+from onnxdiff.conversion.reinference import Reinference
+from onnxdiff.conversion.targets.target import Target
+from onnxdiff.model import Model, Node, Scope
+from onnxdiff.model.edit.assembly import assemble, inline
+from onnxdiff.model.edit.node_edit import WRITING_OPSET
+from onnxdiff.model.edit.overlay import Names, Overlay
+from onnxdiff.model.edit.rewrite import Rewrite
+from onnxdiff.model.index import FunctionKey
+from onnxdiff.model.traversal import Body, graphs_in
+from onnxdiff.opsets.schemas import opsets_of, schema_at
+from onnxdiff.opsets.semantics import SEMANTIC_CHANGES
+from onnxdiff.opsets.validation import narrows
+
+_TWO_OPSETS = "It keeps its meaning at its function's opset {}; onnxruntime reads it at the model's, {}."
+
+
+@dataclass(frozen=True, slots=True)
+class Remark:
+    node: Node
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    """Nodes of one scope, in running order, that one edit of the last replaces together."""
+
+    nodes: Sequence[Node]
+    description: str
+    apply: Callable[[Edit], None]
+
+
+Finder = Callable[[Scope, Context], Iterable[Match]]
+"""Its matches share no node."""
+
+
+@dataclass(slots=True)
+class Rewritten:
+    model: Model
+    """The source itself when there are blockers."""
+    target: Target
+    rewrites: list[Rewrite] = field(default_factory=list)
+    blockers: list[Remark] = field(default_factory=list)
+    notes: list[Remark] = field(default_factory=list)
+
+
+def rewrite(
+    model: Model, target: Target, *, inline_functions: bool = False, find: Finder | None = None
+) -> Rewritten:
+    """Nothing is checked or executed, and `model` is not changed."""
+    model.require_known_opsets()
+    converter = Converter(model, target, inline_functions, find)
+    proto = converter.convert_model()
+    result = converter.result
+    if not result.blockers:
+        set_opset_imports(
+            proto, {**_function_opsets(model), **model.opsets, **result.target.opsets}, target.opsets
+        )
+        set_ir_version(proto, model, target.ir_version)
+        result.model = Model(proto, model.weights, model.path)
+    return result
+
+
+def _function_opsets(model: Model) -> dict[str, int]:
+    return opsets_of(entry for function in model.proto.functions for entry in function.opset_import)
+
+
+class Converter:
+    def __init__(
+        self, model: Model, target: Target, inline_functions: bool = False, find: Finder | None = None
+    ) -> None:
+        # Adapters of any domain may add ai.onnx nodes, which then go to the opset that the model has.
+        self.target = replace(target, opsets={"": model.opsets.get("", WRITING_OPSET), **target.opsets})
+        self.folder = ConstantFolder()
+        self.reinference = Reinference(self.folder)
+        self.result = Rewritten(model, self.target)
+        self._model = model
+        self._find = find
+        self._inline_functions = inline_functions
+        # For each function, the different forms that its calls need, by their bytes.
+        self._forms: dict[FunctionKey, dict[bytes, FunctionProto]] = defaultdict(dict)
+        self._function_names = {name for _, name, _ in model.function_protos}
+
+    def convert_model(self) -> ModelProto:
+        model, proto = self._model, ModelProto()
+        proto.CopyFrom(model.proto)
+        names = Names(model.graph, *model.training_graphs)
+        pinned = {name for graph in model.training_graphs for name in graph.captured}
+        steps = proto.training_info
+        pinned.update(e.key for step in steps for e in (*step.initialization_binding, *step.update_binding))
+        proto.graph.CopyFrom(self._graph(model.graph, names, pinned))
+        places = [(step, role) for step in steps for role in ("initialization", "algorithm")]
+        for (step, role), scope in zip(places, model.training_graphs, strict=True):
+            if scope.nodes:
+                getattr(step, role).CopyFrom(self._graph(scope, names, pinned))
+        del proto.functions[:]
+        if self._inline_functions:
+            drop_unused_imports(proto, {domain for domain, _, _ in model.function_protos})
+        else:
+            # Callers come first, so that only a function that nothing calls is converted blind.
+            for key in reversed(model.callees):
+                if not self._forms[key]:
+                    self._form_for(key, model.functions[key])
+            proto.functions.extend(
+                form for key in model.function_protos for form in self._forms[key].values()
+            )
+        return proto
+
+    def convert_expansion(self, body: Scope) -> FunctionProto:
+        """A schema's function body at the target. It is one rewrite, so its own are not recorded."""
+        outer, self.result = self.result, Rewritten(self._model, self.target)
+        try:
+            function, blockers = self._function(body), self.result.blockers
+        finally:
+            self.result = outer
+        if blockers:
+            raise Refusal(f"it is built with {blockers[0].node.op_type}, and {blockers[0].text}")
+        return function
+
+    def convert_node(self, node: Node, overlay: Overlay) -> list[Node]:
+        """What stands for the node at the target. If it cannot go there, it is recorded as a blocker."""
+        current = self._with_converted_subgraphs(node, overlay) if node.subgraphs else node
+        try:
+            if node.body:
+                return self._call(node, current, overlay)
+            if node.domain not in self.target.opsets:
+                return [current]
+            if node.opset is None:
+                raise Refusal("the model imports no opset for its domain")
+            opset = self.target.opsets[node.domain]
+            imported = self._model.opsets.get(node.domain, node.opset)
+            if changes_semantics(node.domain, node.op_type, node.opset, imported):
+                self.result.notes.append(Remark(node, _TWO_OPSETS.format(node.opset, imported)))
+            if stays(node.domain, node.op_type, node.opset, opset) and not self.target.restricts(node):
+                return [current]
+            converter = NodeConverter(node, overlay, self)
+            nodes = converter.convert(current, node.opset)
+        except Refusal as refusal:
+            self.result.blockers.append(Remark(node, str(refusal)))
+            return [current]
+        self.result.notes += [Remark(node, note) for note in dict.fromkeys(converter.notes)]
+        if converter.descriptions or changes_semantics(node.domain, node.op_type, node.opset, opset):
+            self.result.rewrites.append(Rewrite([node], nodes, tuple(converter.descriptions)))
+        return nodes
+
+    def _body(self, scope: Scope, names: Names, pinned: Collection[str] = ()) -> Body:
+        overlay = Overlay(scope, names)
+        replaced: dict[Node, list[Node]] = {}
+        for match in self._find(scope, self) if self._find else ():
+            replaced |= self._convert_match(match, overlay, pinned)
+        nodes = [
+            new
+            for node in scope.nodes
+            for new in (replaced[node] if node in replaced else self.convert_node(node, overlay))
+        ]
+        return assemble(overlay, scope.sorted(nodes) if replaced else nodes, pinned)
+
+    def _convert_match(
+        self, match: Match, overlay: Overlay, pinned: Collection[str]
+    ) -> dict[Node, list[Node]]:
+        """What stands for each node. They stay if their replacement is refused, or an inner value is read."""
+        last, members = match.nodes[-1], set(match.nodes)
+        converter = NodeConverter(last, overlay, self)
+        edit = converter.edit(last, last.opset)
+        try:
+            match.apply(edit)
+            rewrite = Rewrite(match.nodes, converter.settle(edit), (match.description,))
+        except Refusal:
+            return {}
+        for name in {name for node in members for name in node.outputs if name}.difference(rewrite.outputs):
+            is_read = not members.issuperset(last.scope.consumers.get(name, ()))
+            if is_read or name in last.scope.outputs or name in pinned:
+                return {}
+        self.result.rewrites.append(rewrite)
+        self.result.notes += [Remark(last, note) for note in dict.fromkeys(edit.notes + converter.notes)]
+        return {node: [] for node in members} | {last: list(rewrite.new)}
+
+    def _graph(self, scope: Scope, names: Names, pinned: Collection[str] = ()) -> GraphProto:
+        graph = self._body(scope, names, pinned)
+        assert isinstance(graph, GraphProto)
+        return graph
+
+    def _function(self, scope: Scope) -> FunctionProto:
+        function = self._body(scope, Names(scope))
+        assert isinstance(function, FunctionProto)
+        return function
+
+    def _with_converted_subgraphs(self, node: Node, overlay: Overlay) -> Node:
+        proto = NodeProto()
+        proto.CopyFrom(node.proto)
+        places = (graph for attribute in proto.attribute for graph in graphs_in(attribute))
+        for place, scope in zip(places, node.subgraphs.values(), strict=False):
+            place.CopyFrom(self._graph(scope, overlay.names))
+        return Node(proto, overlay, node.opset)
+
+    def _call(self, node: Node, current: Node, overlay: Overlay) -> list[Node]:
+        assert node.body is not None
+        converter = NodeConverter(node, overlay, self)
+        edit = converter.edit(current, current.opset)
+        if self._inline_functions:
+            blockers = len(self.result.blockers)
+            function = self._function(node.body)
+            if len(self.result.blockers) > blockers:
+                return [current]
+            inline(edit, current, function, {**node.body.opsets, **self.target.opsets})
+            return converter.settle(edit)
+        form = self._form_for(node.function_key, node.body)
+        edit.node.proto.op_type = form.name
+        function_constants.withhold_absorbed_weights(edit, node.body, form)
+        return [Node(edit.node.proto, overlay, node.opset)]
+
+    def _form_for(self, key: FunctionKey, body: Scope) -> FunctionProto:
+        """The function as this call needs it. Calls that need the same rewrites share one function."""
+        function, forms = self._function(body), self._forms[key]
+        if self.target.opsets[""] in function_constants.OPSETS:
+            function_constants.cast_integer_constants(function, self._model)
+        content = function.SerializeToString()
+        if content not in forms:
+            number = len(forms)
+            while forms and function.name in self._function_names:
+                number += 1
+                function.name = f"{key[1]}_{number}"
+            self._function_names.add(function.name)
+            forms[content] = function
+        return forms[content]
+
+
+@cache
+def stays(domain: str, op_type: str, opset: int, target: int) -> bool:
+    """Whether no node of this operator needs even a look."""
+    if opset == target:
+        return True
+    schema = schema_at(domain, op_type, opset)
+    is_same = schema is not None and schema is schema_at(domain, op_type, target)
+    is_free_upgrade = opset < target and not narrows(domain, op_type, opset, target)
+    needs_nothing = (is_same or is_free_upgrade) and next_step(domain, op_type, opset, target) is None
+    return needs_nothing and not changes_semantics(domain, op_type, opset, target)
+
+
+@cache
+def changes_semantics(domain: str, op_type: str, opset: int, target: int) -> bool:
+    crossed = range(min(opset, target) + 1, max(opset, target) + 1)
+    return any((domain, op_type, version) in SEMANTIC_CHANGES for version in crossed)

@@ -1,0 +1,130 @@
+"""Taking one node to the target opset, one version step at a time, with the nodes that its adapters add."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from onnxdiff.conversion.checker import node_error
+from onnxdiff.conversion.edit import Context, Edit, Refusal
+from onnxdiff.conversion.engine.simplify import simplified
+from onnxdiff.conversion.engine.type_casts import cast_to_fit
+from onnxdiff.conversion.engine.version_steps import VersionStep, decomposing_step, next_step
+from onnxdiff.conversion.registry import Apply
+from onnxdiff.errors import DATA_ERRORS
+from onnxdiff.model import Node
+from onnxdiff.model.attributes import UnboundAttribute, decode
+from onnxdiff.model.edit.overlay import Overlay, rename_values
+from onnxdiff.opsets.schemas import schema_at
+from onnxdiff.opsets.validation import narrows, signature_at
+
+# Far above any real chain of adapters; it stops two decompositions that lean on each other.
+_MAX_DEPTH = 60
+
+
+class NodeConverter:
+    """Converts one of the model's nodes, or one set of them."""
+
+    def __init__(self, node: Node, overlay: Overlay, context: Context) -> None:
+        self.descriptions: list[str] = []
+        """What was done to the node itself."""
+        self.notes: list[str] = []
+        self._overlay = overlay
+        self._context = context
+        self._stem = next(filter(None, node.outputs), node.op_type)
+
+    def edit(self, node: Node, opset: int | None) -> Edit:
+        return Edit(node, self._overlay, opset, self._stem, self._context)
+
+    def convert(self, node: Node, typed_at: int | None, depth: int = 0) -> list[Node]:
+        """The nodes that compute at the target what `node` does. It is well typed at `typed_at`."""
+        target, operator = self._context.target, (node.domain, node.op_type)
+        opset = target.opsets.get(node.domain)
+        if opset is None or node.opset is None:
+            return [node]
+        if depth > _MAX_DEPTH:
+            raise Refusal(f"{node.op_type} cannot be built from the operators of {target}")
+        if not target.has_operator(node):
+            step: VersionStep | None = decomposing_step(*operator, node.opset)
+        else:
+            step = next_step(*operator, node.opset, opset)
+        if step:
+            return self._apply(
+                node, step.end, step.adapter.description, partial(_take, step), typed_at, depth
+            )
+        signature = signature_at(*operator, opset)
+        assert signature is not None
+        is_new = typed_at is None or schema_at(*operator, opset) is not schema_at(*operator, typed_at)
+        if is_new and (error := signature.error(node.inputs, node.outputs, node.attribute_protos())):
+            raise Refusal(error)
+        may_violate = typed_at is None or narrows(*operator, typed_at, opset) or target.restricts(node)
+        if may_violate and (violations := target.violations(node)):
+            refit = partial(cast_to_fit, violations=violations)
+            return self._apply(node, opset, "types are cast to fit", refit, None, depth)
+        if len(node.proto.input) > signature.max_inputs or len(node.outputs) > signature.max_outputs:
+            trimmed = rename_values(node.proto, {})
+            del trimmed.input[signature.max_inputs :], trimmed.output[signature.max_outputs :]
+            return [Node(trimmed, self._overlay, opset)]
+        return [node]
+
+    def _apply(
+        self,
+        node: Node,
+        opset: int,
+        description: str,
+        apply: Apply,
+        typed_at: int | None,
+        depth: int,
+    ) -> list[Node]:
+        edit = self.edit(node, opset)
+        try:
+            apply(edit.node, edit)
+        except UnboundAttribute as error:
+            raise Refusal(f"the rewrite depends on `{error}`, which no call of its function gives") from error
+        except DATA_ERRORS as error:
+            if depth or not (fault := node_error(node)):
+                raise
+            raise Refusal(f"it is not a valid {node.op_type}: {fault}") from error
+        self.notes += edit.notes
+        is_changed = edit.is_replaced or edit.node.proto != node.proto
+        if (
+            is_changed
+            and (typed_at is not None or not self.descriptions)
+            and description not in self.descriptions
+        ):
+            self.descriptions.append(description)
+        return self.settle(edit, typed_at, depth + 1)
+
+    def settle(self, edit: Edit, typed_at: int | None = None, depth: int = 0) -> list[Node]:
+        """Finish an edit, and convert each of its nodes."""
+        settled: list[Node] = []
+        equal_to: dict[str, str] = {}
+        for node in edit.finish():
+            is_own = node is edit.node
+            if not equal_to.keys().isdisjoint(node.reads):
+                node = Node(rename_values(node.proto, equal_to), self._overlay, node.opset)
+            is_spare = not is_own and node.output(0) not in (*edit.node.outputs, *edit.heir_outputs)
+            if is_spare and (equal := simplified(node, self._overlay, self._context.folder)):
+                equal_to[node.outputs[0]] = equal
+                continue
+            if is_spare:
+                self._overlay.refine(node)
+            try:
+                settled += self.convert(node, typed_at if is_own else None, depth)
+            except Refusal as refusal:
+                if node.op_type == edit.node.op_type or typed_at is None:
+                    raise
+                raise Refusal(f"it is built with {node.op_type}, and {refusal}") from refusal
+        return settled
+
+
+def _take(step: VersionStep, node: Node, edit: Edit) -> None:
+    node.opset = step.start
+    if step.lost_attributes:
+        written, defaults, weights = node.attribute_protos(), node.default_protos(), node.scope.model.weights
+        for name in step.lost_attributes:
+            if name not in written or (
+                name in defaults and decode(written[name], weights) == decode(defaults[name], weights)
+            ):
+                edit.set_attributes(node, **{name: None})
+    if step.adapter.apply:
+        step.adapter.apply(node, edit)

@@ -1,0 +1,1 @@
+"""Showing by execution that a converted model computes what its source does."""

@@ -1,0 +1,219 @@
+"""Executing each rewrite on its own, against the nodes that it stands for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto, TypeProto, helper
+
+from onnxdiff.comparator.comparator import Comparator, Side
+from onnxdiff.comparator.tolerance import DEFAULT_RTOL, Closeness
+from onnxdiff.conversion.constant_folding import ConstantFolder
+from onnxdiff.conversion.reinference import Reinference
+from onnxdiff.errors import RunError
+from onnxdiff.inputs.samples import Feeds, Samples
+from onnxdiff.model import Model, Node, Scope
+from onnxdiff.model.edit.extraction import excerpt
+from onnxdiff.model.edit.rewrite import Rewrite
+from onnxdiff.model.likeness import likeness
+from onnxdiff.opsets.types import shape_of
+from onnxdiff.options import RunOptions
+from onnxdiff.runtime import open_session, runtime_named
+from onnxdiff.runtime.values import type_of
+from onnxdiff.util import progress
+
+_TRIES_ON_REAL_VALUES = 3
+_PARAMETER_ELEMENTS = 16
+_VARIED_ELEMENTS = 1 << 22
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    closeness: Closeness | None
+    """None when it could not be executed."""
+    on_real_values: bool
+    obstacle: str = ""
+
+    @property
+    def is_decided(self) -> bool:
+        return self.closeness is not None and self.closeness.conclusive
+
+
+class RewriteChecker:
+    """Checks a rewrite on the values that reach it when the source runs, or else on generated ones."""
+
+    def __init__(
+        self, source: Model, result: Model, rewrites: Sequence[Rewrite], options: RunOptions
+    ) -> None:
+        self.checks: dict[Rewrite, Check] = {}
+        self._source, self._result, self._options = source, result, options
+        self._folder = ConstantFolder()
+        self._reinference = Reinference(self._folder)
+        self._open = {node: rewrite for rewrite in rewrites for node in rewrite.old}
+        self._seen: dict[Rewrite, Feeds] = {}
+        self._tries: Counter[Rewrite] = Counter()
+        self._known_checks: dict[Hashable, Check] = {}
+        self._branching = {owner for node in self._open for owner in _owners(node) if owner.op_type == "If"}
+
+    def observe(self, node: Node, inputs: Mapping[str, Any], outputs: Sequence[Any]) -> None:
+        if (rewrite := self._open.get(node)) and self._tries[rewrite] < _TRIES_ON_REAL_VALUES:
+            seen = self._seen.setdefault(rewrite, {})
+            seen.update((name, inputs[name]) for name in node.reads if name in rewrite.inputs)
+            if len(seen) == len(rewrite.inputs) and node is rewrite.node:
+                self._tries[rewrite] += 1
+                del self._seen[rewrite]
+                types = {name: _type_of(seen[name], node.scope, name) for name in rewrite.inputs}
+                self._record(rewrite, self._check(rewrite, types, seen, on_real_values=True))
+        if node in self._branching:
+            self._branching.remove(node)
+            for branch in node.subgraphs.values():
+                self._force(branch, inputs)
+
+    def check_the_rest(self) -> None:
+        self._seen.clear()
+        for rewrite in dict.fromkeys(self._open.values()):
+            self._record(rewrite, self._check_on_generated_values(rewrite))
+
+    def check_other_sizes(self) -> None:
+        """Look again at rewrites that agreed on sizes that hide mistakes, such as a batch of one."""
+        for rewrite, earlier in self.checks.items():
+            shapes = (self._reinference.shape(rewrite.node.scope, name) for name in rewrite.inputs)
+            if earlier.on_real_values and None not in shapes:
+                check = self._check_on_generated_values(rewrite)
+                if check.closeness and not check.closeness.agrees:
+                    self.checks[rewrite] = check
+
+    def _check_on_generated_values(self, rewrite: Rewrite) -> Check:
+        scope = rewrite.node.scope
+        values = {name: self._fixed_value(scope, name) for name in rewrite.inputs}
+        types = {name: _type_of(value, scope, name) for name, value in values.items()}
+        for name, known in types.items():
+            if known.HasField("tensor_type") and not known.tensor_type.HasField("shape"):
+                shape = self._reinference.shape(scope, name)
+                types[name] = helper.make_tensor_type_proto(known.tensor_type.elem_type, shape)
+        fixed = {name: value for name, value in values.items() if value is not None}
+        return self._check(rewrite, types, fixed, on_real_values=False)
+
+    def _record(self, rewrite: Rewrite, check: Check) -> None:
+        self.checks[rewrite] = check
+        for node in rewrite.old if check.is_decided else ():
+            del self._open[node]
+
+    def _fixed_value(self, scope: Scope, name: str) -> NDArray[Any] | None:
+        home, stored = scope.origin(name) or (scope, name)
+        if stored in home.initializers:
+            return scope.model.weights.array(home.initializers[stored])
+        return self._folder.value(scope, name)
+
+    def _is_data(self, rewrite: Rewrite, name: str, value: Any) -> bool:
+        """Whether the rewrite has to be right for other values of this input too."""
+        node = rewrite.node
+        if not isinstance(value, np.ndarray) or value.dtype.name not in DEFAULT_RTOL or node.subgraphs:
+            return False
+        is_parameter = value.size <= _PARAMETER_ELEMENTS and name != rewrite.inputs[0]
+        return not (is_parameter or value.size > _VARIED_ELEMENTS or self._folder.is_fixed(node.scope, name))
+
+    def _force(self, branch: Scope, values: Mapping[str, Any]) -> None:
+        """Run a branch that was not taken, on the values that it would have seen."""
+        if not any(node in self._open and not self._tries[self._open[node]] for node in branch.executed()):
+            return
+        types = {name: _type_of(values[name], branch, name) for name in branch.captured}
+        model = excerpt(
+            branch.nodes, types, [n for n in branch.outputs if n in branch.producers], self._source
+        )
+        originals = dict(zip(model.graph.executed(), branch.executed(), strict=True))
+        # A branch may be guarded from just these values.
+        with suppress(RunError):
+            open_session(model, self._options, limited=True).run(
+                {name: values[name] for name in types},
+                lambda node, *seen: self.observe(originals[node], *seen),
+            )
+
+    def _check(
+        self, rewrite: Rewrite, types: dict[str, TypeProto], fixed: Feeds, *, on_real_values: bool
+    ) -> Check:
+        kept = {name: value for name, value in fixed.items() if not self._is_data(rewrite, name, value)}
+
+        def describe(scope: Scope, name: str) -> Hashable:
+            """An input's type, and its value if that may be a parameter. A new constant's values."""
+            if name not in types:
+                value = scope.constant(name)
+                return None if value is None else (value.shape, value.dtype, hash(value.tobytes()))
+            value = kept.get(name)
+            is_parameter = isinstance(value, np.ndarray) and value.size <= _PARAMETER_ELEMENTS
+            return (
+                types[name].SerializeToString(),
+                is_parameter and value is not None and repr(value.tolist()),
+                value is None,
+            )
+
+        key = on_real_values, len(rewrite.old), likeness([*rewrite.old, *rewrite.new], describe)
+        check = self._known_checks.get(key)
+        if check is None:
+            try:
+                with progress.listening(None):
+                    check = Check(
+                        self._execute(rewrite, types, kept, fixed if on_real_values else None), on_real_values
+                    )
+            except RunError as error:
+                check = Check(None, on_real_values, str(error))
+            if check.is_decided or not on_real_values:
+                self._known_checks[key] = check
+        return check
+
+    def _execute(
+        self, rewrite: Rewrite, types: dict[str, TypeProto], kept: Feeds, real: Feeds | None
+    ) -> Closeness:
+        """On the `real` values if there are any, and on generated ones for the inputs that are not `kept`."""
+        options, runtime = self._options, runtime_named(self._options.runtime)
+        before = excerpt(rewrite.old, types, rewrite.outputs, self._source)
+        after = excerpt(rewrite.new, types, rewrite.outputs, self._result)
+        comparator = Comparator(Side(before, runtime), Side(after, runtime), options, real is None, floor=0.0)
+        is_ranked = all(shape_of(known) is not None for known in types.values())
+        failures: dict[Hashable, str] = {}
+
+        def attempt(feeds: Feeds) -> Closeness:
+            sizes = tuple(getattr(value, "shape", None) for value in feeds.values())
+            if is_ranked and failures and sizes not in failures:
+                # Other values may be more valid, but easier sizes would only hide the fault.
+                raise RunError(next(iter(failures.values())))
+            if not (found := comparator.compare(feeds)).failure:
+                return found.closeness
+            failures[sizes] = f"its replacement fails: {found.failure}"
+            if feeds is real:
+                return Closeness(False, True, mismatch=failures[sizes])
+            # The model may never see such generated values, and another runtime may lack a kernel.
+            raise RunError(failures[sizes])
+
+        generating = replace(options, inputs=kept, dims={})
+        if real is not None:
+            closeness = attempt(real)
+            # Real values may be too tame to show a fault: all zero, say, or all positive.
+            if closeness.agrees and closeness.conclusive and len(kept) < len(real):
+                with suppress(RunError):
+                    varied = Samples([before], generating).first_that_runs(attempt)
+                    return closeness if varied.agrees else varied
+            return closeness
+        closeness = Samples([before], generating).first_that_runs(attempt, lambda seen: seen.conclusive)
+        # With nothing to vary, or a tensor that is empty by design, there is no more to be seen.
+        names = [name for name in (*types, *rewrite.outputs) if name not in kept]
+        is_empty = any(0 in (model.graph.shape(name) or ()) for model in (before, after) for name in names)
+        return replace(closeness, conclusive=closeness.conclusive or len(kept) == len(types) or is_empty)
+
+
+def _owners(node: Node) -> Iterator[Node]:
+    while owner := node.scope.owner:
+        yield (node := owner)
+
+
+def _type_of(value: Any, scope: Scope, name: str) -> TypeProto:
+    if isinstance(value, np.ndarray) and (known := type_of(value)):
+        return known
+    # Nothing is known of what a custom operator gives, and a rewrite that needed to know was refused.
+    return scope.type(name) or helper.make_tensor_type_proto(TensorProto.FLOAT, None)

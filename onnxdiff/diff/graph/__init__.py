@@ -1,0 +1,1 @@
+"""Matching two graphs, and what differs between them."""

@@ -1,0 +1,300 @@
+"""A whole model as one graph without names: what the matcher works on.
+
+Subgraphs and functions are spliced in. Each has an entry, whose ports are its inputs, and an exit,
+which reads its outputs and is read by the node that holds or calls it. A captured value is then an
+ordinary edge. Constants are no vertices but operands, so how they are stored or shared does not show.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Sequence
+from enum import Enum
+from itertools import count
+from typing import Any
+
+from onnx import AttributeProto, FunctionProto, GraphProto
+
+from onnxdiff.diff.graph.attributes import NO_SETTINGS, Settings
+from onnxdiff.diff.graph.constants import Tensor
+from onnxdiff.model import Model, Node, Scope
+from onnxdiff.model.index import FunctionKey
+from onnxdiff.model.places import ValueKey, scope_key
+from onnxdiff.opsets import traits
+
+Numbering = defaultdict[Hashable, int]
+"""Gives equal keys the same small number. The two sides of a comparison share one."""
+
+
+def new_numbering() -> Numbering:
+    return defaultdict(count(1).__next__)
+
+
+class Role(Enum):
+    NODE = "node"
+    INPUT = "input"
+    OUTPUT = "output"
+    UNDEFINED = "undefined value"
+    ENTRY = "entry"
+    SUBGRAPH = "subgraph"
+    FUNCTION = "function"
+    TRAINING = "training graph"
+
+
+class Vertex:
+    __slots__ = (
+        "colour",
+        "depth",
+        "down",
+        "entry",
+        "height",
+        "index",
+        "is_live",
+        "is_old",
+        "kind",
+        "label",
+        "links",
+        "load",
+        "name",
+        "node",
+        "outputs",
+        "partner",
+        "place",
+        "ports",
+        "role",
+        "scope",
+        "settings",
+        "sources",
+        "up",
+        "uses",
+    )
+
+    index: int
+    """Every vertex comes after those that it reads."""
+    is_old: bool
+    entry: Vertex | None
+    """Of the subgraph or function that it lies in."""
+    place: int
+    """Only vertices of the same place can be partners: the role, and the kind of scope."""
+    kind: int
+    """The place and the operator."""
+    label: int
+    """The kind, the settings, and which outputs there are."""
+    load: int
+    """What the other model shares of its constants."""
+    colour: int
+    """The label and the load."""
+    depth: int
+    height: int
+    """The longest way to it, and on from it."""
+    is_live: bool
+    """Whether an output depends on it."""
+    up: Sequence[int]
+    down: Sequence[int]
+    """Hashes of ever more of what lies before it, and after it."""
+
+    def __init__(self, role: Role, scope: Scope, name: str, outputs: Sequence[str] = ()) -> None:
+        self.role, self.scope, self.name, self.outputs = role, scope, name, outputs
+        self.node: Node | None = None
+        self.settings = NO_SETTINGS
+        self.sources: list[Source] = []
+        self.ports: list[int] = []
+        self.links = 0
+        """How many sources come before the inputs: the exits of its subgraphs, or its own entry."""
+        self.uses: list[tuple[Vertex, int]] = []
+        self.partner: Vertex | None = None
+
+    def __repr__(self) -> str:
+        return f"<{self.operator} {self.where}>"
+
+    @property
+    def operator(self) -> str:
+        return self.node.op_type if self.node else self.role.value
+
+    @property
+    def where(self) -> str:
+        if self.node:
+            return self.node.where
+        return self.scope.where or self.name
+
+    def value_name(self, slot: int) -> str:
+        source = self.sources[slot]
+        if isinstance(source, Vertex):
+            return source.outputs[self.ports[slot]] if self.ports[slot] >= 0 else source.name
+        return source.name if source else ""
+
+
+class Constant(Tensor):
+    """A tensor that vertices read."""
+
+    __slots__ = ("token", "uses")
+
+    def __init__(self, name: str, tensor: Any, scope: Scope, node: Node | None = None) -> None:
+        super().__init__(name, tensor, scope, node)
+        self.uses: list[tuple[Vertex, int]] = []
+        self.token = 0
+        """The most that the other model shares of it: its fingerprint, its signs, or only its shape."""
+
+
+def _constant_of(node: Node) -> Constant | None:
+    """None if a function's caller supplies the value, or the node has anything else that may differ."""
+    is_plain = (
+        not (node.inputs or node.proto.overload) and len(node.outputs) == len(node.proto.attribute) == 1
+    )
+    tensor = node.constant_tensor if is_plain else None
+    return None if tensor is None else Constant(node.outputs[0], tensor, node.scope, node)
+
+
+Source = Vertex | Constant | None
+_Values = dict[str, tuple[Vertex | Constant, int]]
+
+
+class Dataflow:
+    def __init__(
+        self, model: Model, numbering: Numbering, required: Collection[str], *, is_old: bool
+    ) -> None:
+        """`required` are the inputs that count as inputs even where they have a default."""
+        self.model, self.numbering, self.is_old = model, numbering, is_old
+        self.vertices: list[Vertex] = []
+        self.constants: list[Constant] = []
+        self.exits: dict[Vertex, Vertex] = {}
+        """By entry, outer scopes first."""
+        self._functions: dict[FunctionKey, Vertex] = {}
+        self._undefined: dict[str, Vertex] = {}
+        self._settings: dict[Hashable, Settings] = {}
+
+        for key in model.callees:
+            self._functions[key] = self._add_body(model.functions[key], Role.FUNCTION, "function", [], None)
+        graph = model.graph
+        values = self._initializers(graph)
+        for name in dict.fromkeys(graph.inputs):
+            if name in required or name not in values:
+                values[name] = self._add(Vertex(Role.INPUT, graph, name, [name]), "", None), 0
+        self._add_nodes(graph, "", [values], None)
+        for name in graph.outputs:
+            output = Vertex(Role.OUTPUT, graph, name)
+            self._connect(output, [name], [values])
+            self._add(output, "", None)
+        for index, scope in enumerate(model.training_graphs):
+            self._add_body(scope, Role.TRAINING, f"training {index}", [values], None)
+
+    def _add(self, vertex: Vertex, path: str, entry: Vertex | None, operator: Hashable = None) -> Vertex:
+        number, outputs = self.numbering, vertex.outputs
+        vertex.index, vertex.entry, vertex.is_old = len(self.vertices), entry, self.is_old
+        vertex.place = number[path if vertex.node else (vertex.role, path)]
+        vertex.kind = number[vertex.place, operator]
+        vertex.label = number[vertex.kind, vertex.settings.key, len(outputs) == 1 or output_pattern(vertex)]
+        self.vertices.append(vertex)
+        return vertex
+
+    def _initializers(self, scope: Scope) -> _Values:
+        if not isinstance(scope.proto, GraphProto):
+            return {}
+        constants = [Constant(tensor.name, tensor, scope) for tensor in scope.proto.initializer]
+        constants += [
+            Constant(sparse.values.name, sparse, scope) for sparse in scope.proto.sparse_initializer
+        ]
+        self.constants += constants
+        return {constant.name: (constant, 0) for constant in constants}
+
+    def _add_body(
+        self, scope: Scope, role: Role, path: str, outer: list[_Values], around: Vertex | None
+    ) -> Vertex:
+        entry = self._add(Vertex(Role.ENTRY, scope, scope.label, scope.inputs), path, around)
+        end = self.exits[entry] = Vertex(role, scope, scope.label)
+        values = self._initializers(scope) | {name: (entry, port) for port, name in enumerate(scope.inputs)}
+        self._add_nodes(scope, path, [values, *outer], entry)
+        if isinstance(scope.proto, FunctionProto):
+            declared = [AttributeProto(name=name) for name in scope.proto.attribute]
+            end.settings = Settings.of([*declared, *scope.proto.attribute_proto], scope)
+        self._link(end, entry)
+        self._connect(end, scope.outputs, [values, *outer])
+        return self._add(end, path, entry)
+
+    def _add_nodes(self, scope: Scope, path: str, visible: list[_Values], entry: Vertex | None) -> None:
+        values = visible[0]
+        for node in scope.nodes:
+            if node.op_type == "Constant" and (constant := _constant_of(node)):
+                self.constants.append(constant)
+                values[constant.name] = constant, 0
+                continue
+            vertex = Vertex(Role.NODE, scope, node.proto.name, node.outputs)
+            vertex.node = node
+            operator: Hashable = node.function_key
+            if self._functions and node.function:
+                # The link says which function it calls, so the function's name does not matter.
+                self._link(vertex, self._functions[node.function_key])
+                operator = "call"
+            for label in sorted(node.subgraphs):
+                inner = f"{path}/{label}"
+                self._link(
+                    vertex, self._add_body(node.subgraphs[label], Role.SUBGRAPH, inner, visible, entry)
+                )
+            inputs = node.inputs
+            while inputs and not inputs[-1]:
+                inputs = inputs[:-1]
+            self._connect(vertex, inputs, visible)
+            if attributes := node.proto.attribute:
+                vertex.settings = self._settings_of(node, attributes[:], vertex.sources)
+            self._add(
+                vertex, path, entry, (operator, *sorted(node.subgraphs)) if node.subgraphs else operator
+            )
+            for port, name in enumerate(node.outputs):
+                values[name] = vertex, port
+
+    def _settings_of(self, node: Node, attributes: list[AttributeProto], sources: list[Source]) -> Settings:
+        if node.subgraphs:
+            attributes = [item for item in attributes if not (item.HasField("g") or item.graphs)]
+        key = (node.function_key, node.opset, *[item.SerializeToString() for item in attributes])
+        if (settings := self._settings.get(key)) is None:
+            settings = self._settings[key] = Settings.of(attributes, node.scope, node)
+        if (window := settings.chosen.get("kernel_shape")) and not node.domain:
+            slot = traits.KERNEL_INPUT.get(node.op_type, len(sources))
+            kernel = sources[slot] if slot < len(sources) else None
+            if isinstance(kernel, Constant) and window.values == list(kernel.shape[2:]):
+                return settings.without("kernel_shape")
+        return settings
+
+    @staticmethod
+    def _link(vertex: Vertex, source: Vertex) -> None:
+        source.uses.append((vertex, vertex.links))
+        vertex.sources.append(source)
+        vertex.ports.append(-1)
+        vertex.links += 1
+
+    def _connect(self, vertex: Vertex, names: Sequence[str], visible: list[_Values]) -> None:
+        for slot, name in enumerate(names, vertex.links):
+            source, port = (visible[0].get(name) or self._outer(name, visible)) if name else (None, 0)
+            vertex.sources.append(source)
+            vertex.ports.append(port)
+            if source:
+                source.uses.append((vertex, slot))
+
+    def _outer(self, name: str, visible: list[_Values]) -> tuple[Vertex | Constant, int]:
+        for values in visible:
+            if name in values:
+                return values[name]
+        if name not in self._undefined:
+            self._undefined[name] = self._add(
+                Vertex(Role.UNDEFINED, self.model.graph, name, [name]), name, None
+            )
+        return self._undefined[name], 0
+
+
+def output_pattern(vertex: Vertex) -> tuple[bool, ...] | bool:
+    """Which outputs it has, or True for just one. Split counts those that it leaves unnamed too."""
+    present = [bool(name) or not vertex.node for name in vertex.outputs]
+    while present and not present[-1] and vertex.operator != "Split":
+        present.pop()
+    return present == [True] or tuple(present)
+
+
+def dataflows(old: Model, new: Model) -> tuple[Dataflow, Dataflow]:
+    numbering = new_numbering()
+    graphs = old.graph, new.graph
+    required = {name for graph in graphs for name in graph.inputs if name not in graph.initializers}
+    return Dataflow(old, numbering, required, is_old=True), Dataflow(new, numbering, required, is_old=False)
+
+
+def value_key(vertex: Vertex, port: int) -> ValueKey:
+    return scope_key(vertex.scope), vertex.outputs[port]

@@ -1,0 +1,27 @@
+"""Deciding which vertex of the new model is which of the old, by structure.
+
+The matcher only seeks the shortest true account of the differences. It need not be right for the
+comparison to be sound: whatever it pairs is afterwards checked edge by edge.
+"""
+
+from __future__ import annotations
+
+from onnxdiff.diff.graph.dataflow import Dataflow
+from onnxdiff.diff.graph.matching import anchors
+from onnxdiff.diff.graph.matching.pairs import assign, keep_within_scopes, pairing
+
+
+def match(old: Dataflow, new: Dataflow) -> None:
+    """Set the `partner` of every vertex that has one."""
+    if anchors.pair_in_order(old, new):
+        return
+    fixed = anchors.pair_interface(old, new)
+    given = pairing(old.vertices)
+    if not anchors.walk_back(old, new) or keep_within_scopes(old, new):
+        assign(given)
+    elif all(vertex.partner for flow in (old, new) for vertex in flow.vertices):
+        return
+
+    from onnxdiff.diff.graph.matching.search import Search
+
+    Search(old, new, fixed).run()

@@ -1,0 +1,95 @@
+"""The pairs that need no search."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+
+from onnxdiff.diff.graph.dataflow import Constant, Dataflow, Role, Vertex
+from onnxdiff.diff.graph.matching.pairs import pair
+
+_NAMED = (Role.INPUT, Role.OUTPUT, Role.UNDEFINED, Role.TRAINING)
+
+
+def unique(vertices: Iterable[Vertex], key: Callable[[Vertex], Hashable]) -> dict[Hashable, Vertex]:
+    """The vertices that share their key with no other."""
+    keyed = [(key(vertex), vertex) for vertex in vertices]
+    counts = Counter(value for value, _ in keyed)
+    return {value: vertex for value, vertex in keyed if counts[value] == 1}
+
+
+def pair_interface(old: Dataflow, new: Dataflow) -> set[Vertex]:
+    """Callers know inputs and outputs by name, so these names, and no others, are binding."""
+    named: dict[Hashable, list[Vertex]] = {}
+    for vertex in reversed(new.vertices):
+        if not vertex.node and vertex.role in _NAMED:
+            named.setdefault((vertex.place, vertex.name), []).append(vertex)
+    fixed = set()
+    for vertex in old.vertices:
+        if not vertex.node and (others := named.get((vertex.place, vertex.name))):
+            fixed |= {vertex, others[-1]}
+            pair(vertex, others.pop())
+    return fixed
+
+
+def pair_in_order(old: Dataflow, new: Dataflow) -> bool:
+    """Pair the vertices one for one if they are the same in name, order and wiring."""
+    if len(old.vertices) != len(new.vertices):
+        return False
+    pairs = list(zip(old.vertices, new.vertices, strict=True))
+    if not all(
+        a.label == b.label and a.outputs == b.outputs and _listing(a) == _listing(b) for a, b in pairs
+    ):
+        return False
+    for one, other in pairs:
+        one.partner, other.partner = other, one
+    return True
+
+
+def _listing(vertex: Vertex) -> object:
+    sources = [
+        source.index if isinstance(source, Vertex) else source and source.name for source in vertex.sources
+    ]
+    return vertex.name, vertex.entry and vertex.entry.index, sources, vertex.ports
+
+
+def walk_back(old: Dataflow, new: Dataflow) -> bool:
+    """Pair all that the outputs depend on. False, with the work half done, at the first sign of an edit.
+
+    Operands are ordered, so between graphs that differ only in names, order and values there is no choice.
+    """
+    renamed = ([v for v in flow.vertices if v.role is Role.OUTPUT and not v.partner] for flow in (old, new))
+    for one, other in zip(*renamed, strict=False):
+        pair(one, other)
+    waiting = [(vertex, vertex.partner) for vertex in old.vertices if vertex.partner]
+    lost, gained = set(), set()
+    while waiting:
+        one, other = waiting.pop()
+        if one.label != other.label or one.ports != other.ports:
+            return False
+        for source, counterpart in zip(one.sources, other.sources, strict=True):
+            if isinstance(source, Vertex) and isinstance(counterpart, Vertex):
+                if source.partner is not counterpart:
+                    if source.partner or counterpart.partner:
+                        return False
+                    source.partner, counterpart.partner = counterpart, source
+                    waiting.append((source, counterpart))
+            elif isinstance(source, Constant) and isinstance(counterpart, Constant):
+                if source.fingerprint != counterpart.fingerprint:
+                    lost.add(source.fingerprint)
+                    gained.add(counterpart.fingerprint)
+            elif source or counterpart:
+                return False
+    # A weight that turns up somewhere else suggests that layers or branches have moved.
+    return lost.isdisjoint(gained)
+
+
+def pair_landmarks(old: Dataflow, new: Dataflow) -> set[Vertex]:
+    """Pair the vertices whose wide surroundings occur once in each model."""
+    ours, theirs = (unique(flow.vertices, lambda v: (v.colour, v.up[-2], v.down[-2])) for flow in (old, new))
+    landmarks = set()
+    for key, vertex in ours.items():
+        if (other := theirs.get(key)) and not vertex.partner and not other.partner:
+            pair(vertex, other)
+            landmarks |= {vertex, other}
+    return landmarks

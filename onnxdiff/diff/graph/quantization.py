@@ -1,0 +1,185 @@
+"""Reading a quantized weight as the numbers that it stands for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxdiff.diff.graph.dataflow import Constant, Vertex
+from onnxdiff.opsets import traits
+
+_PARAMETER_SLOTS = {
+    (op_type, slot) for (op_type, _), slots in traits.QUANTIZED_INPUTS.items() for slot in slots[:2]
+}
+_PARAMETER_SLOTS |= {("MatMulNBits", 2), ("MatMulNBits", 3), ("QuantizeLinear", 1), ("QuantizeLinear", 2)}
+
+
+@dataclass(frozen=True, slots=True)
+class Linear:
+    """(value - zero point) * scale, for the whole tensor, for each channel or for each block."""
+
+    values: Constant
+    scale: NDArray[Any]
+    zero_point: NDArray[Any]
+    axis: int
+    block: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        values = self.values.read(start, stop).astype(np.float32)
+        if self.scale.size == 1:
+            return (values - self.zero_point.item()) * self.scale.item()
+        inner, size = math.prod(self.shape[self.axis + 1 :]), self.shape[self.axis]
+        rows, within = np.divmod(np.arange(start, start + values.size), inner)
+        outer, channel = np.divmod(rows, size)
+        at = (
+            (outer * -(-size // self.block) + channel // self.block) * inner + within
+            if self.block
+            else channel
+        )
+        return (values - (self.zero_point[at] if self.zero_point.size > 1 else self.zero_point)) * self.scale[
+            at
+        ]
+
+
+@dataclass(frozen=True, slots=True)
+class PackedBlocks:
+    """The matrix of onnxruntime's MatMulNBits: each column in blocks of a few bits a value."""
+
+    values: Constant
+    scale: Constant
+    zero_point: Constant | None
+    shape: tuple[int, int]
+    bits: int
+
+    def array(self) -> NDArray[Any]:
+        rows, columns = self.shape
+        scale = self.scale.array().astype(np.float32).reshape(columns, -1, 1)
+        zero: Any = 1 << (self.bits - 1)
+        if self.zero_point:
+            zero = self.zero_point.array()
+            zero = self._unpacked(zero) if zero.dtype == np.uint8 else zero.reshape(columns, -1)
+            zero = zero[:, : scale.shape[1], None].astype(np.float32)
+        values = self._unpacked(self.values.array()).reshape(columns, scale.shape[1], -1).astype(np.float32)
+        return ((values - zero) * scale).reshape(columns, -1)[:, :rows].T
+
+    def _unpacked(self, packed: NDArray[Any]) -> NDArray[Any]:
+        shifts = np.arange(0, 8, self.bits, dtype=np.uint8)
+        return ((packed[..., None] >> shifts) & ((1 << self.bits) - 1)).reshape(self.shape[1], -1)
+
+
+def quantization_of(constant: Constant) -> Linear | PackedBlocks | None:
+    """How the nodes that read the constant turn it into real numbers, if they do."""
+    if not constant.is_readable:
+        return None
+    for user, slot in constant.uses:
+        is_direct = True
+        while user.operator in traits.MOVES_FIRST_INPUT and slot == 0 and len(user.uses) == 1:
+            (user, slot), is_direct = user.uses[0], False
+        if (user.operator, slot) == ("MatMulNBits", 1) and is_direct:
+            return _packed_blocks(constant, user)
+        found = _linear(constant, user, slot) if (user.operator, slot) in traits.QUANTIZED_INPUTS else None
+        if found and (is_direct or found.scale.size == 1):
+            return found
+    return None
+
+
+def is_parameter(constant: Constant) -> bool:
+    """Whether it is a scale or a zero point."""
+    return any((user.operator, slot) in _PARAMETER_SLOTS for user, slot in constant.uses[:1])
+
+
+def parameters_of(vertices: Iterable[Vertex]) -> set[Constant | None]:
+    """The scales and zero points of these nodes, also those that are applied after an integer product."""
+    found = set()
+    for vertex in vertices:
+        operator = vertex.operator
+        found |= {
+            _constant_at(vertex, slot)
+            for slot in range(len(vertex.sources))
+            if (operator, slot) in _PARAMETER_SLOTS
+        }
+        if (operator, None) in _PARAMETER_SLOTS:
+            found.add(_scale_after(vertex))
+    return found
+
+
+def is_transposed(constant: Constant) -> bool:
+    """Whether it is a matrix that is transposed before use."""
+    if len(constant.shape) != 2 or not constant.uses:
+        return False
+    user, slot = constant.uses[0]
+    if user.operator == "DequantizeLinear" and user.uses:
+        user, slot = user.uses[0]
+    if user.operator == "Transpose":
+        return "perm" not in user.settings.chosen
+    return slot == (3 if user.operator == "QGemm" else 1) and bool(_number(user, "transB", 0))
+
+
+def _linear(constant: Constant, user: Vertex, slot: int) -> Linear | None:
+    scale_slot, zero_slot, axis = traits.QUANTIZED_INPUTS[user.operator, slot]
+    scale = _scale_after(user) if scale_slot is None else _constant_at(user, scale_slot)
+    zero_point = _constant_at(user, zero_slot)
+    if scale is None or (zero_point is None and any(user.sources[zero_slot : zero_slot + 1])):
+        return None
+    shape, block = constant.shape, _number(user, "block_size", 0)
+    axis = _number(user, "axis", 1) if axis is None else 0 if _number(user, "transB", 0) else axis
+    if scale.count != 1:
+        if not -len(shape) <= axis < len(shape) or block < 0 or not constant.count:
+            return None
+        axis %= len(shape)
+        expected = constant.count // shape[axis] * -(-shape[axis] // block) if block else shape[axis]
+        if scale.count != expected:
+            return None
+    if zero_point and zero_point.count not in (1, scale.count):
+        return None
+    zero = zero_point.read(0, zero_point.count) if zero_point else np.zeros(1)
+    return Linear(
+        constant, scale.read(0, scale.count).astype(np.float32), zero.astype(np.float32), axis, block
+    )
+
+
+def _scale_after(product: Vertex) -> Constant | None:
+    """An integer product is cast, then multiplied by the weight's scale or by a product that includes it."""
+    for _ in range(3):
+        if not product.uses:
+            return None
+        product, slot = product.uses[0]
+        if product.operator == "Mul" and len(product.sources) == 2:
+            factor = product.sources[1 - slot]
+            if not isinstance(factor, Vertex):
+                return _constant_at(product, 1 - slot)
+            found = [c for index in (0, 1) if factor.operator == "Mul" and (c := _constant_at(factor, index))]
+            return found[0] if len(found) == 1 else None
+    return None
+
+
+def _packed_blocks(constant: Constant, user: Vertex) -> PackedBlocks | None:
+    rows, columns, bits, block = (_number(user, name, 4) for name in ("K", "N", "bits", "block_size"))
+    scale, zero_point = _constant_at(user, 2), _constant_at(user, 3)
+    if not scale or bits not in (2, 4, 8) or min(rows, columns, block) < 1 or any(user.sources[4:5]):
+        return None
+    blocks = -(-rows // block)
+    zero_counts = (columns * -(-blocks * bits // 8), columns * blocks)
+    is_whole = constant.count * 8 == columns * blocks * block * bits and scale.count == columns * blocks
+    if not is_whole or not constant.is_integral or (zero_point and zero_point.count not in zero_counts):
+        return None
+    return PackedBlocks(constant, scale, zero_point, (rows, columns), bits)
+
+
+def _constant_at(vertex: Vertex, slot: int) -> Constant | None:
+    source = vertex.sources[slot] if slot < len(vertex.sources) else None
+    return source if isinstance(source, Constant) and source.is_readable and source.is_numeric else None
+
+
+def _number(vertex: Vertex, name: str, default: int) -> int:
+    setting = vertex.settings.written.get(name)
+    return setting.proto.i if setting else default

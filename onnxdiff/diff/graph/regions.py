@@ -1,0 +1,224 @@
+"""Gathering the nodes that have no partner into regions, each of which reads as one rewrite."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from onnxdiff.diff.graph.constants import FEW
+from onnxdiff.diff.graph.counterparts import ANYWHERE, counterparts
+from onnxdiff.diff.graph.dataflow import Constant, Dataflow, Role, Vertex
+from onnxdiff.diff.graph.matching.pairs import pair
+from onnxdiff.diff.graph.matching.wiring import wiring
+
+_MOST_NAMED = 4
+_MOST_SINGLE_EDITS = 4
+
+
+@dataclass(slots=True)
+class Region:
+    old: list[Vertex] = field(default_factory=list)
+    new: list[Vertex] = field(default_factory=list)
+    old_constants: list[Constant] = field(default_factory=list)
+    new_constants: list[Constant] = field(default_factory=list)
+    """Those that its nodes read, and those that its nodes stand in for."""
+
+    @property
+    def shape(self) -> tuple[str, str]:
+        return operators(self.old), operators(self.new)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is more likely a few separate edits than one layer or one fusion."""
+        nodes, constants = self.old + self.new, self.old_constants + self.new_constants
+        has_matrix = any(len(constant.shape) > 1 for constant in constants)
+        return len(nodes) <= (2 if has_matrix else _MOST_SINGLE_EDITS)
+
+
+def operators(vertices: Sequence[Vertex]) -> str:
+    if len(vertices) > _MOST_NAMED:
+        return f"({len(vertices):,} nodes)"
+    counts = Counter(vertex.operator for vertex in vertices)
+    return " + ".join(name if count == 1 else f"{name} x{count}" for name, count in counts.items())
+
+
+def is_reportable(vertex: Vertex) -> bool:
+    """A node without a partner, unless the subgraph or function around it has none either."""
+    return (
+        vertex.partner is None
+        and vertex.role is Role.NODE
+        and not (vertex.entry and not vertex.entry.partner)
+    )
+
+
+def find_regions(old: Dataflow, new: Dataflow) -> list[Region]:
+    """An operator that was paired with another amid a rewrite loses its partner, and joins the rewrite."""
+    if not any(is_reportable(vertex) for flow in (old, new) for vertex in flow.vertices):
+        return []
+    substitutes = {
+        vertex: vertex.partner
+        for vertex in old.vertices
+        if vertex.partner
+        and vertex.kind != vertex.partner.kind
+        and any(map(is_reportable, (*_neighbours(vertex), *_neighbours(vertex.partner))))
+    }
+    for vertex in substitutes:
+        pair(vertex, None)
+    regions = _gather(old, new, substitutes)
+    repeats = Counter(region.shape for region in regions)
+    restored = False
+    for region in regions:
+        swaps = [vertex for vertex in region.old if vertex in substitutes]
+        others = len(region.old) + len(region.new) - 2 * len(swaps)
+        if swaps and others <= len(swaps) + 1 <= _MOST_SINGLE_EDITS and repeats[region.shape] == 1:
+            restored = True
+            for vertex in swaps:
+                pair(vertex, substitutes.pop(vertex))
+    return _with_blocks_joined(_gather(old, new, substitutes) if restored else regions)
+
+
+def _with_blocks_joined(regions: list[Region]) -> list[Region]:
+    """Added nodes that hang together are one block, however many of them are read from outside."""
+    repeats = Counter(region.shape for region in regions)
+    is_piece = [not (r.old and r.new) and (repeats[r.shape] == 1 or r.is_small) for r in regions]
+    pieces = {v: r for r, wanted in zip(regions, is_piece, strict=True) if wanted for v in r.old + r.new}
+    taken: set[int] = set()
+    for block, wanted in zip(regions, is_piece, strict=True):
+        if wanted and not block.is_small and id(block) not in taken:
+            members = block.old or block.new
+            for vertex in members:
+                for other in _neighbours(vertex):
+                    if (piece := pieces.get(other, block)) is not block and id(piece) not in taken:
+                        taken.add(id(piece))
+                        members += piece.old + piece.new
+                        block.old_constants += piece.old_constants
+                        block.new_constants += piece.new_constants
+            members.sort(key=attrgetter("index"))
+    return [region for region in regions if id(region) not in taken]
+
+
+def _gather(old: Dataflow, new: Dataflow, substitutes: dict[Vertex, Vertex]) -> list[Region]:
+    """Where too few nodes are left with partners to tell rewrites apart, the weights do."""
+    regions = _Gathering(old, new, list(substitutes.items()), set()).regions()
+    homes = {vertex: index for index, region in enumerate(regions) for vertex in region.old + region.new}
+    ours = _telling(old, (constant for region in regions for constant in region.old_constants), homes)
+    theirs = _telling(new, (constant for region in regions for constant in region.new_constants), homes)
+    weights = list(counterparts(ours, theirs, ANYWHERE))
+    ties = [(one.uses[0][0], other.uses[0][0]) for one, other in weights]
+    layers = {tie[1]: tie[0] for tie, (weight, _) in zip(ties, weights, strict=True) if len(weight.shape) > 1}
+    crowding = Counter(homes[vertex] for vertex in layers)
+    starts = {vertex for tie in layers.items() if crowding[homes[tie[0]]] > 1 for vertex in tie}
+    if not starts and all(homes[one] == homes[other] for one, other in ties):
+        return regions
+    return _Gathering(old, new, [*substitutes.items(), *ties], starts).regions()
+
+
+def _telling(flow: Dataflow, constants: Iterable[Constant], loose: Container[Vertex]) -> list[Constant]:
+    """Those that mark one loose node: no other node reads them, or anything equal."""
+    wanted = [c for c in constants if c.count > FEW and len(c.uses) == 1 and c.uses[0][0] in loose]
+    copies = Counter(constant.fingerprint for constant in flow.constants if wanted and constant.uses)
+    return [constant for constant in wanted if copies[constant.fingerprint] == 1]
+
+
+def _neighbours(vertex: Vertex) -> Iterator[Vertex]:
+    yield from (source for source in vertex.sources if isinstance(source, Vertex))
+    yield from (user for user, _ in vertex.uses)
+
+
+class _Gathering:
+    """A node belongs to the node through which alone its result leaves. Two that feed one reader are one."""
+
+    def __init__(
+        self, old: Dataflow, new: Dataflow, ties: list[tuple[Vertex, Vertex]], starts: set[Vertex]
+    ) -> None:
+        """The two vertices of a tie lie in one region. What a vertex of `starts` reads lies in another."""
+        self._loose = [v for flow in (old, new) for v in flow.vertices if v.partner is None]
+        self._ties, self._starts = ties, starts
+        self._leaders: dict[Vertex, Vertex] = {}
+
+    def regions(self) -> list[Region]:
+        self._find_outlets(shared_kinds=set())
+        # A step that several rewrites share is its own finding, so it is that where only one needs it too.
+        shared = {v.kind for v in self._loose if self._leaders[v] is v and self._is_shared_step(v)}
+        if shared:
+            self._find_outlets(shared)
+        outlets = [vertex for vertex in self._loose if self._leaders[vertex] is vertex]
+        members = {outlet: self._members(outlet) for outlet in outlets}
+        stand_ins = self._join_counterparts()
+        regions: dict[Vertex, Region] = defaultdict(Region)
+        for outlet, vertices in members.items():
+            region = regions[self._leader(outlet)]
+            (region.old if outlet.is_old else region.new).extend(filter(is_reportable, vertices))
+            read = (
+                source for vertex in vertices for source in vertex.sources if isinstance(source, Constant)
+            )
+            (region.old_constants if outlet.is_old else region.new_constants).extend(read)
+        for vertex, constant in stand_ins:
+            region = regions[self._leader(vertex)]
+            (region.new_constants if vertex.is_old else region.old_constants).append(constant)
+        return [region for region in regions.values() if region.old or region.new]
+
+    def _is_shared_step(self, vertex: Vertex) -> bool:
+        users = [user for user, _ in vertex.uses]
+        return bool(users) and all(map(is_reportable, [vertex, *users])) and self._reads_only_partners(vertex)
+
+    @staticmethod
+    def _reads_only_partners(vertex: Vertex) -> bool:
+        return all(isinstance(source, Vertex) and source.partner for source in vertex.sources)
+
+    def _find_outlets(self, shared_kinds: set[int]) -> None:
+        leaders = self._leaders
+        for vertex in reversed(self._loose):
+            outlets = {
+                leaders.get(user) if user.role is not Role.OUTPUT and user not in self._starts else None
+                for user, _ in vertex.uses
+            }
+            outlet = outlets.pop() if len(outlets) == 1 else None
+            is_apart = vertex.kind in shared_kinds and self._reads_only_partners(vertex)
+            is_own = vertex.role in (Role.FUNCTION, Role.INPUT) or is_apart
+            leaders[vertex] = vertex if is_own or outlet is None else outlet
+
+    def _members(self, outlet: Vertex) -> list[Vertex]:
+        """In an order that follows from the wiring alone, each after what it reads."""
+        members, seen, waiting = [], {outlet}, [(outlet, iter(outlet.sources))]
+        while waiting:
+            vertex, sources = waiting[-1]
+            for source in sources:
+                if isinstance(source, Vertex) and source not in seen and self._leaders.get(source) is outlet:
+                    seen.add(source)
+                    waiting.append((source, iter(source.sources)))
+                    break
+            else:
+                members.append(vertex)
+                waiting.pop()
+        return members
+
+    def _join_counterparts(self) -> list[tuple[Vertex, Constant]]:
+        """Returns the loose vertices that are read where the other model reads a constant."""
+        stand_ins = []
+        for one, other in self._ties:
+            self._join(one, other)
+        readers = (
+            user if user.is_old else user.partner for v in self._loose for user, _ in v.uses if user.partner
+        )
+        for reader in dict.fromkeys(readers):
+            assert reader and reader.partner
+            for slot, new_slot in wiring(reader, reader.partner).kept:
+                sources = reader.sources[slot], reader.partner.sources[new_slot]
+                loose = [source for source in sources if isinstance(source, Vertex) and is_reportable(source)]
+                if len(loose) == 2:
+                    self._join(*loose)
+                stand_ins += [(vertex, s) for vertex in loose for s in sources if isinstance(s, Constant)]
+        return stand_ins
+
+    def _join(self, one: Vertex, other: Vertex) -> None:
+        self._leaders[self._leader(other)] = self._leader(one)
+
+    def _leader(self, vertex: Vertex) -> Vertex:
+        leaders = self._leaders
+        while leaders[vertex] is not vertex:
+            leaders[vertex] = leaders[leaders[vertex]]
+            vertex = leaders[vertex]
+        return vertex

@@ -1,0 +1,93 @@
+"""Changed weights, ranked and rolled up by the module that they belong to."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from onnxdiff.comparator.distance import relative_error
+from onnxdiff.diff.graph.constants import FEW
+from onnxdiff.diff.weights.compare import WeightPair
+from onnxdiff.findings import Table
+
+_FEW_MODULES, _MOST_MODULES, _MOST_LAYERS = 6, 16, 200
+_ROOT = "(model)"
+Path = tuple[str, ...]
+
+
+def path_of(pair: WeightPair) -> Path:
+    """From the weight's name. Exporters give folded weights a number, so then from the node that reads it."""
+    name = pair.old.name
+    if not re.search(r"[./]", name) and pair.reader and "/" in pair.reader.name:
+        name = pair.reader.name
+    return tuple(filter(None, re.split(r"[./]", name)))[:-1]
+
+
+def roll_up(pairs: Sequence[WeightPair]) -> list[dict[str, Any]]:
+    """The modules, the most changed first. The error is that of a module's changed weights together."""
+    weights = [(path_of(pair), pair) for pair in pairs if pair.is_weight]
+    changed = [path for path, pair in weights if pair.rule]
+    depth, count = 0, 1
+    while depth < max(map(len, changed), default=0):
+        finer = len({path[: depth + 1] for path in changed})
+        # A stack of many layers is still better shown by layer than as one module.
+        if finer > _MOST_MODULES and (count >= _FEW_MODULES or finer > _MOST_LAYERS):
+            break
+        depth, count = depth + 1, finer
+    modules: dict[Path, list[WeightPair]] = {path[:depth]: [] for path in changed}
+    for path, pair in weights:
+        modules.get(path[:depth], []).append(pair)
+    return sorted(
+        (_record(*module) for module in modules.items()), key=lambda record: -(record["relative_error"] or 0)
+    )
+
+
+def _record(path: Path, pairs: list[WeightPair]) -> dict[str, Any]:
+    changed = [pair for pair in pairs if pair.rule]
+    measured = [pair.distance for pair in changed if pair.distance]
+    error = relative_error(
+        math.hypot(*(found.error_norm for found in measured)),
+        math.hypot(*(found.old_norm for found in measured)),
+    )
+    is_unknown = any(
+        pair.rank == math.inf and not (pair.distance and pair.distance.error_norm) for pair in changed
+    )
+    return {
+        "module": ".".join(path) or _ROOT,
+        "tensors": len(pairs),
+        "changed": len(changed),
+        "relative_error": None if is_unknown or math.isnan(error) else error,
+    }
+
+
+def module_table(modules: Sequence[dict[str, Any]]) -> Table:
+    rows = [
+        (
+            "-" if m["relative_error"] is None else f"{m['relative_error']:.3g}",
+            f"{m['changed']:,}",
+            f"{m['tensors']:,}",
+            m["module"],
+        )
+        for m in modules
+    ]
+    return Table("Weights by module", ("rel. error", "changed", "tensors", "module"), tuple(rows))
+
+
+def ranking_table(changed: Sequence[WeightPair]) -> Table:
+    """Copies of one small constant, such as an epsilon in every layer, share a row."""
+    copies: dict[Hashable, list[WeightPair]] = defaultdict(list)
+    for index, pair in enumerate(changed):
+        is_small = pair.old.count <= FEW and not pair.is_dequantized
+        copies[(pair.old.fingerprint, pair.new.fingerprint) if is_small else index].append(pair)
+    rows = []
+    for pair, *others in copies.values():
+        if (found := pair.distance) and pair.old.is_numeric:
+            name, path = pair.old.name, ".".join(path_of(pair))
+            label = name if not path or re.search(r"[./]", name) else f"{name} in {path}"
+            label += f" and {len(others):,} more" if others else ""
+            cosine = f"{found.cosine:.4f}" if found.old_norm and found.new_norm else "-"
+            rows.append((f"{pair.rank:.3g}", f"{found.max_abs:.3g}", cosine, label))
+    return Table("Weights by relative error", ("rel. error", "largest", "cosine", "weight"), tuple(rows))

@@ -1,0 +1,203 @@
+"""Everything that the gate asks of one model."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from onnxdiff.errors import InputError, RunError
+from onnxdiff.findings import Area, Finding, Report, Severity
+from onnxdiff.gate.baseline import fingerprints
+from onnxdiff.gate.changes import Changes, Pair
+from onnxdiff.gate.config import Config
+from onnxdiff.gate.policy import violations
+from onnxdiff.git.data_files import data_locations
+from onnxdiff.git.trees import Tree, beside
+from onnxdiff.opsets.domains import opsets_text
+from onnxdiff.options import RunOptions
+from onnxdiff.rules import gate as rules
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from onnxdiff.model import Model
+    from onnxdiff.schema.usage import Usage
+
+
+@dataclass(slots=True)
+class Examined:
+    path: str
+    status: str = "unchanged"
+    """Or changed, moved, new, deleted, damaged or unchecked."""
+    findings: list[Finding] = field(default_factory=list)
+    comparison: Report | None = None
+    was_run: bool = False
+    usage: Usage | None = None
+
+
+class _Damaged(InputError):
+    """The model as it is now does not load."""
+
+
+@dataclass(frozen=True, slots=True)
+class Examiner:
+    changes: Changes
+    config: Config
+    run: bool
+    """Execute every changed model, not only those that the configuration names."""
+    options: Mapping[str, Any]
+    """Fields of `RunOptions` that go before the configuration's."""
+    fingerprinted: Collection[str]
+    """The models whose findings must identify their weights, which takes another pass over those."""
+    with_usage: bool
+
+    def examine(self, pair: Pair) -> Examined:
+        result = Examined(pair.path)
+        try:
+            self._examine(pair, result)
+        except (_Damaged, RunError, OSError) as error:
+            is_damaged = isinstance(error, _Damaged)
+            rule = rules.MODEL_DAMAGED if is_damaged else rules.MODEL_UNCHECKED
+            result.status = "damaged" if is_damaged else "unchecked"
+            message = f"{str(error).rstrip('.')}."
+            result.findings.append(rule.finding(pair.path, "", message))
+        result.findings = [replace(finding, file=pair.path) for finding in result.findings]
+        return result
+
+    def _examine(self, pair: Pair, result: Examined) -> None:
+        if not pair.new:
+            result.status = "deleted"
+            result.findings.append(deleted(pair.old, self.changes.base.content_id(pair.old)))
+            return
+        if pair.old not in ("", pair.new):
+            result.status = "moved"
+            result.findings.append(moved(pair.old, pair.new))
+        is_same = bool(pair.old) and self.changes.is_unchanged(pair)
+        has_policy = self.config.opsets or self.config.banned_operators
+        if is_same and not (has_policy or self.with_usage):
+            return
+        current = self.changes.current
+        with current.checked_out(pair.new) as file, opened(file, pair.new, _Damaged) as model:
+            if not is_same:
+                result.findings += self._untracked_data(pair.new, file)
+            try:
+                result.findings += violations(model, self.config)
+                if self.with_usage:
+                    from onnxdiff.releases.compare import usage_of
+
+                    result.usage = usage_of(model)
+            except InputError as error:
+                raise RunError(str(error)) from error
+            if not pair.old:
+                result.status = "new"
+                result.findings.append(added(pair.new, model))
+                result.findings += self._invalidity(pair, model, None)
+            elif not is_same:
+                result.status = "changed"
+                self._compare(pair, model, file, result)
+
+    def _compare(self, pair: Pair, model: Model, file: Path, result: Examined) -> None:
+        from onnxdiff.diff import compare_models
+
+        base, path = self.changes.base, self.changes.relative(pair.new)
+        run = next((run for run in self.config.runs if any(each.matches(path) for each in run.paths)), None)
+        result.was_run = self.run or bool(run)
+        options = RunOptions(**{**self.config.tolerances, **(run.options if run else {}), **self.options})
+        with (
+            base.checked_out(pair.old) as old_file,
+            opened(old_file, base.prefix + pair.old, RunError) as old,
+        ):
+            try:
+                result.comparison = compare_models(
+                    old,
+                    model,
+                    run=result.was_run,
+                    options=options,
+                    digests=pair.new in self.fingerprinted,
+                )
+            except InputError as error:
+                raise InputError(f"{pair.new}: {str(error).removeprefix(f'{pair.new}: ')}") from error
+            findings = result.comparison.findings
+            result.findings += self._tied_to_edits(findings, pair.new, file) if result.was_run else findings
+            result.findings += self._invalidity(pair, model, old)
+
+    def _tied_to_edits(self, findings: Sequence[Finding], path: str, file: Path) -> Iterator[Finding]:
+        """Computed figures vary by machine, so what a run found is identified by the edits behind it."""
+        edits = [each for each in findings if each.area not in (Area.BEHAVIOR, Area.COSMETIC)]
+        causes = sorted(fingerprints(edits)) or _content_ids(self.changes.current, path, file)
+        identity = {"digest": hashlib.sha256(" ".join(causes).encode()).hexdigest(), "place": ""}
+        for each in findings:
+            yield replace(each, details={**each.details, **identity}) if each.area is Area.BEHAVIOR else each
+
+    def _invalidity(self, pair: Pair, model: Model, old: Model | None) -> Iterator[Finding]:
+        from onnx import IR_VERSION
+
+        from onnxdiff.conversion.checker import checker_error
+
+        try:
+            model.require_known_opsets()
+        except InputError as error:
+            raise RunError(str(error)) from error
+        if model.proto.ir_version > IR_VERSION:
+            raise RunError(
+                f"Its IR version {model.proto.ir_version} is newer than the installed onnx: upgrade onnx"
+            )
+        if fault := checker_error(model.proto):
+            is_old_fault = bool(old and checker_error(old.proto))
+            yield rules.MODEL_INVALID.finding(
+                pair.new,
+                "",
+                f"It {'still ' * is_old_fault}fails the checker: {fault}",
+                severity=Severity.WARNING if is_old_fault else None,
+                details={"digest": self.changes.current.content_id(pair.new)},
+            )
+
+    def _untracked_data(self, path: str, file: Path) -> Iterator[Finding]:
+        current = self.changes.current
+        for location in data_locations(file) if path not in current.untracked else ():
+            data = current.resolve(beside(path, location))
+            if data not in current.entries and not current.is_ignored(data):
+                message = f"Its external data {data} is not tracked."
+                yield rules.DATA_UNTRACKED.finding(
+                    data, "", message, group="external data file is not tracked"
+                )
+
+
+@contextmanager
+def opened(file: Path, name: str, failure: type[Exception]) -> Iterator[Model]:
+    """The model under the name that the user knows it by, with its files closed afterwards."""
+    from onnxdiff.model import load
+
+    try:
+        model = load(file)
+    except InputError as error:
+        raise failure(str(error).replace(str(file), name)) from error
+    model.name = model.weights.origin = name
+    try:
+        yield model
+    finally:
+        for source in model.weights.files:
+            source.release()
+
+
+def _content_ids(tree: Tree, path: str, file: Path) -> list[str]:
+    return [tree.content_id(each) for each in (path, *(beside(path, name) for name in data_locations(file)))]
+
+
+def added(path: str, model: Model) -> Finding:
+
+    opsets = opsets_text(model.opsets)
+    return rules.MODEL_NEW.finding(path, "", f"{path} is new ({opsets}).", new=path, group="new model")
+
+
+def deleted(path: str, content_id: str) -> Finding:
+    return rules.MODEL_DELETED.finding(
+        path, "", f"{path} was deleted.", old=path, group="model deleted", details={"digest": content_id}
+    )
+
+
+def moved(old: str, new: str) -> Finding:
+    return rules.MODEL_MOVED.finding(new, "", f"{old} moved to {new}.", old=old, new=new, group="model moved")

@@ -1,0 +1,1 @@
+"""Models in git and Git LFS."""

@@ -1,0 +1,233 @@
+"""The files of a commit, of the index or of the working tree, by their paths from the repository's root."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from onnxdiff.errors import OnnxdiffError, RunError
+from onnxdiff.git.data_files import data_locations
+from onnxdiff.git.lfs import LargeFiles, link_or_copy, pointer_in, unpulled
+from onnxdiff.git.repository import Repository
+
+FILE, LINK, SUBMODULE = "100644", "120000", "160000"
+_MOST_LINKS = 40
+
+
+class Entry(NamedTuple):
+    mode: str
+    blob: str
+    """Empty for content that is only on disk."""
+
+
+def beside(path: str, location: str) -> str:
+    return posixpath.normpath(posixpath.join(posixpath.dirname(path), location))
+
+
+@contextmanager
+def scratch_folder(prefix: str) -> Iterator[Path]:
+    """A temporary folder. Errors name its files with `prefix` in the place of its path."""
+    with tempfile.TemporaryDirectory(prefix="onnxdiff-", ignore_cleanup_errors=True) as folder:
+        try:
+            yield Path(folder)
+        except OnnxdiffError as error:
+            error.args = (str(error).replace(folder + os.sep, prefix).replace(folder, prefix),)
+            raise
+
+
+class Tree:
+    def __init__(
+        self, repository: Repository, entries: dict[str, Entry], revision: str, commit: str = ""
+    ) -> None:
+        self.repository = repository
+        self.entries = entries
+        self.revision = revision
+        """As the user knows it. Empty for the index and the working tree."""
+        self.commit = commit
+        self.prefix = f"{revision}:" if revision else ""
+        self._large_files = LargeFiles(repository)
+
+    @classmethod
+    def of_commit(cls, repository: Repository, commit: str, revision: str) -> Tree:
+        """Without a commit, the tree is empty."""
+        entries = {}
+        for record in repository.records("ls-tree", "-r", commit) if commit else ():
+            mode, _, rest = record.split(" ", 2)
+            blob, path = rest.split("\t", 1)
+            entries[path] = Entry(mode, blob)
+        return cls(repository, entries, revision, commit)
+
+    @cached_property
+    def files(self) -> list[str]:
+        return sorted(path for path, entry in self.entries.items() if entry.mode != SUBMODULE)
+
+    @cached_property
+    def links(self) -> dict[str, str]:
+        """What each symbolic link holds."""
+        links = {path: entry.blob for path, entry in self.entries.items() if entry.mode == LINK}
+        stored = {path: blob for path, blob in links.items() if blob}
+        texts = [os.fsdecode(b"".join(each)) for each in self.repository.blobs(stored.values())]
+        on_disk = {
+            path: (self.repository.root / path).readlink().as_posix() for path in links.keys() - stored
+        }
+        return dict(zip(stored, texts, strict=True)) | on_disk
+
+    def resolve(self, path: str) -> str:
+        """Where symbolic links lead within this tree. A path in a submodule ends at the submodule."""
+        for _ in range(_MOST_LINKS):
+            parts = path.split("/")
+            heads = ("/".join(parts[:depth]) for depth in range(1, len(parts) + 1))
+            head = next((head for head in heads if head in self.entries), None)
+            if head is None or self.entries[head].mode != LINK:
+                return head if head and self.entries[head].mode == SUBMODULE else path
+            path = beside(head, self.links[head] + path[len(head) :])
+        return path
+
+    def content_id(self, path: str) -> str:
+        """Equal for equal content. Where git does not hold the content, it is only the place."""
+        real = self.resolve(path)
+        if (entry := self.entries.get(real)) is None:
+            return f"untracked {real}"
+        if not entry.blob:
+            entry = self.entries[real] = Entry(entry.mode, self.repository.text("hash-object", "--", real))
+        return entry.blob
+
+    def absence(self, path: str) -> str:
+        """Why the tree cannot give the file, if it cannot."""
+        real = self.resolve(path)
+        entry, place = self.entries.get(real), self.revision or "the index"
+        if entry and entry.mode == SUBMODULE:
+            return f"{path} lies in the submodule {real}"
+        if entry and entry.mode != LINK:
+            return ""
+        return (
+            f"{path} is a link to {real}, which is not in {place}"
+            if real != path
+            else f"{path} is not in {place}"
+        )
+
+    @contextmanager
+    def checked_out(self, path: str) -> Iterator[Path]:
+        """The file, with any external data beside it. It is for reading only."""
+        with self.copy_of([path]) as folder:
+            yield folder / path
+
+    @contextmanager
+    def copy_of(self, models: list[str]) -> Iterator[Path]:
+        """A folder that has the models at their paths. Data that the tree lacks is left out."""
+        with scratch_folder(self.prefix) as folder:
+            for model in models:
+                if reason := self.absence(model):
+                    raise RunError(reason)
+            self.write({model: folder / model for model in models})
+            data = {beside(model, each) for model in models for each in data_locations(folder / model)}
+            self.write({path: folder / path for path in sorted(data - {*models}) if not self.absence(path)})
+            yield folder
+
+    def write(self, targets: Mapping[str, Path]) -> None:
+        """Write files of the tree, with Git LFS content in the place of pointers."""
+        blobs = self.repository.blobs(self.entries[self.resolve(path)].blob for path in targets)
+        for (path, target), chunks in zip(targets.items(), blobs, strict=True):
+            real = self.resolve(path)
+            try:
+                if ".." in Path(path).parts or Path(path).anchor:
+                    raise RunError(f"{self.prefix}{path} is a path that git itself never checks out")
+                target.parent.mkdir(parents=True, exist_ok=True)
+                self._write(real, chunks, target)
+                if not self._large_files.fill(target, real, download=bool(self.revision)):
+                    raise self._not_fetched(path)
+            except OSError as error:
+                raise RunError(f"{self.prefix}{path} cannot be copied: {error.strerror}") from error
+
+    def _write(self, path: str, chunks: Iterable[bytes], target: Path) -> None:
+        with target.open("xb") as stream:
+            stream.writelines(chunks)
+
+    def _not_fetched(self, path: str) -> RunError:
+        fetch = f"git lfs fetch origin {self.revision}"
+        return RunError(f"{self.prefix}{path} is a Git LFS pointer whose content is not here: run `{fetch}`")
+
+
+class Checkout(Tree):
+    """The tracked files as they are on disk or, if `staged`, as they would be committed."""
+
+    def __init__(self, repository: Repository, *, staged: bool) -> None:
+        super().__init__(repository, {}, "")
+        self.staged = staged
+        self.untracked: set[str] = set()
+        self._edited: set[str] = set()
+        self._from_disk: set[str] = set()
+        for record in repository.records("ls-files", "--stage", "-v"):
+            tag, mode, blob, rest = record.split(" ", 3)
+            stage, path = rest.split("\t", 1)
+            # In a conflict, what is on disk is all there is to check.
+            self.entries[path] = Entry(mode, blob if stage == "0" or mode == SUBMODULE else "")
+            # git does not look at a file that is assumed unchanged, or that a sparse checkout skips.
+            if tag != "H" and os.path.lexists(repository.root / path):
+                self._edited.add(path)
+        for record in repository.records(
+            "status", "--porcelain", "-uno", "--no-renames", "--ignore-submodules"
+        ):
+            state, path = record[:2], record[3:]
+            if state[1] != " " and path in self.entries:
+                self._edited.add(path)
+            if staged and state == " A":
+                del self.entries[path]
+        self._read_disk(path for path in self._edited if path in self.entries and not self._is_staged(path))
+
+    def _is_staged(self, path: str) -> bool:
+        entry = self.entries[path]
+        return entry.mode == SUBMODULE or (self.staged and bool(entry.blob))
+
+    def include(self, untracked: list[str]) -> None:
+        self.untracked.update(untracked)
+        self._read_disk(untracked)
+
+    def is_ignored(self, path: str) -> bool:
+        """Such a file is kept out of git on purpose, and by some other means."""
+        return bool(
+            self.repository.answer("ls-files", "--others", "--ignored", "--exclude-standard", "--", path)
+        )
+
+    def _read_disk(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self._from_disk.add(path)
+            file = self.repository.root / path
+            if file.is_symlink() or file.is_file():
+                self.entries[path] = Entry(LINK if file.is_symlink() else FILE, "")
+            else:
+                del self.entries[path]
+
+    @contextmanager
+    def checked_out(self, path: str) -> Iterator[Path]:
+        file = self.repository.root / path
+        if self._disk_serves(path) and all(self._disk_serves(beside(path, e)) for e in data_locations(file)):
+            yield file
+        else:
+            with super().checked_out(path) as copy:
+                yield copy
+
+    def _disk_serves(self, path: str) -> bool:
+        file, entry = self.repository.root / path, self.entries.get(path)
+        if pointer_in(file) or (entry and not file.exists()):
+            return False
+        if self.staged:
+            is_own = self.resolve(path) == path and path not in self._edited
+            return is_own and (bool(entry) or self.is_ignored(path))
+        # Where a system has no symbolic links, git writes a text file with the target's name.
+        return not (entry and entry.mode == LINK) or file.is_symlink()
+
+    def _write(self, path: str, chunks: Iterable[bytes], target: Path) -> None:
+        if path in self._from_disk:
+            link_or_copy(self.repository.root / path, target)
+        else:
+            super()._write(path, chunks, target)
+
+    def _not_fetched(self, path: str) -> RunError:
+        return unpulled(path)

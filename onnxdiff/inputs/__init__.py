@@ -1,0 +1,1 @@
+"""The samples that models run on, given or generated."""

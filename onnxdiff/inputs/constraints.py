@@ -1,0 +1,108 @@
+"""What the consumers of an input allow its values to be."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnxdiff.inputs.dimensions import Dimensions
+from onnxdiff.model import Node, Scope
+from onnxdiff.opsets import traits
+from onnxdiff.opsets.domains import ML_DOMAIN
+
+# The lowest and highest value of an input: by operator and position, or by its name in any schema.
+_RANGES: list[tuple[tuple[float, float], str]] = [
+    ((0.1, math.inf), "Log:0 Sqrt:0 Pow:0 ReduceLogSum:0 BatchNormalization:4"),
+    ((0.5, math.inf), "Div:1 Mod:1 Reciprocal:0"),
+    ((1.1, math.inf), "Acosh:0"),
+    ((-0.9, 0.9), "Acos:0 Asin:0 Atanh:0 Log1p:0"),
+    ((0.05, 0.9), "Bernoulli:0 ratio x_scale y_scale w_scale a_scale b_scale iou_threshold score_threshold"),
+    ((0, 0), "axis position batch_indices"),
+    ((0, 1), "starts DynamicSlice:1 pads Range:0 Trilu:1"),
+    ((0, 3), "Pow:1 BitShift:1"),
+    ((1, 1), "steps Range:2 Expand:1 sequence_lens"),
+    ((2, 2), "ConstantOfShape:0 repeats Loop:0 TopK:1 SplitToSequence:1 block_shape"),
+    ((2, 4), "ends DynamicSlice:2 scales sizes depth Range:1 CenterCropPad:1 max_output_boxes_per_class"),
+    ((5, 9), "size dft_length"),
+]
+_LIMITS = {use: limits for limits, uses in _RANGES for use in uses.split()}
+_ROLES = {"Reshape:1": "shape", "axes": "axes", "DynamicSlice:3": "axes"}
+_POSITIVE_NAME = re.compile(
+    r"(?i)(^|_)(scale|temperature|speed|rate|ratio|std|sigma|eps(ilon)?|variance)s?($|_)"
+)
+_KEEPS_VALUES = traits.MOVES_VALUES | traits.CASTS
+_MOVES_LATER_INPUTS = traits.MOVES_VALUES - traits.MOVES_FIRST_INPUT
+_MAX_USES = 2000
+
+
+@dataclass(slots=True)
+class Constraint:
+    low: float = -math.inf
+    high: float = math.inf
+    words: list[Any] = field(default_factory=list)
+    """Values that a consumer looks up."""
+    role: str = ""
+    """For a list whose elements depend on each other: shape or axes."""
+    total: int | None = None
+    """What the elements must add up to."""
+
+    def narrow(self, low: float, high: float) -> None:
+        self.low, self.high = max(self.low, low), min(self.high, high)
+
+
+def constraint_on(graphs: list[Scope], name: str, dimensions: Dimensions) -> Constraint:
+    constraint = Constraint(low=0.5 if _POSITIVE_NAME.search(name) else -math.inf)
+    for node, position in (use for graph in graphs for use in _uses(graph, name)):
+        formal = node.schema.inputs if node.schema else []
+        uses = (f"{node.op_type}:{position}", formal[position].name if position < len(formal) else "")
+        for use in uses:
+            constraint.narrow(*_LIMITS.get(use, (-math.inf, math.inf)))
+            constraint.role = _ROLES.get(use, constraint.role)
+        if position == 1 and (size := _indexed_size(node, dimensions)) is not None:
+            constraint.narrow(0, size - 1)
+        if position == 1 and node.op_type == "Split" and (shape := node.scope.shape(node.input(0))):
+            constraint.total = dimensions.known(shape[node.attribute("axis", 0) % len(shape)])
+        if node.domain == ML_DOMAIN or node.op_type == "TfIdfVectorizer":
+            for attribute in node.attribute_protos():
+                if re.match(r"(keys|cats|pool)_|.*_vocabulary", attribute):
+                    constraint.words += list(node.attribute(attribute))[:20]
+    return constraint
+
+
+def _uses(graph: Scope, name: str) -> Iterator[tuple[Node, int]]:
+    """Each node that reads the input's values, however they were moved about, and at which position."""
+    pending = [(graph, name)]
+    seen: set[tuple[Scope, str]] = set()
+    while pending and len(seen) < _MAX_USES:
+        scope, name = pending.pop()
+        if (scope, name) in seen:
+            continue
+        seen.add((scope, name))
+        if scope.owner and name in scope.outputs and (not scope.parent or scope.owner.op_type == "If"):
+            pending.append((scope.owner.scope, scope.owner.output(scope.outputs.index(name))))
+        for node in scope.consumers.get(name, ()):
+            pending += [(subgraph, name) for subgraph in node.subgraphs.values()]
+            for position in (position for position, read in enumerate(node.inputs) if read == name):
+                yield node, position
+                if node.op_type in (_MOVES_LATER_INPUTS if position else _KEEPS_VALUES):
+                    pending += [(scope, output) for output in node.outputs]
+                elif (body := node.body or node.subgraphs.get("body")) and position < len(body.inputs):
+                    pending.append((body, body.inputs[position]))
+
+
+def _indexed_size(node: Node, dimensions: Dimensions) -> int | None:
+    """The length of what the node's second input indexes."""
+    if node.op_type in traits.GATHERING | traits.SCATTERING:
+        axis = node.attribute("axis")
+        axes = slice(node.attribute("batch_dims"), None) if axis is None else slice(axis, axis + 1 or None)
+    elif node.op_type in ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"):
+        axes = slice(1, 2)
+    elif node.op_type == "ArrayFeatureExtractor":
+        axes = slice(-1, None)
+    else:
+        return None
+    shape = node.scope.shape(node.input(0)) or ()
+    return min((dimensions.known(dim) or 2 for dim in shape[axes]), default=2)

@@ -1,0 +1,79 @@
+"""The inputs that a user supplies."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import TypeProto, helper
+
+from onnxdiff.errors import InputError
+from onnxdiff.opsets.types import shape_of
+from onnxdiff.options import RunOptions
+from onnxdiff.runtime.feeds import has_shape
+from onnxdiff.util.wording import listed
+
+
+def given_inputs(options: RunOptions, declared: Mapping[str, TypeProto]) -> dict[str, Any]:
+    """Each as the type that the model declares."""
+    if options.inputs is None:
+        return {}
+    if isinstance(options.inputs, Mapping):
+        source, values = "inputs", dict(options.inputs)
+    else:
+        source, values = str(options.inputs), _read_npz(Path(options.inputs))
+    for name in values:
+        if name not in declared:
+            names = listed(declared) or "none"
+            raise InputError(f"{source}: {name!r} is not an input of the model, whose inputs are: {names}")
+    return {name: _conform(value, declared[name], f"{source}: {name!r}") for name, value in values.items()}
+
+
+def _read_npz(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
+            return {name: archive[name] for name in archive.files}
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from error
+    except zipfile.BadZipFile as error:
+        raise InputError(
+            f"{path}: not a whole .npz file: write it with numpy.savez(path, name=array)"
+        ) from error
+    except (ValueError, EOFError, zlib.error, MemoryError) as error:
+        is_pickled = "pickle" in str(error)
+        cause = (
+            "it holds pickled objects, which are never loaded: save text as str arrays"
+            if is_pickled
+            else error
+        )
+        raise InputError(f"{path}: {cause}") from error
+
+
+def _conform(value: Any, declared: TypeProto, label: str) -> Any:
+    if declared.HasField("optional_type") and value is not None:
+        return _conform(value, declared.optional_type.elem_type, label)
+    if declared.HasField("sequence_type"):
+        return [_conform(item, declared.sequence_type.elem_type, label) for item in value]
+    if not declared.tensor_type.elem_type:
+        return value
+    array, dtype = np.asarray(value), helper.tensor_dtype_to_np_dtype(declared.tensor_type.elem_type)
+    shape = shape_of(declared)
+    if shape is not None and not has_shape(array, shape):
+        raise InputError(f"{label} has shape {list(array.shape)}, but the model takes {list(shape)}")
+    if array.dtype == dtype:
+        return array
+    if dtype.kind == "O" and array.dtype.kind in "US":
+        return (np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array).astype(object)
+    if array.dtype.kind == "V" and array.dtype.itemsize == dtype.itemsize and dtype.isbuiltin != 1:
+        return array.view(dtype)  # NumPy saves bfloat16 and its kin as plain bytes.
+    if array.dtype.kind in "biuf" and dtype.kind != "O":
+        # NumPy defaults to float64 and int64. Rounding a float is expected; changing an integer is not.
+        with np.errstate(all="ignore"):
+            cast = array.astype(dtype)
+        if "float" in dtype.name or np.array_equal(cast.astype(array.dtype), array):
+            return cast
+    raise InputError(f"{label} holds {array.dtype} values that do not fit the model's {dtype}")

@@ -1,0 +1,1 @@
+"""Changing a graph, and cutting a model out of one."""

@@ -1,0 +1,133 @@
+"""The values that edits add to a scope. The scope itself, like its protobuf, never changes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+from numpy.typing import NDArray
+from onnx import GraphProto, NodeProto, TypeProto, numpy_helper
+
+from onnxdiff.model.index import Node, Scope
+from onnxdiff.model.inference.forward import infer_outputs, type_of_tensor
+from onnxdiff.model.traversal import graphs_in
+
+
+class Names:
+    """Hands out names that no value or node has, in any scope under a main graph or function."""
+
+    def __init__(self, *roots: Scope) -> None:
+        self._roots = roots
+        self._suffixes: Counter[str] = Counter()
+
+    @cached_property
+    def _taken(self) -> set[str]:
+        taken: set[str] = set()
+        for root in self._roots:
+            nodes = list(root.walk())
+            for scope in (root, *(inner for node in nodes for inner in node.subgraphs.values())):
+                taken.update(scope.inputs, scope.outputs, scope.initializers)
+                taken.update(value.name for value in scope.proto.value_info)
+            taken.update(name for node in nodes for name in (node.proto.name, *node.inputs, *node.outputs))
+        return taken
+
+    def fresh(self, hint: str) -> str:
+        name = hint
+        while name in self._taken:
+            self._suffixes[hint] += 1
+            name = f"{hint}_{self._suffixes[hint]}"
+        self._taken.add(name)
+        return name
+
+
+class Overlay(Scope):
+    """New constants and nodes, seen together with the scope that they are meant for."""
+
+    def __init__(self, base: Scope, names: Names) -> None:
+        super().__init__(GraphProto(), base.model, parent=base, label=base.where)
+        self.base = base
+        self.names = names
+        self.producers = {}
+        self._constant_names: dict[bytes, str] = {}
+        self._types: dict[str, TypeProto | None] = {}
+
+    def add_constant(self, value: NDArray[Any]) -> str:
+        """Equal constants share one name."""
+        tensor = numpy_helper.from_array(value)
+        content = tensor.SerializeToString()
+        if content not in self._constant_names:
+            tensor.name = self._constant_names[content] = self.names.fresh("constant")
+            self.initializers[tensor.name] = tensor
+        return self._constant_names[content]
+
+    def add_node(self, proto: NodeProto, opset: int | None) -> Node:
+        """Index a node that is finished. Its outputs must be new: a value has one producer."""
+        node = Node(proto, self, opset)
+        for name in filter(None, node.outputs):
+            if self.home(name):
+                raise ValueError(f"{name!r} is already defined")
+            self.producers[name] = node
+        return node
+
+    def refine(self, node: Node) -> None:
+        """Put an equal node, with more of its inputs known, in the place of one added before."""
+        for name in node.outputs:
+            if name in self.producers and self.producers[name].inputs != node.inputs:
+                self.producers[name] = node
+                self._types.pop(name, None)
+
+    def is_used(self, name: str) -> bool:
+        return self.defines(name) or self.base.is_used(name)
+
+    def own_type(self, name: str) -> TypeProto | None:
+        if name in self.initializers:
+            return type_of_tensor(self.initializers[name])
+        pending = [name]
+        while pending:
+            node = self.producers[pending[-1]]
+            untyped = [read for read in node.reads if read in self.producers and read not in self._types]
+            if untyped:
+                pending += untyped
+            elif pending.pop() not in self._types:
+                inferred = self._infer(node)
+                self._types.update({output: inferred.get(output) for output in node.outputs})
+        return self._types[name]
+
+    def _infer(self, node: Node) -> dict[str, TypeProto]:
+        types = {name: self.type(name) for name in node.reads}
+        return infer_outputs(node, types, {name: self.small_constant(name) for name in node.inputs})
+
+
+def rename_values(
+    node: NodeProto, new_names: Mapping[str, str], rename_local: Callable[[str], str] = str
+) -> NodeProto:
+    """A copy of the node, with values renamed in its subgraphs too.
+
+    What a subgraph defines hides an outer value of that name, and is named by `rename_local`.
+    """
+
+    def visit(node: NodeProto, new_name: Callable[[str], str]) -> None:
+        node.input[:] = [new_name(name) for name in node.input]
+        node.output[:] = [new_name(name) for name in node.output]
+        for graph in (graph for attribute in node.attribute for graph in graphs_in(attribute)):
+            enter(graph, new_name)
+
+    def enter(graph: GraphProto, outer_name: Callable[[str], str]) -> None:
+        sources: list[Any] = [*graph.input, *graph.initializer, *(s.values for s in graph.sparse_initializer)]
+        defined = [*(value.name for value in sources), *(name for n in graph.node for name in n.output)]
+        local = {name: rename_local(name) for name in dict.fromkeys(defined) if name}
+
+        def new_name(name: str) -> str:
+            return local.get(name) or outer_name(name)
+
+        for value in (*sources, *graph.output, *graph.value_info):
+            value.name = new_name(value.name)
+        for inner in graph.node:
+            visit(inner, new_name)
+
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    visit(copy, lambda name: new_names.get(name, name))
+    return copy

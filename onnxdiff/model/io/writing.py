@@ -1,0 +1,205 @@
+"""Writing a model: streamed from where its weights lie, and renamed into place when whole."""
+
+from __future__ import annotations
+
+import filecmp
+import itertools
+import os
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from onnx import ModelProto, TensorProto
+
+from onnxdiff.errors import InputError
+from onnxdiff.model.document import Model
+from onnxdiff.model.io import text, wire
+from onnxdiff.model.io.external_data import location_of
+from onnxdiff.model.storage import Blob, SourceFile
+from onnxdiff.model.traversal import tensors
+from onnxdiff.model.weights import STUB_PREFIX, place
+from onnxdiff.util import atomic, progress
+
+PROTOBUF_LIMIT = 2**31 - 1
+_ALIGNMENT = 4096
+_COPY_BYTES = 1 << 24
+
+# Given a stub's blob, the placement that it gets as external data, or None to write it inline.
+Placer = Callable[[Blob], TensorProto | None]
+
+
+def to_proto(model: Model) -> ModelProto:
+    """The model with its weights inside. External data that was never loaded stays a reference."""
+    proto = ModelProto()
+    proto.CopyFrom(model.proto)
+    for tensor in tensors(proto):
+        if blob := model.weights.blob(tensor):
+            place(tensor, blob.placement if blob.source is None else _inline_placement(blob))
+            if blob.source is not None:
+                tensor.MergeFromString(_data_header(blob) + blob.read().tobytes())
+    return proto
+
+
+def save(model: Model, path: str | os.PathLike[str], *, in_place: bool = False) -> list[Path]:
+    """Write the model, and return the files written. Only `in_place` may replace the model's own file.
+
+    External tensors stay external, in a data file of the new model's own, and inline ones join them
+    when the model would pass 2 GB.
+    """
+    path = Path(path)
+    check_destination(model, path, in_place=in_place)
+    if text.format_of(path):
+        with atomic.replacing(path) as stream:
+            stream.write(text.serialize(to_proto(model), path))
+        return [path]
+
+    skeleton = model.proto.SerializeToString()
+    blobs = _blobs_in(model, skeleton)
+    too_large = len(skeleton) + sum(b.length for b in blobs if not b.is_external) > PROTOBUF_LIMIT
+    kept = {id(b) for b in blobs if in_place and _stays_reachable(b, path)}
+    moved = [b for b in blobs if (b.is_external or too_large) and id(b) not in kept]
+    placements = {id(b): b.placement for b in blobs if id(b) in kept}
+    total = sum(blob.length for blob in blobs if id(blob) not in kept)
+    with (
+        progress.task(f"Writing {path.name}", total) as advance,
+        atomic.staged(path) as temporary,
+        atomic.staged(path) as data,
+    ):
+        if moved:
+            offsets = _write_data_file(data, moved, advance)
+            data_path = _name_for(data, path)
+            for blob, offset in zip(moved, offsets, strict=True):
+                placements[id(blob)] = _external_placement(data_path.name, offset, blob.length)
+        with temporary.open("xb") as stream:
+            _write(stream, _filled(model, skeleton, lambda blob: placements.get(id(blob))), advance)
+        if os.name == "nt":  # Windows does not replace a file that is open.
+            for file in model.weights.files:
+                file.release()
+        try:
+            if moved and not os.path.lexists(data_path):
+                data.rename(data_path)
+            atomic.publish(temporary, path)
+        finally:
+            # An interrupt may come just after either rename, so the files are asked which took place.
+            if moved and temporary.exists() and not data.exists():
+                data_path.unlink()
+    return [path, data_path] if moved else [path]
+
+
+def check_destination(model: Model, path: Path, *, in_place: bool = False) -> None:
+    """Refuse a destination that cannot be written, or that the model depends on."""
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder, not a file to write")
+    if not path.parent.is_dir():
+        raise InputError(f"{path}: cannot be written: its folder does not exist")
+    for file in model.weights.files:
+        if file.is_at(path) and file.path != model.path:
+            raise InputError(f"{path}: holds the external data of {model.name}, and is not overwritten")
+        if file.is_at(path) and not in_place:
+            raise InputError(f"{path}: is the source model; use --in-place to replace it")
+
+
+def _blobs_in(model: Model, skeleton: bytes) -> list[Blob]:
+    locations = re.findall(STUB_PREFIX.encode() + rb"\d+#", skeleton)
+    return [model.weights.blobs[location.decode()] for location in dict.fromkeys(locations)]
+
+
+def _stays_reachable(blob: Blob, path: Path) -> bool:
+    """Whether an external tensor's file lies in the folder itself, rather than behind a link out of it."""
+    data_path = path.parent / location_of(blob.placement)
+    return (
+        blob.is_external
+        and isinstance(blob.source, SourceFile)
+        and blob.source.is_at(data_path)
+        and data_path.resolve().is_relative_to(path.parent.resolve())
+    )
+
+
+def _write_data_file(path: Path, blobs: list[Blob], advance: progress.Advance) -> list[int]:
+    """Returns the offset of each blob."""
+    pieces: list[wire.Piece] = []
+    offsets, end = [], 0
+    for blob in blobs:
+        padding = -end % _ALIGNMENT
+        pieces += [bytes(padding), blob]
+        offsets.append(end + padding)
+        end += padding + blob.length
+    with path.open("xb") as stream:
+        _write(stream, pieces, advance)
+    return offsets
+
+
+def _name_for(data: Path, model_path: Path) -> Path:
+    """A free name, or one with the same content. Any other file may be some model's, so none is replaced."""
+    suffixes = (f".{number}.data" if number else ".data" for number in itertools.count())
+    return next(
+        path
+        for path in (model_path.with_name(model_path.name + suffix) for suffix in suffixes)
+        if not os.path.lexists(path) or (not path.is_symlink() and filecmp.cmp(data, path, shallow=False))
+    )
+
+
+def _filled(model: Model, skeleton: bytes, placer: Placer) -> list[wire.Piece]:
+    marks = [match.start() for match in re.finditer(STUB_PREFIX.encode(), skeleton)] + [len(skeleton)]
+
+    def fill(start: int, end: int) -> list[wire.Piece]:
+        tensor = TensorProto.FromString(skeleton[start:end])
+        blob = model.weights.blobs[tensor.external_data[0].value]
+        external = placer(blob)
+        place(tensor, external or _inline_placement(blob))
+        rest = tensor.SerializeToString()
+        if external:
+            return [rest]
+        # Fields go in the order of their numbers, as protobuf itself writes them.
+        later = (tag for number, _, tag, _, _ in wire.fields(rest, 0, len(rest)) if number > _number(blob))
+        split = next(later, len(rest))
+        return [rest[:split], _data_header(blob), blob, rest[split:]]
+
+    return wire.swap_tensors(skeleton, lambda start, end: marks[bisect_left(marks, start)] < end, fill)
+
+
+def _number(blob: Blob) -> int:
+    return TensorProto.DESCRIPTOR.fields_by_name[blob.field].number
+
+
+def _data_header(blob: Blob) -> bytes:
+    return wire.field_header(_number(blob), blob.length)
+
+
+def _inline_placement(blob: Blob) -> TensorProto:
+    return TensorProto(data_location=TensorProto.DEFAULT) if blob.is_external else blob.placement
+
+
+def _external_placement(location: str, offset: int, length: int) -> TensorProto:
+    placement = TensorProto(data_location=TensorProto.EXTERNAL)
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
+        placement.external_data.add(key=key, value=str(value))
+    return placement
+
+
+def _write(stream: BinaryIO, pieces: Iterable[wire.Piece], advance: progress.Advance) -> None:
+    for piece in pieces:
+        if isinstance(piece, bytes):
+            stream.write(piece)
+            continue
+        done = 0
+        while done < piece.length:
+            count = _copy_in_kernel(piece, done, stream) or stream.write(
+                piece.read(done, done + _COPY_BYTES).data
+            )
+            done += count
+            advance(count)
+    atomic.flush_to_disk(stream)
+
+
+def _copy_in_kernel(blob: Blob, start: int, stream: BinaryIO) -> int:
+    """The bytes copied, or 0 where the system or the file system cannot do it."""
+    if isinstance(blob.source, SourceFile) and hasattr(os, "copy_file_range"):
+        stream.flush()
+        with blob.source.opened() as source, suppress(OSError):
+            count = min(blob.length - start, _COPY_BYTES)
+            return os.copy_file_range(source.fileno(), stream.fileno(), count, blob.offset + start)
+    return 0

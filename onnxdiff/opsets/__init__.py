@@ -1,0 +1,1 @@
+"""What is known of operators: their schemas, semantic changes and traits."""

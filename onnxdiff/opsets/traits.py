@@ -1,0 +1,109 @@
+"""What is known of the standard operators beyond their schemas: one row for each trait."""
+
+from __future__ import annotations
+
+
+def _named(op_types: str, *others: frozenset[str]) -> frozenset[str]:
+    return frozenset(op_types.split()).union(*others)
+
+
+CASTS = _named("Cast CastLike")
+CONTROL_FLOW = _named("If Loop Scan SequenceMap")
+POOLING = _named("AveragePool LpPool MaxPool")
+GATHERING = _named("Gather GatherElements GatherND")
+SCATTERING = _named("Scatter ScatterElements ScatterND")
+RECURRENT = _named("GRU LSTM RNN")
+READS_ONLY_SHAPE = _named("Shape Size")
+
+KERNEL_INPUT = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "DeformConv": 1, "QLinearConv": 3}
+"""The convolutions, with the position of the kernel."""
+WINDOWED = _named("Col2Im MaxUnpool", POOLING, frozenset(KERNEL_INPUT))
+
+RANDOM = _named("Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
+"""Dropout draws random numbers only when it trains."""
+
+EXPERIMENTAL_ELEMENTWISE = _named(
+    "Affine ImageScaler MeanVarianceNormalization ParametricSoftplus Scale ScaledTanh ThresholdedRelu"
+)
+EXPERIMENTAL = _named("ConstantFill Crop DynamicSlice GivenTensorFill", EXPERIMENTAL_ELEMENTWISE)
+"""They left the registry, or came back later with a schema, so old models use them without one."""
+
+ELEMENTWISE = _named(
+    "Abs BitwiseNot Ceil Celu Clip Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN "
+    "LeakyRelu Log Mish Neg Not PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Softplus Softsign "
+    "Sqrt Swish Tanh ThresholdedRelu",
+    CASTS,
+)
+COMPARISONS = _named("Equal Greater GreaterOrEqual Less LessOrEqual")
+COMMUTATIVE = _named("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Max Mean Min Mul Or Sum Xor")
+BROADCASTING = _named("BitShift Div Mod Pow Sub Where", COMMUTATIVE, COMPARISONS)
+
+RESHAPING = _named("Flatten Identity Reshape Squeeze Unsqueeze")
+MOVES_FIRST_INPUT = _named(
+    "Compress DepthToSpace Expand Pad ReverseSequence Slice SpaceToDepth Split Tile Transpose Trilu",
+    RESHAPING,
+    GATHERING,
+)
+MOVES_VALUES = _named("Concat Where", MOVES_FIRST_INPUT)
+"""Their outputs hold the values of their inputs, unchanged."""
+PASSES_TENSORS_ON = _named(
+    "Optional OptionalGetElement OptionalHasElement SequenceAt SequenceConstruct SequenceErase "
+    "SequenceInsert SequenceLength",
+    CONTROL_FLOW,
+    READS_ONLY_SHAPE,
+)
+
+ONLY_COPIES = _named("ConstantOfShape Equal EyeLike NonZero OneHot", MOVES_VALUES, READS_ONLY_SHAPE)
+"""They copy values or test them for equality, so any type with enough bits serves them."""
+ONLY_ORDERS = _named(
+    "ArgMax ArgMin Clip Max MaxPool Min ReduceMax ReduceMin Relu Sign TopK Unique", COMPARISONS
+)
+WRAPS = _named("Abs Add CumSum Div Gemm MatMul Mod Mul Neg ReduceProd ReduceSum Sub", SCATTERING)
+"""Their low bits are the same in a wider integer type."""
+BOUND_TO_TYPE = _named("BitCast DynamicQuantizeLinear QLinearConv QLinearMatMul QuantizeLinear")
+"""The type itself decides where values saturate, or what their bits mean."""
+ROUNDS = _named(
+    "ArgMax ArgMin Ceil DynamicQuantizeLinear Floor Hardmax NonMaxSuppression QuantizeLinear Round Sign "
+    "ThresholdedRelu TopK",
+    CASTS,
+    COMPARISONS,
+)
+"""At these a difference in the last bit becomes a whole step, between any two runtimes as well."""
+
+FIXED_RANK = {"DepthToSpace": 4, "RoiAlign": 4, "SpaceToDepth": 4}
+KEEPS_RANK_OF_TWO = _named("Conv ConvTranspose GatherElements GridSample ScatterElements")
+KEEPS_RANK = _named(
+    "Attention BatchNormalization CenterCropPad CumSum DFT DequantizeLinear Dropout DynamicQuantizeLinear "
+    "Gemm GlobalAveragePool GlobalMaxPool GroupNormalization Hardmax InstanceNormalization LRN "
+    "LayerNormalization LogSoftmax MeanVarianceNormalization Pad QuantizeLinear RMSNormalization Resize "
+    "RotaryEmbedding ScatterND Slice Softmax TensorScatter Tile Transpose Trilu Upsample",
+    ELEMENTWISE,
+    POOLING,
+    frozenset(FIXED_RANK),
+)
+"""The first output has the rank of the first input."""
+
+STRUCTURAL_INPUTS = _named(
+    "K M axes axis delta depth dft_length ends k limit pads repeats roi scales shape size sizes split start "
+    "starts steps"
+)
+"""The schemas' names for the inputs that say what to compute, as opposed to what to compute with."""
+TYPE_ATTRIBUTES = _named("dtype output_datatype output_dtype to")
+
+# By operator and the position of the quantized input: those of its scale and zero point, and its axis.
+QUANTIZED_INPUTS = {
+    ("DequantizeLinear", 0): (1, 2, None),
+    ("QLinearConv", 3): (4, 5, 0),
+    ("QLinearMatMul", 0): (1, 2, -2),
+    ("QLinearMatMul", 3): (4, 5, -1),
+    ("QLinearAdd", 0): (1, 2, -1),
+    ("QLinearAdd", 3): (4, 5, -1),
+    ("QLinearMul", 0): (1, 2, -1),
+    ("QLinearMul", 3): (4, 5, -1),
+    ("QGemm", 3): (4, 5, -1),
+    ("QAttention", 1): (4, 7, -1),
+    ("DynamicQuantizeMatMul", 1): (2, 3, -1),
+    ("MatMulIntegerToFloat", 1): (3, 5, -1),
+    ("MatMulInteger", 1): (None, 3, -1),
+    ("ConvInteger", 1): (None, 3, 0),
+}

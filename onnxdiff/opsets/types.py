@@ -1,0 +1,92 @@
+"""Element types, shapes, and their names."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, TypeProto, helper
+
+Shape = tuple[int | str | None, ...]
+"""Each dimension is a size, a name, or None when nothing is known."""
+
+
+@cache
+def bits_per_element(elem_type: int) -> int:
+    """0 for strings, and for types that the installed onnx does not know."""
+    if elem_type == TensorProto.STRING or elem_type not in helper.get_all_tensor_dtypes():
+        return 0
+    narrow = re.match(r"(?:U?INT|FLOAT)([246])(?!\d)", TensorProto.DataType.Name(elem_type))
+    return int(narrow[1]) if narrow else 8 * helper.tensor_dtype_to_np_dtype(elem_type).itemsize
+
+
+@cache
+def type_name(kind: int | np.dtype[Any]) -> str:
+    """Of an element type or an array's type, such as "float32" or "string"."""
+    if isinstance(kind, np.dtype):
+        if kind.isbuiltin != 2:  # Not one of ml_dtypes.
+            return "string" if kind.kind in "OSU" else kind.name
+        kind = helper.np_dtype_to_tensor_dtype(kind)
+    if kind not in TensorProto.DataType.values():
+        return f"type {kind}"
+    name = TensorProto.DataType.Name(kind).lower()
+    return {"float": "float32", "double": "float64"}.get(name, name)
+
+
+def shape_of(value_type: TypeProto | None) -> Shape | None:
+    """None when the rank is unknown."""
+    return None if value_type is None else _dims(value_type.tensor_type)
+
+
+def _dims(tensor: Any) -> Shape | None:
+    """Some exporters write -1 for an unknown size."""
+    if not tensor.HasField("shape"):
+        return None
+    return tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in tensor.shape.dim
+    )
+
+
+def shape_text(shape: Shape | None) -> str:
+    return "" if shape is None else f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
+
+
+def type_parts(value_type: TypeProto) -> tuple[str, Shape | None]:
+    """The type as text, with {} for the shape of its innermost tensor, and that shape."""
+    match kind := value_type.WhichOneof("value"):
+        case "tensor_type" | "sparse_tensor_type":
+            tensor = getattr(value_type, kind)
+            return "sparse " * (kind != "tensor_type") + type_name(tensor.elem_type) + "{}", _dims(tensor)
+        case "sequence_type" | "optional_type":
+            text, shape = type_parts(getattr(value_type, kind).elem_type)
+            return f"{kind.removesuffix('_type')}({text})", shape
+        case "map_type":
+            text, shape = type_parts(value_type.map_type.value_type)
+            return f"map({type_name(value_type.map_type.key_type)}, {text})", shape
+        case "opaque_type":
+            return f"opaque({value_type.opaque_type.domain!r}, {value_type.opaque_type.name!r})", None
+    return "no type", None
+
+
+def type_text(value_type: TypeProto) -> str:
+    """As reports spell it, such as "sequence(float32[n, 3])"."""
+    text, shape = type_parts(value_type)
+    return text.replace("{}", shape_text(shape))
+
+
+_TENSOR_TYPES = {number: f"tensor({name.lower()})" for name, number in TensorProto.DataType.items() if number}
+
+
+def type_string(value_type: TypeProto | None) -> str:
+    """As schemas spell it, such as "seq(tensor(float))". Empty for maps and for what is unknown."""
+    match value_type and value_type.WhichOneof("value"):
+        case "tensor_type" if value_type:
+            return _TENSOR_TYPES.get(value_type.tensor_type.elem_type, "")
+        case "sequence_type" if value_type and (inner := type_string(value_type.sequence_type.elem_type)):
+            return f"seq({inner})"
+        case "optional_type" if value_type and (inner := type_string(value_type.optional_type.elem_type)):
+            return f"optional({inner})"
+    return ""

@@ -1,0 +1,1 @@
+"""onnx releases: their wheels, shipped snapshots and contents."""

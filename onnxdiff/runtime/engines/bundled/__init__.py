@@ -1,0 +1,1 @@
+"""The bundled runtime's executor."""

@@ -1,0 +1,214 @@
+"""Scaled dot-product attention and rotary position embeddings."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from onnx import TensorProto, helper
+
+from onnxdiff.runtime.kernels.common.blocks import blocks
+from onnxdiff.runtime.kernels.common.checks import (
+    demand_below,
+    demand_broadcast,
+    demand_choice,
+    demand_rank,
+    demand_shape,
+    equal_share,
+)
+from onnxdiff.runtime.kernels.common.numeric import in_float32, narrow, widen
+from onnxdiff.runtime.kernels.math.matmul import matmul
+from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
+
+# Queries per block of scores, at least: fewer would make the two products thin.
+_QUERIES = 256
+# Wider than any sequence, yet safe to add to a position in int64.
+_UNBOUNDED = 1 << 62
+_SOFTMAX_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
+
+
+def split_heads(x: Array, attribute: str, heads: int | None) -> Array:
+    """(batch, sequence, heads * width) as (batch, heads, sequence, width)."""
+    width = equal_share(attribute, x.shape[2], heads)
+    return x.reshape(*x.shape[:2], heads, width).swapaxes(1, 2)
+
+
+def merge_heads(x: Array) -> Array:
+    batch, heads, length, width = x.shape
+    return x.swapaxes(1, 2).reshape(batch, length, heads * width)
+
+
+@dataclass(frozen=True, slots=True)
+class _Visibility:
+    """Which keys a query sees by position alone. A bound of -1 is open."""
+
+    offsets: Array
+    """For each sample, the position of its first query among the keys."""
+    lengths: Array
+    left: int
+    right: int
+
+    def hidden(self, xp: Namespace, samples: slice, queries: slice, keys: int) -> Array:
+        """Booleans that broadcast to (samples, key heads, query heads of each, queries, keys), or None."""
+        key = xp.arange(keys)
+        position = (
+            self.offsets[samples].reshape(-1, 1, 1, 1, 1) + xp.arange(queries.start, queries.stop)[:, None]
+        )
+        hidden = None if self.lengths is None else key >= self.lengths[samples].reshape(-1, 1, 1, 1, 1)
+        for bound, sign in ((self.left, -1), (self.right, 1)):
+            if bound >= 0:
+                beyond = sign * key > sign * position + min(bound, _UNBOUNDED)
+                hidden = beyond if hidden is None else hidden | beyond
+        return hidden
+
+
+def _bias(xp: Namespace, mask: Array, shape: tuple[int, ...], dtype: Array, *, pad_short: bool) -> Array:
+    """The mask as a number to add to each score."""
+    bias = xp.where(mask, dtype.type(0), dtype.type(-math.inf)) if mask.dtype == bool else narrow(mask, dtype)
+    if pad_short and bias.ndim and bias.shape[-1] < shape[-1]:
+        missing = xp.full((*bias.shape[:-1], shape[-1] - bias.shape[-1]), -math.inf, dtype)
+        bias = xp.concatenate([bias, missing], axis=-1)
+    demand_broadcast("attn_mask", bias, shape)
+    return xp.broadcast_to(bias, shape)
+
+
+def _probabilities(xp: Namespace, scores: Array, precision: int | None) -> Array:
+    """The softmax of the last axis, in place where it can be. A row with no visible key is all zeros."""
+    stated = scores.dtype if precision is None else helper.tensor_dtype_to_np_dtype(precision)
+    weights = widen(narrow(scores, stated))
+    if weights.size:
+        peak = weights.max(axis=-1, keepdims=True)
+        weights -= xp.where(peak == -math.inf, 0, peak)
+        xp.exp(weights, out=weights)
+        total = weights.sum(axis=-1, keepdims=True)
+        weights /= xp.where(total == 0, 1, total)
+    return narrow(narrow(weights, stated), scores.dtype)
+
+
+def _with_past(xp: Namespace, k: Array, v: Array, past_key: Array, past_value: Array) -> tuple[Array, Array]:
+    if (past_key is None) != (past_value is None):
+        raise ValueError("past_key and past_value must be given together")
+    if past_key is None:
+        return k, v
+    demand_rank("past_key", past_key, 4)
+    demand_shape("past_key", past_key, (*k.shape[:2], past_key.shape[2], k.shape[3]))
+    demand_shape("past_value", past_value, (*past_key.shape[:3], v.shape[3]))
+    return xp.concatenate([past_key, k], axis=2), xp.concatenate([past_value, v], axis=2)
+
+
+@kernel("Attention", since=23)
+def attention(
+    xp: Namespace,
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array = None,
+    past_key: Array = None,
+    past_value: Array = None,
+    lengths: Array = None,
+    *,
+    is_causal: int,
+    softcap: float,
+    qk_matmul_output_mode: int,
+    scale: float | None = None,
+    q_num_heads: int | None = None,
+    kv_num_heads: int | None = None,
+    softmax_precision: int | None = None,
+    left_window_size: int = -1,
+    right_window_size: int = -1,
+    call: Call,
+) -> tuple[Array, ...]:
+    demand_choice("the rank of Q", q.ndim, (3, 4))
+    demand_rank("K", k, q.ndim)
+    demand_rank("V", v, q.ndim)
+    demand_choice("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
+    demand_choice("softmax_precision", softmax_precision or TensorProto.FLOAT, _SOFTMAX_TYPES)
+    if min(left_window_size, right_window_size) < -1:
+        raise ValueError("a window size must be -1 or more")
+    packed = q.ndim == 3
+    if packed:
+        q = split_heads(q, "q_num_heads", q_num_heads)
+        k, v = (split_heads(x, "kv_num_heads", kv_num_heads) for x in (k, v))
+    batch, heads, length, width = q.shape
+    demand_shape("K", k, (batch, *k.shape[1:3], width))
+    demand_shape("V", v, (*k.shape[:3], v.shape[3]))
+    demand_shape("nonpad_kv_seqlen", lengths, (batch,))
+    k, v = _with_past(xp, k, v, past_key, past_value)
+    _, key_heads, total, value_width = v.shape
+    if lengths is None:
+        offsets = xp.full(batch, 0 if past_key is None else past_key.shape[2], xp.int64)
+    elif past_key is None:
+        demand_below("nonpad_kv_seqlen", lengths, total + 1)
+        offsets = lengths - length
+    else:
+        raise ValueError("nonpad_kv_seqlen cannot be given together with past_key")
+    visibility = _Visibility(offsets, lengths, left_window_size, 0 if is_causal else right_window_size)
+
+    # Query heads that share a key head get an axis of their own, so that no key is copied.
+    rows = (batch, key_heads, equal_share("the number of key heads", heads, key_heads), length)
+    queries = (widen(q) * (1 / math.sqrt(max(width, 1)) if scale is None else scale)).reshape(*rows, width)
+    keys, values = widen(k).swapaxes(2, 3)[:, :, None], narrow(v, queries.dtype)[:, :, None]
+    score_shape = (batch, heads, length, total)
+    if mask is not None:
+        mask = _bias(xp, mask, score_shape, queries.dtype, pad_short=call.version >= 24).reshape(*rows, total)
+    y = xp.empty((*rows, value_width), q.dtype)
+    shown = xp.empty((*rows, total), q.dtype) if any(call.outputs[3:]) else None
+
+    def show(stage: int, block: tuple[slice, ...], scores: Array) -> None:
+        if shown is not None and stage == qk_matmul_output_mode:
+            shown[block] = scores
+
+    for block in blocks(xp, rows, total, _QUERIES):
+        scores = matmul(xp, queries[block], keys[block[:2]])
+        show(0, block, scores)
+        if softcap:
+            scores = softcap * xp.tanh(scores / softcap)
+        show(1, block, scores)
+        if mask is not None:
+            scores += mask[block]
+        if (hidden := visibility.hidden(xp, block[0], block[3], total)) is not None:
+            xp.copyto(scores, -math.inf, where=hidden)
+        show(2, block, scores)
+        scores = _probabilities(xp, scores, softmax_precision or None)
+        show(3, block, scores)
+        y[block] = matmul(xp, scores, values[block[:2]])
+    y = y.reshape(batch, heads, length, value_width)
+    return merge_heads(y) if packed else y, k, v, None if shown is None else shown.reshape(score_shape)
+
+
+@kernel("RotaryEmbedding", since=23)
+@in_float32
+def rotary_embedding(
+    xp: Namespace,
+    x: Array,
+    cos: Array,
+    sin: Array,
+    position_ids: Array = None,
+    *,
+    interleaved: int,
+    rotary_embedding_dim: int,
+    num_heads: int | None = None,
+) -> Array:
+    demand_choice("the rank of X", x.ndim, (3, 4))
+    heads = split_heads(x, "num_heads", num_heads) if x.ndim == 3 else x
+    batch, _, length, width = heads.shape
+    turned = rotary_embedding_dim or width
+    if turned % 2 or not 0 <= turned <= width:
+        raise ValueError(f"cannot rotate {turned} elements of a head of {width} in pairs")
+    half = turned // 2
+    demand_rank("cos_cache", cos, 3 if position_ids is None else 2)
+    demand_shape("cos_cache", cos, (*cos.shape[:-1], half))
+    demand_shape("sin_cache", sin, cos.shape)
+    if position_ids is not None:
+        demand_rank("position_ids", position_ids, 2)
+        demand_below("position_ids", position_ids, len(cos))
+        cos, sin = cos[position_ids], sin[position_ids]
+    demand_broadcast("the table of angles", cos, (batch, length, half))
+    cos, sin = cos[:, None], sin[:, None]
+    first, second = (
+        (slice(0, turned, 2), slice(1, turned, 2)) if interleaved else (slice(half), slice(half, turned))
+    )
+    y = heads.copy(order="K")
+    y[..., first] = cos * heads[..., first] - sin * heads[..., second]
+    y[..., second] = sin * heads[..., first] + cos * heads[..., second]
+    return merge_heads(y) if x.ndim == 3 else y

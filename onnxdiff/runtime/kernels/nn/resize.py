@@ -1,0 +1,230 @@
+"""Resize and Upsample. Each axis is resampled on its own, from a plan that is made on the host."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from onnxdiff.runtime.kernels.common.axes import along, checked_axes, integers
+from onnxdiff.runtime.kernels.common.checks import demand_choice, demand_rank, demand_shape
+from onnxdiff.runtime.kernels.common.interpolation import cubic_weight, to_integers
+from onnxdiff.runtime.kernels.common.numeric import narrow, widen
+from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
+
+_CROP = "tf_crop_and_resize"
+# Version 13 dropped the last of these, but ONNX's test data for 13 has it and onnxruntime still runs it.
+_TRANSFORMATIONS = (
+    "half_pixel",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    _CROP,
+    "tf_half_pixel_for_nn",
+)
+# A position that float32 puts this close to the middle of two pixels is a tie.
+_TIE = 1e-6
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda position: np.ceil(position - 0.5 - _TIE),
+    "round_prefer_ceil": lambda position: np.floor(position + 0.5 + _TIE),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Stretch:
+    """One axis, going from `size` to `count` elements. `width` is the count before it was rounded."""
+
+    axis: int
+    size: int
+    count: int
+    width: float
+    scale: float
+    start: float = 0
+    end: float = 1
+
+    def positions(self, transformation: str, dtype: Any) -> Array:
+        """Where each output element lies in the input."""
+        index, scale, last = np.arange(self.count, dtype=dtype), dtype(self.scale), self.size - 1
+        match transformation:
+            case "asymmetric":
+                return index / scale
+            case "tf_half_pixel_for_nn":
+                return (index + 0.5) / scale
+            case "half_pixel_symmetric":
+                return self.size / 2 * (1 - self.count / self.width) + (index + 0.5) / scale - 0.5
+            case "align_corners" | "pytorch_half_pixel" if self.count == 1:
+                return index
+            case "align_corners":
+                return index * last / (self.count - 1)
+            case "tf_crop_and_resize" if self.count == 1:
+                return index + (self.start + self.end) / 2 * last
+            case "tf_crop_and_resize":
+                start, end = dtype(self.start), dtype(self.end)
+                return start * last + index * (end - start) * last / (self.count - 1)
+        return (index + 0.5) / scale - 0.5
+
+
+def _by_scales(x: Array, axes: Sequence[int], scales: Array) -> list[_Stretch]:
+    demand_shape("scales", scales, (len(axes),))
+    if not (np.isfinite(scales) & (scales > 0)).all():
+        raise ValueError(f"scales is {scales.tolist()}, but each must be positive")
+    # In float32 0.7 times 10 is 7, as its author meant; in float64 the stored scale gives 6.
+    widths = (np.array([x.shape[axis] for axis in axes], np.float32) * scales.astype(np.float32)).tolist()
+    return [
+        _Stretch(axis, x.shape[axis], x.shape[axis], x.shape[axis], 1)
+        if scale == 1
+        else _Stretch(axis, x.shape[axis], int(width), width, scale)
+        for axis, width, scale in zip(axes, widths, scales.tolist(), strict=True)
+    ]
+
+
+def _by_sizes(x: Array, axes: Sequence[int], sizes: Array, policy: str) -> list[_Stretch]:
+    demand_shape("sizes", sizes, (len(axes),))
+    demand_choice("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
+    pairs = list(zip((x.shape[axis] for axis in axes), integers(sizes), strict=True))
+    if any(count < 0 or (count and not size) for size, count in pairs):
+        raise ValueError(f"an input of shape {list(x.shape)} cannot be resized to {sizes.tolist()}")
+    scales = [count / size if size else 1 for size, count in pairs]
+    if policy != "stretch":
+        scales = [min(scales) if policy == "not_larger" else max(scales)] * len(axes)
+    stretches = []
+    for axis, (size, count), scale in zip(axes, pairs, scales, strict=True):
+        if policy != "stretch":
+            count = math.floor(size * scale + 0.5 + 1e-9)
+        stretches.append(_Stretch(axis, size, count, count if policy == "stretch" else size * scale, scale))
+    return stretches
+
+
+def _filter(
+    stretch: _Stretch, positions: Array, cubic_a: float | None, antialias: int, exclude_outside: int
+) -> tuple[Array, Array]:
+    """The input indices and the weights that make each output element, with one row per tap."""
+    squeeze = min(stretch.scale, 1) if antialias else 1
+    radius = math.ceil((1 if cubic_a is None else 2) / squeeze)
+    if cubic_a is None and not antialias:
+        positions = np.clip(positions, 0, stretch.size - 1)
+    indices = np.floor(positions) + np.arange(1 - radius, radius + 1)[:, None]
+    distance = abs(indices - positions) * squeeze
+    weights = np.maximum(1 - distance, 0) if cubic_a is None else cubic_weight(np, distance, cubic_a)
+    if exclude_outside:
+        weights *= (indices >= 0) & (indices < stretch.size)
+    # A tap of no weight reads the nearest pixel, so that it does not spread a neighbour's NaN.
+    indices = np.where(weights == 0, np.rint(positions), indices)
+    return np.clip(indices, 0, stretch.size - 1).astype(np.int64), weights / weights.sum(axis=0)
+
+
+def _blend(xp: Namespace, x: Array, axis: int, indices: Array, weights: Array) -> Array:
+    weights = weights.astype(x.real.dtype).reshape(*weights.shape, *[1] * (x.ndim - 1 - axis))
+    total = None
+    for index, weight in zip(xp.asarray(indices), xp.asarray(weights), strict=True):
+        part = x.take(index, axis=axis)
+        part *= weight
+        total = part if total is None else xp.add(total, part, out=total)
+    return total
+
+
+def _resample(
+    xp: Namespace,
+    x: Array,
+    stretches: Sequence[_Stretch],
+    *,
+    mode: str,
+    coordinate_transformation_mode: str = "asymmetric",
+    nearest_mode: str | None = None,
+    cubic_coeff_a: float = -0.75,
+    antialias: int = 0,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0,
+) -> Array:
+    counts = {stretch.axis: stretch.count for stretch in stretches}
+    if x.size == 0 or 0 in counts.values():
+        return xp.empty([counts.get(axis, size) for axis, size in enumerate(x.shape)], x.dtype)
+    nearest = mode == "nearest"
+    if not nearest and x.dtype.kind == "O":
+        raise ValueError("strings can only be resized in nearest mode")
+    whole = not nearest and x.dtype.kind in "biu"
+    y = x if nearest else x.astype(xp.float64) if whole else widen(x)
+    outside = []
+    # Gathering single elements of the last axis is the slow part, so it is done where the image is smallest.
+    for stretch in sorted(stretches, key=lambda it: (it.scale > 1, -it.axis if it.scale > 1 else it.axis)):
+        if (stretch.scale, stretch.start, stretch.end) == (1, 0, 1):
+            continue
+        # Which pixel is nearest can hang on the last bit, and runtimes decide that in float32.
+        coarse = stretch.positions(coordinate_transformation_mode, np.float32).astype(np.float64)
+        if nearest:
+            # The versions without nearest_mode leave it open; this is what onnxruntime does.
+            rounding = _ROUNDINGS[nearest_mode or ("ceil" if stretch.scale < 1 else "floor")]
+            indices = np.clip(rounding(coarse), 0, stretch.size - 1).astype(np.int64)
+            y = y.take(xp.asarray(indices), axis=stretch.axis)
+        else:
+            positions = stretch.positions(coordinate_transformation_mode, np.float64)
+            cubic_a = cubic_coeff_a if mode == "cubic" else None
+            y = _blend(xp, y, stretch.axis, *_filter(stretch, positions, cubic_a, antialias, exclude_outside))
+        if coordinate_transformation_mode == _CROP:
+            beyond = np.flatnonzero((coarse < 0) | (coarse > stretch.size - 1))
+            outside.append(along(stretch.axis, xp.asarray(beyond)))
+    for region in outside:
+        y[region] = "" if y.dtype.kind == "O" else extrapolation_value
+    if whole:
+        # As in onnxruntime: plain linear truncates, the wider filters round.
+        return to_integers(xp, xp.floor(y + 0.5) if antialias or mode == "cubic" else y, x.dtype)
+    return narrow(y, x.dtype)
+
+
+@kernel("Resize", since=11, host_inputs=(1, 2, 3))
+def resize(
+    xp: Namespace,
+    x: Array,
+    roi: Array = None,
+    scales: Array = None,
+    sizes: Array = None,
+    *,
+    axes: Sequence[int] = (),
+    keep_aspect_ratio_policy: str = "stretch",
+    call: Call,
+    **options: Any,
+) -> Array:
+    transformation = options["coordinate_transformation_mode"]
+    known = (*_TRANSFORMATIONS, "half_pixel_symmetric") if call.version >= 19 else _TRANSFORMATIONS
+    demand_choice("coordinate_transformation_mode", transformation, known)
+    demand_choice("mode", options["mode"], ("nearest", "linear", "cubic"))
+    if options["mode"] == "nearest":
+        demand_choice("nearest_mode", options["nearest_mode"], _ROUNDINGS)
+    axes = checked_axes(axes, x.ndim) if axes else range(x.ndim)
+    scaled, sized = (value is not None and value.size > 0 for value in (scales, sizes))
+    if scaled == sized:
+        raise ValueError("exactly one of scales and sizes must be given")
+    stretches = _by_scales(x, axes, scales) if scaled else _by_sizes(x, axes, sizes, keep_aspect_ratio_policy)
+    if transformation == _CROP:
+        if roi is None:
+            raise ValueError(f"{_CROP} needs a roi")
+        demand_shape("roi", roi, (2 * len(axes),))
+        bounds = zip(stretches, *roi.reshape(2, -1).tolist(), strict=True)
+        stretches = [replace(stretch, start=start, end=end) for stretch, start, end in bounds]
+    return _resample(xp, x, stretches, **options)
+
+
+@kernel("Resize", since=10, until=11, host_inputs=(1,))
+def resize_by_scales(xp: Namespace, x: Array, scales: Array, *, mode: str) -> Array:
+    demand_choice("mode", mode, ("nearest", "linear"))
+    return _resample(xp, x, _by_scales(x, range(x.ndim), scales), mode=mode)
+
+
+@kernel("Upsample", since=7, host_inputs=(1,))
+def upsample(xp: Namespace, x: Array, scales: Array, *, mode: str) -> Array:
+    scales = np.asarray(scales, np.float32)
+    if (scales < 1).any():
+        raise ValueError(f"scales is {scales.tolist()}, but each must be 1 or more")
+    return resize_by_scales(xp, x, scales, mode=mode)
+
+
+@kernel("Upsample", until=7)
+def upsample_image(xp: Namespace, x: Array, *, height_scale: float, width_scale: float, mode: str) -> Array:
+    demand_rank("X", x, 4)
+    demand_choice("mode", mode, ("nearest", "bilinear"))
+    return upsample(xp, x, [1, 1, height_scale, width_scale], mode=mode.removeprefix("bi"))

@@ -1,0 +1,156 @@
+"""Matrix products and convolutions of quantized tensors: exact, yet through floating-point BLAS."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import ml_dtypes
+
+from onnxdiff.runtime.kernels.common.checks import demand_broadcast, demand_shape
+from onnxdiff.runtime.kernels.common.numeric import narrow
+from onnxdiff.runtime.kernels.math.matmul import demand_multipliable, matmul
+from onnxdiff.runtime.kernels.nn.convolution import convolve
+from onnxdiff.runtime.registry import Array, Namespace, kernel
+
+# This many products of two numbers up to 255 sum to less than 2**24, where float32 still holds every integer.
+_EXACT_TERMS = 256
+
+
+def _centred(xp: Namespace, x: Array, zero_point: Array) -> Array:
+    if zero_point is None:
+        return narrow(x, xp.float32)
+    values = x.astype(xp.float32)
+    values -= zero_point.astype(xp.float32)
+    return values
+
+
+def _exact_product(
+    xp: Namespace, a: Array, b: Array, a_zero: Array = None, b_zero: Array = None, out: Array = None
+) -> Array:
+    """The int32 product of matrices that, less their zero points, hold whole numbers from -255 to 255."""
+    total = None
+    for start in range(0, max(a.shape[-1], 1), _EXACT_TERMS):
+        terms = slice(start, start + _EXACT_TERMS)
+        left = _centred(xp, a[..., terms], a_zero)
+        right = _centred(xp, b[terms] if b.ndim == 1 else b[..., terms, :], b_zero)
+        part = matmul(xp, left, right).astype(xp.int32)
+        if total is None:
+            total = part
+        else:
+            total += part
+    if out is not None:
+        out[...] = total
+    return total
+
+
+def _per_row(name: str, parameter: Array, a: Array) -> Array:
+    """A scale or zero point of the left matrix, shaped to broadcast over it and over the product."""
+    if parameter is None or parameter.size == 1:
+        return _per_tensor(name, parameter)
+    parameter = parameter[:, None] if parameter.ndim == 1 else parameter
+    demand_broadcast(name, parameter, (*a.shape[:-1], 1))
+    return parameter
+
+
+def _per_column(name: str, parameter: Array, b: Array) -> Array:
+    if parameter is None or parameter.size == 1:
+        return _per_tensor(name, parameter)
+    demand_broadcast(name, parameter, (*b.shape[:-2], 1, b.shape[-1]) if b.ndim > 1 else ())
+    return parameter
+
+
+def _per_filter(name: str, parameter: Array, w: Array, trailing_axes: int) -> Array:
+    if parameter is None or parameter.size == 1:
+        return _per_tensor(name, parameter)
+    demand_shape(name, parameter, w.shape[:1])
+    return parameter.reshape(len(w), *[1] * trailing_axes)
+
+
+def _per_tensor(name: str, parameter: Array) -> Array:
+    if parameter is None:
+        return None
+    if parameter.size != 1:
+        raise ValueError(f"{name} has shape {list(parameter.shape)}, but must be a single value")
+    return parameter.reshape(())
+
+
+def _requantize(xp: Namespace, sums: Array, scales: tuple[Array, Array, Array], zero_point: Array) -> Array:
+    left, right, output = (scale.astype(xp.float32) for scale in scales)
+    y = sums.astype(xp.float32) * (left * right / output)
+    if zero_point.dtype.kind in "iu":
+        y, limits = xp.rint(y), xp.iinfo(zero_point.dtype)
+    else:
+        limits = ml_dtypes.finfo(zero_point.dtype)
+    y = xp.clip(y + zero_point.astype(xp.float32), float(limits.min), float(limits.max))
+    return y.astype(zero_point.dtype)
+
+
+@kernel("MatMulInteger", since=10)
+def matmul_integer(xp: Namespace, a: Array, b: Array, a_zero: Array = None, b_zero: Array = None) -> Array:
+    demand_multipliable(a, b)
+    a_zero, b_zero = _per_row("a_zero_point", a_zero, a), _per_column("b_zero_point", b_zero, b)
+    if a.dtype.kind in "iu" and b.dtype.kind in "iu":
+        return _exact_product(xp, a, b, a_zero, b_zero)
+    # QLinearMatMul also brings float8 here.
+    return matmul(xp, _centred(xp, a, a_zero), _centred(xp, b, b_zero))
+
+
+@kernel("QLinearMatMul", since=10)
+def qlinear_matmul(
+    xp: Namespace,
+    a: Array,
+    a_scale: Array,
+    a_zero: Array,
+    b: Array,
+    b_scale: Array,
+    b_zero: Array,
+    y_scale: Array,
+    y_zero: Array,
+) -> Array:
+    demand_multipliable(a, b)
+    # A vector takes part as a matrix, so that the other side's scales line up with the product.
+    dropped = (-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1)
+    a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+    scales = (
+        _per_row("a_scale", a_scale, a),
+        _per_column("b_scale", b_scale, b),
+        _per_tensor("y_scale", y_scale),
+    )
+    sums = matmul_integer(xp, a, b, a_zero, b_zero)
+    return _requantize(xp, sums, scales, _per_tensor("y_zero_point", y_zero)).squeeze(dropped)
+
+
+def _convolve_exactly(
+    xp: Namespace, x: Array, w: Array, x_zero: Array, w_zero: Array, bias: Array, attributes: dict[str, Any]
+) -> Array:
+    image = _centred(xp, x, _per_tensor("x_zero_point", x_zero))
+    filters = _centred(xp, w, _per_filter("w_zero_point", w_zero, w, w.ndim - 1))
+    return convolve(xp, image, filters, bias, functools.partial(_exact_product, xp), xp.int32, **attributes)
+
+
+@kernel("ConvInteger", since=10)
+def conv_integer(
+    xp: Namespace, x: Array, w: Array, x_zero: Array = None, w_zero: Array = None, **attributes: Any
+) -> Array:
+    return _convolve_exactly(xp, x, w, x_zero, w_zero, None, attributes)
+
+
+@kernel("QLinearConv", since=10)
+def qlinear_conv(
+    xp: Namespace,
+    x: Array,
+    x_scale: Array,
+    x_zero: Array,
+    w: Array,
+    w_scale: Array,
+    w_zero: Array,
+    y_scale: Array,
+    y_zero: Array,
+    bias: Array = None,
+    **attributes: Any,
+) -> Array:
+    sums = _convolve_exactly(xp, x, w, x_zero, w_zero, bias, attributes)
+    filter_scale = _per_filter("w_scale", w_scale, w, w.ndim - 2)
+    scales = _per_tensor("x_scale", x_scale), filter_scale, _per_tensor("y_scale", y_scale)
+    return _requantize(xp, sums, scales, _per_tensor("y_zero_point", y_zero))

@@ -1,0 +1,35 @@
+"""Lists and counts as words, and the word that was meant."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def listed(items: Iterable[str], most: int = 8) -> str:
+    """Such as `a, b and c`, or `a, b and 7 more`."""
+    words = list(items)
+    if len(words) > most:
+        words[most - 1 :] = [f"{len(words) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
+def natural_order(text: str) -> list[str]:
+    """A sort key that puts int8 before int16."""
+    return [part.zfill(9) if part.isdecimal() else part for part in re.split(r"(\d+)", text)]
+
+
+def nearest_names(typed: str, known: Iterable[str], cutoff: float = 0.6) -> list[str]:
+    """Up to three, the nearest first. Case does not count, and an underscore may stand for a hyphen."""
+    by_spelling = {name.lower().replace("_", "-"): name for name in known}
+    found = get_close_matches(typed.lower().replace("_", "-"), by_spelling, cutoff=cutoff)
+    return [by_spelling[spelling] for spelling in found]

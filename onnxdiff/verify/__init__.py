@@ -1,1 +1,0 @@
-"""Running models on the same inputs, and judging whether their values agree."""
