@@ -1,4 +1,4 @@
-"""Compare ONNX models and onnx releases, and convert models between opsets with proof."""
+"""Compare ONNX models and onnx releases, and convert models between opsets with verification."""
 
 from __future__ import annotations
 

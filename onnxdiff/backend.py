@@ -31,7 +31,7 @@ __all__ = [
 
 
 class PreparedModel(BackendRep):
-    """A model that is ready to run again and again. Each run draws new noise, with the next seed."""
+    """A model that is ready to run again and again. Each run draws new random numbers, with the next seed."""
 
     def __init__(self, session: Session) -> None:
         self.session = session

@@ -14,7 +14,7 @@ from onnxdiff.comparator.distance import Distance, Tolerance, distance
 from onnxdiff.options import RunOptions
 
 DEFAULT_RTOL = {"float64": 1e-5, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
-"""Every other type must be equal. Doubles are not held tighter because attributes are float32."""
+"""Every other type must be equal. Doubles get no tighter tolerance because attributes are float32."""
 
 NOISE_FLOOR = 1e-6
 """What a long computation may leave of a value that should cancel to zero."""

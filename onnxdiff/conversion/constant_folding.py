@@ -52,15 +52,11 @@ class ConstantFolder:
         if node is None or node.op_type == "Constant":
             return scope.constant(name)
         if node.op_type in traits.READS_ONLY_SHAPE:
-            sizes = _sizes(node)
-            if sizes is None or (sizes < 0).any():
-                return None
-            return sizes if node.op_type == "Shape" else np.asarray(sizes.prod())
+            return _fixed_sizes(node)
         inputs = [self.value(scope, read) if read else None for read in node.inputs]
         picks_sizes = inputs and inputs[0] is None and node.op_type in ("Gather", "Slice")
-        if picks_sizes and (origin := scope.origin(node.inputs[0])):
-            shape = origin[0].producers.get(origin[1])
-            inputs[0] = _sizes(shape) if shape and shape.op_type == "Shape" else None
+        if picks_sizes and (shape := scope.producer(node.inputs[0])) and shape.op_type == "Shape":
+            inputs[0] = _sizes(shape)
         if any(value is None and read for value, read in zip(inputs, node.inputs, strict=True)):
             return None
         value = evaluate(node, inputs).get(name)
@@ -94,6 +90,12 @@ def _sources(scope: Scope, name: str) -> list[_Key] | None:
         return []
     origins = [scope.origin(read) for read in node.inputs if read]
     return None if None in origins else [origin for origin in origins if origin]
+
+
+def _fixed_sizes(node: Node) -> NDArray[np.int64] | None:
+    if (sizes := _sizes(node)) is None or (sizes < 0).any():
+        return None
+    return sizes if node.op_type == "Shape" else np.asarray(sizes.prod())
 
 
 def _sizes(node: Node) -> NDArray[np.int64] | None:

@@ -47,7 +47,7 @@ class Edit(NodeEdit):
         self.context = context
 
     def note(self, message: str) -> None:
-        """Tell the user, in one sentence, where the spec and the runtimes part and which was followed."""
+        """Tell the user, in one sentence, where the spec and the runtimes disagree and which was followed."""
         self.notes.append(message)
 
     def known_value(self, name: str) -> NDArray[Any] | None:

@@ -62,7 +62,7 @@ def no_rewrite(
 ) -> None:
     """Declare that a node means the same across a version.
 
-    Going down, the engine itself drops new attributes that hold their default, and refuses other
+    Going down, the converter itself drops new attributes that hold their default, and refuses other
     new attributes, inputs and outputs. It cannot see new values of an old attribute.
     """
     _register(Adapter(why), op_types, domain, to, below, False)
@@ -110,6 +110,6 @@ def explain(domain: str, op_type: str, version: int) -> tuple[str, str]:
     if schema is None or schema.since_version != version:
         return ("not known to the installed onnx",) * 2
     if schema_at(domain, op_type, version - 1) is None:
-        fallback = "its function body is expanded" if has_body(schema) else "refused"
+        fallback = "decomposed into its function body" if has_body(schema) else "refused"
         return "", down.description if down else fallback if version > 1 else ""
     return up.description if up else "refused", down.description if down else "refused"

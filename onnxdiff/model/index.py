@@ -327,6 +327,10 @@ class Scope:
             return scope.owner.scope.origin(scope.owner.input(scope.input_positions[name]))
         return (scope, name) if scope else None
 
+    def producer(self, name: str) -> Node | None:
+        """The node that gives the value, in whichever scope."""
+        return origin[0].producers.get(origin[1]) if (origin := self.origin(name)) else None
+
     def is_used(self, name: str) -> bool:
         home = self.home(name)
         return home is not None and (name in home.consumers or name in home.outputs)

@@ -1,4 +1,4 @@
-"""Names for scopes and values that hold across a conversion, a reordering and each call of a function."""
+"""Names for scopes and values that survive a conversion, a reordering and each call of a function."""
 
 from __future__ import annotations
 

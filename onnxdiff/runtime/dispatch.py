@@ -30,7 +30,7 @@ from onnxdiff.runtime.registry import KERNELS, Kernel
 REVIEWED_OPSETS = {"": 29, ML_DOMAIN: 5, "ai.onnx.preview": 1, "ai.onnx.preview.training": 1}
 """The kernels were written against the schemas up to these opsets."""
 
-_OTHER_ENGINE = "try --runtime onnxruntime"
+_OTHER_RUNTIME = "try --runtime onnxruntime"
 
 
 class Unsupported(Exception):
@@ -56,17 +56,17 @@ def operator_at(domain: str, op_type: str, opset: int | None) -> Operator:
     if newest is None:
         if kernel := _kernel_for(domain, op_type, 1) if opset == 1 else None:
             return Operator(1, kernel, takes_call=False, defaults={}, signature=None)
-        raise Unsupported(f"the bundled runtime has no operator {name}: {_OTHER_ENGINE}")
+        raise Unsupported(f"the bundled runtime has no operator {name}: {_OTHER_RUNTIME}")
     if opset is None:
         raise Unsupported(f"the model imports no opset of {domain_label(domain)}")
     if opset > newest:
         raise Unsupported(f"opset {opset} is newer than the installed onnx knows ({newest}): upgrade onnx")
     if schema is None and (domain or op_type not in traits.EXPERIMENTAL):
-        raise Unsupported(f"opset {opset} has no operator {name}: {_OTHER_ENGINE}")
+        raise Unsupported(f"opset {opset} has no operator {name}: {_OTHER_RUNTIME}")
     version = schema.since_version if schema else 1
     kernel = _kernel_for(domain, op_type, version) if schema is None or is_reviewed(schema) else None
     if not (kernel or has_body(schema)):
-        raise Unsupported(f"the bundled runtime has no kernel for {name}-{version}: {_OTHER_ENGINE}")
+        raise Unsupported(f"the bundled runtime has no kernel for {name}-{version}: {_OTHER_RUNTIME}")
     defaults = default_attributes(domain, op_type, opset)
     return Operator(
         version,

@@ -1,4 +1,4 @@
-"""The noise of random operators."""
+"""The random numbers of random operators."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from onnxdiff.runtime.registry import Array
 
 
 class RandomNumbers:
-    """The noise of one run.
+    """Those of one run.
 
     A draw depends on the run's seed, its distribution, its shape and how many such draws came before.
-    Names play no part, so a model and its renamed or converted twin get the same noise.
+    Names play no part, so a model and its renamed or converted twin get the same numbers.
     """
 
     def __init__(self, seed: int) -> None:

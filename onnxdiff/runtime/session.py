@@ -26,7 +26,7 @@ class Session(ABC):
         self.model = model
         self.limited = limited
         self.seed = options.seed
-        """Runs with the same seed draw the same noise."""
+        """Runs with the same seed draw the same random numbers."""
         self.host_nodes: dict[Node, str] = {}
         """The nodes that have run on the host although CUDA was asked for, each with the reason."""
 

@@ -52,12 +52,16 @@ def plan(
         else:
             target = source if in_place else _beside(source, targets)
         jobs.append(Job(source, target, is_named and are_named, to_folder))
-    if not in_place and len(jobs) > 1:
-        taken = Counter(path.resolve() for job in jobs for path in {job.source, job.destination})
-        for job in jobs:
-            if taken[job.destination.resolve()] > 1:
-                raise InputError(f"{job.destination}: would be written over another model or its result")
+    if not in_place:
+        _refuse_collisions(jobs)
     return jobs
+
+
+def _refuse_collisions(jobs: list[Job]) -> None:
+    taken = Counter(path.resolve() for job in jobs for path in {job.source, job.destination})
+    for job in jobs if len(jobs) > 1 else ():
+        if taken[job.destination.resolve()] > 1:
+            raise InputError(f"{job.destination}: would be written over another model or its result")
 
 
 def _sources(root: Path, output: Path | None) -> Iterator[tuple[Path, Path, bool]]:

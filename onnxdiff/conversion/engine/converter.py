@@ -28,7 +28,7 @@ from onnxdiff.opsets.schemas import opsets_of, schema_at
 from onnxdiff.opsets.semantics import SEMANTIC_CHANGES
 from onnxdiff.opsets.validation import narrows
 
-_TWO_OPSETS = "It keeps its meaning at its function's opset {}; onnxruntime reads it at the model's, {}."
+_TWO_OPSETS = "It keeps the semantics of its function's opset {}; onnxruntime reads it at the model's, {}."
 
 
 @dataclass(frozen=True, slots=True)

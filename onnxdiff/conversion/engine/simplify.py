@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 from onnx import GraphProto, TensorProto
 
 from onnxdiff.conversion.constant_folding import ConstantFolder, evaluate
@@ -24,21 +27,25 @@ def simplified(node: Node, overlay: Overlay, folder: ConstantFolder) -> str | No
         and overlay.elem_type(node.outputs[0]) == TensorProto.INT64
     ):
         return overlay.add_constant(np.zeros(0, np.int64))
-    # A function serves calls with other shapes and arguments, so only what it holds itself is folded.
-    if isinstance(overlay.root.proto, GraphProto) and _reads_sizes(node, overlay):
-        value = folder.value(overlay, node.outputs[0])
-    else:
-        origins = [overlay.origin(name) for name in node.inputs if name]
-        if not all(origin and origin[0].root is overlay.root for origin in origins):
-            return None
-        inputs = [overlay.small_constant(name) for name in node.inputs]
-        if any(value is None and name for value, name in zip(inputs, node.inputs, strict=True)):
-            return None
-        value = evaluate(node, inputs).get(node.outputs[0])
-    is_plain = value is not None and value.size <= SMALL_ELEMENTS and value.dtype.kind in "biuf"
+    value = _folded(node, overlay, folder)
+    is_plain = value is not None and value.dtype.kind in "biuf" and value.dtype.isbuiltin == 1
     return (
-        overlay.add_constant(value) if value is not None and is_plain and value.dtype.isbuiltin == 1 else None
+        overlay.add_constant(value)
+        if value is not None and is_plain and value.size <= SMALL_ELEMENTS
+        else None
     )
+
+
+def _folded(node: Node, overlay: Overlay, folder: ConstantFolder) -> NDArray[Any] | None:
+    # A function serves calls with other shapes and arguments, so only its own constants are folded.
+    if isinstance(overlay.root.proto, GraphProto) and _reads_sizes(node, overlay):
+        return folder.value(overlay, node.outputs[0])
+    values = {}
+    for name in filter(None, node.inputs):
+        origin, values[name] = overlay.origin(name), overlay.small_constant(name)
+        if values[name] is None or not (origin and origin[0].root is overlay.root):
+            return None
+    return evaluate(node, list(map(values.get, node.inputs))).get(node.outputs[0])
 
 
 def _does_nothing(node: Node, overlay: Overlay) -> bool:

@@ -137,7 +137,7 @@ def _narrowed(node: Node, edit: Edit, result: str, like: str) -> str:
 
 
 def _become_an_initializer(node: Node, edit: Edit, tensor: TensorProto) -> None:
-    """An initializer may have any type. Each node that reads it is held to its own schema."""
+    """An initializer may have any type. Each node that reads it is checked against its own schema."""
     name, overlay = node.outputs[0], edit.overlay
     if name in overlay.base.outputs or node.proto.doc_string or node.proto.metadata_props:
         name = edit.fresh("value")

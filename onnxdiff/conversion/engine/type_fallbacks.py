@@ -1,4 +1,4 @@
-"""Exact forms of operators for the types that no Cast can carry, such as Max on int64 below opset 12.
+"""Exact forms of operators for the types that no Cast can serve, such as Max on int64 below opset 12.
 
 Each returns the node's result, or None where casting serves.
 """

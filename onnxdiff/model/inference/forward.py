@@ -7,7 +7,7 @@ Where an unknown operator's output is not declared at all, its uses may tell; se
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache, cached_property
 from typing import Any
 
@@ -19,6 +19,7 @@ from onnx import (
     FunctionProto,
     GraphProto,
     ModelProto,
+    NodeProto,
     SparseTensorProto,
     TensorProto,
     TypeProto,
@@ -48,6 +49,7 @@ _BORROWED = "onnxdiff.inference"
 
 # These have no inference at all. Each keeps its input's shape, and gives float32 or its input's type.
 _ML_ELEMENTWISE = {"Imputer": "Identity", "Normalizer": "Cast", "Scaler": "Cast"}
+_RESTATED = {*_INFERRED_AS, *traits.EXPERIMENTAL_ELEMENTWISE}
 
 _Tables = dict[Scope, dict[str, TypeProto]]
 
@@ -146,9 +148,7 @@ def _borrows_inference(node: Node) -> bool:
 def _describe(scope: Scope, graph: GraphProto, declared_ranks: bool, deduced: _Tables) -> None:
     """Fill `graph` with what inference may rely on."""
     source = scope.proto
-    declared = list(source.value_info)
     if isinstance(source, GraphProto):
-        declared += source.output
         graph.input.extend(source.input)
         for value in graph.input:
             for dim in value.type.tensor_type.shape.dim:
@@ -166,31 +166,45 @@ def _describe(scope: Scope, graph: GraphProto, declared_ranks: bool, deduced: _T
             graph.value_info.add(name=name, type=type_of_tensor(tensor))
 
     graph.node.extend(node.bound_proto() for node in scope.nodes)
-
     for index, node in enumerate(scope.nodes):
-        if node.op_type in _INFERRED_AS and _borrows_inference(node):
-            graph.node[index].domain = _BORROWED
-        elif node.op_type in traits.EXPERIMENTAL_ELEMENTWISE and not node.domain and node.schema is None:
-            graph.node[index].CopyFrom(helper.make_node("Identity", node.inputs[:1], node.outputs[:1]))
-        elif node.domain == ML_DOMAIN and (op_type := _ML_ELEMENTWISE.get(node.op_type)):
-            to = TensorProto.FLOAT if op_type == "Cast" else None
-            graph.node[index].CopyFrom(helper.make_node(op_type, node.inputs[:1], node.outputs[:1], to=to))
-        elif node.proto.domain == "ai.onnx":
-            graph.node[index].domain = node.domain
-        if node.subgraphs:
-            for attribute in graph.node[index].attribute:
-                if attribute.name in node.subgraphs:
-                    attribute.g.Clear()
-                    _describe(node.subgraphs[attribute.name], attribute.g, declared_ranks, deduced)
+        if node.op_type in _RESTATED or node.proto.domain:
+            _restate(node, graph.node[index])
+    for subgraph, inner in _subgraphs(scope, graph):
+        inner.Clear()
+        _describe(subgraph, inner, declared_ranks, deduced)
+    _declare(scope, graph, declared_ranks, deduced.get(scope, {}))
 
-    declared += [ValueInfoProto(name=name, type=found) for name, found in deduced.get(scope, {}).items()]
+
+def _subgraphs(scope: Scope, graph: GraphProto) -> Iterator[tuple[Scope, GraphProto]]:
+    for index, node in enumerate(scope.nodes):
+        for attribute in graph.node[index].attribute if node.subgraphs else ():
+            if attribute.name in node.subgraphs:
+                yield node.subgraphs[attribute.name], attribute.g
+
+
+def _restate(node: Node, proto: NodeProto) -> None:
+    """Make it a node that onnx infers, and that gives the same types."""
+    if node.op_type in _INFERRED_AS and _borrows_inference(node):
+        proto.domain = _BORROWED
+    elif node.op_type in traits.EXPERIMENTAL_ELEMENTWISE and not node.domain and node.schema is None:
+        proto.CopyFrom(helper.make_node("Identity", node.inputs[:1], node.outputs[:1]))
+    elif node.domain == ML_DOMAIN and (op_type := _ML_ELEMENTWISE.get(node.op_type)):
+        to = TensorProto.FLOAT if op_type == "Cast" else None
+        proto.CopyFrom(helper.make_node(op_type, node.inputs[:1], node.outputs[:1], to=to))
+    else:
+        proto.domain = node.domain
+
+
+def _declare(scope: Scope, graph: GraphProto, declared_ranks: bool, deduced: dict[str, TypeProto]) -> None:
+    source = scope.proto
+    declared = [*source.value_info, *(source.output if isinstance(source, GraphProto) else ())]
     outputs = {value.name: value for value in graph.output}
-    for value in {value.name: value for value in declared if value.HasField("type")}.values():
-        producer = scope.producers.get(value.name)
-        is_opaque = producer is not None and _is_opaque(producer)
-        if is_opaque or (producer and declared_ranks):
-            entry = outputs.get(value.name) or graph.value_info.add(name=value.name)
-            entry.type.CopyFrom(value.type)
+    for name, known in ({v.name: v.type for v in declared if v.HasField("type")} | deduced).items():
+        if (producer := scope.producers.get(name)) and (
+            (is_opaque := _is_opaque(producer)) or declared_ranks
+        ):
+            entry = outputs.get(name) or graph.value_info.add(name=name)
+            entry.type.CopyFrom(known)
             for dim in () if is_opaque else entry.type.tensor_type.shape.dim:
                 dim.Clear()
 
@@ -215,11 +229,8 @@ def _collect(scope: Scope, graph: GraphProto, tables: _Tables) -> None:
     for value in (*graph.output, *graph.value_info, *graph.input):
         if value.type.WhichOneof("value"):
             table[value.name] = value.type
-    for index, node in enumerate(scope.nodes):
-        if node.subgraphs:
-            for attribute in graph.node[index].attribute:
-                if attribute.name in node.subgraphs:
-                    _collect(node.subgraphs[attribute.name], attribute.g, tables)
+    for subgraph, inner in _subgraphs(scope, graph):
+        _collect(subgraph, inner, tables)
 
 
 def infer_outputs(

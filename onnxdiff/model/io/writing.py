@@ -57,12 +57,7 @@ def save(model: Model, path: str | os.PathLike[str], *, in_place: bool = False) 
         return [path]
 
     skeleton = model.proto.SerializeToString()
-    blobs = _blobs_in(model, skeleton)
-    too_large = len(skeleton) + sum(b.length for b in blobs if not b.is_external) > PROTOBUF_LIMIT
-    kept = {id(b) for b in blobs if in_place and _stays_reachable(b, path)}
-    moved = [b for b in blobs if (b.is_external or too_large) and id(b) not in kept]
-    placements = {id(b): b.placement for b in blobs if id(b) in kept}
-    total = sum(blob.length for blob in blobs if id(blob) not in kept)
+    moved, placements, total = _layout(model, skeleton, path, in_place)
     with (
         progress.task(f"Writing {path.name}", total) as advance,
         atomic.staged(path) as temporary,
@@ -87,6 +82,17 @@ def save(model: Model, path: str | os.PathLike[str], *, in_place: bool = False) 
             if moved and temporary.exists() and not data.exists():
                 data_path.unlink()
     return [path, data_path] if moved else [path]
+
+
+def _layout(
+    model: Model, skeleton: bytes, path: Path, in_place: bool
+) -> tuple[list[Blob], dict[int, TensorProto], int]:
+    """The blobs for a new data file, the placements of those that stay in theirs, and the bytes to copy."""
+    blobs = _blobs_in(model, skeleton)
+    too_large = len(skeleton) + sum(b.length for b in blobs if not b.is_external) > PROTOBUF_LIMIT
+    kept = {id(b): b.placement for b in blobs if in_place and _stays_reachable(b, path)}
+    copied = [blob for blob in blobs if id(blob) not in kept]
+    return [b for b in copied if b.is_external or too_large], kept, sum(blob.length for blob in copied)
 
 
 def check_destination(model: Model, path: Path, *, in_place: bool = False) -> None:

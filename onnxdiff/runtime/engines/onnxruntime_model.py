@@ -1,4 +1,4 @@
-"""A model in the form that onnxruntime is given it: with its weights reachable and its noise seeded."""
+"""A model as onnxruntime is given it: with its weights reachable and its random nodes seeded."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Handover:
         return isinstance(source, SourceFile) and self.folder in source.path.resolve().parents
 
 
-def has_noise(model: Model) -> bool:
+def is_random(model: Model) -> bool:
     return any(map(_draws, model.walk()))
 
 
@@ -74,7 +74,7 @@ def _draws(node: Node) -> bool:
 def _seeded(model: Model, seed: int) -> ModelProto:
     """A copy in which each random node has a seed, from its distribution and how many such came before it."""
     if any(_draws(node) for function in model.functions.values() for node in function.walk()):
-        # Otherwise every call of a function would draw the same noise.
+        # Otherwise every call of a function would draw the same numbers.
         proto = inliner.inline_local_functions(model.proto)
     else:
         proto = ModelProto()

@@ -20,7 +20,7 @@ from onnxdiff.opsets.schemas import has_body, schema_at
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import limits
 from onnxdiff.runtime.engines.bundled.devices import cuda_index
-from onnxdiff.runtime.engines.onnxruntime_model import Handover, has_noise
+from onnxdiff.runtime.engines.onnxruntime_model import Handover, is_random
 from onnxdiff.runtime.feeds import checked_feeds
 from onnxdiff.runtime.session import Observer, Session
 from onnxdiff.runtime.values import owned
@@ -58,7 +58,7 @@ class OnnxruntimeSession(Session):
             if _CUDA not in onnxruntime.get_available_providers():
                 raise InputError("this onnxruntime has no CUDA: install onnxruntime-gpu in its place")
             self._provider = (_CUDA, {"device_id": str(index), "use_tf32": "0"})
-        self._has_noise = has_noise(model)
+        self._is_random = is_random(model)
         self._has_loop = any(node.op_type == "Loop" for node in model.walk())
         self._loaded: tuple[Sequence[str], Any, Handover] | None = None
 
@@ -84,8 +84,8 @@ class OnnxruntimeSession(Session):
     def _values(self, names: Sequence[str], feeds: Mapping[str, Any]) -> dict[str, Any]:
         names, given = list(dict.fromkeys(names)), checked_feeds(self.model, feeds)
         try:
-            # A session's noise goes on from where its last run left off.
-            if self._has_noise or self._loaded is None or self._loaded[0] != names:
+            # A session's random numbers go on from where its last run left off.
+            if self._is_random or self._loaded is None or self._loaded[0] != names:
                 self._loaded = None
                 handover = Handover(self.model, names, self.seed)
                 self._loaded = names, self._load(handover), handover

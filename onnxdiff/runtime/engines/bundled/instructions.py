@@ -27,7 +27,7 @@ class Run:
     """The state of one run."""
 
     device: Host
-    noise: RandomNumbers
+    random: RandomNumbers
     limits: Limits | None = None
     observe: Observer | None = None
 
@@ -45,13 +45,13 @@ class Context(Protocol):
 
 @dataclass(slots=True)
 class NodeCall:
-    """The `registry.Call` of one node. Only a random operator is given noise."""
+    """The `registry.Call` of one node. Only a random operator is given random numbers."""
 
     node: Node
     op_type: str
     version: int
     outputs: tuple[bool, ...]
-    noise: RandomNumbers | None = None
+    random: RandomNumbers | None = None
     seed: float | None = None
     built: Any = None
 
@@ -67,8 +67,8 @@ class NodeCall:
         return self._draw(shape, normal=True)
 
     def _draw(self, shape: Sequence[int], *, normal: bool) -> Array:
-        assert self.noise, f"{self.op_type} is not a random operator"
-        return self.noise.draw(shape, normal=normal, node=self.node, seed=self.seed)
+        assert self.random, f"{self.op_type} is not a random operator"
+        return self.random.draw(shape, normal=normal, node=self.node, seed=self.seed)
 
 
 class Instruction(ABC):
@@ -139,7 +139,7 @@ class KernelInstruction(Instruction):
         elif self._has_graphs:
             attributes = {**attributes, **frame.subgraphs(self.node)}
         elif self._is_random:
-            call = replace(attributes["call"], noise=run.noise, seed=attributes.get("seed"))
+            call = replace(attributes["call"], random=run.random, seed=attributes.get("seed"))
             attributes = {**attributes, "call": call}
         if run.limits:
             run.limits.check_inputs(self.node.op_type, inputs, attributes)

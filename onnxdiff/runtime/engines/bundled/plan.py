@@ -86,7 +86,7 @@ def _with_weights_late(instructions: list[Instruction], scope: Scope) -> list[In
         node = instruction.node
         if isinstance(instruction, ConstantInstruction) and type(instruction.value) is Stored:
             heavy.update(node.outputs)
-        if fixed.issuperset(node.reads) and not _may_draw_noise(node):
+        if fixed.issuperset(node.reads) and not _may_be_random(node):
             fixed.update(node.outputs)
             if not heavy.isdisjoint(node.reads) and any(map(node.scope.consumers.get, node.outputs)):
                 heavy.update(node.outputs)
@@ -99,5 +99,5 @@ def _with_weights_late(instructions: list[Instruction], scope: Scope) -> list[In
     return ordered
 
 
-def _may_draw_noise(node: Node) -> bool:
+def _may_be_random(node: Node) -> bool:
     return node.op_type in traits.RANDOM or bool(node.subgraphs or node.function)
