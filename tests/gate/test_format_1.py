@@ -1,0 +1,48 @@
+"""What the first release stored still passes the gate."""
+
+import json
+import shutil
+import tomllib
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.gate.repos import check
+from tests.support import FIXTURES
+
+STORED = FIXTURES / "format-1"
+ACCEPTED = json.loads((STORED / "accepted.json").read_bytes())["accepted"]
+FINGERPRINTS = sorted((entry["file"], entry["rule"]) for entry in ACCEPTED for _ in entry["fingerprints"])
+
+
+def write_models(repo, side):
+    shutil.rmtree(repo.root / "models", ignore_errors=True)
+    for name, sides in tomllib.loads((STORED / "models.toml").read_text("utf-8")).items():
+        if text := sides.get(side, "").replace("RAMP", ", ".join(map(str, range(512)))):
+            content = onnx.parser.parse_model(text).SerializeToString() if name.endswith(".onnx") else text
+            repo.write(f"models/{name}", content)
+    repo.commit()
+
+
+@pytest.fixture
+def changed(repo):
+    write_models(repo, "before")
+    repo.git("tag", "v1")
+    write_models(repo, "after")
+    shutil.copytree(STORED, repo.root, dirs_exist_ok=True)
+    np.savez(repo.root / "sample.npz", given=np.array([1, 2], np.float32))
+    return repo
+
+
+def test_every_accepted_finding_is_still_accepted(changed):
+    code, rules, report = check()
+    assert (code, report["data"]["accepted"], report["data"]["ignored"]) == (0, len(FINGERPRINTS), 1)
+    assert "acceptance-stale" not in rules
+
+
+def test_without_them_the_gate_fails_on_those_findings(changed):
+    (changed.root / "accepted.json").unlink()
+    code, _, report = check()
+    found = sorted((each["file"], each["rule"]) for each in report["findings"] if each["area"] != "cosmetic")
+    assert (code, found) == (1, FINGERPRINTS)
