@@ -55,7 +55,7 @@ def compare(
             raise _mismatch(*((a, b, new) if is_release[0] else (b, a, old)))
         else:
             _refuse(for_releases, "applies only to onnx releases")
-            _refuse([name for name in given if not run and name not in ("rtol", "atol")], "needs --run")
+            refuse_without_run(() if run else given)
             _refuse_comparing_nothing(selection, run)
             report = _compare_models(old, new, run=run, options=run_options, selection=selection)
     return replace(report, title=f"{_label(a, 'the old model')} -> {_label(b, 'the new model')}")
@@ -75,6 +75,11 @@ def _refuse(names: list[str], reason: str) -> None:
         raise InputError(f"--{'dim' if names[0] == 'dims' else names[0]} {reason}")
 
 
+def refuse_without_run(options: Iterable[str]) -> None:
+    """Of the fields of `RunOptions`, only the tolerances apply to weights too."""
+    _refuse([name for name in options if name not in ("rtol", "atol")], "needs --run")
+
+
 def _refuse_comparing_nothing(selection: Selection, run: bool) -> None:
     """Any two models would pass."""
     covered = set(filter(selection.covers, Area)) - {Area.SCHEMA, Area.SOURCE}
@@ -87,9 +92,9 @@ def _refuse_comparing_nothing(selection: Selection, run: bool) -> None:
 def _is_release(operand: object) -> bool:
     if not isinstance(operand, str | os.PathLike) or os.fspath(operand).lower().endswith(".onnx"):
         return False
-    from onnxdiff.releases.compare import is_release
+    from onnxdiff.releases.sources import is_source
 
-    return is_release(operand)
+    return is_source(operand)
 
 
 def _mismatch(release: object, other: object, local: object) -> InputError:
@@ -102,21 +107,21 @@ def _mismatch(release: object, other: object, local: object) -> InputError:
     )
 
 
-def _compare_models(old: Any, new: Any, **settings: Any) -> Report:
+def _compare_models(old: Any, new: Any, **arguments: Any) -> Report:
     from onnxdiff.diff import compare_folders, compare_models
     from onnxdiff.model import load
 
     is_folder = [isinstance(o, str | os.PathLike) and os.path.isdir(o) for o in (old, new)]  # noqa: PTH112
     if all(is_folder):
         return compare_folders(
-            Path(old), Path(new), partial(compare_models, **settings), settings["selection"]
+            Path(old), Path(new), partial(compare_models, **arguments), arguments["selection"]
         )
     if any(is_folder):
         folder, other = (old, new) if is_folder[0] else (new, old)
         raise InputError(
             f"cannot compare the folder {folder} with {load(other).name}: give two folders or two models"
         )
-    return compare_models(load(old), load(new), **settings)
+    return compare_models(load(old), load(new), **arguments)
 
 
 def _local(operand: ModelSource, stack: ExitStack) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import gc
-import os
 import signal
 import sys
 from typing import Annotated
@@ -13,9 +12,10 @@ import typer
 
 from onnxdiff import __version__
 from onnxdiff.cli import check, compare, convert, git_diff, inspect, rules, run, schema
-from onnxdiff.cli.terminal import complain, showing_progress
+from onnxdiff.cli.terminal import error_text, showing_progress
 from onnxdiff.errors import OnnxdiffError
 from onnxdiff.findings import Outcome
+from onnxdiff.render.escaping import printable
 
 EXAMPLES = """\b
 Examples:
@@ -55,7 +55,7 @@ def onnxdiff(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Compare ONNX models and onnx releases, convert between opsets with proof, and gate CI."""
+    """Compare ONNX models and onnx releases, convert between opsets with verification, and gate CI."""
 
 
 for _module in (compare, convert, inspect, run, schema, check, rules, git_diff):
@@ -71,12 +71,7 @@ def main() -> None:
     try:
         with showing_progress():
             app(prog_name="onnxdiff")
-    except OnnxdiffError as error:
-        complain(str(error))
-        sys.exit(error.exit_code)
     except Exception as error:
-        if os.environ.get("ONNXDIFF_TRACEBACK"):
-            raise
+        typer.echo(f"error: {printable(error_text(error))}", err=True)
         # Python's own exit code would be 1, which here means that differences were found.
-        complain(f"onnxdiff failed with {error!r}; set ONNXDIFF_TRACEBACK=1 to see where")
-        sys.exit(Outcome.UNDECIDED)
+        sys.exit(error.exit_code if isinstance(error, OnnxdiffError) else Outcome.UNDECIDED)

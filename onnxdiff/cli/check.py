@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,7 @@ import typer
 from onnxdiff.cli import flags, terminal
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Severity
+from onnxdiff.options import RunOptions
 
 commands = typer.Typer()
 
@@ -30,8 +32,8 @@ def check(
         str | None,
         typer.Option(
             metavar="REV",
-            help="The revision; REV... is where HEAD parted from it. Default: the base of the pull request, "
-            "push or branch, else HEAD.",
+            help="The revision; REV... is where HEAD diverged from it. Default: the base of the pull "
+            "request, push or branch, else HEAD.",
         ),
     ] = None,
     fail_on: Annotated[
@@ -54,7 +56,7 @@ def check(
         Path | None, typer.Option("--config", metavar="FILE", help="Default: the nearest one.")
     ] = None,
     schemas: Annotated[
-        str, typer.Option(metavar="SOURCE", help="What to hold against the snapshot, such as onnx==1.20.0.")
+        str, typer.Option(metavar="SOURCE", help="What to compare with the snapshot, such as onnx==1.20.0.")
     ] = "installed",
     no_schemas: Annotated[bool, typer.Option("--no-schemas", help="Check only the models.")] = False,
     run: Annotated[
@@ -73,7 +75,7 @@ def check(
     ] = None,
     verbose: flags.Verbose = False,
 ) -> None:
-    """Hold the repository's models against a git revision, and the schemas against a snapshot."""
+    """Check the repository's models against a git revision, and the schemas against a snapshot."""
     from onnxdiff.gate.config import CONFIG_NAME, Config, load_config, read_config
 
     if init and accept:
@@ -88,25 +90,26 @@ def check(
 
         terminal.finish(initialize(config, config_file or config.folder / CONFIG_NAME, source), output_format)
 
+    from onnxdiff.api import refuse_without_run
     from onnxdiff.gate import checking
 
-    values: dict[str, object] = {"inputs": inputs, "dims": flags.parse_dims(dims), "seed": seed}
-    values |= {"rtol": rtol, "atol": atol, "device": device, "runtime": runtime}
+    values = RunOptions(inputs, flags.parse_dims(dims), seed, rtol, atol, device, runtime)
     # Only what was typed goes before the configuration.
-    sources = {name: context.get_parameter_source(name) for name in values}
-    options = {
-        name: values[name] for name, origin in sources.items() if origin and origin.name == "COMMANDLINE"
-    }
-    if not (run or config.runs) and (idle := [name for name in options if name not in ("rtol", "atol")]):
-        raise InputError(f"--{idle[0].replace('dims', 'dim')} needs --run")
+    options = {name: value for name, value in asdict(values).items() if _is_typed(context, name)}
+    if not (run or config.runs):
+        refuse_without_run(options)
     # git names the index to the hooks that run as it commits.
     staged = "GIT_INDEX_FILE" in os.environ if staged is None else staged
     request = checking.Request(against, fail_on, staged, fetch, accept, source, run, options)
     report = checking.check(config, request)
     if markdown:
-        from onnxdiff.render.markdown import render
+        from onnxdiff.render.markdown_report import render
         from onnxdiff.util.atomic import replacing
 
         with replacing(markdown) as stream:
             stream.write(render(report, verbose).encode())
     terminal.finish(report, output_format, verbose=verbose)
+
+
+def _is_typed(context: typer.Context, name: str) -> bool:
+    return (source := context.get_parameter_source(name)) is not None and source.name == "COMMANDLINE"

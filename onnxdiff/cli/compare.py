@@ -28,7 +28,7 @@ def compare(
     a: Annotated[str, typer.Argument(metavar="A", help=_OPERAND)],
     b: Annotated[str, typer.Argument(metavar="B", help="The newer one, of the same kind.")],
     run: Annotated[
-        bool, typer.Option("--run", help="Execute both models, and find where they part.")
+        bool, typer.Option("--run", help="Execute both models, and find where they diverge.")
     ] = False,
     only: Annotated[
         list[str] | None, typer.Option("--only", metavar="AREA|RULE", help="Report and count only these.")

@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from onnxdiff.cli import flags
-from onnxdiff.errors import InputError, OnnxdiffError
+from onnxdiff.cli.terminal import error_text
+from onnxdiff.errors import InputError
 from onnxdiff.findings import Outcome, Report
 
 commands = typer.Typer()
@@ -49,10 +50,10 @@ def git_diff(
 
     if len(arguments) not in ARGUMENT_COUNTS:
         raise InputError("git-diff takes its arguments from git; for two files, use `onnxdiff compare`")
-    # Any exit code but 0 makes git abandon the rest of the diff.
+    # Any exit code but 0 makes git abandon the rest of the diff, so even a bug of ours only takes the
+    # place of this file's report, where it is named.
     try:
         report = diff_report(arguments)
     except Exception as error:
-        cause = str(error) if isinstance(error, OnnxdiffError) else f"onnxdiff failed with {error!r}"
-        report = Report("models", arguments[0], Outcome.UNDECIDED, f"Could not tell: {cause}.")
+        report = Report("models", arguments[0], Outcome.UNDECIDED, f"Could not tell: {error_text(error)}.")
     write(report, output_format, sys.stdout, verbose=verbose)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from contextlib import AbstractContextManager
 from typing import NoReturn
 
 import typer
 
+from onnxdiff.errors import OnnxdiffError
 from onnxdiff.findings import Report
 from onnxdiff.util import progress
 
@@ -20,10 +22,13 @@ def finish(report: Report, output_format: str, *, verbose: bool = False) -> NoRe
     raise typer.Exit(int(report.outcome))
 
 
-def complain(message: str) -> None:
-    from onnxdiff.render.escaping import printable
-
-    typer.echo(f"error: {printable(message)}", err=True)
+def error_text(error: Exception) -> str:
+    """An error that was not raised on purpose is a bug of ours, and is named as one."""
+    if isinstance(error, OnnxdiffError):
+        return str(error)
+    if os.environ.get("ONNXDIFF_TRACEBACK"):
+        raise error
+    return f"onnxdiff failed with {error!r}; set ONNXDIFF_TRACEBACK=1 to see where"
 
 
 def showing_progress() -> AbstractContextManager[None]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from onnxdiff.diff.graph.changes import Change, of_pair
@@ -11,6 +12,7 @@ from onnxdiff.diff.graph.dataflow import Dataflow, Vertex, value_key
 from onnxdiff.diff.graph.structure import Structure
 from onnxdiff.errors import InputError
 from onnxdiff.model import Model
+from onnxdiff.model.edit.rewrite import Rewrite
 from onnxdiff.model.places import ValueKey, computed_values, node_key
 from onnxdiff.opsets.schemas import newest_opset
 from onnxdiff.opsets.semantics import SEMANTIC_CHANGES
@@ -23,8 +25,8 @@ if TYPE_CHECKING:
 @dataclass(slots=True)
 class Alignment:
     structure: Structure
-    meanings: list[Change] = field(default_factory=list)
-    """The nodes that are written as before and mean something else."""
+    semantic_changes: list[Change] = field(default_factory=list)
+    """The nodes that are written as before and have other semantics."""
     rewritten: int = 0
     refusal: str = ""
     """Why the models had to be compared as they are."""
@@ -33,109 +35,92 @@ class Alignment:
     def size(self) -> int:
         constants = sum(old.fingerprint != new.fingerprint for old, new in self.structure.constants)
         edits = sum(max(len(change.old), len(change.new)) for change in self.structure.changes)
-        return edits + len(self.meanings) + constants
+        return edits + len(self.semantic_changes) + constants
 
 
 def align(old: Model, new: Model, *, digests: bool) -> Alignment:
     """Raise the older side. If differences remain, try lowering the newer too, and keep what is shorter."""
-    shared = old.opsets.keys() & new.opsets.keys()
-    domains = [d for d in sorted(shared) if old.opsets[d] != new.opsets[d] and newest_opset(d) is not None]
-    if not domains:
-        return _as_they_are(old, new, digests)
-    plain: Alignment | None = None
-    views, conversions, refusal = [], [], ""
+    as_they_are = cache(partial(_as_they_are, old, new, digests))
+    if not (domains := [domain for domain in moved_domains(old, new) if newest_opset(domain) is not None]):
+        return as_they_are()
+    views, rewrites, refusal = [], [], ""
     for choose in (max, min):
+        targets = {domain: choose(old.opsets[domain], new.opsets[domain]) for domain in domains}
         try:
-            sides = _converted(old, new, domains, choose)
+            ours, theirs = _converted(old, targets), _converted(new, targets)
         except InputError as error:
             refusal = refusal or str(error)
             continue
-        conversions += sides
-        if blocker := next((blocker for side in sides for blocker in side.blockers), None):
-            refusal = refusal or f"{blocker.node.where}: {blocker.text}"
+        rewrites += (applied := [*ours.rewrites, *theirs.rewrites])
+        if blockers := [*ours.blockers, *theirs.blockers]:
+            refusal = refusal or f"{blockers[0].node.where}: {blockers[0].text}"
             continue
-        structure = Structure(sides[0].model, sides[1].model, digests=digests, aligned=True)
-        view = Alignment(
-            structure, rewritten=sum(bool(r.descriptions) for side in sides for r in side.rewrites)
-        )
+        structure = Structure(ours.model, theirs.model, digests=digests, aligned=True)
+        view = Alignment(structure, rewritten=sum(bool(rewrite.descriptions) for rewrite in applied))
         if not view.size:
             return view
-        if any(side.rewrites for side in sides):
-            plain = plain or _as_they_are(old, new, digests)
-            _blame_meanings(view, plain)
-        views.append(view)
-        if not (structure.changes or view.meanings or view.rewritten):
+        if applied:
+            _blame_semantic_changes(view, as_they_are())
+        if not (structure.changes or view.semantic_changes or view.rewritten):
             return view
-    if views:
-        return min(views, key=lambda view: view.size)
-    plain = _as_they_are(old, new, digests)
-    unaffected = {
-        rewrite.node for side in conversions for rewrite in side.rewrites if not rewrite.descriptions
-    }
-    plain.meanings = [m for m in plain.meanings if unaffected.isdisjoint(v.node for v in (*m.old, *m.new))]
-    plain.refusal = refusal
-    return plain
+        views.append(view)
+    return min(views, key=lambda view: view.size) if views else _unaligned(as_they_are(), rewrites, refusal)
 
 
-def _converted(
-    old: Model, new: Model, domains: list[str], choose: Callable[[int, int], int]
-) -> list[Rewritten]:
+def moved_domains(old: Model, new: Model) -> list[str]:
+    return sorted(domain for domain, opset in old.opsets.items() if new.opsets.get(domain, opset) != opset)
+
+
+def _unaligned(plain: Alignment, rewrites: Iterable[Rewrite], refusal: str) -> Alignment:
+    """A conversion that failed may still have shown that a node keeps its semantics."""
+    unaffected = {rewrite.node for rewrite in rewrites if not rewrite.descriptions}
+    changes = [c for c in plain.semantic_changes if unaffected.isdisjoint(v.node for v in (*c.old, *c.new))]
+    return Alignment(plain.structure, changes, refusal=refusal)
+
+
+def _converted(model: Model, targets: Mapping[str, int]) -> Rewritten:
     from onnxdiff.conversion.checker import blaming_invalid
     from onnxdiff.conversion.engine.converter import Rewritten, rewrite
     from onnxdiff.conversion.targets.target import Target
 
-    targets = {domain: choose(old.opsets[domain], new.opsets[domain]) for domain in domains}
-    moves = [
-        {d: target for d, target in targets.items() if model.opsets[d] != target} for model in (old, new)
-    ]
-    sides = []
-    for model, move in zip((old, new), moves, strict=True):
-        with blaming_invalid(model):
-            sides.append(rewrite(model, Target(move)) if move else Rewritten(model, Target({})))
-    return sides
+    moves = {domain: opset for domain, opset in targets.items() if model.opsets[domain] != opset}
+    with blaming_invalid(model):
+        return rewrite(model, Target(moves)) if moves else Rewritten(model, Target({}))
 
 
 def _as_they_are(old: Model, new: Model, digests: bool) -> Alignment:
     structure = Structure(old, new, digests=digests)
-    pairs = (
-        pair
-        for pair in structure.pairs
-        if pair[0].node and pair[1].node and pair[0].node.opset != pair[1].node.opset
-    )
-    return Alignment(structure, [change for pair in pairs if (change := _change_of_meaning(*pair))])
+    pairs = ((a, b) for a, b in structure.pairs if a.node and b.node and a.node.opset != b.node.opset)
+    return Alignment(structure, [change for pair in pairs if (change := _semantic_change(*pair))])
 
 
-def _change_of_meaning(old: Vertex, new: Vertex) -> Change | None:
+def _semantic_change(old: Vertex, new: Vertex) -> Change | None:
     assert old.node and new.node
     domain, op_type, before, after = old.node.domain, old.operator, old.node.opset or 0, new.node.opset or 0
     if old.kind != new.kind or old.node.function:
         return None
-    low, high = sorted((before, after))
-    steps = {
-        step[2]: text
-        for step, text in SEMANTIC_CHANGES.items()
-        if step[:2] == (domain, op_type) and low < step[2] <= high
-    }
-    if not steps:
+    versions = range(min(before, after) + 1, max(before, after) + 1)
+    keys = sorted(key for key in SEMANTIC_CHANGES if key[:2] == (domain, op_type) and key[2] in versions)
+    if not keys:
         return None
-    reasons = " ".join(f"From version {version}: {text}" for version, text in sorted(steps.items()))
-    message = f"{op_type} changes meaning from opset {before} to {after}. {reasons}"
+    reasons = " ".join(f"From version {key[2]}: {SEMANTIC_CHANGES[key]}" for key in keys)
+    message = f"{op_type} changes semantics from opset {before} to {after}. {reasons}"
     return of_pair(
-        rules.MEANING_CHANGED, old, new, message,
+        rules.SEMANTICS_CHANGED, old, new, message,
         old=f"{op_type} at opset {before}", new=f"{op_type} at opset {after}", group=message.rstrip("."),
     )  # fmt: skip
 
 
-def _blame_meanings(view: Alignment, plain: Alignment) -> None:
+def _blame_semantic_changes(view: Alignment, plain: Alignment) -> None:
     """Where a node was left as written though it needed rewriting, say that, not which nodes are missing."""
     edited = {vertex for change in plain.structure.changes for vertex in change.old}
-    untouched = [meaning for meaning in plain.meanings if meaning.old[0] not in edited]
+    untouched = [change for change in plain.semantic_changes if change.old[0] not in edited]
     if not untouched:
         return
     structure = view.structure
     blame: dict[Vertex, int] = {}
     for flow, source in ((structure.old, plain.structure.old), (structure.new, plain.structure.new)):
-        nodes = [(meaning.old if flow.is_old else meaning.new)[0].node for meaning in untouched]
+        nodes = [(change.old if flow.is_old else change.new)[0].node for change in untouched]
         suspects = {node_key(node): index for index, node in enumerate(nodes) if node}
         blame |= {v: suspects[key] for v, key in _origins(flow, source.model).items() if key in suspects}
     found: set[int] = set()
@@ -151,7 +136,7 @@ def _blame_meanings(view: Alignment, plain: Alignment) -> None:
         for (old, new), reader in structure.constants.items()
         if not (reader and old.shape != new.shape and is_blamed([reader]))
     }
-    view.meanings = [untouched[index] for index in sorted(found)]
+    view.semantic_changes = [untouched[index] for index in sorted(found)]
 
 
 def _origins(flow: Dataflow, source: Model) -> dict[Vertex, ValueKey]:

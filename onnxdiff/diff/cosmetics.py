@@ -1,4 +1,4 @@
-"""What differs between partners besides what they compute: names, order, declarations and other fields."""
+"""What differs besides what the models compute: names, order, declarations and other fields."""
 
 from __future__ import annotations
 
@@ -72,8 +72,8 @@ class Cosmetics:
         for before, after in interface.inputs + interface.outputs:
             self._fields += other_fields(before, after, _VALUE, before.name, before.name)
             if before.type != after.type and type_text(before.type) == type_text(after.type):
-                self._declarations.append((before.name, _declared(before), _declared(after)))
-        self._unpaired = _unpaired_values(structure)
+                self._declarations.append((before.name, type_text(before.type), type_text(after.type)))
+        self._unmatched = _unmatched_values(structure)
         for ours, theirs in scopes:
             self._scope(ours, theirs)
 
@@ -93,25 +93,25 @@ class Cosmetics:
         self._rename("node", old.name, new.name)
         if unhandled(ours, _NODE) or unhandled(theirs, _NODE):
             self._fields += other_fields(ours, theirs, _NODE, old.operator, old.where)
-        if old.settings.written and new.settings.written:
+        if old.attributes.written and new.attributes.written:
             self._attributes(old, new)
         if old.node.subgraphs:
             others = {attribute.name: attribute for attribute in theirs.attribute}
             for attribute in ours.attribute:
-                if attribute.name not in old.settings.written and attribute.name in others:
+                if attribute.name not in old.attributes.written and attribute.name in others:
                     self._fields += other_fields(
                         attribute, others[attribute.name], _GRAPH_ATTRIBUTE, old.operator, old.where
                     )
 
     def _attributes(self, old: Vertex, new: Vertex) -> None:
-        for name, setting in old.settings.written.items():
-            if other := new.settings.written.get(name):
-                if (was := setting.proto.doc_string) != (now := other.proto.doc_string):
+        for name, attribute in old.attributes.written.items():
+            if other := new.attributes.written.get(name):
+                if (was := attribute.proto.doc_string) != (now := other.proto.doc_string):
                     message = f"The doc string of attribute {name} differs."
                     self._fields.append(
                         rules.METADATA_CHANGED.finding(subject_of(old), old.where, message, old=was, new=now)
                     )
-                for one, another in zip(setting.tensors, other.tensors, strict=False):
+                for one, another in zip(attribute.tensors, other.tensors, strict=False):
                     self._tensor(one, another, old.where)
 
     def _outputs(self, old: Vertex, new: Vertex) -> None:
@@ -154,14 +154,16 @@ class Cosmetics:
         names, declared = self._values[old], {value.name: value for value in _declarations(old)}
         for name, value in declared.items():
             other = others.pop(names.get(name, name), None)
-            if (old, name) not in self._unpaired and (other is None or _essence(value) != _essence(other)):
+            if (old, name) not in self._unmatched and (
+                other is None or _without_name(value) != _without_name(other)
+            ):
                 self._declarations.append(
-                    (name, _declared(value), None if other is None else _declared(other))
+                    (name, type_text(value.type), type_text(other.type) if other else None)
                 )
         self._declarations += [
-            (name, None, _declared(value))
+            (name, None, type_text(value.type))
             for name, value in others.items()
-            if (new, name) not in self._unpaired
+            if (new, name) not in self._unmatched
         ]
 
     def _name_findings(self) -> Iterator[Finding]:
@@ -179,12 +181,12 @@ class Cosmetics:
         for one, other in self._structure.pairs:
             if one.node:
                 pairs[one.scope].append((one, other))
-        for scope, partners in pairs.items():
-            listed = [*scope.proto.node, *partners[0][1].scope.proto.node]
+        for scope, matches in pairs.items():
+            listed = [*scope.proto.node, *matches[0][1].scope.proto.node]
             position = {id(proto): index for index, proto in enumerate(listed)}
             order = sorted(
                 (position[id(a.node.proto)], position[id(b.node.proto)])
-                for a, b in partners
+                for a, b in matches
                 if a.node and b.node
             )
             if any(first[1] > second[1] for first, second in pairwise(order)):
@@ -222,9 +224,9 @@ def _shadowed(model: Model) -> list[str]:
     return [text_format.MessageToString(hidden, as_one_line=True) for hidden in (*functions, *imports)]
 
 
-def _unpaired_values(structure: Structure) -> set[tuple[Scope, str]]:
+def _unmatched_values(structure: Structure) -> set[tuple[Scope, str]]:
     """Their declarations come and go with their nodes."""
-    vertices = (v for flow in (structure.old, structure.new) for v in flow.vertices if v.partner is None)
+    vertices = (v for flow in (structure.old, structure.new) for v in flow.vertices if v.match is None)
     return {(vertex.scope, name) for vertex in vertices for name in vertex.outputs}
 
 
@@ -235,9 +237,5 @@ def _declarations(scope: Scope) -> list[ValueInfoProto]:
     return proto.value_info[:]
 
 
-def _essence(value: ValueInfoProto) -> object:
+def _without_name(value: ValueInfoProto) -> object:
     return value.type, unhandled(value, _VALUE)
-
-
-def _declared(value: ValueInfoProto) -> str:
-    return type_text(value.type)

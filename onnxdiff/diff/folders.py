@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from onnxdiff.diff.summary import AREAS
+from onnxdiff.diff.summary import by_area
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Finding, Outcome, Report, Table
 from onnxdiff.model import Model, load
@@ -32,36 +32,30 @@ def compare_folders(old: Path, new: Path, compare: Comparer, selection: Selectio
             findings += (replace(finding, file=name) for finding in found)
             results[name] = outcome_of(found), text
             advance(1)
-    outcomes = [outcome for outcome, _ in results.values()]
-    different, unknown = outcomes.count(Outcome.FAILED), outcomes.count(Outcome.UNDECIDED)
-    verdict = f"{different:,} of {counted(len(names), 'model')} differ" if different else ""
-    if unknown:
-        verdict += (
-            f"{', and ' if verdict else 'Could not tell: '}{counted(unknown, 'model')} could not be checked"
-        )
-    if not verdict:
-        verdict = f"No difference beyond cosmetics in {counted(len(names), 'model')}"
-        verdict += "" if selection.is_everything else ", within what was selected"
-    by_area = {area: {f.file for f in findings if f.area is area} for area in AREAS}
-    rows = [(name, text) for name, (outcome, text) in results.items() if outcome is not Outcome.PASSED]
+    files = {area: {finding.file for finding in found} for area, found in by_area(findings).items() if found}
+    rows = tuple((name, text) for name, (outcome, text) in results.items() if outcome is not Outcome.PASSED)
+    records = [{"file": name, "exit_code": int(o), "verdict": text} for name, (o, text) in results.items()]
     return Report(
         "folders",
         f"{old} -> {new}",
         outcome_of(findings),
-        f"{verdict}.",
+        _verdict([outcome for outcome, _ in results.values()], selection),
         tuple(findings),
-        {
-            area.value: f"findings in {counted(len(files), 'model')}"
-            for area, files in by_area.items()
-            if files
-        },
-        (Table("Models", ("model", "result"), tuple(rows)),),
-        {
-            "models": [
-                {"file": name, "exit_code": int(o), "verdict": text} for name, (o, text) in results.items()
-            ]
-        },
+        {area.value: f"findings in {counted(len(names), 'model')}" for area, names in files.items()},
+        (Table("Models", ("model", "result"), rows),),
+        {"models": records},
     )
+
+
+def _verdict(outcomes: list[Outcome], selection: Selection) -> str:
+    different, unknown = outcomes.count(Outcome.FAILED), outcomes.count(Outcome.UNDECIDED)
+    models, caveat = counted(len(outcomes), "model"), f"{counted(unknown, 'model')} could not be checked"
+    if different:
+        return f"{different:,} of {models} differ" + (f", and {caveat}." if unknown else ".")
+    if unknown:
+        return f"Could not tell: {caveat}."
+    scope = "" if selection.is_everything else ", within what was selected"
+    return f"No difference beyond cosmetics in {models}{scope}."
 
 
 def _compare_pair(
@@ -69,9 +63,8 @@ def _compare_pair(
 ) -> tuple[list[Finding], str]:
     if old is None or new is None:
         rule, verb = (rules.MODEL_ADDED, "added") if new else (rules.MODEL_REMOVED, "removed")
-        return selection.keep(
-            [rule.finding(name, name, f"The model was {verb}.", group=f"model {verb}")]
-        ), f"It was {verb}."
+        finding = rule.finding(name, name, f"The model was {verb}.", group=f"model {verb}")
+        return selection.keep([finding]), f"It was {verb}."
     models = []
     try:
         with progress.listening(None):
@@ -80,9 +73,8 @@ def _compare_pair(
             report = compare(*models)
     except InputError as error:
         # No selection leaves this out: nothing at all is known of the model.
-        return [
-            rules.MODEL_UNREADABLE.finding(name, name, f"{str(error).rstrip('.')}.")
-        ], "It could not be read."
+        finding = rules.MODEL_UNREADABLE.finding(name, name, f"{str(error).rstrip('.')}.")
+        return [finding], "It could not be read."
     finally:
         for file in (file for model in models for file in model.weights.files):
             file.release()

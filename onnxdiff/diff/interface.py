@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
 
 from onnx import ValueInfoProto
 
 from onnxdiff.diff.graph.dataflow import Role
 from onnxdiff.diff.graph.structure import Structure
-from onnxdiff.findings import Finding, Severity
+from onnxdiff.findings import Finding, Rule, Severity
 from onnxdiff.model import Model
-from onnxdiff.opsets.types import (
-    Shape,
-    type_parts,
-    type_text,
-)
+from onnxdiff.opsets.types import Shape, type_parts, type_text
 from onnxdiff.rules import models as rules
 
 _RULES = {
@@ -34,16 +31,20 @@ class Interface:
             for role in (Role.INPUT, Role.OUTPUT)
         }
         defaults = {a.name: b.name for a, b in structure.constants if a.name != b.name and a.is_default}
-        ours, theirs = _inputs(old, new)
-        self.inputs = self._pair("input", ours, theirs, defaults | renamed[Role.INPUT])
+        self.inputs = self._pair(
+            "input", _inputs(old, new), _inputs(new, old), defaults | renamed[Role.INPUT]
+        )
         self.outputs = self._pair(
             "output", old.proto.graph.output[:], new.proto.graph.output[:], renamed[Role.OUTPUT]
         )
         tied = _newly_tied(self.inputs)
         for noun, pairs in (("input", self.inputs), ("output", self.outputs)):
             for before, after in pairs:
-                self.findings += _type_findings(noun, before, after, tied)
-        self.findings += self._default_findings()
+                self._compare_types(noun, before, after, tied)
+        self._compare_defaults()
+
+    def _report(self, rule: Rule, name: str, message: str, **rest: Any) -> None:
+        self.findings.append(rule.finding(name, name, message, **rest))
 
     def _pair(
         self, noun: str, ours: list[ValueInfoProto], theirs: list[ValueInfoProto], renamed: Mapping[str, str]
@@ -57,102 +58,70 @@ class Interface:
             name, title = value.name, f"{noun.capitalize()} {value.name!r}"
             other = name if left[name] or renamed.get(name, name) in names else renamed[name]
             if not left[other]:
-                message, group = f"{title} was removed.", f"{noun} removed"
-                self.findings.append(
-                    removed.finding(
-                        name,
-                        name,
-                        message,
-                        old=type_text(value.type),
-                        group=group * self._has_default(0, name),
-                    )
-                )
+                group = f"{noun} removed" * self._has_default(0, name)
+                self._report(removed, name, f"{title} was removed.", old=type_text(value.type), group=group)
                 continue
             positions.append(left[other].pop(0))
             pairs.append((value, theirs[positions[-1]]))
             if other != name:
-                message, group = f"{title} is now {other!r}.", f"{noun} renamed"
-                self.findings.append(
-                    rename.finding(
-                        name, name, message, old=name, new=other, group=group * self._has_default(0, name)
-                    )
-                )
+                group = f"{noun} renamed" * self._has_default(0, name)
+                self._report(rename, name, f"{title} is now {other!r}.", old=name, new=other, group=group)
         for position in sorted(position for rest in left.values() for position in rest):
-            self.findings.append(
-                self._added(noun, theirs[position], is_last=position > max(positions, default=-1))
-            )
+            self._report_added(noun, theirs[position], is_last=position > max(positions, default=-1))
         if positions != sorted(positions):
             before, after = ([value.name for value in values] for values in (ours, theirs))
             message = f"The {noun}s are in another order."
-            self.findings.append(
-                rules.INTERFACE_REORDERED.finding(f"{noun}s", f"{noun}s", message, old=before, new=after)
-            )
+            self._report(rules.INTERFACE_REORDERED, f"{noun}s", message, old=before, new=after)
         return pairs
 
-    def _added(self, noun: str, value: ValueInfoProto, *, is_last: bool) -> Finding:
+    def _report_added(self, noun: str, value: ValueInfoProto, *, is_last: bool) -> None:
         name, text, rule = value.name, type_text(value.type), _RULES[noun][0]
         if noun == "output":
             message = f"Output {name!r}, {text}, was added" + ("." if is_last else " ahead of others.")
-            return rule.finding(name, name, message, new=text, severity=None if is_last else Severity.WARNING)
-        if self._has_default(1, name) or value.type.HasField("optional_type"):
+            self._report(rule, name, message, new=text, severity=None if is_last else Severity.WARNING)
+        elif self._has_default(1, name) or value.type.HasField("optional_type"):
             message = f"Optional input {name!r}, {text}, was added."
-            return rule.finding(
-                name, name, message, new=text, severity=Severity.INFO, group="optional input added"
-            )
-        return rule.finding(name, name, f"Required input {name!r}, {text}, was added.", new=text)
+            self._report(rule, name, message, new=text, severity=Severity.INFO, group="optional input added")
+        else:
+            self._report(rule, name, f"Required input {name!r}, {text}, was added.", new=text)
 
     def _has_default(self, side: int, name: str) -> bool:
         graph = self._models[side].graph
         return name in graph.initializers and name in graph.input_positions
 
-    def _default_findings(self) -> Iterator[Finding]:
+    def _compare_defaults(self) -> None:
         for before, after in self.inputs:
             had, has = self._has_default(0, before.name), self._has_default(1, after.name)
             if had != has:
                 was, now = ("optional" if flag else "required" for flag in (had, has))
-                message = f"Input {before.name!r} is now {now}."
-                yield rules.INPUT_DEFAULT_CHANGED.finding(
-                    before.name,
-                    before.name,
-                    message,
-                    old=was,
-                    new=now,
-                    severity=Severity.INFO if has else None,
-                )
+                name, severity = before.name, Severity.INFO if has else None
+                message = f"Input {name!r} is now {now}."
+                self._report(rules.INPUT_DEFAULT_CHANGED, name, message, old=was, new=now, severity=severity)
+
+    def _compare_types(self, noun: str, old: ValueInfoProto, new: ValueInfoProto, tied: set[str]) -> None:
+        (old_kind, old_shape), (new_kind, new_shape) = type_parts(old.type), type_parts(new.type)
+        if old_kind != new_kind:
+            rule, verb, severity = rules.TYPE_CHANGED, "changed", None
+        elif old_shape != new_shape:
+            rule = rules.SHAPE_CHANGED
+            verb, severity = _shape_change(noun == "input", old_shape, new_shape, tied)
+        else:
+            return
+        was, now = type_text(old.type), type_text(new.type)
+        message = f"{noun.capitalize()} {old.name!r} {verb} from {was} to {now}."
+        self._report(rule, old.name, message, old=was, new=now, severity=severity)
 
 
-def _inputs(old: Model, new: Model) -> list[list[ValueInfoProto]]:
+def _inputs(model: Model, other: Model) -> list[ValueInfoProto]:
     """Before IR 4 every initializer is listed as an input. That the list stays is no change to callers."""
-    weights = {
-        name for model in (old, new) if model.proto.ir_version < 4 for name in model.graph.initializers
-    }
-    return [
-        [
-            v
-            for v in model.proto.graph.input
-            if v.name not in weights or v.name not in model.graph.initializers
-        ]
-        for model in (old, new)
-    ]
+    listed = {name for m in (model, other) if m.proto.ir_version < 4 for name in m.graph.initializers}
+    weights = listed.intersection(model.graph.initializers)
+    return [value for value in model.proto.graph.input if value.name not in weights]
 
 
-def _type_findings(
-    noun: str, before: ValueInfoProto, after: ValueInfoProto, tied: set[str]
-) -> Iterator[Finding]:
-    (old_kind, old_shape), (new_kind, new_shape) = type_parts(before.type), type_parts(after.type)
-    name, was, now = before.name, type_text(before.type), type_text(after.type)
-    title = f"{noun.capitalize()} {name!r}"
-    if old_kind != new_kind:
-        yield rules.TYPE_CHANGED.finding(
-            name, name, f"{title} changed from {was} to {now}.", old=was, new=now
-        )
-    elif old_shape != new_shape:
-        verb, severity = _judge(noun == "input", old_shape, new_shape, tied)
-        message = f"{title} {verb} from {was} to {now}."
-        yield rules.SHAPE_CHANGED.finding(name, name, message, old=was, new=now, severity=severity)
-
-
-def _judge(is_input: bool, old: Shape | None, new: Shape | None, tied: set[str]) -> tuple[str, Severity]:
+def _shape_change(
+    is_input: bool, old: Shape | None, new: Shape | None, tied: set[str]
+) -> tuple[str, Severity]:
     if old is None or new is None:
         is_narrower, is_wider = old is None, new is None
     elif len(old) != len(new):

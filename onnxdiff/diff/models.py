@@ -8,13 +8,14 @@ from typing import Any
 from onnxdiff.diff import summary
 from onnxdiff.diff.alignment import align
 from onnxdiff.diff.cosmetics import Cosmetics
+from onnxdiff.diff.graph.changes import Change
 from onnxdiff.diff.graph.surroundings import regions_of
 from onnxdiff.diff.identical_nodes import without_common_nodes
 from onnxdiff.diff.interface import Interface
 from onnxdiff.diff.opsets import opset_findings, opset_records
 from onnxdiff.diff.weights import modules
 from onnxdiff.diff.weights.compare import compare_weights
-from onnxdiff.findings import Area, Finding, Report, Table
+from onnxdiff.findings import Area, Report, Table
 from onnxdiff.model import Model
 from onnxdiff.options import RunOptions
 from onnxdiff.rules.models import WEIGHTS_UNPAIRED
@@ -36,25 +37,17 @@ def compare_models(
     digests: bool = False,
 ) -> Report:
     """With `digests`, a finding's `old` and `new` identify the values of the weights that it concerns."""
-    whole = old, new
+    # The nodes that an excerpt leaves out are in both models.
+    common = len(old.proto.graph.node)
     if not run and (excerpts := without_common_nodes(old, new)):
         old, new = excerpts
+    sizes = [sum(1 for _ in model.walk()) + common - len(old.proto.graph.node) for model in (old, new)]
     alignment = align(old, new, digests=digests)
     structure = alignment.structure
     interface = Interface(old, new, structure)
-    weights = compare_weights(
-        structure, options, digests=digests, large=run or selection.covers(Area.WEIGHTS)
-    )
-    opsets = opset_records(old, new)
-    sizes = [
-        sum(1 for _ in part.walk()) + len(model.proto.graph.node) - len(part.proto.graph.node)
-        for model, part in zip(whole, (old, new), strict=True)
-    ]
-
-    repeats = Counter(change.finding.group for change in structure.changes if change.finding.group)
-    changes = sorted(
-        structure.changes, key=lambda c: (-repeats[c.finding.group] or -1, -len(c.old) - len(c.new))
-    )
+    large = run or selection.covers(Area.WEIGHTS)
+    weights = compare_weights(structure, options, digests=digests, large=large)
+    opsets, changes = opset_records(old, new), _ranked(structure.changes)
     findings = [
         *interface.findings,
         *opset_findings(old, new, alignment, opsets),
@@ -62,8 +55,8 @@ def compare_models(
         *weights.findings,
         *Cosmetics(structure, interface, weights.pairs).findings,
     ]
-    if any(weights.unpaired) and not selection.covers(Area.GRAPH):
-        removed, added = weights.unpaired
+    if any(weights.unmatched) and not selection.covers(Area.GRAPH):
+        removed, added = weights.unmatched
         message = f"{counted(removed, 'weight')} went and {added:,} came with their nodes, uncompared."
         findings.append(WEIGHTS_UNPAIRED.finding("weights", "", message, old=removed, new=added))
     tables: list[Table] = []
@@ -79,19 +72,14 @@ def compare_models(
         data |= behavior.data
         lines[Area.BEHAVIOR] = behavior.line
 
-    findings = selection.keep(findings)
-    by_area: dict[Area, list[Finding]] = {area: [] for area in summary.AREAS}
-    for finding in findings:
-        by_area[finding.area].append(finding)
+    findings = sorted(selection.keep(findings), key=lambda finding: summary.AREAS.index(finding.area))
+    by_area = summary.by_area(findings)
     shown = {finding.rule for finding in findings}
-    data["regions"] = regions_of(
-        (c for c in (*alignment.meanings, *changes) if c.finding.rule in shown), sizes[0]
-    )
+    drawn = (change for change in (*alignment.semantic_changes, *changes) if change.finding.rule in shown)
+    data["regions"] = regions_of(drawn, sizes[0])
     if moved := [p for p in weights.changed if p.rule and p.rule.area is Area.WEIGHTS and p.rule.id in shown]:
         data["modules"] = modules.roll_up(weights.pairs)
-        if any(finding.group for finding in by_area[Area.WEIGHTS]):
-            tables.append(modules.ranking_table(moved))
-            tables += [modules.module_table(data["modules"])] * (len(data["modules"]) > 1)
+        tables += modules.tables(moved, data["modules"], by_area[Area.WEIGHTS])
     lines |= {
         Area.INTERFACE: summary.interface_line(by_area[Area.INTERFACE]),
         Area.OPSET: summary.opset_line(by_area[Area.OPSET], opsets, alignment),
@@ -104,8 +92,14 @@ def compare_models(
         f"{old.name} -> {new.name}",
         outcome_of(findings),
         summary.verdict(findings, selection, weights.within_tolerance),
-        tuple(finding for area in summary.AREAS for finding in by_area[area]),
+        tuple(findings),
         {area.value: summary.selected(lines[area], area, selection) for area in summary.AREAS},
         tuple(tables),
         data,
     )
+
+
+def _ranked(changes: list[Change]) -> list[Change]:
+    """The most often repeated first, and then the largest."""
+    repeats = Counter(change.finding.group for change in changes if change.finding.group)
+    return sorted(changes, key=lambda c: (-repeats[c.finding.group] or -1, -len(c.old) - len(c.new)))

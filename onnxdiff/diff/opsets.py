@@ -8,7 +8,7 @@ from typing import Any
 
 from onnx import FunctionProto
 
-from onnxdiff.diff.alignment import Alignment
+from onnxdiff.diff.alignment import Alignment, moved_domains
 from onnxdiff.diff.graph.dataflow import Role
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Finding, Severity
@@ -21,7 +21,7 @@ from onnxdiff.rules import models as rules
 def opset_records(old: Model, new: Model) -> list[dict[str, Any]]:
     """Each domain's versions. If any has moved, also the opsets at which each model is valid as it is."""
     used = {node.domain for model in (old, new) for node in model.walk()}
-    ranges = [_ranges(model) if _has_moved(old, new) else {} for model in (old, new)]
+    ranges = [_ranges(model) if moved_domains(old, new) else {} for model in (old, new)]
     return [
         {
             "domain": domain_label(domain),
@@ -33,10 +33,6 @@ def opset_records(old: Model, new: Model) -> list[dict[str, Any]]:
         }
         for domain in sorted(old.opsets.keys() | new.opsets.keys())
     ]
-
-
-def _has_moved(old: Model, new: Model) -> bool:
-    return any(new.opsets.get(domain, version) != version for domain, version in old.opsets.items())
 
 
 def _ranges(model: Model) -> Mapping[str, tuple[int, int]]:
@@ -51,7 +47,7 @@ def _ranges(model: Model) -> Mapping[str, tuple[int, int]]:
 def opset_findings(
     old: Model, new: Model, alignment: Alignment, records: list[dict[str, Any]]
 ) -> Iterator[Finding]:
-    yield from (meaning.finding for meaning in alignment.meanings)
+    yield from (change.finding for change in alignment.semantic_changes)
     local = _local_domains(old) ^ _local_domains(new)
     for record in records:
         is_moved = record["old"] is not None and record["new"] is not None
@@ -86,21 +82,16 @@ def _local_domains(model: Model) -> set[str]:
 
 def _import_changed(function: str, record: Mapping[str, Any]) -> Finding:
     domain, old, new = record["domain"], record["old"], record["new"]
-    if old is None or new is None:
-        message = (
-            f"Opset {domain} {new} is now imported."
-            if old is None
-            else f"Opset {domain} {old} is no longer imported."
-        )
+    if old is None:
+        message = f"Opset {domain} {new} is now imported."
+    elif new is None:
+        message = f"Opset {domain} {old} is no longer imported."
     else:
         message = f"Opset {domain} went from {old} to {new}."
-    if record.get("old_range") and record.get("new_range"):
-        spans = [
-            f"{low}-{high}" if low != high else str(low)
-            for low, high in (record["old_range"], record["new_range"])
-        ]
-        message += f" The old model is valid unchanged at {spans[0]}, the new at {spans[1]}."
     details = {key: record[key] for key in ("old_range", "new_range") if record.get(key)}
+    if len(details) == 2:
+        was, now = (f"{low}-{high}" if low != high else low for low, high in details.values())
+        message += f" The old model is valid unchanged at {was}, the new at {now}."
     is_unused = record.get("is_used") is False
     severity = Severity.INFO if new is None or is_unused else None
     group = "import of an opset that no node uses changed" if is_unused else ""

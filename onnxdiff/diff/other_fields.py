@@ -29,17 +29,8 @@ def other_fields(
         for path, before, after in _differences(field, ours.get(field), theirs.get(field)):
             was, now = _brief(before), _brief(after)
             message = f"{path}: {was} -> {now}." if was != now else f"{path} differs."
-            findings.append(
-                rule.finding(
-                    subject,
-                    where,
-                    message,
-                    old=before,
-                    new=after,
-                    group=f"{path} changed",
-                    details={"field": path},
-                )
-            )
+            rest: dict[str, Any] = {"group": f"{path} changed", "details": {"field": path}}
+            findings.append(rule.finding(subject, where, message, old=before, new=after, **rest))
     return findings
 
 

@@ -14,6 +14,10 @@ from onnxdiff.util.wording import counted, listed
 AREAS = (Area.INTERFACE, Area.OPSET, Area.GRAPH, Area.WEIGHTS, Area.BEHAVIOR, Area.COSMETIC)
 
 
+def by_area(findings: Sequence[Finding]) -> dict[Area, list[Finding]]:
+    return {area: [finding for finding in findings if finding.area is area] for area in AREAS}
+
+
 def verdict(findings: Sequence[Finding], selection: Selection, within_tolerance: int = 0) -> str:
     outcome = outcome_of(findings)
     if outcome is Outcome.FAILED:
@@ -61,17 +65,14 @@ def opset_line(
         for record in records
         if record["is_used"] or record["domain"] == "ai.onnx"
     )
-    notes = {
-        f"{counted(alignment.rewritten - len(alignment.meanings), 'node')} re-expressed": alignment.rewritten
-        > len(alignment.meanings),
-        f"meaning changed for {counted(len(alignment.meanings), 'node')}": alignment.meanings,
-        "compared without aligning": alignment.refusal,
-    }
-    return (
-        "; ".join([versions, *(text for text, holds in notes.items() if holds)])
-        if findings
-        else f"same ({versions})"
-    )
+    if not findings:
+        return f"same ({versions})"
+    notes, changed = [versions], len(alignment.semantic_changes)
+    if alignment.rewritten > changed:
+        notes.append(f"{counted(alignment.rewritten - changed, 'node')} rewritten")
+    if changed:
+        notes.append(f"semantics changed for {counted(changed, 'node')}")
+    return "; ".join(notes + ["compared without aligning"] * bool(alignment.refusal))
 
 
 def graph_line(findings: Sequence[Finding], sizes: Sequence[int]) -> str:
@@ -85,13 +86,13 @@ def weights_line(findings: Sequence[Finding], weights: WeightComparison) -> str:
         finding.details["relative_error"] for finding in findings if finding.details.get("relative_error")
     ]
     changed = sum("elements" in finding.details for finding in findings)
-    is_whole = not (changed or any(weights.unpaired))
+    is_whole = not (changed or any(weights.unmatched))
     parts = [f"same ({counted(total, 'tensor')})" if is_whole else f"{changed:,} of {total:,} changed"]
     parts += [f"relative error up to {max(errors):.3g}"] if errors else []
     notes = {
         "within tolerance": weights.within_tolerance,
         "unused added or removed": len(findings) - changed,
-        "removed with their nodes": weights.unpaired[0],
-        "added with their nodes": weights.unpaired[1],
+        "removed with their nodes": weights.unmatched[0],
+        "added with their nodes": weights.unmatched[1],
     }
     return ", ".join(parts + [f"{count:,} {text}" for text, count in notes.items() if count])

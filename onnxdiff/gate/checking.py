@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from onnxdiff.errors import InputError, RunError
 from onnxdiff.findings import Area, Finding, Report, Severity
 from onnxdiff.gate import baseline, policy
-from onnxdiff.gate.changes import Changes, is_covered
-from onnxdiff.gate.config import BASELINE_NAME, Config
+from onnxdiff.gate.changed_models import Changes, is_covered
+from onnxdiff.gate.config import Config
 from onnxdiff.gate.init import registry_of
-from onnxdiff.gate.model_checks import Examiner
+from onnxdiff.gate.model_checks import ModelChecker
 from onnxdiff.gate.reporting import Results, report_of
 from onnxdiff.gate.revisions import base_tree, default_revision
+from onnxdiff.git.file_trees import Checkout
 from onnxdiff.git.repository import Repository
-from onnxdiff.git.trees import Checkout
-from onnxdiff.options import RunOptions
 from onnxdiff.rules import catalogue
 from onnxdiff.rules import gate as rules
 from onnxdiff.rules.schemas import SCHEMAS_UNREAD
@@ -29,6 +28,8 @@ from onnxdiff.schema.snapshot import read_snapshot
 from onnxdiff.schema.summary import with_named_groups
 from onnxdiff.util import progress
 from onnxdiff.util.wording import counted
+
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,33 +42,29 @@ class Request:
     fetch: bool = False
     accept: bool = False
     schemas: str | None = "installed"
-    """What is held against the snapshot. None leaves schemas out."""
+    """What is checked against the snapshot. None leaves schemas out."""
     run: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
     """Fields of `RunOptions`."""
 
 
 def check(config: Config, request: Request) -> Report:
-    RunOptions(**request.options)
     if request.schemas not in (None, "installed") and not config.snapshot:
         raise InputError(
-            "--schemas needs a `snapshot` to hold them against; `onnxdiff check --init` writes one"
+            "--schemas needs a `snapshot` to compare them with; `onnxdiff check --init` writes one"
         )
     policy.require_known_operators(config)
-    baseline_file = config.baseline or config.folder / BASELINE_NAME
-    accepted = baseline.read_baseline(baseline_file)
-    results = Results(config, request.fail_on or config.fail_on)
-    if repository := _repository(config, request):
-        results.root = repository.root
-        if config.models != ():
-            _check_models(repository, request, {each.file for each in accepted}, results)
+    accepted = baseline.read_baseline(config.baseline_file)
+    repository = _repository(config, request)
+    root = repository.root if repository else config.folder
+    results = Results(config, request.fail_on or config.fail_on, root)
+    if repository and config.models != ():
+        _check_models(repository, request, {each.file for each in accepted}, results)
     if config.snapshot and request.schemas:
         _check_schemas(config.snapshot, request.schemas, results)
-    findings = [
-        *(finding for model in results.models for finding in model.findings),
-        *results.schema_findings,
-    ]
-    _settle(findings, accepted, baseline_file, request, results)
+    findings = [finding for model in results.models for finding in model.findings] + results.schema_findings
+    marked = dict(zip(baseline.fingerprints(findings), findings, strict=True))
+    _apply_baseline(marked, accepted, request, results)
     # Only now, so that a group names no operator that is accepted or ignored.
     results.findings = list(with_named_groups(results.findings))
     return report_of(results)
@@ -96,10 +93,10 @@ def _check_models(repository: Repository, request: Request, accepted: set[str], 
     pairs = changes.pairs()
     fingerprinted = {pair.path for pair in pairs} if request.accept else accepted
     with_usage = config.used_operators_only and bool(request.schemas)
-    examiner = Examiner(changes, config, request.run, request.options, fingerprinted, with_usage)
+    checker = ModelChecker(changes, config, request.run, request.options, fingerprinted, with_usage)
     with progress.task("Checking models", len(pairs)) as advance:
         for pair in pairs:
-            results.models.append(examiner.examine(pair))
+            results.models.append(checker.check(pair))
             advance(1)
 
 
@@ -124,46 +121,42 @@ def _check_schemas(snapshot: Path, source: str, results: Results) -> None:
     results.releases = old.release, new.release
 
 
-def _settle(
-    findings: list[Finding],
-    accepted: list[baseline.Acceptance],
-    file: Path,
-    request: Request,
-    results: Results,
+def _apply_baseline(
+    marked: dict[str, Finding], accepted: list[baseline.Acceptance], request: Request, results: Results
 ) -> None:
-    """Rate the findings, and set aside those that are ignored or accepted."""
-    config = results.config
-    marked = dict(
-        zip(baseline.fingerprints(findings), (policy.rated(f, config) for f in findings), strict=True)
-    )
-    paths = {each: _from_config(each, results) for each in {finding.file for finding in findings}}
-    standing = {key: f for key, f in marked.items() if not policy.is_ignored(f, paths[f.file], config)}
+    """Set aside the findings that are ignored or accepted. `marked` has them by fingerprint."""
+    standing = _reported(marked, results)
     results.ignored = len(marked) - len(standing)
-
-    is_judged = _judged(findings, request, results)
+    is_judged = _judged(marked.values(), request, results)
     live = [baseline.narrowed(each, marked) if is_judged(each) else each for each in accepted]
-    known = {key for each in live for key in each.fingerprints}
     waivable = {key: finding for key, finding in standing.items() if rules.is_waivable(finding.rule)}
+    waived = waivable.keys() & {key for each in live for key in each.fingerprints}
+    stale = [
+        _stale(was, now, results.baseline) for was, now in zip(accepted, live, strict=True) if was != now
+    ]
+    results.stale = len(stale)
     if request.accept:
-        fresh = {key: each for key, each in waivable.items() if key not in known and not each.is_cosmetic}
+        fresh = {key: each for key, each in waivable.items() if not (key in waived or each.is_cosmetic)}
         updated = [*(each for each in live if each.fingerprints), *baseline.acceptances_of(fresh.items())]
         if updated != accepted:
-            baseline.write_baseline(updated, file)
+            baseline.write_baseline(updated, results.config.baseline_file)
         results.recorded = len(fresh)
-        known |= fresh.keys()
-    results.baseline = results.name_of(file)
-    results.accepted = len(known & waivable.keys())
-    results.findings = [each for key, each in standing.items() if not (key in known and key in waivable)]
-    stale = [(was, now) for was, now in zip(accepted, live, strict=True) if was != now]
-    results.stale = len(stale)
-    for was, now in () if request.accept else stale:
-        finding = policy.rated(_stale(was, now, results.baseline), config)
-        if not policy.is_ignored(finding, _from_config(finding.file, results), config):
-            results.findings.append(finding)
+        waived, stale = waived | fresh.keys(), []
+    results.accepted = len(waived)
+    results.findings = [finding for key, finding in standing.items() if key not in waived]
+    results.findings += _reported(dict(enumerate(stale)), results).values()
+
+
+def _reported(findings: Mapping[Key, Finding], results: Results) -> dict[Key, Finding]:
+    """With the policy's severities, and without those that it ignores."""
+    config, files = results.config, {finding.file for finding in findings.values()}
+    paths = {file: Path(os.path.relpath(results.root / file, config.folder)).as_posix() for file in files}
+    kept = ((key, f) for key, f in findings.items() if not policy.is_ignored(f, paths[f.file], config))
+    return {key: policy.rated(finding, config) for key, finding in kept}
 
 
 def _judged(
-    findings: list[Finding], request: Request, results: Results
+    findings: Iterable[Finding], request: Request, results: Results
 ) -> Callable[[baseline.Acceptance], bool]:
     """Whether this check could have met an entry's findings. If not, nothing says that it is stale."""
     unchecked = {finding.file for finding in findings if not rules.is_waivable(finding.rule)}
@@ -172,10 +165,6 @@ def _judged(
     not_run = {model.path for model in results.models if model.comparison and not model.was_run}
     of_runs = {rule.id for rule in catalogue().values() if rule.area is Area.BEHAVIOR}
     return lambda entry: not (entry.file in unchecked or (entry.file in not_run and entry.rule in of_runs))
-
-
-def _from_config(file: str, results: Results) -> str:
-    return Path(os.path.relpath(results.root / file, results.config.folder)).as_posix()
 
 
 def _stale(was: baseline.Acceptance, now: baseline.Acceptance, file: str) -> Finding:

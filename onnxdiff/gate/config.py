@@ -13,8 +13,8 @@ from typing import Any
 
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Area, Severity
-from onnxdiff.gate.patterns import Pattern
-from onnxdiff.gate.sections import Section, unknown
+from onnxdiff.gate.globs import Pattern
+from onnxdiff.gate.toml_tables import Section, unknown
 from onnxdiff.opsets.domains import domain_label
 from onnxdiff.options import RUNTIMES
 from onnxdiff.rules import catalogue
@@ -75,6 +75,10 @@ class Config:
     ignores: tuple[Ignore, ...] = ()
     tolerances: Mapping[str, float] = field(default_factory=dict)
     runs: tuple[Run, ...] = ()
+
+    @property
+    def baseline_file(self) -> Path:
+        return self.baseline or self.folder / BASELINE_NAME
 
     def covers(self, path: str) -> bool:
         """Whether a file, by its path from `folder`, is a model to check."""
@@ -206,8 +210,8 @@ def _opsets(section: Section, prefix: str) -> Iterator[tuple[str, Bounds]]:
                 continue
             value = {name: value[name] for name in value.keys() & {"min", "max"}}
         domain = domain_label(prefix + key)
-        is_slip = domain in ("default", "onnx", "ml") or nearest_names(domain, _STANDARD_DOMAINS, cutoff=0.8)
-        if is_slip and domain not in _STANDARD_DOMAINS:
+        is_typo = domain in ("default", "onnx", "ml") or nearest_names(domain, _STANDARD_DOMAINS, cutoff=0.8)
+        if is_typo and domain not in _STANDARD_DOMAINS:
             raise section.error("", unknown("domain", domain, _STANDARD_DOMAINS))
         if isinstance(value, list) and len(value) == 2:
             value = dict(zip(("min", "max"), value, strict=True))

@@ -12,9 +12,9 @@ from onnxdiff.errors import InputError, RunError
 from onnxdiff.findings import Finding, Outcome, Report
 from onnxdiff.gate.model_checks import added, deleted, moved, opened
 from onnxdiff.git.data_files import data_locations
+from onnxdiff.git.file_trees import LINK, SUBMODULE, Checkout, Tree, beside, scratch_folder
 from onnxdiff.git.lfs import LargeFiles, link_or_copy, unpulled
 from onnxdiff.git.repository import Repository
-from onnxdiff.git.trees import LINK, SUBMODULE, Checkout, Tree, beside, scratch_folder
 from onnxdiff.rules.gate import DATA_AMBIGUOUS
 from onnxdiff.util.wording import counted
 
@@ -48,9 +48,9 @@ def diff_report(arguments: Sequence[str]) -> Report:
     )
     if {old.mode, new.mode} & {LINK, SUBMODULE}:
         return Report("models", title, Outcome.FAILED, f"It was {_kind(old)}, and is {_kind(new)}.")
-    doubts: list[Finding] = []
+    ambiguities: list[Finding] = []
     with ExitStack() as stack:
-        models = [stack.enter_context(_model(side, doubts)) for side in (old, new) if side.exists]
+        models = [stack.enter_context(_model(side, ambiguities)) for side in (old, new) if side.exists]
         if len(models) == 1:
             finding = added(new.path, models[0]) if new.exists else deleted(old.path, old.blob)
             verdict = f"The model was {'added' if new.exists else 'deleted'}."
@@ -59,8 +59,8 @@ def diff_report(arguments: Sequence[str]) -> Report:
 
         report = compare_models(*models)
     is_move = old.path != new.path and len(arguments) == 9 and "\nrename from" in arguments[8]
-    findings = (*[moved(old.path, new.path)] * is_move, *doubts, *report.findings)
-    if doubts:
+    findings = (*[moved(old.path, new.path)] * is_move, *ambiguities, *report.findings)
+    if ambiguities:
         verdict = "Could not tell which commits' external data to compare; what follows takes the newest."
         report = replace(report, outcome=Outcome.UNDECIDED, verdict=verdict)
     return replace(report, title=title, findings=findings)
@@ -91,16 +91,16 @@ def _outline(model: Model) -> dict[str, str]:
 
 
 @contextmanager
-def _model(side: _Side, doubts: list[Finding]) -> Iterator[Model]:
+def _model(side: _Side, ambiguities: list[Finding]) -> Iterator[Model]:
     with scratch_folder("") as folder:
         file = Path(side.file)
         if side.blob.strip("0"):
-            file = _with_its_data(side, folder, doubts)
+            file = _with_its_data(side, folder, ambiguities)
         with opened(file, side.path, InputError) as model:
             yield model
 
 
-def _with_its_data(side: _Side, folder: Path, doubts: list[Finding]) -> Path:
+def _with_its_data(side: _Side, folder: Path, ambiguities: list[Finding]) -> Path:
     """git writes a committed model alone to a temporary file, and does not say which commit it is from."""
     repository, file = Repository.around(Path.cwd()), folder / Path(side.path).name
     link_or_copy(Path(side.file).resolve(), file)
@@ -108,18 +108,18 @@ def _with_its_data(side: _Side, folder: Path, doubts: list[Finding]) -> Path:
         raise unpulled(side.path)
     if locations := data_locations(file):
         data = {beside(side.path, each): folder / each for each in locations}
-        trees = _trees_holding(repository, side, list(data))
+        trees = _trees_containing(repository, side, list(data))
         if not trees:
             raise RunError(f"{side.path}: no commit has this version together with its external data")
         trees[0].write(data)
         if len(trees) > 1:
             source = trees[0].revision or "the index"
             message = f"It was committed with {len(trees)} versions of its data; this is that of {source}."
-            doubts.append(DATA_AMBIGUOUS.finding(side.path, side.path, message))
+            ambiguities.append(DATA_AMBIGUOUS.finding(side.path, side.path, message))
     return file
 
 
-def _trees_holding(repository: Repository, side: _Side, data: list[str]) -> list[Tree]:
+def _trees_containing(repository: Repository, side: _Side, data: list[str]) -> list[Tree]:
     """One for each version of the data that has stood beside this version of the model, the newest first."""
     paths = [side.path, *data]
     history = repository.text(
@@ -128,10 +128,10 @@ def _trees_holding(repository: Repository, side: _Side, data: list[str]) -> list
     commits = history.split()
     questions = "".join(f"{commit}:{side.path}\n" for commit in commits)
     blobs = repository.text("cat-file", "--batch-check=%(objectname)", feed=questions).splitlines()
-    holders = [commit for commit, blob in zip(commits, blobs, strict=True) if blob.startswith(side.blob)]
+    containing = [commit for commit, blob in zip(commits, blobs, strict=True) if blob.startswith(side.blob)]
     versions: dict[tuple[str, ...], Tree] = {}
     index = Checkout(repository, staged=True)
-    for tree in (index, *(Tree.of_commit(repository, commit, commit[:12]) for commit in holders)):
+    for tree in (index, *(Tree.of_commit(repository, commit, commit[:12]) for commit in containing)):
         if tree.content_id(side.path).startswith(side.blob) and not any(map(tree.absence, data)):
             versions.setdefault(tuple(map(tree.content_id, data)), tree)
     return list(versions.values())

@@ -18,7 +18,7 @@ _STARTER = f"""\
 format = {CONFIG_FORMAT}
 fail-on = "breaking"
 
-# The operator schemas that this environment is held against.
+# The operator schemas that this environment is checked against.
 snapshot = "{SNAPSHOT_NAME}"
 # schema-modules = ["my_package.ops"]
 # used-operators-only = true

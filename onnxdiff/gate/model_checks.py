@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 from onnxdiff.errors import InputError, RunError
 from onnxdiff.findings import Area, Finding, Report, Severity
 from onnxdiff.gate.baseline import fingerprints
-from onnxdiff.gate.changes import Changes, Pair
+from onnxdiff.gate.changed_models import Changes, Pair
 from onnxdiff.gate.config import Config
 from onnxdiff.gate.policy import violations
 from onnxdiff.git.data_files import data_locations
-from onnxdiff.git.trees import Tree, beside
+from onnxdiff.git.file_trees import Tree, beside
 from onnxdiff.opsets.domains import opsets_text
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import gate as rules
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(slots=True)
-class Examined:
+class CheckedModel:
     path: str
     status: str = "unchanged"
     """Or changed, moved, new, deleted, damaged or unchecked."""
@@ -43,7 +43,7 @@ class _Damaged(InputError):
 
 
 @dataclass(frozen=True, slots=True)
-class Examiner:
+class ModelChecker:
     changes: Changes
     config: Config
     run: bool
@@ -54,10 +54,10 @@ class Examiner:
     """The models whose findings must identify their weights, which takes another pass over those."""
     with_usage: bool
 
-    def examine(self, pair: Pair) -> Examined:
-        result = Examined(pair.path)
+    def check(self, pair: Pair) -> CheckedModel:
+        result = CheckedModel(pair.path)
         try:
-            self._examine(pair, result)
+            self._check(pair, result)
         except (_Damaged, RunError, OSError) as error:
             is_damaged = isinstance(error, _Damaged)
             rule = rules.MODEL_DAMAGED if is_damaged else rules.MODEL_UNCHECKED
@@ -67,7 +67,7 @@ class Examiner:
         result.findings = [replace(finding, file=pair.path) for finding in result.findings]
         return result
 
-    def _examine(self, pair: Pair, result: Examined) -> None:
+    def _check(self, pair: Pair, result: CheckedModel) -> None:
         if not pair.new:
             result.status = "deleted"
             result.findings.append(deleted(pair.old, self.changes.base.content_id(pair.old)))
@@ -94,12 +94,12 @@ class Examiner:
             if not pair.old:
                 result.status = "new"
                 result.findings.append(added(pair.new, model))
-                result.findings += self._invalidity(pair, model, None)
+                result.findings += self._checker_findings(pair, model, None)
             elif not is_same:
                 result.status = "changed"
                 self._compare(pair, model, file, result)
 
-    def _compare(self, pair: Pair, model: Model, file: Path, result: Examined) -> None:
+    def _compare(self, pair: Pair, model: Model, file: Path, result: CheckedModel) -> None:
         from onnxdiff.diff import compare_models
 
         base, path = self.changes.base, self.changes.relative(pair.new)
@@ -122,7 +122,7 @@ class Examiner:
                 raise InputError(f"{pair.new}: {str(error).removeprefix(f'{pair.new}: ')}") from error
             findings = result.comparison.findings
             result.findings += self._tied_to_edits(findings, pair.new, file) if result.was_run else findings
-            result.findings += self._invalidity(pair, model, old)
+            result.findings += self._checker_findings(pair, model, old)
 
     def _tied_to_edits(self, findings: Sequence[Finding], path: str, file: Path) -> Iterator[Finding]:
         """Computed figures vary by machine, so what a run found is identified by the edits behind it."""
@@ -132,7 +132,7 @@ class Examiner:
         for each in findings:
             yield replace(each, details={**each.details, **identity}) if each.area is Area.BEHAVIOR else each
 
-    def _invalidity(self, pair: Pair, model: Model, old: Model | None) -> Iterator[Finding]:
+    def _checker_findings(self, pair: Pair, model: Model, old: Model | None) -> Iterator[Finding]:
         from onnx import IR_VERSION
 
         from onnxdiff.conversion.checker import checker_error
@@ -145,13 +145,13 @@ class Examiner:
             raise RunError(
                 f"Its IR version {model.proto.ir_version} is newer than the installed onnx: upgrade onnx"
             )
-        if fault := checker_error(model.proto):
-            is_old_fault = bool(old and checker_error(old.proto))
+        if error_text := checker_error(model.proto):
+            failed_before = bool(old and checker_error(old.proto))
             yield rules.MODEL_INVALID.finding(
                 pair.new,
                 "",
-                f"It {'still ' * is_old_fault}fails the checker: {fault}",
-                severity=Severity.WARNING if is_old_fault else None,
+                f"It {'still ' * failed_before}fails the checker: {error_text}",
+                severity=Severity.WARNING if failed_before else None,
                 details={"digest": self.changes.current.content_id(pair.new)},
             )
 
@@ -188,7 +188,6 @@ def _content_ids(tree: Tree, path: str, file: Path) -> list[str]:
 
 
 def added(path: str, model: Model) -> Finding:
-
     opsets = opsets_text(model.opsets)
     return rules.MODEL_NEW.finding(path, "", f"{path} is new ({opsets}).", new=path, group="new model")
 

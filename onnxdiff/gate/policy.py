@@ -1,4 +1,4 @@
-"""What the configuration demands of every model, and how it rates findings."""
+"""What the configuration requires of every model, and how it rates findings."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Finding
 from onnxdiff.gate.config import Config
-from onnxdiff.gate.sections import unknown
+from onnxdiff.gate.toml_tables import unknown
 from onnxdiff.opsets.domains import domain_label
 from onnxdiff.rules import gate as rules
 from onnxdiff.util.wording import counted

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from onnxdiff.findings import Area, Finding, Outcome, Report, Severity, Table
-from onnxdiff.gate.changes import Changes
+from onnxdiff.gate.changed_models import Changes
 from onnxdiff.gate.config import Config
-from onnxdiff.gate.model_checks import Examined
+from onnxdiff.gate.model_checks import CheckedModel
 from onnxdiff.rules import is_undecided
 from onnxdiff.rules.gate import ACCEPTANCE_STALE, is_waivable
 from onnxdiff.util.wording import counted, listed
@@ -24,25 +24,25 @@ _STATUSES = ("damaged", "unchecked", "deleted", "changed", "moved", "new", "unch
 class Results:
     config: Config
     fail_on: Severity
-    root: Path = field(init=False)
+    root: Path
     changes: Changes | None = None
     revision_reason: str = ""
     is_against_head: bool = False
-    models: list[Examined] = field(default_factory=list)
+    models: list[CheckedModel] = field(default_factory=list)
     schema_findings: list[Finding] = field(default_factory=list)
     releases: tuple[str, str] | None = None
-    """Those of the snapshot and of what was held against it."""
+    """Those of the snapshot and of what was checked against it."""
     findings: list[Finding] = field(default_factory=list)
     """Those that are neither ignored nor accepted."""
-    baseline: str = ""
     ignored: int = 0
     accepted: int = 0
     stale: int = 0
     recorded: int | None = None
     """How many findings this run accepted. None if it was not asked to."""
 
-    def __post_init__(self) -> None:
-        self.root = self.config.folder
+    @property
+    def baseline(self) -> str:
+        return self.name_of(self.config.baseline_file)
 
     def name_of(self, file: Path) -> str:
         return Path(os.path.relpath(file, self.root)).as_posix()
@@ -59,7 +59,7 @@ def report_of(results: Results) -> Report:
         side = "staged files" if changes.current.staged else "working tree"
         title = f"{changes.base.revision if changes.base.commit else 'no commit yet'} -> {side}"
     outcome, verdict = _verdict(results)
-    summary = dict(_summary(results))
+    summary = dict([*_checked_lines(results), *_policy_lines(results)])
     return Report(
         "check", title, outcome, verdict, tuple(results.findings), summary, _tables(results), _data(results)
     )
@@ -100,7 +100,7 @@ def _tally(findings: list[Finding]) -> str:
     return listed(counted(counts[severity], noun) for severity, noun in nouns.items() if counts[severity])
 
 
-def _summary(results: Results) -> Iterator[tuple[str, str]]:
+def _checked_lines(results: Results) -> Iterator[tuple[str, str]]:
     config, statuses = results.config, Counter(model.status for model in results.models)
     if results.changes:
         yield "models", ", ".join(f"{statuses[s]:,} {s}" for s in _STATUSES if statuses[s]) or "none tracked"
@@ -117,18 +117,18 @@ def _summary(results: Results) -> Iterator[tuple[str, str]]:
         yield "schemas", f"{answer}{scope} (onnx {' -> '.join(dict.fromkeys(results.releases))})"
     elif config.snapshot:
         yield "schemas", "not checked"
-    source = results.name_of(config.file) if config.file else "defaults"
+
+
+def _policy_lines(results: Results) -> Iterator[tuple[str, str]]:
+    source = results.name_of(results.config.file) if results.config.file else "defaults"
     ignored = f"; {counted(results.ignored, 'finding')} ignored" * bool(results.ignored)
     yield "policy", f"{source}; fails on {results.fail_on}{ignored}"
     if results.accepted or results.stale:
         entries = f"{results.stale:,} stale {'entry' if results.stale == 1 else 'entries'}"
         stale = f"; {entries}{', which --accept drops' if results.recorded is None else ' dropped'}"
-        yield (
-            "accepted",
-            f"{counted(results.accepted, 'finding')} in {results.baseline}{stale * bool(results.stale)}",
-        )
-    failing = filter(results.fails, results.findings)
-    if any(is_waivable(finding.rule) for finding in failing):
+        count = counted(results.accepted, "finding")
+        yield "accepted", f"{count} in {results.baseline}{stale * bool(results.stale)}"
+    if any(results.fails(finding) and is_waivable(finding.rule) for finding in results.findings):
         yield "if intended", "run this again with --accept, and commit the file that it writes"
 
 
@@ -141,7 +141,7 @@ def _tables(results: Results) -> tuple[Table, ...]:
     return (Table("Models", ("model", "failing", "change"), rows),) if len(rows) > 1 else ()
 
 
-def _what_changed(model: Examined) -> str:
+def _what_changed(model: CheckedModel) -> str:
     if not model.comparison:
         return model.status
     areas = {finding.area for finding in model.findings}

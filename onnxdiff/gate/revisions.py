@@ -1,4 +1,4 @@
-"""Which revision the models are held against."""
+"""Which revision the models are checked against."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from onnxdiff.errors import InputError
+from onnxdiff.git.file_trees import Tree
 from onnxdiff.git.repository import MissingRevision, Repository
-from onnxdiff.git.trees import Tree
 
 # GitHub, GitLab, Azure Pipelines, Bitbucket, Buildkite and Jenkins, in turn.
 _TARGET_BRANCH_VARIABLES = (
@@ -28,7 +28,7 @@ _CI_VARIABLES = ("CI", "TF_BUILD")
 _TRUNKS = [
     f"refs/remotes/{at}/{name}" for at in ("upstream", "origin") for name in ("HEAD", "main", "master")
 ]
-# A branch, then the history up to where it parted.
+# A branch, then the history up to where it diverged.
 _MOST_FETCHES = 3
 
 
@@ -54,8 +54,8 @@ def base_tree(repository: Repository, revision: str, *, fetch: bool) -> Tree:
     )
 
 
-def _parted_from(branch: str) -> Revision:
-    return Revision(f"{branch}...", f"where HEAD parted from {branch}")
+def _merge_base_with(branch: str) -> Revision:
+    return Revision(f"{branch}...", f"where HEAD diverged from {branch}")
 
 
 def _named_by_ci(repository: Repository) -> Revision | None:
@@ -63,17 +63,17 @@ def _named_by_ci(repository: Repository) -> Revision | None:
     if not (head := repository.find_commit("HEAD")):
         return None
     if start := environment.get("PRE_COMMIT_FROM_REF"):
-        return _parted_from(start)
+        return _merge_base_with(start)
     if environment.get("GITHUB_REF", "").endswith("/merge") and environment.get("GITHUB_SHA") == head:
         # The first parent of a pull request's trial merge needs no history to be found.
         return Revision(_parent(repository), "the pull request's target")
     for variable in _TARGET_BRANCH_VARIABLES:
         if target := environment.get(variable):
-            return _parted_from(f"origin/{target.removeprefix('refs/heads/')}")
+            return _merge_base_with(f"origin/{target.removeprefix('refs/heads/')}")
     branch, trunk, before = _github_push() or [environment.get(each, "") for each in _GITLAB_PUSH_VARIABLES]
-    # Held against the push before, a branch would pass as soon as anything follows its break.
+    # Checked against the push before, a branch would pass as soon as anything follows its break.
     if branch and trunk and branch != trunk:
-        return _parted_from(f"origin/{trunk}")
+        return _merge_base_with(f"origin/{trunk}")
     # A first push has only zeros for the commit before it.
     if re.fullmatch(r"(?!0+$)[0-9a-f]{40,}", before):
         return Revision(before, "the commit before this push")
@@ -95,13 +95,13 @@ def _github_push() -> tuple[str, str, str] | None:
 
 
 def _fork(repository: Repository) -> Revision | None:
-    """A pull request is held against the same commit, so what is accepted here is accepted there."""
+    """A pull request is checked against the same commit, so what is accepted here is accepted there."""
     trunks = repository.text("for-each-ref", "--format=%(objectname)", *_TRUNKS).split()
     # While the trunk is being merged in, its own changes are not the branch's.
     forks = [repository.answer("merge-base", head, *trunks) for head in ("HEAD", "MERGE_HEAD") if trunks]
     fork = any(forks) and repository.text("merge-base", "--independent", *filter(None, forks)).split()[0]
     if fork and fork != repository.find_commit("HEAD"):
-        return Revision(fork, "where HEAD parted from the remote's trunk")
+        return Revision(fork, "where HEAD diverged from the remote's trunk")
     return None
 
 

@@ -46,7 +46,7 @@ class Repository:
         except OSError as error:
             raise InputError(f"git cannot be run: {error.strerror}; is it installed?") from error
         if not 0 <= done.returncode <= highest_exit:
-            raise InputError(f"{self.root}: git {arguments[0]}: {complaint_of(done.stderr)}")
+            raise InputError(f"{self.root}: git {arguments[0]}: {_error_line(done.stderr)}")
         return os.fsdecode(done.stdout).removesuffix("\n")
 
     def answer(self, *arguments: str) -> str:
@@ -71,7 +71,7 @@ class Repository:
         return self.answer("rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}")
 
     def commit(self, revision: str) -> str:
-        """The commit's id. As for `git diff`, `A...B` is where the two parted, and B defaults to HEAD."""
+        """The commit's id. As for `git diff`, `A...B` is where the two diverged, and B defaults to HEAD."""
         left, dots, right = revision.partition("...")
         if not dots:
             if commit := self.find_commit(revision):
@@ -80,7 +80,7 @@ class Repository:
         if base := self.answer("merge-base", self.commit(left or "HEAD"), self.commit(right or "HEAD")):
             return base
         if self.is_shallow:
-            message = f"this shallow clone lacks the commit where {left} and {right or 'HEAD'} parted"
+            message = f"this shallow clone lacks the commit where {left} and {right or 'HEAD'} diverged"
             raise MissingRevision(message, [["fetch", "--unshallow"]])
         raise InputError(f"{left} and {right or 'HEAD'} have no commit in common")
 
@@ -131,6 +131,6 @@ class Repository:
             yield from map(chunks, ids)
 
 
-def complaint_of(stderr: bytes) -> str:
+def _error_line(stderr: bytes) -> str:
     lines = stderr.decode(errors="replace").strip().splitlines() or ["it failed"]
     return next((line for line in lines if line.startswith("fatal: ")), lines[0]).removeprefix("fatal: ")

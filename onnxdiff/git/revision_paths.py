@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from onnxdiff.errors import InputError
+from onnxdiff.git.file_trees import Checkout, Tree
 from onnxdiff.git.repository import Repository
-from onnxdiff.git.trees import Checkout, Tree
 
 # A colon in braces belongs to the revision, as in main@{2027-01-02 10:00}.
 _REVISION_PATH = re.compile(r"((?:\{[^}]*\}|[^:{])*):(.*)", re.DOTALL)

@@ -107,3 +107,15 @@ QUANTIZED_INPUTS = {
     ("MatMulInteger", 1): (None, 3, -1),
     ("ConvInteger", 1): (None, 3, 0),
 }
+QUANTIZATION_PARAMETERS = {
+    *((op_type, slot) for (op_type, _), slots in QUANTIZED_INPUTS.items() for slot in slots[:2]),
+    *(("MatMulNBits", 2), ("MatMulNBits", 3), ("QuantizeLinear", 1), ("QuantizeLinear", 2)),
+}
+"""The inputs that are scales and zero points. None is for a scale that later nodes apply."""
+
+SOFTMAXES = _named("Hardmax LogSoftmax Softmax")
+ASSEMBLES_SHAPES = _named("Concat", RESHAPING, CASTS)
+
+# The defaults that the schemas give only in words.
+WINDOW_DEFAULTS = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
+DEFAULT_ACTIVATIONS = {"GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"], "RNN": ["Tanh"]}

@@ -14,11 +14,12 @@ from onnxdiff.findings import Area, Finding, Outcome, Report, Severity, Table
 from onnxdiff.opsets.domains import domain_label
 from onnxdiff.releases import shipped
 from onnxdiff.releases.packages import Package, Wheel
-from onnxdiff.releases.sources import Source, is_source, open_source
+from onnxdiff.releases.sources import Source, open_source
 from onnxdiff.rules import schemas as rules
 from onnxdiff.rules.selection import EVERYTHING, Selection
-from onnxdiff.rules.sources import API_UNREAD
+from onnxdiff.rules.source_files import API_UNREAD
 from onnxdiff.schema.diff import diff_snapshots
+from onnxdiff.schema.records import element_type
 from onnxdiff.schema.summary import schema_summary, with_named_groups
 from onnxdiff.schema.usage import Call, Usage, obstacles
 from onnxdiff.util.wording import counted, listed
@@ -32,10 +33,6 @@ class _Parts:
     findings: list[Finding] = field(default_factory=list)
     summary: dict[str, str] = field(default_factory=dict)
     tables: tuple[Table, ...] = ()
-
-
-def is_release(operand: object) -> bool:
-    return isinstance(operand, str | PathLike) and is_source(operand)
 
 
 def compare_releases(
@@ -81,13 +78,15 @@ def compare_releases(
 
 def usage_of(source: ModelSource) -> Usage:
     """The operators of a model at every depth, with the attributes and types that they are given."""
-    from onnx import TensorProto
+    from onnx import TensorProto, helper
 
     from onnxdiff.model import load
     from onnxdiff.model.traversal import tensors
+    from onnxdiff.opsets.types import type_string
 
     model = load(source)
-    names = {number: name.lower() for name, number in TensorProto.DataType.items() if number}
+    known = filter(None, TensorProto.DataType.values())
+    names = {number: type_string(helper.make_tensor_type_proto(number, None)) for number in known}
     element_types = {tensor.data_type for tensor in tensors(model.proto)}
     element_types.update(map(model.graph.elem_type, model.graph.inputs))
     calls = set()
@@ -96,11 +95,11 @@ def usage_of(source: ModelSource) -> Usage:
         if node.function is None and node.opset is not None:
             inputs = [node.scope.elem_type(name) if name else 0 for name in node.inputs]
             element_types.update(inputs, map(node.scope.elem_type, filter(None, node.outputs)))
-            types = tuple(f"tensor({names[number]})" if number in names else "" for number in inputs)
+            types = tuple(names.get(number, "") for number in inputs)
             calls.add(
                 Call(node.domain, node.op_type, node.opset, tuple(sorted(node.attribute_protos())), types)
             )
-    used_types = frozenset(names[number] for number in element_types if number in names)
+    used_types = frozenset(element_type(names[number]) for number in element_types if number in names)
     return Usage(model.proto.ir_version, dict(model.opsets), frozenset(calls), used_types)
 
 

@@ -12,12 +12,12 @@ from typing import Any
 
 from onnxdiff.opsets.domains import plain_domain
 from onnxdiff.releases.packages import Package
-from onnxdiff.releases.probing import started_probe
+from onnxdiff.releases.probe_process import started_probe
 from onnxdiff.schema.proto_text import default_value, function_lines
 from onnxdiff.schema.records import Attribute, Operator, Parameter
 from onnxdiff.schema.snapshot import Snapshot, in_order
 
-_PROBE = Path(__file__).with_name("probe.py")
+_PROBE = Path(__file__).with_name("schema_probe.py")
 _DIFFERENTIABLE = {"differentiable": True, "nondifferentiable": False}
 
 

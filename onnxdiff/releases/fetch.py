@@ -38,18 +38,10 @@ def fetch_wheel(version: str) -> Path:
 
 def download(version: str, folder: Path, *options: str) -> subprocess.CompletedProcess[str]:
     """Ask pip for one wheel. A source distribution would run its build script, so it is never taken."""
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "pip",
-        "download",
-        "--no-deps",
-        "--only-binary=:all:",
-        "--no-input",
-    ]
+    pip = [sys.executable, "-P", "-m", "pip", "--disable-pip-version-check", "--no-input"]
+    only_this_wheel = ["--no-deps", "--only-binary=:all:"]
     return subprocess.run(
-        [*command, "--disable-pip-version-check", f"--dest={folder}", *options, f"onnx=={version}"],
+        [*pip, "download", *only_this_wheel, f"--dest={folder}", *options, f"onnx=={version}"],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

@@ -61,7 +61,7 @@ class Package(ABC):
         return digest.hexdigest()
 
     def shares_stored_file(self, other: Package, name: str) -> bool:
-        """A quick proof that both have this file alike, as thousands are. False proves nothing."""
+        """A quick test for a file that both have alike, as thousands are. False is inconclusive."""
         return False
 
     @contextmanager

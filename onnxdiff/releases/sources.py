@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
@@ -87,15 +88,9 @@ def open_source(
     return Source(path.name, read_snapshot(path))
 
 
-def load_snapshot(
-    source: str | PathLike[str],
-    *,
-    trust: bool = False,
-    modules: Sequence[str] = (),
-    contrib: bool = False,
-    folder: Path | None = None,
-) -> Snapshot:
-    opened = open_source(source, trust=trust, modules=modules, contrib=contrib, folder=folder)
+def load_snapshot(source: str | PathLike[str], **options: Any) -> Snapshot:
+    """`options` are those of `open_source`."""
+    opened = open_source(source, **options)
     if isinstance(opened.package, Wheel):
         opened.package.check_integrity()
     return opened.schemas()

@@ -11,25 +11,16 @@ from typing import TextIO
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Report
 
-# Each loads on first use, so that no format pays for another's libraries.
-_DOCUMENTS = {
-    "json": "json_report",
-    "markdown": "markdown",
-    "html": "page",
-    "github": "github",
-    "junit": "junit",
-}
-
 
 def write(report: Report, output_format: str, stream: TextIO, *, verbose: bool = False) -> None:
     """Write the report. A reader that stops early, as `head` does, is no error."""
+    # Each format loads on first use, so that none pays for another's libraries.
+    module = import_module(f"{__name__}.{output_format}_report")
     try:
         if output_format == "text":
-            from onnxdiff.render.text import write_text
-
-            write_text(report, stream, verbose=verbose)
+            module.write_text(report, stream, verbose=verbose)
         else:
-            document = import_module(f"{__name__}.{_DOCUMENTS[output_format]}").render(report, verbose)
+            document = module.render(report, verbose)
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(encoding="utf-8")
             stream.write(document)

@@ -101,6 +101,12 @@ def by_importance(all_sections: Sequence[Section]) -> list[Entry]:
     return [section.entries[0] for section in all_sections] + rest
 
 
+def foremost(report: Report, most: int | None) -> tuple[list[Entry], str]:
+    """The most important entries, and a note on the findings that they leave out."""
+    shown = by_importance(sections(report.findings))[:most]
+    return shown, left_out_note([("finding", len(report.findings) - count_findings(shown))])
+
+
 def tone(report: Report) -> str:
     """How the verdict should look. Differences that break nothing and fail no gate are not an alarm."""
     if report.outcome is Outcome.PASSED:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 
 from onnxdiff.findings import Area, Outcome, Report, Rule, Table
-from onnxdiff.render.markdown import escaped
+from onnxdiff.render.markdown_report import escaped
 from onnxdiff.util.wording import counted
 
 _UNDECIDED = "It says that something could not be checked, so the command does not pass."

@@ -13,7 +13,7 @@ NODE_REWRITTEN = Rule(
     "node-rewritten",
     Area.GRAPH,
     Severity.INFO,
-    "A node was re-expressed so that it computes the same at the target opset.",
+    "A node was rewritten so that it computes the same at the target opset.",
     "Nothing to do.",
 )
 CONVERSION_BLOCKED = Rule(
@@ -21,14 +21,14 @@ CONVERSION_BLOCKED = Rule(
     Area.OPSET,
     Severity.BREAKING,
     "The target opset cannot express a node.",
-    "Choose the nearest opset that works, or export the model so that the reason no longer holds.",
+    "Choose the nearest opset that works, or export the model so that the reason no longer applies.",
 )
 RESULT_INVALID = Rule(
     "result-invalid",
     Area.GRAPH,
     Severity.BREAKING,
     "The converted model fails onnx's full checker, which its source passes.",
-    "Choose another target, and report the message: a conversion step is at fault.",
+    "Choose another target, and report the message: an adapter is at fault.",
 )
 SOURCE_INVALID = Rule(
     "source-invalid",
@@ -63,7 +63,7 @@ REWRITE_DISAGREES = Rule(
     Area.BEHAVIOR,
     Severity.BREAKING,
     "A node and its replacement give different values on the same inputs.",
-    "If rounding is the cause, set --rtol or --atol. Otherwise report it: a conversion step is at fault.",
+    "If rounding is the cause, set --rtol or --atol. Otherwise report it: an adapter is at fault.",
 )
 REWRITE_UNVERIFIED = Rule(
     "rewrite-unverified",
@@ -77,7 +77,7 @@ WHOLE_RUN_MISSING = Rule(
     "whole-run-missing",
     Area.BEHAVIOR,
     Severity.WARNING,
-    "The model as a whole could not be run to a telling output, so only its rewrites were executed.",
+    "The model as a whole could not be run to a conclusive output, so only its rewrites were executed.",
     "Give --inputs or --dim, or use --runtime onnxruntime for com.microsoft operators.",
 )
 ROUNDING_AMPLIFIED = Rule(
@@ -85,7 +85,7 @@ ROUNDING_AMPLIFIED = Rule(
     Area.BEHAVIOR,
     Severity.WARNING,
     "The two models agree until a node rounds nearly equal values to different steps.",
-    "Measure the result's accuracy on real data. Set --rtol or --atol to hold the outputs to a bound.",
+    "Measure the result's accuracy on real data. Set --rtol or --atol to bound the outputs' error.",
 )
 KERNEL_MISSING = Rule(
     "onnxruntime-lacks-kernel",

@@ -1,4 +1,4 @@
-"""Rules for holding a repository's models against a revision and a policy."""
+"""Rules for checking a repository's models against a revision and a policy."""
 
 from onnxdiff.findings import Area, Rule, Severity
 from onnxdiff.rules import catalogue

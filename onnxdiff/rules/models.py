@@ -68,11 +68,11 @@ OPSET_CHANGED = Rule(
     "opset-changed", Area.OPSET, _WARNING, "A domain is imported at another version, or only once.", _RUNTIMES
 )
 IR_VERSION_CHANGED = Rule("ir-version-changed", Area.OPSET, _INFO, "The IR version differs.", _RUNTIMES)
-MEANING_CHANGED = Rule(
+SEMANTICS_CHANGED = Rule(
     "meaning-changed",
     Area.OPSET,
     _BREAKING,
-    "A node is written as before, but means something else at the other opset.",
+    "A node is written as before, but has other semantics at the other opset.",
     "Convert the model with `onnxdiff upgrade` or `downgrade` instead of editing the opset number.",
 )
 OPSETS_NOT_ALIGNED = Rule(
@@ -87,7 +87,7 @@ OPSETS_NOT_ALIGNED = Rule(
 NODE_ADDED = _graph("node-added", "A node, or a connected block of nodes, is new.")
 NODE_REMOVED = _graph("node-removed", "A node, or a connected block of nodes, is gone.")
 NODES_REPLACED = _graph(
-    "nodes-replaced", "Connected nodes gave way to others, as in a fusion or a quantization."
+    "nodes-replaced", "Connected nodes were replaced by others, as in a fusion or a quantization."
 )
 OPERATOR_CHANGED = _graph("operator-changed", "A node has another operator, or calls another function.")
 ATTRIBUTE_CHANGED = _graph("attribute-changed", "An attribute has another value, defaults included.")

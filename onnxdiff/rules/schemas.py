@@ -12,6 +12,11 @@ _CONVERT = "Move models with `onnxdiff upgrade`. If the change is in place, fix 
 _KEEP = "Keep the older onnx, or move the models off what is gone."
 _NOTHING = "Nothing to do."
 
+
+def _schema(id: str, severity: Severity, explanation: str, remedy: str = _CONVERT) -> Rule:
+    return Rule(id, Area.SCHEMA, severity, explanation, remedy)
+
+
 OPSETS_ADDED = Rule(
     "schema-opsets-added",
     Area.OPSET,
@@ -33,150 +38,119 @@ IR_VERSION_CHANGED = Rule(
     "The highest IR version differs. A lower one is breaking: the checker refuses models above it.",
     "Pin the IR version when exporting: onnx's helpers default to the highest.",
 )
-ELEMENT_TYPES_ADDED = Rule(
-    "schema-element-types-added", Area.SCHEMA, Severity.INFO, "Tensors have new element types.", _NOTHING
+ELEMENT_TYPES_ADDED = _schema(
+    "schema-element-types-added", Severity.INFO, "Tensors have new element types.", _NOTHING
 )
-ELEMENT_TYPES_REMOVED = Rule(
-    "schema-element-types-removed", Area.SCHEMA, Severity.BREAKING, "Tensors lose element types.", _KEEP
+ELEMENT_TYPES_REMOVED = _schema(
+    "schema-element-types-removed", Severity.BREAKING, "Tensors lose element types.", _KEEP
 )
-OPERATOR_ADDED = Rule("schema-operator-added", Area.SCHEMA, Severity.INFO, "An operator is new.", _NOTHING)
-OPERATOR_REMOVED = Rule(
-    "schema-operator-removed", Area.SCHEMA, Severity.BREAKING, "An operator is gone in every version.", _KEEP
+OPERATOR_ADDED = _schema("schema-operator-added", Severity.INFO, "An operator is new.", _NOTHING)
+OPERATOR_REMOVED = _schema(
+    "schema-operator-removed", Severity.BREAKING, "An operator is gone in every version.", _KEEP
 )
-OPERATOR_DEPRECATED = Rule(
+OPERATOR_DEPRECATED = _schema(
     "schema-operator-deprecated",
-    Area.SCHEMA,
     Severity.BREAKING,
     "An operator is deprecated, so the checker refuses it. From a new opset on, this is a warning.",
-    _CONVERT,
 )
-STATUS_CHANGED = Rule(
+STATUS_CHANGED = _schema(
     "schema-status-changed",
-    Area.SCHEMA,
     Severity.INFO,
     "An operator is no longer deprecated, or enters or leaves the experimental state.",
     _NOTHING,
 )
-VERSION_ADDED = Rule(
+VERSION_ADDED = _schema(
     "schema-version-added",
-    Area.SCHEMA,
     Severity.INFO,
-    "An operator has a new version with the same signature, and no change of meaning is known for it.",
+    "An operator has a new version with the same signature, and no change of semantics is known for it.",
     "For a custom operator, or an onnx newer than this onnxdiff, read the new description.",
 )
-VERSION_REMOVED = Rule(
+VERSION_REMOVED = _schema(
     "schema-version-removed",
-    Area.SCHEMA,
     Severity.BREAKING,
     "A version of an operator is gone, so its nodes resolve to another version or to none. "
     "Between two opsets, it is info where the version before has the same signature.",
     _KEEP,
 )
-RELEASED_OPSET_EXTENDED = Rule(
+RELEASED_OPSET_EXTENDED = _schema(
     "schema-released-opset-extended",
-    Area.SCHEMA,
     Severity.WARNING,
     "A version is added to an already released opset, so two releases read one model differently.",
     "Use the same onnx release wherever models of that opset are written and read.",
 )
-MEANING_CHANGED = Rule(
+SEMANTICS_CHANGED = _schema(
     "schema-meaning-changed",
-    Area.SCHEMA,
     Severity.BREAKING,
     "The same node computes something else in another version. Between releases, this is a warning.",
     "Move models with `onnxdiff upgrade` or `downgrade`; never edit the opset number alone.",
 )
-RESTRICTION_ADDED = Rule(
+RESTRICTION_ADDED = _schema(
     "schema-restriction-added",
-    Area.SCHEMA,
     Severity.BREAKING,
     "A version refuses nodes that were valid, by a rule in its description. Between releases, a warning.",
-    _CONVERT,
 )
-ATTRIBUTE_ADDED = Rule(
+ATTRIBUTE_ADDED = _schema(
     "schema-attribute-added",
-    Area.SCHEMA,
     Severity.INFO,
     "An operator gains an attribute. A required one is breaking in place, and a warning in a new version.",
-    _CONVERT,
 )
-ATTRIBUTE_REMOVED = Rule(
+ATTRIBUTE_REMOVED = _schema(
     "schema-attribute-removed",
-    Area.SCHEMA,
     Severity.BREAKING,
     "An operator loses an attribute. In a new version, this is a warning.",
-    _CONVERT,
 )
-ATTRIBUTE_CHANGED = Rule(
+ATTRIBUTE_CHANGED = _schema(
     "schema-attribute-changed",
-    Area.SCHEMA,
     Severity.BREAKING,
     "An attribute changes type or need. In a new version, a warning; becoming optional is info.",
-    _CONVERT,
 )
-ATTRIBUTE_BECAME_INPUT = Rule(
+ATTRIBUTE_BECAME_INPUT = _schema(
     "schema-attribute-became-input",
-    Area.SCHEMA,
     Severity.BREAKING,
     "What was an attribute is now an input. In a new version, this is a warning.",
-    _CONVERT,
 )
-DEFAULT_CHANGED = Rule(
+DEFAULT_CHANGED = _schema(
     "schema-default-changed",
-    Area.SCHEMA,
     Severity.BREAKING,
     "An attribute's default differs. In a new version, or dropped, a warning; a first one is info.",
     "Write the old value on the nodes that leave the attribute out.",
 )
-PARAMETER_ADDED = Rule(
+PARAMETER_ADDED = _schema(
     "schema-parameter-added",
-    Area.SCHEMA,
     Severity.INFO,
     "An operator gains an input or output. If required: breaking in place, a warning in a new version.",
-    _CONVERT,
 )
-PARAMETER_REMOVED = Rule(
+PARAMETER_REMOVED = _schema(
     "schema-parameter-removed",
-    Area.SCHEMA,
     Severity.BREAKING,
     "An operator loses an input or output. In a new version, this is a warning.",
-    _CONVERT,
 )
-PARAMETER_DESCRIBED = Rule(
+PARAMETER_DESCRIBED = _schema(
     "schema-parameter-described",
-    Area.SCHEMA,
     Severity.INFO,
     "An input or output has another name or differentiability tag. Nodes refer to neither.",
     _NOTHING,
 )
-ARITY_CHANGED = Rule(
+ARITY_CHANGED = _schema(
     "schema-arity-changed",
-    Area.SCHEMA,
     Severity.BREAKING,
     "An input or output moves, or takes another number of values. Stricter in a new version is a warning; "
     "looser is info.",
-    _CONVERT,
 )
-TYPES_ADDED = Rule(
-    "schema-types-added", Area.SCHEMA, Severity.INFO, "An operator takes more types.", _NOTHING
-)
-TYPES_REMOVED = Rule(
+TYPES_ADDED = _schema("schema-types-added", Severity.INFO, "An operator takes more types.", _NOTHING)
+TYPES_REMOVED = _schema(
     "schema-types-removed",
-    Area.SCHEMA,
     Severity.BREAKING,
     "An operator takes fewer types. In a new version, this is a warning.",
     "Cast around the nodes that use those types. `compare --model` says whether a model does.",
 )
-TYPES_TIED = Rule(
+TYPES_TIED = _schema(
     "schema-types-tied",
-    Area.SCHEMA,
     Severity.BREAKING,
     "Two inputs that could differ in type must now agree. In a new version, this is a warning.",
-    _CONVERT,
 )
-FUNCTION_CHANGED = Rule(
+FUNCTION_CHANGED = _schema(
     "schema-function-changed",
-    Area.SCHEMA,
     Severity.WARNING,
     "An operator's function body changes in place. Runtimes without a kernel run it. A new body is info.",
     "Compare results on a runtime that expands the operator.",
@@ -196,23 +170,20 @@ SCHEMAS_UNREAD = Rule(
     "If you trust the wheel, pass --trust on a Python and platform that it was built for.",
     undecided=True,
 )
-MODEL_UNSUPPORTED = Rule(
+MODEL_UNSUPPORTED = _schema(
     "schema-model-unsupported",
-    Area.SCHEMA,
     Severity.BREAKING,
     "A release cannot load the model. When that is the first of the two releases, this is a warning.",
     "Convert the model to an opset that the release has, or use another release.",
 )
-DOCS_STALE = Rule(
+DOCS_STALE = _schema(
     "schema-docs-stale",
-    Area.SCHEMA,
     Severity.BREAKING,
     "A page that `schema docs` writes is missing, or differs from what the source gives now.",
     "Run the command without --check, and commit the pages.",
 )
-DESCRIPTIONS_MISSING = Rule(
+DESCRIPTIONS_MISSING = _schema(
     "schema-descriptions-missing",
-    Area.SCHEMA,
     Severity.WARNING,
     "The pages have signatures but no descriptions, which only a release that is loaded can give.",
     "Use `installed`, or a wheel for this Python and platform with --trust.",

@@ -11,12 +11,7 @@ from onnxdiff.errors import InputError
 from onnxdiff.findings import Finding, Severity
 from onnxdiff.opsets.domains import ML_DOMAIN, domain_label
 from onnxdiff.rules import schemas as rules
-from onnxdiff.schema.operator_versions import (
-    changes_in_place,
-    changes_undone,
-    meaning_undone,
-    version_changes,
-)
+from onnxdiff.schema.operator_versions import changes_in_place, changes_undone, removal_of, version_changes
 from onnxdiff.schema.records import Operator
 from onnxdiff.schema.signature import Change
 from onnxdiff.schema.snapshot import Snapshot
@@ -34,7 +29,7 @@ def diff_snapshots(old: Snapshot, new: Snapshot, usages: Sequence[Usage] | None 
         for operator, finding in _history_findings(old, new, *key):
             if used is None or (operator.domain, operator.name, operator.version) in used:
                 findings.append(finding)
-    return sorted(findings, key=lambda finding: finding.rule != rules.MEANING_CHANGED.id)
+    return sorted(findings, key=lambda finding: finding.rule != rules.SEMANTICS_CHANGED.id)
 
 
 def comparable(old: Snapshot, new: Snapshot) -> tuple[Snapshot, Snapshot]:
@@ -129,9 +124,7 @@ def _removal(old: Snapshot, new: Snapshot, operator: Operator) -> list[Change]:
         return [Change(rules.OPERATOR_REMOVED, "is removed", old=version)]
     if old.opset_view and new.opset_view and (previous := old.resolve(domain, name, version - 1)):
         return changes_undone(previous, operator)
-    return [
-        meaning_undone(operator) or Change(rules.VERSION_REMOVED, "is removed; other versions stay", version)
-    ]
+    return [removal_of(operator)]
 
 
 def _addition(old: Snapshot, new: Snapshot, operator: Operator) -> Iterator[Finding]:
@@ -150,16 +143,14 @@ def _addition(old: Snapshot, new: Snapshot, operator: Operator) -> Iterator[Find
         yield _finding(operator, Change(rules.OPERATOR_ADDED, "is new", new=version, part=_outline(operator)))
     if previous:
         # Models keep their opset through a new release, and meet a later version only when converted.
-        reaches_models = (domain, name) in old.histories and (
-            was_released or (old.opset_view and new.opset_view)
-        )
+        is_met = was_released or (old.opset_view and new.opset_view)
+        reaches_models = is_met and (domain, name) in old.histories
         for change in version_changes(
             previous, operator, new.element_types_in_use - old.element_types_in_use
         ):
-            is_softened = (
-                not reaches_models and (change.severity or change.rule.severity) is Severity.BREAKING
-            )
-            yield _finding(operator, replace(change, severity=Severity.WARNING) if is_softened else change)
+            finding = _finding(operator, change)
+            is_softened = finding.severity is Severity.BREAKING and not reaches_models
+            yield replace(finding, severity=Severity.WARNING) if is_softened else finding
 
 
 def _outline(operator: Operator) -> dict[str, Any]:

@@ -12,19 +12,20 @@ from onnxdiff.schema.records import Operator
 from onnxdiff.schema.signature import Change, signature_changes
 from onnxdiff.util.wording import listed
 
-_GOES_BACK = "yields to the version before"
+_GOES_BACK = "falls back to the version before"
+_DEPRECATED = Change(rules.OPERATOR_DEPRECATED, "is deprecated", False, True)
 
 
 def version_changes(old: Operator, new: Operator, novel: Set[str] = frozenset()) -> list[Change]:
     """What a version changes from the one before it. Never empty: the version itself is news."""
     if new.deprecated and not old.deprecated:
-        return [Change(rules.OPERATOR_DEPRECATED, "is deprecated", False, True)]
+        return [_DEPRECATED]
     changes = signature_changes(old, new, novel)
     if restriction := NEW_RESTRICTIONS.get(new.key):
         changes.insert(0, Change(rules.RESTRICTION_ADDED, _with_reason("refuses more nodes", restriction)))
-    if meaning := SEMANTIC_CHANGES.get(new.key):
-        text = _with_reason("changes meaning", meaning)
-        changes.insert(0, Change(rules.MEANING_CHANGED, text, old.version, new.version))
+    if semantics := SEMANTIC_CHANGES.get(new.key):
+        text = _with_reason("changes semantics", semantics)
+        changes.insert(0, Change(rules.SEMANTICS_CHANGED, text, old.version, new.version))
     return changes or [_same_signature(rules.VERSION_ADDED, old, new)]
 
 
@@ -40,10 +41,10 @@ def changes_undone(earlier: Operator, operator: Operator) -> list[Change]:
     """What a node meets that moves down to the version before. Never empty: the move itself is news."""
     changes = [] if operator.deprecated else signature_changes(operator, earlier)
     if earlier.deprecated:
-        changes = [Change(rules.OPERATOR_DEPRECATED, "is deprecated", False, True)]
+        changes = [_DEPRECATED]
     changes = [replace(change, text=f"{_GOES_BACK}, which {change.text}") for change in changes]
-    if meaning := meaning_undone(operator):
-        changes.insert(0, meaning)
+    if operator.key in SEMANTIC_CHANGES:
+        changes.insert(0, removal_of(operator))
     if restriction := NEW_RESTRICTIONS.get(operator.key):
         text = _with_reason("is gone, and so is this rule", restriction)
         changes.append(Change(rules.VERSION_REMOVED, text, operator.version, severity=Severity.WARNING))
@@ -55,12 +56,12 @@ def _same_signature(rule: Rule, old: Operator, new: Operator, lead: str = "") ->
     return Change(rule, f"{lead}keeps its signature {description}", old.version, new.version, Severity.INFO)
 
 
-def meaning_undone(operator: Operator) -> Change | None:
+def removal_of(operator: Operator) -> Change:
     """For a version that is gone, so that its nodes fall back to the one before."""
     if operator.key not in SEMANTIC_CHANGES:
-        return None
-    text = _with_reason("is gone, and so is this change of meaning", SEMANTIC_CHANGES[operator.key])
-    return Change(rules.MEANING_CHANGED, text, old=operator.version)
+        return Change(rules.VERSION_REMOVED, "is removed; other versions stay", operator.version)
+    text = _with_reason("is gone, and so is this change of semantics", SEMANTIC_CHANGES[operator.key])
+    return Change(rules.SEMANTICS_CHANGED, text, operator.version)
 
 
 def _with_reason(text: str, sentence: str) -> str:
@@ -69,7 +70,7 @@ def _with_reason(text: str, sentence: str) -> str:
 
 def _status_changes(old: Operator, new: Operator) -> Iterator[Change]:
     if new.deprecated and not old.deprecated:
-        yield Change(rules.OPERATOR_DEPRECATED, "is deprecated", False, True)
+        yield _DEPRECATED
     if old.deprecated and not new.deprecated:
         yield Change(rules.STATUS_CHANGED, "is no longer deprecated", "deprecated", None)
     if old.experimental != new.experimental:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from onnxdiff.opsets.domains import ML_DOMAIN, domain_label, plain_domain
-from onnxdiff.opsets.semantics import Step
+from onnxdiff.opsets.semantics import OperatorVersion
 
 
 def element_type(type_name: str) -> str:
@@ -54,7 +54,7 @@ class Operator:
     """Text by (section, name), and the operator's own under ("", ""). Snapshot files leave it out."""
 
     @property
-    def key(self) -> Step:
+    def key(self) -> OperatorVersion:
         return self.domain, self.name, self.version
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -14,9 +14,7 @@ from onnxdiff.rules import schemas as rules
 from onnxdiff.schema.records import Operator, Parameter, element_type
 from onnxdiff.util.wording import listed, natural_order
 
-_SIDES = ("input", "output")
-Entries = dict[Any, dict[str, Any]]
-Record = dict[str, Entries]
+Record = dict[str, dict[Any, dict[str, Any]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,38 +50,27 @@ def signature_changes(old: Operator, new: Operator, novel: Set[str] = frozenset(
 def _pair(old: Sequence[Parameter], new: Sequence[Parameter]) -> list[tuple[int | None, int | None]]:
     """Positions that hold the same parameter: by its name where that stays, otherwise by place."""
     old_names, new_names = ([parameter.name for parameter in side] for side in (old, new))
-    partners: dict[int, int] = {}
+    matches: dict[int, int] = {}
     for position, name in enumerate(old_names):
         is_renamed = name not in new_names and position < len(new) and new_names[position] not in old_names
         if is_renamed or new_names[position : position + 1] == [name]:
-            partners[position] = position
+            matches[position] = position
         elif name in new_names:
-            partners[position] = new_names.index(name)
-    added = [(None, position) for position in range(len(new)) if position not in partners.values()]
-    return [*((position, partners.get(position)) for position in range(len(old))), *added]
+            matches[position] = new_names.index(name)
+    added = [(None, position) for position in range(len(new)) if position not in matches.values()]
+    return [*((position, matches.get(position)) for position in range(len(old))), *added]
 
 
 def _record(operator: Operator, pairs: dict[str, list[tuple[int | None, int | None]]], which: int) -> Record:
     """One operator's side of the comparison. Paired parameters get the same key in both records."""
-    record: Record = {
-        "attribute": {
-            name: {
-                "name": name,
-                "type": each.type,
-                "required": each.required,
-                "default": json.dumps(each.default),
-            }
-            for name, each in sorted(operator.attributes.items())
-        }
-    }
-    for side, parameters in zip(_SIDES, (operator.inputs, operator.outputs), strict=True):
+    record: Record = {"attribute": {}}
+    for name, each in sorted(operator.attributes.items()):
+        record["attribute"][name] = {"name": name, **asdict(each), "default": json.dumps(each.default)}
+    # An acceptance is tied to these fields. Types are compared on their own.
+    fields = [field for field in Parameter.__slots__ if field != "type"]
+    for side, parameters in (("input", operator.inputs), ("output", operator.outputs)):
         record[side] = {
-            key: {"position": position}
-            | {
-                field: getattr(parameters[position], field)
-                for field in Parameter.__slots__
-                if field != "type"
-            }
+            key: {"position": position} | {field: getattr(parameters[position], field) for field in fields}
             for key, pair in enumerate(pairs[side])
             if (position := pair[which]) is not None
         }
@@ -111,22 +98,11 @@ def _record_changes(before: Record, after: Record) -> Iterator[Change]:
         for name in (was[key]["name"] for key in was if key not in now):
             yield Change(removal, f"loses the {section} {name}", old=name, part=section)
         yield from (_addition(section, now[key]) for key in now if key not in was)
-        for key, field in _differing_fields(was, now):
-            if change := describe(f"{section} {now[key]['name']}", field, was[key][field], now[key][field]):
-                yield replace(change, part=[section, now[key]["name"], field])
-
-
-def _differing_fields(before: Entries, after: Entries) -> list[Any]:
-    """The key and the field of each difference between entries that both sides have."""
-    keys = [key for key in before if key in after and before[key] != after[key]]
-    if not keys:
-        return []
-    # deepdiff imports NumPy, and most new versions only add things.
-    from deepdiff import DeepDiff
-
-    old, new = ({key: side[key] for key in keys} for side in (before, after))
-    tree = DeepDiff(old, new, view="tree", ignore_private_variables=False, threshold_to_diff_deeper=0)
-    return sorted(level.path(output_format="list") for levels in tree.values() for level in levels)
+        for key in sorted(was.keys() & now.keys()):
+            name = now[key]["name"]
+            for field in sorted(field for field, value in was[key].items() if value != now[key][field]):
+                if change := describe(f"{section} {name}", field, was[key][field], now[key][field]):
+                    yield replace(change, part=[section, name, field])
 
 
 def _addition(section: str, entry: dict[str, Any]) -> Change:

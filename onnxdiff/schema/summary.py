@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
 
 from onnxdiff.findings import Finding
 from onnxdiff.opsets.domains import domain_label, plain_domain
+from onnxdiff.opsets.semantics import OperatorVersion
 from onnxdiff.rules import schemas as rules
 from onnxdiff.schema.diff import comparable
 from onnxdiff.schema.snapshot import Snapshot
@@ -18,7 +21,7 @@ def schema_summary(old: Snapshot, new: Snapshot, findings: Sequence[Finding]) ->
     lines = {
         "opset": ", ".join(_ranges(*comparable(old, new))),
         "schema": "; ".join(_tallies(old, new, findings)),
-        "types": _widest_wave(findings),
+        "types": _commonest_type_gain(findings),
     }
     return {label: line for label, line in lines.items() if line}
 
@@ -54,38 +57,40 @@ def _ranges(old: Snapshot, new: Snapshot) -> Iterator[str]:
 
 def _tallies(old: Snapshot, new: Snapshot, findings: Sequence[Finding]) -> Iterator[str]:
     """Counted from the findings, so that narrowing them narrows this too."""
-    keys = sorted(
-        {
-            (plain_domain(finding.details["domain"]), finding.subject, finding.details["version"])
-            for finding in findings
-            if finding.rule != rules.DESCRIPTION_CHANGED.id and "change" in finding.details
-        }
-    )
+    keys = {
+        (plain_domain(finding.details["domain"]), finding.subject, finding.details["version"])
+        for finding in findings
+        if finding.rule != rules.DESCRIPTION_CHANGED.id and "change" in finding.details
+    }
     before, after = ({operator.key for operator in side.operators} for side in (old, new))
-    added = dict.fromkeys(key[1] for key in keys if key[:2] not in old.histories)
-    removed = dict.fromkeys(key[1] for key in keys if key[:2] not in new.histories)
-    deprecated = dict.fromkeys(each.subject for each in findings if each.rule == rules.OPERATOR_DEPRECATED.id)
-    versions = [key for key in keys if key not in before and key[:2] in old.histories]
+    added, new_versions = _lacking(old, keys - before)
+    removed, gone_versions = _lacking(new, keys - after)
     if added:
         yield f"{listed(added, 4)} new"
-    for domain, count in Counter(key[0] for key in versions).items():
-        opsets = sorted({key[2] for key in versions if key[0] == domain})
-        span = str(opsets[0]) if len(opsets) == 1 else f"{opsets[0]} to {opsets[-1]}"
-        yield f"{counted(count, 'new version')} at {domain or 'opset'} {span}"
-    if deprecated:
+    for domain, group in groupby(new_versions, itemgetter(0)):
+        opsets = sorted(version for _, _, version in group)
+        span = str(opsets[0]) if opsets[0] == opsets[-1] else f"{opsets[0]} to {opsets[-1]}"
+        yield f"{counted(len(opsets), 'new version')} at {domain or 'opset'} {span}"
+    if deprecated := dict.fromkeys(f.subject for f in findings if f.rule == rules.OPERATOR_DEPRECATED.id):
         yield f"{listed(deprecated, 4)} deprecated"
     if removed:
         yield f"{listed(removed, 4)} removed"
-    if gone := sum(key not in after and key[:2] in new.histories for key in keys):
-        yield f"{counted(gone, 'version')} removed"
-    if in_place := sum(key in before and key in after for key in keys):
-        yield f"{in_place:,} changed in place"
+    if gone_versions:
+        yield f"{counted(len(gone_versions), 'version')} removed"
+    if in_place := keys & before & after:
+        yield f"{len(in_place):,} changed in place"
 
 
-def _widest_wave(findings: Sequence[Finding]) -> str:
-    waves = defaultdict(set)
+def _lacking(snapshot: Snapshot, keys: set[OperatorVersion]) -> tuple[list[str], list[OperatorVersion]]:
+    """The operators of these that it has in no version, and the versions of those that it has."""
+    names = dict.fromkeys(key[1] for key in sorted(keys) if key[:2] not in snapshot.histories)
+    return list(names), sorted(key for key in keys if key[:2] in snapshot.histories)
+
+
+def _commonest_type_gain(findings: Sequence[Finding]) -> str:
+    gains = defaultdict(set)
     for finding in findings:
         if finding.rule == rules.TYPES_ADDED.id:
-            waves[finding.details["change"].removeprefix("gains ")].add(finding.subject)
-    types = max(waves, key=lambda each: len(waves[each]), default="")
-    return f"{len(waves[types])} operators gain {types}" if len(waves[types]) > 1 else ""
+            gains[finding.details["change"].removeprefix("gains ")].add(finding.subject)
+    types = max(gains, key=lambda each: len(gains[each]), default="")
+    return f"{len(gains[types])} operators gain {types}" if len(gains[types]) > 1 else ""

@@ -9,7 +9,7 @@ import pytest
 import onnxdiff
 from tests.diff.generated import FAMILIES, Builder
 from tests.diff.planting import Planter, disguise, retrain
-from tests.diff.reading import text
+from tests.diff.small_models import text
 from tests.support import FIXTURES, cli
 
 OLD, NEW = FIXTURES / "classifier.onnxtxt", FIXTURES / "classifier_edited.onnxtxt"

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.diff.reading import found, text
+from tests.diff.small_models import found, text
 
 X, Y = "float[n, 3] x", "float[n, 3] y"
 

@@ -1,7 +1,7 @@
 import pytest
 
 import onnxdiff
-from tests.diff.reading import found, rules, text
+from tests.diff.small_models import found, rules, text
 
 CUBE = "(float[2, 3, 4] x) => (float[2, 3, 4] y)"
 OLD_STYLE = "a = Softmax<axis=1>(x) b = Unsqueeze<axes=[0]>(a) c = Relu(b) y = Squeeze<axes=[0]>(c)"
@@ -14,7 +14,7 @@ def test_a_model_and_its_conversion_differ_in_the_opset_alone(body, opset, targe
     converted = onnxdiff.convert(model, to=target, verify=False).to_proto()
     for pair in ((model, converted), (converted, model)):
         assert set(rules(*pair)) - {"ir-version-changed"} == {"opset-changed"}
-    assert "re-expressed" in onnxdiff.compare(model, converted).summary["opset"]
+    assert "rewritten" in onnxdiff.compare(model, converted).summary["opset"]
 
 
 def test_an_edit_beside_a_conversion_is_the_only_graph_finding():
@@ -26,7 +26,7 @@ def test_an_edit_beside_a_conversion_is_the_only_graph_finding():
 
 @pytest.mark.parametrize("softmax", ["Softmax<axis=1>", "Softmax"])
 @pytest.mark.parametrize("opsets", [(11, 13), (13, 11)])
-def test_a_bumped_opset_over_an_inner_softmax_changes_its_meaning(softmax, opsets):
+def test_a_bumped_opset_over_an_inner_softmax_changes_its_semantics(softmax, opsets):
     findings = found(*(text(f"a = Relu(x) b = {softmax}(a) y = Neg(b)", opset, CUBE) for opset in opsets))
     assert [(f.rule, f.severity, f.subject) for f in findings] == [
         ("meaning-changed", "breaking", "Softmax"),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from onnxdiff.findings import Severity
 from onnxdiff.gate.baseline import Acceptance, acceptances_of, fingerprints, read_baseline, write_baseline
 from onnxdiff.rules.gate import MODEL_MOVED
-from tests.gate.repos import check
+from tests.git.repos import check
 from tests.support import parse, refusal
 
 NAME = "onnxdiff-accepted.json"

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.gate.repos import check, model, needs_lfs
+from tests.git.repos import check, model, needs_lfs
 from tests.support import cli, posix_only, refusal
 
 

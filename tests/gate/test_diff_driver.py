@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from tests.gate.repos import needs_lfs
+from tests.git.repos import needs_lfs
 from tests.support import ROOT, cli, posix_only, refusal
 
 
@@ -82,3 +84,16 @@ def test_an_unmerged_path_and_calls_by_hand():
     assert "merge conflict" in cli("git-diff", "m.onnx").out
     assert "onnxdiff compare" in refusal("git-diff", "a.onnx", "b.onnx")
     assert "git config diff.onnx.command" in cli("git-diff", "-h").out
+
+
+def test_a_bug_is_named_and_does_not_stop_git(monkeypatch):
+    def broken(arguments):
+        raise NameError("typo")
+
+    monkeypatch.setattr("onnxdiff.gate.diff_driver.diff_report", broken)
+    with pytest.raises(NameError):
+        cli("git-diff", "m.onnx")
+    monkeypatch.delenv("ONNXDIFF_TRACEBACK")
+    code, out, _ = cli("git-diff", "--format", "json", "m.onnx")
+    assert (code, json.loads(out)["exit_code"]) == (0, 3)
+    assert "onnxdiff failed with NameError('typo'); set ONNXDIFF_TRACEBACK=1" in out

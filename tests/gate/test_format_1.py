@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.gate.repos import check
+from tests.git.repos import check
 from tests.support import FIXTURES
 
 STORED = FIXTURES / "format-1"

@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from tests.gate.repos import Repo
+from tests.git.repos import Repo
 from tests.support import ROOT, posix_only
 
 HOOKS = (ROOT / ".pre-commit-hooks.yaml").read_text()

@@ -7,8 +7,8 @@ import pytest
 
 from onnxdiff import InputError
 from onnxdiff.gate.config import load_config
-from onnxdiff.gate.patterns import Pattern
-from tests.gate.repos import check
+from onnxdiff.gate.globs import Pattern
+from tests.git.repos import check
 from tests.support import cli, parse, refusal
 
 

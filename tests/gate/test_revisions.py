@@ -1,16 +1,11 @@
 import json
-import os
 import re
 import shlex
-from pathlib import Path
 
 import pytest
 
-import onnxdiff
-from onnxdiff.git.revision_paths import checked_out, is_revision_path
-from tests.gate.repos import check, needs_lfs
-from tests.schema.builders import installed_schema_sources, wheel
-from tests.support import cli, posix_only, refusal
+from tests.git.repos import check
+from tests.support import refusal
 
 
 @pytest.fixture
@@ -35,7 +30,7 @@ def test_three_dots_leave_out_what_the_other_branch_did(forked):
     assert check("--against", "HEAD").rules == []
 
 
-def test_a_branch_is_held_against_where_it_left_the_trunk(forked):
+def test_a_branch_is_checked_against_where_it_left_the_trunk(forked):
     clone = forked[0].clone()
     assert check().rules == []
     clone.git("switch", "feature")
@@ -53,7 +48,7 @@ def test_a_branch_is_held_against_where_it_left_the_trunk(forked):
         ("SYSTEM_PULLREQUEST_TARGETBRANCH", "refs/heads/main"),
     ],
 )
-def test_a_pull_request_is_held_against_its_target(forked, monkeypatch, variable, value):
+def test_a_pull_request_is_checked_against_its_target(forked, monkeypatch, variable, value):
     forked[0].clone("--depth=1", "--branch=feature")
     monkeypatch.setenv(variable, value)
     assert "no revision 'origin/main' in this shallow clone" in refusal("check")
@@ -73,7 +68,7 @@ def test_the_merge_commit_of_a_github_pull_request_needs_only_its_parent(forked,
     assert (result[:2], result.report["data"]["against"]) == ((1, ["output-renamed"]), target)
 
 
-def test_a_push_is_held_against_what_was_there_before(forked, monkeypatch, tmp_path):
+def test_a_push_is_checked_against_what_was_there_before(forked, monkeypatch, tmp_path):
     repo, fork = forked
     repo.git("switch", "feature")
     monkeypatch.setenv("GITHUB_EVENT_PATH", str(tmp_path / "event.json"))
@@ -88,7 +83,7 @@ def test_a_push_is_held_against_what_was_there_before(forked, monkeypatch, tmp_p
     assert check().rules == ["output-renamed"]
 
 
-def test_a_fresh_checkout_in_ci_is_not_held_against_itself(repo, monkeypatch):
+def test_a_fresh_checkout_in_ci_is_not_checked_against_itself(repo, monkeypatch):
     repo.save().commit()
     monkeypatch.setenv("CI", "true")
     assert check().code == 0
@@ -119,80 +114,6 @@ def test_a_revision_is_never_taken_for_an_option(forked, revision):
     assert "is not a revision" in refusal("check", f"--against={revision}")
 
 
-@pytest.mark.parametrize(
-    ("operand", "expected"),
-    [
-        ("HEAD~1:m.onnx", True),
-        ("origin/main:a b/m.onnx", True),
-        (":m.onnx", True),
-        ("main@{2027-01-02 10:00}:m.onnx", True),
-        ("m.onnx", False),
-        ("C:\\models\\m.onnx", False),
-        ("d:/models/m.onnx", False),
-        ("./a:b.onnx", False),
-        ("/data/a:b.onnx", False),
-        ("https://example.com/m.onnx", False),
-        ("opset:13", False),
-        (Path("HEAD:m.onnx"), False),
-    ],
-)
-def test_what_is_a_revision_path(operand, expected):
-    assert is_revision_path(operand) is expected
-
-
-@posix_only
-def test_a_file_with_a_colon_goes_before_a_revision(repo):
-    repo.save().save("a:b.onnx").commit()
-    repo.save("HEAD:m.onnx", output="z")
-    assert [each.rule for each in onnxdiff.compare("HEAD:a:b.onnx", "HEAD:m.onnx").findings] == [
-        "output-renamed"
-    ]
-
-
-@pytest.mark.parametrize("lfs", [False, pytest.param(True, marks=needs_lfs)])
-def test_an_operand_has_the_data_of_its_own_revision(repo, lfs):
-    (repo.use_lfs() if lfs else repo).save("模型/m.onnx", data="w/m.data").commit()
-    repo.save("模型/m.onnx", data="w/m.data", scale=2).commit()
-    repo.save("模型/m.onnx", data="w/m.data", scale=4).git("add", ".")
-    repo.save("模型/m.onnx", data="w/m.data", scale=8)
-    os.chdir("模型")
-    for new, error in [("HEAD:./m.onnx", 1), (":模型/m.onnx", 3), ("m.onnx", 7)]:
-        [finding] = onnxdiff.compare("HEAD~:模型/m.onnx", new).findings
-        assert finding.details["relative_error"] == pytest.approx(error)
-    for folder in ("HEAD~:模型/", "HEAD~:."):
-        assert [each.rule for each in onnxdiff.compare(folder, ".").findings] == ["weight-changed"]
-    with checked_out("HEAD:./m.onnx") as file:
-        assert file.exists()
-    assert not file.exists()
-
-
-@pytest.mark.parametrize(
-    ("operand", "message"),
-    [
-        ("nope:m.onnx", "nope:m.onnx: no such file, and there is no revision 'nope'"),
-        ("HEAD:m.onnx", "m.onnx is not in HEAD; did you mean HEAD:./m.onnx?"),
-        ("HEAD:../../m.onnx", "is not in HEAD"),
-        ("HEAD:a/bad.onnx", "error: HEAD:a/bad.onnx: not an ONNX model"),
-        ("HEAD:a/lacking.onnx", "HEAD:a/lacking.onnx: its external data file 'w.bin' is missing"),
-    ],
-)
-def test_a_bad_operand_is_named_as_it_was_typed(repo, operand, message):
-    repo.save("a/m.onnx").write("a/bad.onnx", "hello").save("a/lacking.onnx", data="w.bin")
-    repo.write(".gitignore", "*.bin").commit()
-    os.chdir("a")
-    assert message in refusal("compare", operand, "m.onnx")
-
-
-def test_committed_snapshots_wheels_and_models_are_release_operands(repo):
-    cli("schema", "snapshot", "onnx==1.19.1", "-o", "schemas.json")
-    path = wheel(repo.root, "1.0", installed_schema_sources())
-    repo.save(op="Erf").commit()
-    assert cli("compare", "HEAD:schemas.json", "onnx==1.19.1").code == 0
-    assert cli("compare", f"HEAD:{path.name}", path, "--only", "source").code == 0
-    report = onnxdiff.compare("HEAD:schemas.json", "onnx==1.20.0", model="HEAD:m.onnx")
-    assert [finding.where for finding in report.findings] == ["Erf-13"]
-
-
 @pytest.mark.parametrize("options", [[], ["--staged"], ["--against", "main"]])
 def test_a_check_against_its_own_commit_says_so(repo, options):
     repo.save().commit()
@@ -217,7 +138,7 @@ def test_a_job_that_edits_another_file_still_checks_its_commit(repo, monkeypatch
 
 @pytest.mark.parametrize("system", ["github", "gitlab"])
 @pytest.mark.parametrize("is_first", [False, True])
-def test_a_push_to_a_branch_is_held_against_where_it_left_the_trunk(forked, monkeypatch, system, is_first):
+def test_a_push_to_a_branch_is_checked_against_where_it_left_the_trunk(forked, monkeypatch, system, is_first):
     before = "0" * 40 if is_first else forked[0].git("rev-parse", "feature~")
     clone = forked[0].clone("--depth=1", "--branch=feature")
     event = {"ref": "refs/heads/feature", "before": before, "repository": {"default_branch": "main"}}

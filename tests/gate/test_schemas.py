@@ -5,7 +5,7 @@ import pytest
 
 from onnxdiff.gate.config import load_config
 from onnxdiff.schema.records import Attribute
-from tests.gate.repos import check
+from tests.git.repos import check
 from tests.schema.builders import operator, registry
 from tests.support import cli, refusal
 

@@ -65,7 +65,7 @@ def test_an_old_spelling_of_a_type_is_no_change():
 
 
 @pytest.mark.parametrize("opsets", [("opset:12", "opset:13"), ("opset:13", "opset:12")])
-def test_softmax_changes_meaning_in_either_direction(opsets):
+def test_softmax_changes_semantics_in_either_direction(opsets):
     finished = cli("compare", *opsets, "--format", "json")
     findings = json.loads(finished.out)["findings"]
     assert finished.code == 1
@@ -148,7 +148,7 @@ def test_show_lists_each_version_with_its_conversion():
     assert finished.code == 0 and versions.keys() == {each for each in registered if each <= 21}
     assert versions[18]["release"] == "1.13.0"
     assert "gains the optional attribute antialias" in versions[18]["changes"]
-    assert versions[11]["changes"][0].startswith("changes meaning") and versions[11]["upgrade"]
+    assert versions[11]["changes"][0].startswith("changes semantics") and versions[11]["upgrade"]
 
 
 def test_show_suggests_the_nearest_operator():

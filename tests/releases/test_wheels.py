@@ -5,7 +5,7 @@ import zipfile
 import onnx
 import pytest
 
-from onnxdiff.releases import packages, probing, shipped
+from onnxdiff.releases import packages, probe_process, shipped
 from onnxdiff.releases.compare import compare_releases
 from tests.schema.builders import (
     DOUBLE,
@@ -70,7 +70,7 @@ def test_a_trusted_wheel_is_loaded(tmp_path):
     ],
 )
 def test_a_trusted_wheel_that_does_not_load_is_undecided(tmp_path, monkeypatch, files, cause):
-    monkeypatch.setattr(probing, "TIME_LIMIT_SECONDS", 2)
+    monkeypatch.setattr(probe_process, "TIME_LIMIT_SECONDS", 2)
     report = compare_releases(wheel(tmp_path, "9.0", files), "opset:13", trust=True)
     assert report.outcome == 3 and cause in of_rule(report, "schemas-unread")[0].message
 

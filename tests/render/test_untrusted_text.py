@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 
 from onnxdiff.render import write
 from onnxdiff.render.escaping import clip, printable, width
-from onnxdiff.render.markdown import escaped
+from onnxdiff.render.markdown_report import escaped
 from tests.render.samples import FORMATS, Terminal, finding, named, rendered, report
 
 # Each name, and how it must read.

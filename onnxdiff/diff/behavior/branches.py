@@ -11,31 +11,31 @@ from onnxdiff.model import Model, Scope
 from onnxdiff.model.places import MAIN, scope_key
 
 
-class IdleBranch(NamedTuple):
+class BranchNotRun(NamedTuple):
     model: str
     """Where it never ran: "old", "new" or "both"."""
     where: str
     differs: bool
 
 
-def idle_branches(
+def branches_not_run(
     models: Sequence[Model], entered: Sequence[set[Hashable]], structure: Structure, edited: Iterable[Vertex]
-) -> list[IdleBranch]:
+) -> list[BranchNotRun]:
     holders = set(_scopes_around(edited))
-    branches: dict[object, IdleBranch] = {}
+    branches: dict[object, BranchNotRun] = {}
     for model, seen, flow in zip(models, entered, (structure.old, structure.new), strict=True):
         entries = {scope_key(entry.scope): entry for entry in flow.exits}
-        for scope in _idle(model, seen):
+        for scope in _not_run(model, seen):
             entry = entries.get(scope_key(scope))
-            if entry and entry.partner in branches:
-                branches[entry.partner] = branches[entry.partner]._replace(model="both")
+            if entry and entry.match in branches:
+                branches[entry.match] = branches[entry.match]._replace(model="both")
             else:
-                differs = entry is not None and not holders.isdisjoint((entry, entry.partner))
-                branches[entry or scope] = IdleBranch("old" if flow.is_old else "new", scope.where, differs)
+                differs = entry is not None and not holders.isdisjoint((entry, entry.match))
+                branches[entry or scope] = BranchNotRun("old" if flow.is_old else "new", scope.where, differs)
     return list(branches.values())
 
 
-def _idle(model: Model, entered: set[Hashable]) -> Iterator[Scope]:
+def _not_run(model: Model, entered: set[Hashable]) -> Iterator[Scope]:
     """The outermost ones. A loop body that computes nothing cannot be seen to run."""
     for node in model.walk():
         if node.subgraphs and ((key := scope_key(node.scope)) == MAIN or key in entered):

@@ -15,7 +15,7 @@ from onnx import helper
 from onnxdiff.comparator.comparator import Comparator, Comparison, Side
 from onnxdiff.comparator.tolerance import Closeness
 from onnxdiff.diff.alignment import Alignment
-from onnxdiff.diff.behavior.branches import IdleBranch, idle_branches
+from onnxdiff.diff.behavior.branches import BranchNotRun, branches_not_run
 from onnxdiff.diff.behavior.value_pairs import Origin, in_step_with, value_pairs
 from onnxdiff.diff.graph.dataflow import Vertex
 from onnxdiff.diff.interface import Interface
@@ -88,28 +88,25 @@ def compare_behavior(
         behavior.line += f"; {counted(run.host_nodes, 'node')} of the two models ran on the host"
     if run.skipped:
         behavior.line += f"; {run.skipped:,} in subgraphs and functions were too large to keep"
-    edited = [
-        vertex
-        for change in (*structure.changes, *alignment.meanings)
-        for vertex in (*change.old, *change.new)
-    ]
+    changes = *structure.changes, *alignment.semantic_changes
+    edited = [vertex for change in changes for vertex in (*change.old, *change.new)]
     edited += [user for pair in weights.changed for user, _ in pair.old.uses]
-    if idle := idle_branches((old, new), run.entered, structure, edited):
-        _add_branches(behavior, idle, is_known=runtime.observes_nodes)
+    if not_run := branches_not_run((old, new), run.entered, structure, edited):
+        _add_branches(behavior, not_run, is_known=runtime.observes_nodes)
     return behavior
 
 
-def _add_branches(behavior: Behavior, idle: list[IdleBranch], *, is_known: bool) -> None:
-    """A runtime that does not say what it ran leaves it open: any subgraph may have stayed idle."""
+def _add_branches(behavior: Behavior, not_run: list[BranchNotRun], *, is_known: bool) -> None:
+    """A runtime that does not say what it ran leaves it open: any subgraph may have been skipped."""
     never = "never ran" if is_known else "may not have run"
-    behavior.line += f"; {counted(len(idle), 'subgraph')} {never}"
-    behavior.data["never_ran"] = [branch._asdict() for branch in idle] if is_known else None
-    rows = tuple((branch.model, "yes" if branch.differs else "no", branch.where) for branch in idle)
+    behavior.line += f"; {counted(len(not_run), 'subgraph')} {never}"
+    behavior.data["never_ran"] = [branch._asdict() for branch in not_run] if is_known else None
+    rows = tuple((branch.model, "yes" if branch.differs else "no", branch.where) for branch in not_run)
     behavior.tables.append(Table(f"Branches that {never}", ("model", "differs", "subgraph"), rows))
     message = f"This subgraph differs and {never}, so the outputs do not vouch for it."
     behavior.findings += [
         rules.CHANGE_NOT_RUN.finding(branch.where.rpartition(" > ")[2], branch.where, message)
-        for branch in idle
+        for branch in not_run
         if branch.differs
     ]
 

@@ -20,24 +20,10 @@ class Origin(NamedTuple):
 
 def value_pairs(structure: Structure, old: Model, new: Model) -> dict[ValuePair, Origin]:
     """In the old order. `old` and `new` are the models as given, without what aligning added."""
-    found: dict[tuple[Vertex, int, Vertex, int], Vertex] = {}
-    for reader, slot, other, new_slot in structure.detours:
-        one, another = reader.sources[slot], other.sources[new_slot]
-        if isinstance(one, Vertex) and isinstance(another, Vertex) and one.node and another.node:
-            ports = reader.ports[slot], other.ports[new_slot]
-            if reader.kind == other.kind and min(ports) >= 0:
-                found[one, ports[0], another, ports[1]] = another if _is_unchanged(one) else one
-    # What a reader says goes before the partners: a Conv may have absorbed the step after it.
-    taken = {vertex for one, _, another, _ in found for vertex in (one, another)}
-    for one, other in structure.pairs:
-        if one.node and (taken.isdisjoint((one, other)) or _is_unchanged(one)):
-            found |= {
-                (one, port, other, port): one for port in range(min(len(one.outputs), len(other.outputs)))
-            }
     exist = computed_values(old), computed_values(new)
     pairs = {
         pair: Origin(one, culprit)
-        for (one, port, other, new_port), culprit in found.items()
+        for (one, port, other, new_port), culprit in _matched_ports(structure).items()
         if (pair := ValuePair(value_key(one, port), value_key(other, new_port))).old in exist[0]
         and pair.new in exist[1]
     }
@@ -47,11 +33,29 @@ def value_pairs(structure: Structure, old: Model, new: Model) -> dict[ValuePair,
     return dict(sorted(pairs.items(), key=lambda item: (item[1].vertex.index, not item[1].culprit.is_old)))
 
 
+def _matched_ports(structure: Structure) -> dict[tuple[Vertex, int, Vertex, int], Vertex]:
+    """An output of an old node and one of a new node, with the vertex to name if the two differ."""
+    found = {}
+    for reader, slot, other, new_slot in structure.detours:
+        one, another = reader.sources[slot], other.sources[new_slot]
+        if isinstance(one, Vertex) and isinstance(another, Vertex) and one.node and another.node:
+            ports = reader.ports[slot], other.ports[new_slot]
+            if reader.kind == other.kind and min(ports) >= 0:
+                found[one, ports[0], another, ports[1]] = another if _is_unchanged(one) else one
+    # What a reader says goes before the matching: a Conv may have absorbed the node after it.
+    taken = {vertex for one, _, another, _ in found for vertex in (one, another)}
+    for one, other in structure.pairs:
+        if one.node and (taken.isdisjoint((one, other)) or _is_unchanged(one)):
+            for port in range(min(len(one.outputs), len(other.outputs))):
+                found[one, port, other, port] = one
+    return found
+
+
 def _is_unchanged(vertex: Vertex) -> bool:
     def constants(of: Vertex) -> list[object]:
         return [source.fingerprint for source in of.sources if isinstance(source, Constant)]
 
-    other = vertex.partner
+    other = vertex.match
     return other is not None and other.label == vertex.label and constants(vertex) == constants(other)
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxdiff.diff.graph.attributes import Setting, default_of, plain_item
+from onnxdiff.diff.graph.canonical_attributes import Attribute, default_of, plain_item
 from onnxdiff.diff.graph.constants import FEW
 from onnxdiff.diff.graph.dataflow import Constant, Role, Vertex, output_pattern
 from onnxdiff.diff.graph.matching.wiring import Wiring
@@ -54,8 +54,8 @@ class Describer:
     def name_values(self, new: Iterable[Vertex]) -> None:
         """Call the new model's values as the old model does, or else by how they are computed."""
         for vertex in new if self._digests else ():
-            if vertex.partner:
-                self._aliases[vertex] = vertex.partner.outputs
+            if vertex.match:
+                self._aliases[vertex] = vertex.match.outputs
             elif vertex.node:
                 digest = _digest([self._node(vertex)])[:8]
                 self._aliases[vertex] = [f"{digest}:{port}" for port in range(len(vertex.outputs))]
@@ -68,22 +68,18 @@ class Describer:
         return aliases[port] if 0 <= port < len(aliases) else vertex.value_name(slot)
 
     def label(self, old: Vertex, new: Vertex) -> Iterator[Change]:
-        """The operator, attributes and outputs of partners."""
+        """The operator, attributes and outputs of two matched vertices."""
         if old.kind != new.kind:
             yield self.operator(old, new)
             return
-        for name in dict.fromkeys([*old.settings.chosen, *new.settings.chosen]):
-            before, after = (v.settings.written.get(name) or default_of(v.node, name) for v in (old, new))
+        for name in dict.fromkeys([*old.attributes.non_default, *new.attributes.non_default]):
+            before, after = (v.attributes.written.get(name) or default_of(v.node, name) for v in (old, new))
             if name == "kernel_shape" and not (before and after) and _restates_kernel(old if before else new):
                 continue
             if not (before and after and (before.key == after.key or self._is_same_axis(old, before, after))):
                 yield _attribute(old, new, name, before, after)
         if output_pattern(old) != output_pattern(new):
-            counts = [[bool(name) for name in v.outputs] if v.node else len(v.outputs) for v in (old, new)]
-            noun, title = ("outputs", old.operator) if old.node else ("inputs", repr(old.name))
-            sizes = [sum(shown) if isinstance(shown, list) else shown for shown in counts]
-            text = f"{sizes[1]} {noun}, not {sizes[0]}" if sizes[0] != sizes[1] else f"other {noun}"
-            yield of_pair(rules.ARITY_CHANGED, old, new, f"{title} has {text}.", old=counts[0], new=counts[1])
+            yield _arity(old, new)
 
     def operator(self, old: Vertex, new: Vertex) -> Change:
         assert old.node and new.node
@@ -95,11 +91,10 @@ class Describer:
             rules.OPERATOR_CHANGED, old, new, message, old=before, new=after, group=group, details=details
         )
 
-    def _is_same_axis(self, vertex: Vertex, before: Setting, after: Setting) -> bool:
+    def _is_same_axis(self, vertex: Vertex, before: Attribute, after: Attribute) -> bool:
         """Converters differ in whether they count an axis from the front or the back."""
-        if not (
-            self._aligned and vertex.node and before.proto.name == "axis" and vertex.operator.endswith("max")
-        ):
+        is_softmax = vertex.operator in traits.SOFTMAXES
+        if not (self._aligned and vertex.node and is_softmax and before.proto.name == "axis"):
             return False
         shape = vertex.scope.shape(vertex.node.input(0))
         return bool(shape) and abs(before.proto.i - after.proto.i) == len(shape or ())
@@ -165,9 +160,7 @@ class Describer:
         outlet = (old or new)[-1]
         details = {"old_nodes": [v.where for v in old], "new_nodes": [v.where for v in new]}
         if self._digests and not old:
-            details["place"] = sorted(
-                f"{u.partner.where}:{slot}" for v in new for u, slot in v.uses if u.partner
-            )
+            details["place"] = sorted(f"{u.match.where}:{slot}" for v in new for u, slot in v.uses if u.match)
         finding = rule.finding(
             outlet.operator, outlet.where, message,
             old=self._nodes(old), new=self._nodes(new), group=group, details=details,
@@ -210,7 +203,15 @@ def _restates_kernel(vertex: Vertex) -> bool:
     if not (node := vertex.node) or node.domain or node.op_type not in traits.KERNEL_INPUT:
         return False
     shape = vertex.scope.shape(node.input(traits.KERNEL_INPUT[node.op_type]))
-    return shape is not None and vertex.settings.written["kernel_shape"].values == list(shape[2:])
+    return shape is not None and vertex.attributes.written["kernel_shape"].values == list(shape[2:])
+
+
+def _arity(old: Vertex, new: Vertex) -> Change:
+    before, after = ([bool(name) for name in v.outputs] if v.node else len(v.outputs) for v in (old, new))
+    noun, title = ("outputs", old.operator) if old.node else ("inputs", repr(old.name))
+    was, now = (sum(shown) if isinstance(shown, list) else shown for shown in (before, after))
+    text = f"{now} {noun}, not {was}" if was != now else f"other {noun}"
+    return of_pair(rules.ARITY_CHANGED, old, new, f"{title} has {text}.", old=before, new=after)
 
 
 def _swap(old: Vertex, new: Vertex, name_of: Callable[[Vertex, int], str]) -> Change:
@@ -253,16 +254,15 @@ def _digest(texts: list[str]) -> str:
 def _qualified(vertex: Vertex) -> str:
     assert vertex.node
     domain, name, overload = vertex.node.function_key
-    return (
-        f"{domain_label(domain)}.{name}"
-        + (f":{overload}" if overload else "")
-        + " (local)" * bool(vertex.node.function)
-    )
+    suffix = (f":{overload}" if overload else "") + " (local)" * bool(vertex.node.function)
+    return f"{domain_label(domain)}.{name}{suffix}"
 
 
 def _attributes_text(vertex: Vertex) -> str:
-    chosen = ", ".join(f"{name}={setting.plain()}" for name, setting in vertex.settings.chosen.items())
-    return chosen and f"<{chosen}>"
+    non_default = ", ".join(
+        f"{name}={attribute.plain()}" for name, attribute in vertex.attributes.non_default.items()
+    )
+    return non_default and f"<{non_default}>"
 
 
 def _list_change(ours: list[Any], theirs: list[Any]) -> str:
@@ -278,8 +278,10 @@ def _list_change(ours: list[Any], theirs: list[Any]) -> str:
     return f"{at.size:,} of {len(ours):,} values differ, the first {first}"
 
 
-def _attribute(old: Vertex, new: Vertex, name: str, before: Setting | None, after: Setting | None) -> Change:
-    was, now = (setting.plain() if setting else None for setting in (before, after))
+def _attribute(
+    old: Vertex, new: Vertex, name: str, before: Attribute | None, after: Attribute | None
+) -> Change:
+    was, now = (attribute.plain() if attribute else None for attribute in (before, after))
     texts = ["unset" if value is None else str(value) or "''" for value in (was, now)]
     change = f"{texts[0]} -> {texts[1]}"
     if before and after and "sha256:" in change and (ours := before.values) and (theirs := after.values):

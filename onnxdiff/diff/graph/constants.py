@@ -6,7 +6,6 @@ import hashlib
 import math
 from collections.abc import Hashable
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,7 @@ from onnx import SparseTensorProto, TensorProto, helper
 from onnxdiff.errors import InputError
 from onnxdiff.model import Node, Scope
 from onnxdiff.model.weights import INLINE_BYTES
-from onnxdiff.opsets.types import (
-    bits_per_element,
-    type_name,
-)
+from onnxdiff.opsets.types import bits_per_element, type_name
 
 CHUNK = 1 << 17
 """Elements read at a time: two chunks and their difference fit in a core's cache."""
@@ -32,7 +28,6 @@ _SAMPLE = 64
 class Tensor:
     __slots__ = (
         "_flat",
-        "_positions",
         "_raw",
         "count",
         "elem_type",
@@ -41,6 +36,7 @@ class Tensor:
         "is_readable",
         "name",
         "node",
+        "positions",
         "scope",
         "shape",
         "tensor",
@@ -58,11 +54,13 @@ class Tensor:
         """Whether the fingerprint holds every value, and not just a sample."""
         self._raw = b""
         self._flat: NDArray[Any] | None = None
-        self._positions: NDArray[Any] | None = None
-        self.fingerprint: Hashable = (self.elem_type, self.shape, self._essence())
+        self.positions: NDArray[Any] | None = None
+        """The flat positions that a sparse tensor stores, in order."""
+        self.fingerprint: Hashable = (self.elem_type, self.shape, self._content_key())
 
-    def _essence(self) -> Hashable:
-        tensor, size = self.tensor, _item_size(self.elem_type) * self.count
+    def _content_key(self) -> Hashable:
+        # 0 unless raw data holds the elements just as an array does.
+        tensor, size = self.tensor, bits_per_element(self.elem_type) // 8 * self.count
         if (
             isinstance(tensor, TensorProto)
             and 0 < size <= INLINE_BYTES
@@ -90,7 +88,7 @@ class Tensor:
                 order = np.argsort(where, kind="stable")
                 if where.shape != values.shape or (where < 0).any() or (where >= self.count).any():
                     return False
-                self._flat, self._positions = values[order], where[order].astype(np.int64)
+                self._flat, self.positions = values[order], where[order].astype(np.int64)
                 return True
             if weights.blob(tensor):
                 return self.is_numeric
@@ -105,7 +103,7 @@ class Tensor:
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         """A flat range of the values. `start` is a multiple of 8."""
-        if self._positions is not None:
+        if self.positions is not None:
             return self.at(np.arange(start, min(stop, self.count)))
         if self._flat is not None:
             return self._flat[start:stop]
@@ -122,20 +120,15 @@ class Tensor:
         start = max(self.count - _SAMPLE, 0) // 16 * 8
         return self.read(start, start + _SAMPLE)
 
-    @property
-    def positions(self) -> NDArray[Any] | None:
-        """The flat positions that a sparse tensor stores, in order."""
-        return self._positions
-
     def at(self, positions: NDArray[Any]) -> NDArray[Any]:
         """A sparse tensor's values at flat positions."""
-        assert self._flat is not None and self._positions is not None
+        assert self._flat is not None and self.positions is not None
         values = np.zeros(len(positions), self._flat.dtype)
         if values.dtype == object:
             values.fill(b"")
         if self._flat.size:
-            nearest = np.searchsorted(self._positions, positions, "right") - 1
-            stored = self._positions[nearest] == positions
+            nearest = np.searchsorted(self.positions, positions, "right") - 1
+            stored = self.positions[nearest] == positions
             values[stored] = self._flat[nearest[stored]]
         return values
 
@@ -171,18 +164,12 @@ class Tensor:
         total = hashlib.sha256()
         if not self.is_readable:
             total.update(repr(self.fingerprint).encode())
-        elif self._positions is not None:
-            total.update(self._positions.tobytes() + _as_bytes(self.at(self._positions)))
+        elif self.positions is not None:
+            total.update(self.positions.tobytes() + _as_bytes(self.at(self.positions)))
         else:
             for start in range(0, self.count, CHUNK):
                 total.update(_as_bytes(self.read(start, start + CHUNK)))
         return total.hexdigest()[:32]
-
-
-@cache
-def _item_size(elem_type: int) -> int:
-    """0 unless raw data holds the elements just as an array does."""
-    return bits_per_element(elem_type) // 8
 
 
 def _as_bytes(values: NDArray[Any]) -> bytes:

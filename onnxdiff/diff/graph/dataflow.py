@@ -9,13 +9,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, field
 from enum import Enum
 from itertools import count
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto
 
-from onnxdiff.diff.graph.attributes import NO_SETTINGS, Settings
+from onnxdiff.diff.graph.canonical_attributes import NO_ATTRIBUTES, Attributes
 from onnxdiff.diff.graph.constants import Tensor
 from onnxdiff.model import Model, Node, Scope
 from onnxdiff.model.index import FunctionKey
@@ -24,10 +25,6 @@ from onnxdiff.opsets import traits
 
 Numbering = defaultdict[Hashable, int]
 """Gives equal keys the same small number. The two sides of a comparison share one."""
-
-
-def new_numbering() -> Numbering:
-    return defaultdict(count(1).__next__)
 
 
 class Role(Enum):
@@ -41,68 +38,45 @@ class Role(Enum):
     TRAINING = "training graph"
 
 
+@dataclass(slots=True, eq=False)
 class Vertex:
-    __slots__ = (
-        "colour",
-        "depth",
-        "down",
-        "entry",
-        "height",
-        "index",
-        "is_live",
-        "is_old",
-        "kind",
-        "label",
-        "links",
-        "load",
-        "name",
-        "node",
-        "outputs",
-        "partner",
-        "place",
-        "ports",
-        "role",
-        "scope",
-        "settings",
-        "sources",
-        "up",
-        "uses",
-    )
+    role: Role
+    scope: Scope
+    name: str
+    outputs: Sequence[str] = ()
+    node: Node | None = None
+    attributes: Attributes = NO_ATTRIBUTES
+    sources: list[Source] = field(default_factory=list)
+    ports: list[int] = field(default_factory=list)
+    links: int = 0
+    """How many sources come before the inputs: the exits of its subgraphs, or its own entry."""
+    uses: list[tuple[Vertex, int]] = field(default_factory=list)
+    match: Vertex | None = None
+    """The same vertex in the other model."""
 
-    index: int
+    index: int = field(init=False)
     """Every vertex comes after those that it reads."""
-    is_old: bool
-    entry: Vertex | None
+    is_old: bool = field(init=False)
+    entry: Vertex | None = field(init=False)
     """Of the subgraph or function that it lies in."""
-    place: int
-    """Only vertices of the same place can be partners: the role, and the kind of scope."""
-    kind: int
+    place: int = field(init=False)
+    """Only vertices of the same place can be matched: the role, and the kind of scope."""
+    kind: int = field(init=False)
     """The place and the operator."""
-    label: int
-    """The kind, the settings, and which outputs there are."""
-    load: int
+    label: int = field(init=False)
+    """The kind, the attributes, and which outputs there are."""
+    constants_key: int = field(init=False)
     """What the other model shares of its constants."""
-    colour: int
-    """The label and the load."""
-    depth: int
-    height: int
+    colour: int = field(init=False)
+    """The label and the constants' key."""
+    depth: int = field(init=False)
+    height: int = field(init=False)
     """The longest way to it, and on from it."""
-    is_live: bool
+    is_live: bool = field(init=False)
     """Whether an output depends on it."""
-    up: Sequence[int]
-    down: Sequence[int]
+    up: Sequence[int] = field(init=False)
+    down: Sequence[int] = field(init=False)
     """Hashes of ever more of what lies before it, and after it."""
-
-    def __init__(self, role: Role, scope: Scope, name: str, outputs: Sequence[str] = ()) -> None:
-        self.role, self.scope, self.name, self.outputs = role, scope, name, outputs
-        self.node: Node | None = None
-        self.settings = NO_SETTINGS
-        self.sources: list[Source] = []
-        self.ports: list[int] = []
-        self.links = 0
-        """How many sources come before the inputs: the exits of its subgraphs, or its own entry."""
-        self.uses: list[tuple[Vertex, int]] = []
-        self.partner: Vertex | None = None
 
     def __repr__(self) -> str:
         return f"<{self.operator} {self.where}>"
@@ -116,6 +90,11 @@ class Vertex:
         if self.node:
             return self.node.where
         return self.scope.where or self.name
+
+    def neighbours(self, most: int | None = None) -> list[Vertex]:
+        """What it reads and what reads it, up to `most` of each."""
+        sources = [source for source in self.sources[:most] if isinstance(source, Vertex)]
+        return sources + [user for user, _ in self.uses[:most]]
 
     def value_name(self, slot: int) -> str:
         source = self.sources[slot]
@@ -161,7 +140,7 @@ class Dataflow:
         """By entry, outer scopes first."""
         self._functions: dict[FunctionKey, Vertex] = {}
         self._undefined: dict[str, Vertex] = {}
-        self._settings: dict[Hashable, Settings] = {}
+        self._attributes: dict[Hashable, Attributes] = {}
 
         for key in model.callees:
             self._functions[key] = self._add_body(model.functions[key], Role.FUNCTION, "function", [], None)
@@ -183,7 +162,7 @@ class Dataflow:
         vertex.index, vertex.entry, vertex.is_old = len(self.vertices), entry, self.is_old
         vertex.place = number[path if vertex.node else (vertex.role, path)]
         vertex.kind = number[vertex.place, operator]
-        vertex.label = number[vertex.kind, vertex.settings.key, len(outputs) == 1 or output_pattern(vertex)]
+        vertex.label = number[vertex.kind, vertex.attributes.key, len(outputs) == 1 or output_pattern(vertex)]
         self.vertices.append(vertex)
         return vertex
 
@@ -206,7 +185,7 @@ class Dataflow:
         self._add_nodes(scope, path, [values, *outer], entry)
         if isinstance(scope.proto, FunctionProto):
             declared = [AttributeProto(name=name) for name in scope.proto.attribute]
-            end.settings = Settings.of([*declared, *scope.proto.attribute_proto], scope)
+            end.attributes = Attributes.of([*declared, *scope.proto.attribute_proto], scope)
         self._link(end, entry)
         self._connect(end, scope.outputs, [values, *outer])
         return self._add(end, path, entry)
@@ -218,42 +197,41 @@ class Dataflow:
                 self.constants.append(constant)
                 values[constant.name] = constant, 0
                 continue
-            vertex = Vertex(Role.NODE, scope, node.proto.name, node.outputs)
-            vertex.node = node
+            vertex = Vertex(Role.NODE, scope, node.proto.name, node.outputs, node)
             operator: Hashable = node.function_key
             if self._functions and node.function:
                 # The link says which function it calls, so the function's name does not matter.
                 self._link(vertex, self._functions[node.function_key])
                 operator = "call"
             for label in sorted(node.subgraphs):
-                inner = f"{path}/{label}"
-                self._link(
-                    vertex, self._add_body(node.subgraphs[label], Role.SUBGRAPH, inner, visible, entry)
-                )
+                end = self._add_body(node.subgraphs[label], Role.SUBGRAPH, f"{path}/{label}", visible, entry)
+                self._link(vertex, end)
             inputs = node.inputs
             while inputs and not inputs[-1]:
                 inputs = inputs[:-1]
             self._connect(vertex, inputs, visible)
             if attributes := node.proto.attribute:
-                vertex.settings = self._settings_of(node, attributes[:], vertex.sources)
+                vertex.attributes = self._attributes_of(node, attributes[:], vertex.sources)
             self._add(
                 vertex, path, entry, (operator, *sorted(node.subgraphs)) if node.subgraphs else operator
             )
             for port, name in enumerate(node.outputs):
                 values[name] = vertex, port
 
-    def _settings_of(self, node: Node, attributes: list[AttributeProto], sources: list[Source]) -> Settings:
+    def _attributes_of(
+        self, node: Node, attributes: list[AttributeProto], sources: list[Source]
+    ) -> Attributes:
         if node.subgraphs:
             attributes = [item for item in attributes if not (item.HasField("g") or item.graphs)]
         key = (node.function_key, node.opset, *[item.SerializeToString() for item in attributes])
-        if (settings := self._settings.get(key)) is None:
-            settings = self._settings[key] = Settings.of(attributes, node.scope, node)
-        if (window := settings.chosen.get("kernel_shape")) and not node.domain:
+        if (known := self._attributes.get(key)) is None:
+            known = self._attributes[key] = Attributes.of(attributes, node.scope, node)
+        if (window := known.non_default.get("kernel_shape")) and not node.domain:
             slot = traits.KERNEL_INPUT.get(node.op_type, len(sources))
             kernel = sources[slot] if slot < len(sources) else None
             if isinstance(kernel, Constant) and window.values == list(kernel.shape[2:]):
-                return settings.without("kernel_shape")
-        return settings
+                return known.without("kernel_shape")
+        return known
 
     @staticmethod
     def _link(vertex: Vertex, source: Vertex) -> None:
@@ -290,7 +268,7 @@ def output_pattern(vertex: Vertex) -> tuple[bool, ...] | bool:
 
 
 def dataflows(old: Model, new: Model) -> tuple[Dataflow, Dataflow]:
-    numbering = new_numbering()
+    numbering: Numbering = defaultdict(count(1).__next__)
     graphs = old.graph, new.graph
     required = {name for graph in graphs for name in graph.inputs if name not in graph.initializers}
     return Dataflow(old, numbering, required, is_old=True), Dataflow(new, numbering, required, is_old=False)

@@ -1,14 +1,14 @@
-"""Gathering the nodes that have no partner into regions, each of which reads as one rewrite."""
+"""Gathering the unmatched nodes into regions, each of which reads as one rewrite."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+from onnxdiff.diff.graph.constant_matching import ANYWHERE, match_constants
 from onnxdiff.diff.graph.constants import FEW
-from onnxdiff.diff.graph.counterparts import ANYWHERE, counterparts
 from onnxdiff.diff.graph.dataflow import Constant, Dataflow, Role, Vertex
 from onnxdiff.diff.graph.matching.pairs import pair
 from onnxdiff.diff.graph.matching.wiring import wiring
@@ -45,24 +45,20 @@ def operators(vertices: Sequence[Vertex]) -> str:
 
 
 def is_reportable(vertex: Vertex) -> bool:
-    """A node without a partner, unless the subgraph or function around it has none either."""
-    return (
-        vertex.partner is None
-        and vertex.role is Role.NODE
-        and not (vertex.entry and not vertex.entry.partner)
-    )
+    """An unmatched node, unless the subgraph or function around it is unmatched too."""
+    return vertex.match is None and vertex.role is Role.NODE and not (vertex.entry and not vertex.entry.match)
 
 
 def find_regions(old: Dataflow, new: Dataflow) -> list[Region]:
-    """An operator that was paired with another amid a rewrite loses its partner, and joins the rewrite."""
+    """An operator that was paired with another amid a rewrite loses its match, and joins the rewrite."""
     if not any(is_reportable(vertex) for flow in (old, new) for vertex in flow.vertices):
         return []
     substitutes = {
-        vertex: vertex.partner
+        vertex: vertex.match
         for vertex in old.vertices
-        if vertex.partner
-        and vertex.kind != vertex.partner.kind
-        and any(map(is_reportable, (*_neighbours(vertex), *_neighbours(vertex.partner))))
+        if vertex.match
+        and vertex.kind != vertex.match.kind
+        and any(map(is_reportable, vertex.neighbours() + vertex.match.neighbours()))
     }
     for vertex in substitutes:
         pair(vertex, None)
@@ -89,7 +85,7 @@ def _with_blocks_joined(regions: list[Region]) -> list[Region]:
         if wanted and not block.is_small and id(block) not in taken:
             members = block.old or block.new
             for vertex in members:
-                for other in _neighbours(vertex):
+                for other in vertex.neighbours():
                     if (piece := pieces.get(other, block)) is not block and id(piece) not in taken:
                         taken.add(id(piece))
                         members += piece.old + piece.new
@@ -100,12 +96,12 @@ def _with_blocks_joined(regions: list[Region]) -> list[Region]:
 
 
 def _gather(old: Dataflow, new: Dataflow, substitutes: dict[Vertex, Vertex]) -> list[Region]:
-    """Where too few nodes are left with partners to tell rewrites apart, the weights do."""
+    """Where too few nodes are left matched to tell rewrites apart, the weights do."""
     regions = _Gathering(old, new, list(substitutes.items()), set()).regions()
     homes = {vertex: index for index, region in enumerate(regions) for vertex in region.old + region.new}
-    ours = _telling(old, (constant for region in regions for constant in region.old_constants), homes)
-    theirs = _telling(new, (constant for region in regions for constant in region.new_constants), homes)
-    weights = list(counterparts(ours, theirs, ANYWHERE))
+    ours = _distinctive(old, (constant for region in regions for constant in region.old_constants), homes)
+    theirs = _distinctive(new, (constant for region in regions for constant in region.new_constants), homes)
+    weights = list(match_constants(ours, theirs, ANYWHERE))
     ties = [(one.uses[0][0], other.uses[0][0]) for one, other in weights]
     layers = {tie[1]: tie[0] for tie, (weight, _) in zip(ties, weights, strict=True) if len(weight.shape) > 1}
     crowding = Counter(homes[vertex] for vertex in layers)
@@ -115,16 +111,13 @@ def _gather(old: Dataflow, new: Dataflow, substitutes: dict[Vertex, Vertex]) -> 
     return _Gathering(old, new, [*substitutes.items(), *ties], starts).regions()
 
 
-def _telling(flow: Dataflow, constants: Iterable[Constant], loose: Container[Vertex]) -> list[Constant]:
-    """Those that mark one loose node: no other node reads them, or anything equal."""
-    wanted = [c for c in constants if c.count > FEW and len(c.uses) == 1 and c.uses[0][0] in loose]
+def _distinctive(
+    flow: Dataflow, constants: Iterable[Constant], unmatched: Container[Vertex]
+) -> list[Constant]:
+    """Those that mark one unmatched node: no other node reads them, or anything equal."""
+    wanted = [c for c in constants if c.count > FEW and len(c.uses) == 1 and c.uses[0][0] in unmatched]
     copies = Counter(constant.fingerprint for constant in flow.constants if wanted and constant.uses)
     return [constant for constant in wanted if copies[constant.fingerprint] == 1]
-
-
-def _neighbours(vertex: Vertex) -> Iterator[Vertex]:
-    yield from (source for source in vertex.sources if isinstance(source, Vertex))
-    yield from (user for user, _ in vertex.uses)
 
 
 class _Gathering:
@@ -134,19 +127,19 @@ class _Gathering:
         self, old: Dataflow, new: Dataflow, ties: list[tuple[Vertex, Vertex]], starts: set[Vertex]
     ) -> None:
         """The two vertices of a tie lie in one region. What a vertex of `starts` reads lies in another."""
-        self._loose = [v for flow in (old, new) for v in flow.vertices if v.partner is None]
+        self._unmatched = [v for flow in (old, new) for v in flow.vertices if v.match is None]
         self._ties, self._starts = ties, starts
         self._leaders: dict[Vertex, Vertex] = {}
 
     def regions(self) -> list[Region]:
         self._find_outlets(shared_kinds=set())
-        # A step that several rewrites share is its own finding, so it is that where only one needs it too.
-        shared = {v.kind for v in self._loose if self._leaders[v] is v and self._is_shared_step(v)}
+        # A node that several rewrites share is its own finding, so it is that where only one needs it too.
+        shared = {v.kind for v in self._unmatched if self._leaders[v] is v and self._is_shared(v)}
         if shared:
             self._find_outlets(shared)
-        outlets = [vertex for vertex in self._loose if self._leaders[vertex] is vertex]
+        outlets = [vertex for vertex in self._unmatched if self._leaders[vertex] is vertex]
         members = {outlet: self._members(outlet) for outlet in outlets}
-        stand_ins = self._join_counterparts()
+        stand_ins = self._join_across_models()
         regions: dict[Vertex, Region] = defaultdict(Region)
         for outlet, vertices in members.items():
             region = regions[self._leader(outlet)]
@@ -160,23 +153,23 @@ class _Gathering:
             (region.new_constants if vertex.is_old else region.old_constants).append(constant)
         return [region for region in regions.values() if region.old or region.new]
 
-    def _is_shared_step(self, vertex: Vertex) -> bool:
+    def _is_shared(self, vertex: Vertex) -> bool:
         users = [user for user, _ in vertex.uses]
-        return bool(users) and all(map(is_reportable, [vertex, *users])) and self._reads_only_partners(vertex)
+        return bool(users) and all(map(is_reportable, [vertex, *users])) and self._reads_only_matched(vertex)
 
     @staticmethod
-    def _reads_only_partners(vertex: Vertex) -> bool:
-        return all(isinstance(source, Vertex) and source.partner for source in vertex.sources)
+    def _reads_only_matched(vertex: Vertex) -> bool:
+        return all(isinstance(source, Vertex) and source.match for source in vertex.sources)
 
     def _find_outlets(self, shared_kinds: set[int]) -> None:
         leaders = self._leaders
-        for vertex in reversed(self._loose):
+        for vertex in reversed(self._unmatched):
             outlets = {
                 leaders.get(user) if user.role is not Role.OUTPUT and user not in self._starts else None
                 for user, _ in vertex.uses
             }
             outlet = outlets.pop() if len(outlets) == 1 else None
-            is_apart = vertex.kind in shared_kinds and self._reads_only_partners(vertex)
+            is_apart = vertex.kind in shared_kinds and self._reads_only_matched(vertex)
             is_own = vertex.role in (Role.FUNCTION, Role.INPUT) or is_apart
             leaders[vertex] = vertex if is_own or outlet is None else outlet
 
@@ -195,22 +188,24 @@ class _Gathering:
                 waiting.pop()
         return members
 
-    def _join_counterparts(self) -> list[tuple[Vertex, Constant]]:
-        """Returns the loose vertices that are read where the other model reads a constant."""
+    def _join_across_models(self) -> list[tuple[Vertex, Constant]]:
+        """Returns the unmatched vertices that are read where the other model reads a constant."""
         stand_ins = []
         for one, other in self._ties:
             self._join(one, other)
         readers = (
-            user if user.is_old else user.partner for v in self._loose for user, _ in v.uses if user.partner
+            user if user.is_old else user.match for v in self._unmatched for user, _ in v.uses if user.match
         )
         for reader in dict.fromkeys(readers):
-            assert reader and reader.partner
-            for slot, new_slot in wiring(reader, reader.partner).kept:
-                sources = reader.sources[slot], reader.partner.sources[new_slot]
-                loose = [source for source in sources if isinstance(source, Vertex) and is_reportable(source)]
-                if len(loose) == 2:
-                    self._join(*loose)
-                stand_ins += [(vertex, s) for vertex in loose for s in sources if isinstance(s, Constant)]
+            assert reader and reader.match
+            for slot, new_slot in wiring(reader, reader.match).kept:
+                sources = reader.sources[slot], reader.match.sources[new_slot]
+                unmatched = [
+                    source for source in sources if isinstance(source, Vertex) and is_reportable(source)
+                ]
+                if len(unmatched) == 2:
+                    self._join(*unmatched)
+                stand_ins += [(vertex, s) for vertex in unmatched for s in sources if isinstance(s, Constant)]
         return stand_ins
 
     def _join(self, one: Vertex, other: Vertex) -> None:

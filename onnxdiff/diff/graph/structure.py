@@ -1,13 +1,13 @@
-"""Checking a matching edge by edge. Whatever it does not prove equal becomes a change."""
+"""Checking a matching edge by edge. Whatever it does not show to be equal becomes a change."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 
 from onnxdiff.diff.graph.changes import Change, Describer
-from onnxdiff.diff.graph.counterparts import counterparts
+from onnxdiff.diff.graph.constant_matching import match_constants
 from onnxdiff.diff.graph.dataflow import Constant, Role, Vertex, dataflows
-from onnxdiff.diff.graph.matching import match
+from onnxdiff.diff.graph.matching import match_vertices
 from onnxdiff.diff.graph.matching.wiring import wiring
 from onnxdiff.diff.graph.regions import find_regions
 from onnxdiff.model import Model
@@ -16,23 +16,23 @@ from onnxdiff.model import Model
 class Structure:
     def __init__(self, old: Model, new: Model, *, digests: bool = False, aligned: bool = False) -> None:
         self.old, self.new = dataflows(old, new)
-        match(self.old, self.new)
+        match_vertices(self.old, self.new)
         self._describe = Describer(digests=digests, aligned=aligned)
         self.changes: list[Change] = []
         self.constants: dict[tuple[Constant, Constant], Vertex | None] = {}
         """The constants that stand in the same place, with an old vertex that reads them there."""
         self.detours: list[tuple[Vertex, int, Vertex, int]] = []
-        """The slots of partners that read one value through different nodes."""
+        """The slots of matched vertices that read one value through different nodes."""
 
         regions = find_regions(self.old, self.new)
         self._describe.name_values(self.new.vertices)
-        self.pairs = [(vertex, vertex.partner) for vertex in self.old.vertices if vertex.partner]
+        self.pairs = [(vertex, vertex.match) for vertex in self.old.vertices if vertex.match]
         for one, other in self.pairs:
             self._check(one, other)
         repeats = Counter(region.shape for region in regions)
         for region in regions:
             self.changes += self._describe.region(region, repeats[region.shape])
-            for ours, theirs in counterparts(region.old_constants, region.new_constants):
+            for ours, theirs in match_constants(region.old_constants, region.new_constants):
                 self.constants.setdefault((ours, theirs), ours.uses[0][0])
         self._add_definitions()
 
@@ -41,25 +41,22 @@ class Structure:
             self.changes += self._describe.label(old, new)
         if (
             old.ports == new.ports
-            and [isinstance(s, Vertex) and (s.partner or s) for s in old.sources] == new.sources
+            and [isinstance(s, Vertex) and (s.match or s) for s in old.sources] == new.sources
         ):
             return
         wires = wiring(old, new)
-        if old.links and old.node and old.node.function and not _reads_partner(old, new):
+        if old.links and _calls_another_function(old, new):
             self.changes.append(self._describe.operator(old, new))
         if wires.rewired or wires.is_swapped:
             self.changes += self._describe.wires(old, new, wires)
         for slot, new_slot in wires.kept:
             one, other = old.sources[slot], new.sources[new_slot]
-            if isinstance(one, Vertex):
-                if one.partner is not other:
-                    self.detours.append((old, slot, new, new_slot))
-            elif isinstance(other, Constant) and one:
+            if isinstance(one, Constant) and isinstance(other, Constant):
                 if one.name != other.name and self._is_fed_apart(one, other):
                     self.changes.append(self._describe.rewiring(old, slot, new, new_slot))
                 else:
                     self.constants.setdefault((one, other), old)
-            elif other:
+            elif (one.match if isinstance(one, Vertex) else None) is not other:
                 self.detours.append((old, slot, new, new_slot))
 
     def _is_fed_apart(self, one: Constant, other: Constant) -> bool:
@@ -70,7 +67,7 @@ class Structure:
 
     def _add_definitions(self) -> None:
         for flow in (self.old, self.new):
-            ends = [end for end in flow.exits.values() if not end.partner and end.role is not Role.SUBGRAPH]
+            ends = [end for end in flow.exits.values() if not end.match and end.role is not Role.SUBGRAPH]
             bodies = defaultdict(list)
             for vertex in flow.vertices if ends else ():
                 if vertex.node:
@@ -78,7 +75,6 @@ class Structure:
             self.changes += [self._describe.definition(end, bodies[end.entry]) for end in ends]
 
 
-def _reads_partner(old: Vertex, new: Vertex) -> bool:
-    """Whether two calls call the same function."""
-    function = old.sources[0]
-    return isinstance(function, Vertex) and function.partner is new.sources[0]
+def _calls_another_function(old: Vertex, new: Vertex) -> bool:
+    function = old.sources[0] if old.node and old.node.function else None
+    return isinstance(function, Vertex) and function.match is not new.sources[0]

@@ -39,7 +39,7 @@ def _region(group: list[Change], size: int) -> dict[str, Any]:
     def node_id(vertex: Vertex) -> str:
         if vertex in folded:
             return folded[vertex]
-        shown = vertex if vertex.is_old or not vertex.partner else vertex.partner
+        shown = vertex if vertex.is_old or not vertex.match else vertex.match
         key = f"{'old' if shown.is_old else 'new'}{shown.index}"
         nodes.setdefault(key, _node(key, shown, group[0]))
         return key
@@ -52,14 +52,14 @@ def _region(group: list[Change], size: int) -> dict[str, Any]:
             if isinstance(source, Vertex):
                 around[source] = None
     drawn = {*core, *around, *folded}
-    drawn |= {vertex.partner for vertex in drawn if vertex.partner}
+    drawn |= {vertex.match for vertex in drawn if vertex.match}
     for vertex in sorted(drawn, key=lambda vertex: (not vertex.is_old, vertex.index)):
         target = node_id(vertex)
         for source in vertex.sources:
             if isinstance(source, Vertex) and source in drawn and node_id(source) != target:
                 edges[not vertex.is_old][node_id(source), target] = None
     context = [
-        vertex for vertex in around if vertex.partner and vertex not in core and vertex.partner not in core
+        vertex for vertex in around if vertex.match and vertex not in core and vertex.match not in core
     ]
     if (rest := size - sum(vertex.is_old and vertex.node is not None for vertex in drawn)) > 0:
         for vertex in context:
@@ -89,11 +89,11 @@ def _region(group: list[Change], size: int) -> dict[str, Any]:
 
 def _node(key: str, vertex: Vertex, change: Change) -> dict[str, str]:
     label, detail = vertex.operator, vertex.name or next(iter(vertex.outputs), "")
-    if vertex.partner is None:
+    if vertex.match is None:
         status = "removed" if vertex.is_old else "added"
     elif vertex in change.old:
         status, detail = "changed", change.finding.group or change.finding.message
-        label = " -> ".join(dict.fromkeys([label, vertex.partner.operator]))
+        label = " -> ".join(dict.fromkeys([label, vertex.match.operator]))
     else:
         status = "same"
     return {"id": key, "label": label, "detail": detail, "status": status}

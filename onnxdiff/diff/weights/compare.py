@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
@@ -11,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxdiff.comparator.distance import Distance, Tolerance
+from onnxdiff.diff.graph.constant_matching import match_constants
 from onnxdiff.diff.graph.constants import FEW
-from onnxdiff.diff.graph.counterparts import counterparts
-from onnxdiff.diff.graph.dataflow import Constant, Vertex
-from onnxdiff.diff.graph.quantization import (
+from onnxdiff.diff.graph.dataflow import Constant, Dataflow, Vertex
+from onnxdiff.diff.graph.dequantization import (
     Linear,
     PackedBlocks,
     is_parameter,
@@ -31,7 +32,6 @@ from onnxdiff.opsets.types import type_name
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import models as rules
 
-_SHAPE_ARITHMETIC = {"Concat", *traits.RESHAPING, *traits.CASTS}
 _LONGEST_ARITHMETIC = 16
 _GROUPED_FROM = 6
 
@@ -69,12 +69,12 @@ class WeightPair:
 @dataclass(slots=True)
 class WeightComparison:
     pairs: list[WeightPair]
-    findings: list[Finding] = field(default_factory=list)
-    changed: list[WeightPair] = field(default_factory=list)
+    findings: list[Finding]
+    changed: list[WeightPair]
     """The largest relative error first."""
-    within_tolerance: int = 0
-    unpaired: tuple[int, int] = (0, 0)
-    """How many matrices and kernels went and came with the nodes that read them."""
+    within_tolerance: int
+    unmatched: list[int]
+    """How many matrices and kernels went, and how many came, with the nodes that read them."""
 
 
 def compare_weights(
@@ -82,70 +82,68 @@ def compare_weights(
 ) -> WeightComparison:
     """Without `large`, only the constants that are in memory anyway are compared."""
     pairs = [WeightPair(old, new, reader) for (old, new), reader in structure.constants.items()]
-    result = WeightComparison(pairs)
-    unread = _add_unread(structure, result, digests)
+    pairs += _pair_unread(structure)
+    suspects = [
+        pair
+        for pair in pairs
+        if (pair.old.fingerprint != pair.new.fingerprint if pair.old.is_exact else large)
+    ]
+    _measure(suspects, structure, options)
+    changed = sorted((pair for pair in suspects if pair.rule), key=lambda pair: -pair.rank)
+    findings = [
+        _finding(pair, _group(pair) if len(changed) >= _GROUPED_FROM else "", digests) for pair in changed
+    ]
+    paired = {constant for pair in pairs for constant in (pair.old, pair.new)}
+    unmatched = []
+    for flow, other in ((structure.old, structure.new), (structure.new, structure.old)):
+        left = [constant for constant in flow.constants if constant not in paired]
+        findings += _unread_findings(left, other, digests)
+        unmatched.append(sum(len(c.shape) > 1 and not is_parameter(c) for c in left if c.uses))
+    within_tolerance = sum(bool(pair.distance and not pair.rule) for pair in suspects)
+    return WeightComparison(pairs, findings, changed, within_tolerance, unmatched)
+
+
+def _measure(pairs: list[WeightPair], structure: Structure, options: RunOptions) -> None:
+    """Give each pair its distance and its rule."""
     given = options.atol is not None or options.rtol is not None
     tolerance = Tolerance(options.atol or 0, options.rtol or 0) if given else None
     # A scale is tiny, and multiplies every value of its weight, so only its relative error says anything.
     scales, relative = parameters_of(structure.old.vertices if given else ()), Tolerance(0, options.rtol or 0)
-    doubtful = [
-        pair
-        for pair in pairs
-        if (large or pair.old.is_exact)
-        and not (pair.old.is_exact and pair.old.fingerprint == pair.new.fingerprint)
-    ]
-    jobs = [
-        (pair, job) for pair in doubtful if (job := _job(pair, relative if pair.old in scales else tolerance))
-    ]
+    jobs = [(p, job) for p in pairs if (job := _job(p, relative if p.old in scales else tolerance))]
     for (pair, _), found in zip(jobs, measure_all([job for _, job in jobs]), strict=True):
         pair.is_measured, pair.distance = True, found
-    for pair in doubtful:
+    for pair in pairs:
         pair.rule = _rule_for(pair)
-        result.within_tolerance += bool(pair.distance and not pair.rule)
-    result.changed = sorted((pair for pair in doubtful if pair.rule), key=lambda pair: -pair.rank)
-    is_many = len(result.changed) >= _GROUPED_FROM
-    result.findings += [_finding(pair, _group(pair) if is_many else "", digests) for pair in result.changed]
-    result.findings += unread
-    return result
 
 
-def _add_unread(structure: Structure, result: WeightComparison, digests: bool) -> list[Finding]:
-    """Pair the constants that nothing reads, and report those that the other model has nothing like."""
-    flows = structure.old, structure.new
-    ours, theirs = ([constant for constant in flow.constants if not constant.uses] for flow in flows)
-    by_name = {(constant.scope.where, constant.name): constant for constant in theirs}
-    found = dict(counterparts(ours, theirs))
+def _pair_unread(structure: Structure) -> list[WeightPair]:
+    """The constants that nothing reads: by what they hold, and else by name."""
+    ours, theirs = ([c for c in flow.constants if not c.uses] for flow in (structure.old, structure.new))
+    found = dict(match_constants(ours, theirs))
     taken = set(found.values())
+    by_name = {(constant.scope.where, constant.name): constant for constant in theirs}
     for constant in ours:
         other = by_name.pop((constant.scope.where, constant.name), None)
         if constant not in found and other and other not in taken:
             found[constant] = other
-    result.pairs += [WeightPair(old, new, None) for old, new in found.items()]
-    paired = {constant for pair in result.pairs for constant in (pair.old, pair.new)}
-    left = [[constant for constant in flow.constants if constant not in paired] for flow in flows]
-    lost, gained = (sum(len(c.shape) > 1 and not is_parameter(c) for c in side if c.uses) for side in left)
-    result.unpaired = lost, gained
-    findings = []
-    for side, flow, rule in (
-        (left[0], flows[1], rules.WEIGHT_REMOVED),
-        (left[1], flows[0], rules.WEIGHT_ADDED),
-    ):
-        # An edit that takes away a constant's last reader is one finding, not two.
-        elsewhere = {constant.fingerprint for constant in flow.constants if constant.uses} if side else set()
-        required = set(flow.model.graph.inputs).difference(flow.model.graph.initializers)
-        key, verb = ("old", "removed") if rule is rules.WEIGHT_REMOVED else ("new", "added")
-        for constant in side:
-            # The interface reports a default that an input gains or loses.
-            is_reported = constant.is_default and constant.name in required
-            if not (constant.uses or is_reported or constant.fingerprint in elsewhere):
-                message = f"{constant.name!r}, a {constant.type_text} that nothing reads, was {verb}."
-                value: dict[str, Any] = {key: constant.describe(digest=digests)}
-                findings.append(
-                    rule.finding(
-                        constant.name, constant.where, message, group=f"unused constant {verb}", **value
-                    )
-                )
-    return findings
+    return [WeightPair(old, new, None) for old, new in found.items()]
+
+
+def _unread_findings(unmatched: list[Constant], other: Dataflow, digests: bool) -> Iterator[Finding]:
+    """For the constants that nothing reads, and that the other model has nothing like."""
+    # An edit that takes away a constant's last reader is one finding, not two.
+    elsewhere = {constant.fingerprint for constant in other.constants if constant.uses} if unmatched else ()
+    required = set(other.model.graph.inputs).difference(other.model.graph.initializers)
+    rule, verb = (rules.WEIGHT_ADDED, "added") if other.is_old else (rules.WEIGHT_REMOVED, "removed")
+    for constant in unmatched:
+        # The interface reports a default that an input gains or loses.
+        is_reported = constant.is_default and constant.name in required
+        if not (constant.uses or is_reported or constant.fingerprint in elsewhere):
+            message = f"{constant.name!r}, a {constant.type_text} that nothing reads, was {verb}."
+            value: dict[str, Any] = {"new" if other.is_old else "old": constant.describe(digest=digests)}
+            yield rule.finding(
+                constant.name, constant.where, message, group=f"unused constant {verb}", **value
+            )
 
 
 def _job(pair: WeightPair, tolerance: Tolerance | None) -> Job | None:
@@ -158,31 +156,32 @@ def _job(pair: WeightPair, tolerance: Tolerance | None) -> Job | None:
         pair.is_dequantized = views != [old, new]
     if tolerance and ((old.is_integral and new.is_integral) or _is_structural(pair)):
         tolerance = None
-    # Where partners read the two, a transposition is a finding of its own.
-    is_in_place = (
-        pair.reader and pair.reader.partner and any(user is pair.reader.partner for user, _ in new.uses)
-    )
-    is_turned = (
-        not is_in_place and is_transposed(old) != is_transposed(new) and old.fingerprint != new.fingerprint
-    )
+    is_flipped = _is_flipped(pair)
     ours, theirs = ([size for size in view.shape if size != 1] for view in views)
-    if ours != (theirs[::-1] if is_turned else theirs):
+    if ours != (theirs[::-1] if is_flipped else theirs):
         return None
-    if old.positions is not None and new.positions is not None and not (is_turned or pair.is_dequantized):
+    if old.positions is not None and new.positions is not None and not (is_flipped or pair.is_dequantized):
         stored = np.union1d(old.positions, new.positions)
         return Job(stored.size, lambda a, b: old.at(stored[a:b]), lambda a, b: new.at(stored[a:b]), tolerance)
-    return Job(math.prod(views[0].shape), _reader(views[0], False), _reader(views[1], is_turned), tolerance)
+    return Job(math.prod(views[0].shape), _reader(views[0], False), _reader(views[1], is_flipped), tolerance)
 
 
-def _reader(view: Constant | Linear | PackedBlocks, is_turned: bool) -> Reader:
-    if not is_turned and not isinstance(view, PackedBlocks):
+def _is_flipped(pair: WeightPair) -> bool:
+    """Whether one is stored transposed. Where matched nodes read the two, that is a finding of its own."""
+    if pair.reader and any(user is pair.reader.match for user, _ in pair.new.uses):
+        return False
+    return is_transposed(pair.old) != is_transposed(pair.new) and pair.old.fingerprint != pair.new.fingerprint
+
+
+def _reader(view: Constant | Linear | PackedBlocks, is_flipped: bool) -> Reader:
+    if not is_flipped and not isinstance(view, PackedBlocks):
         return view.read
     count = math.prod(view.shape)
 
     @lru_cache(1)
     def whole() -> NDArray[Any]:
         values = view.array() if isinstance(view, PackedBlocks) else view.read(0, count).reshape(view.shape)
-        return (values.T if is_turned else values).reshape(-1)
+        return (values.T if is_flipped else values).reshape(-1)
 
     def read(start: int, stop: int) -> NDArray[Any]:
         values = whole()[start:stop]
@@ -198,7 +197,11 @@ def _is_structural(pair: WeightPair) -> bool:
         return False
     user, slot = pair.old.uses[0]
     for _ in range(_LONGEST_ARITHMETIC if pair.old.is_integral else 0):
-        if user.operator not in _SHAPE_ARITHMETIC or not user.uses or (slot and user.operator != "Concat"):
+        if (
+            user.operator not in traits.ASSEMBLES_SHAPES
+            or not user.uses
+            or (slot and user.operator != "Concat")
+        ):
             break
         user, slot = user.uses[0]
     if not (node := user.node):
@@ -244,6 +247,18 @@ def _group(pair: WeightPair) -> str:
     return f"weight {verb}, {type_name(old.elem_type)} -> {type_name(new.elem_type)}"
 
 
+def _what_changed(pair: WeightPair, before: str, after: str) -> str:
+    old, new, found = pair.old, pair.new, pair.distance
+    if max(old.count, new.count) <= FEW and before != after:
+        return " -> ".join(text if pair.is_recast else text[text.find("{") :] for text in (before, after))
+    if pair.is_recast:
+        texts = (type_name(c.elem_type) if old.shape == new.shape else c.type_text for c in (old, new))
+        return " -> ".join(texts) + ", with the same values" * (pair.is_measured and not found)
+    if found:
+        return f"{found.changed:,} of {old.count:,} values changed"
+    return "the data differs, and does not fit the type and shape"
+
+
 def _finding(pair: WeightPair, group: str, digests: bool) -> Finding:
     assert pair.rule is not None
     old, new, found = pair.old, pair.new, pair.distance
@@ -251,21 +266,7 @@ def _finding(pair: WeightPair, group: str, digests: bool) -> Finding:
     details: dict[str, Any] = {"new_name": new.name, "elements": old.count}
     if pair.reader:
         details["read_by"] = pair.reader.where
-    parts = []
-    if max(old.count, new.count) <= FEW and before != after:
-        parts.append(
-            f"{before} -> {after}"
-            if pair.is_recast
-            else " -> ".join(t[t.find("{") :] for t in (before, after))
-        )
-    elif pair.is_recast:
-        texts = (type_name(c.elem_type) if old.shape == new.shape else c.type_text for c in (old, new))
-        parts.append(" -> ".join(texts))
-        parts += ["with the same values"] if pair.is_measured and not found else []
-    elif found:
-        parts.append(f"{found.changed:,} of {old.count:,} values changed")
-    else:
-        parts.append("the data differs, and does not fit the type and shape")
+    parts = [_what_changed(pair, before, after)]
     if found:
         details |= {"changed": found.changed, "new_nan": found.new_nan, "new_infinite": found.new_infinite}
         counts = {"NaN": found.new_nan, "infinite": found.new_infinite}

@@ -11,7 +11,7 @@ from typing import Any
 from onnxdiff.comparator.distance import relative_error
 from onnxdiff.diff.graph.constants import FEW
 from onnxdiff.diff.weights.compare import WeightPair
-from onnxdiff.findings import Table
+from onnxdiff.findings import Finding, Table
 
 _FEW_MODULES, _MOST_MODULES, _MOST_LAYERS = 6, 16, 200
 _ROOT = "(model)"
@@ -63,20 +63,22 @@ def _record(path: Path, pairs: list[WeightPair]) -> dict[str, Any]:
     }
 
 
-def module_table(modules: Sequence[dict[str, Any]]) -> Table:
-    rows = [
-        (
-            "-" if m["relative_error"] is None else f"{m['relative_error']:.3g}",
-            f"{m['changed']:,}",
-            f"{m['tensors']:,}",
-            m["module"],
-        )
-        for m in modules
-    ]
+def tables(changed: Sequence[WeightPair], modules: list[dict[str, Any]], found: list[Finding]) -> list[Table]:
+    """Only where the findings are grouped, and so no longer show each weight."""
+    if not any(finding.group for finding in found):
+        return []
+    return [_ranking_table(changed), *[_module_table(modules)] * (len(modules) > 1)]
+
+
+def _module_table(modules: Sequence[dict[str, Any]]) -> Table:
+    rows = []
+    for m in modules:
+        error = "-" if m["relative_error"] is None else f"{m['relative_error']:.3g}"
+        rows.append((error, f"{m['changed']:,}", f"{m['tensors']:,}", m["module"]))
     return Table("Weights by module", ("rel. error", "changed", "tensors", "module"), tuple(rows))
 
 
-def ranking_table(changed: Sequence[WeightPair]) -> Table:
+def _ranking_table(changed: Sequence[WeightPair]) -> Table:
     """Copies of one small constant, such as an epsilon in every layer, share a row."""
     copies: dict[Hashable, list[WeightPair]] = defaultdict(list)
     for index, pair in enumerate(changed):

@@ -7,7 +7,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from onnxdiff.findings import Finding, Table
-from onnxdiff.releases.contents.api import api_comparison
 from onnxdiff.releases.contents.components import KernelNames
 from onnxdiff.releases.contents.files import (
     Status,
@@ -16,6 +15,7 @@ from onnxdiff.releases.contents.files import (
     file_findings,
     kernel_files,
 )
+from onnxdiff.releases.contents.python_api import api_comparison
 from onnxdiff.releases.contents.requirements import requirement_findings
 from onnxdiff.releases.packages import Package
 

@@ -22,7 +22,7 @@ from onnxdiff.releases.contents.components import (
 )
 from onnxdiff.releases.contents.python_source import imported_modules, same_program
 from onnxdiff.releases.packages import Package
-from onnxdiff.rules import sources as rules
+from onnxdiff.rules import source_files as rules
 from onnxdiff.util import progress
 from onnxdiff.util.gc import gc_enabled
 from onnxdiff.util.wording import counted, listed

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from onnxdiff.findings import Finding, Severity
 from onnxdiff.releases.packages import Package
-from onnxdiff.rules import sources as rules
+from onnxdiff.rules import source_files as rules
 
 
 def requirement_findings(old: Package, new: Package) -> Iterator[Finding]:

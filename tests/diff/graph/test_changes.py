@@ -10,7 +10,7 @@ from onnxdiff.diff import compare_models
 from onnxdiff.model import load
 from tests.diff.generated import Builder
 from tests.diff.planting import copy, disguise, retrain
-from tests.diff.reading import found, holding, rules, text
+from tests.diff.small_models import found, holding, rules, text
 
 ONE, TWO = "m = Constant<value_float=1.0>()", "n = Constant<value_float=2.0>()"
 BRANCHES = (

@@ -11,7 +11,7 @@ from onnxdiff.diff.graph import structure
 from onnxdiff.diff.graph.matching import anchors, cost, hints, pairs
 from tests.diff.generated import FAMILIES, Builder
 from tests.diff.planting import KINDS, Planter, copy, disguise, retrain
-from tests.diff.reading import found, rules, text
+from tests.diff.small_models import found, rules, text
 
 seeds = st.integers(0, 2**32)
 families = st.sampled_from(sorted(FAMILIES))
@@ -53,7 +53,7 @@ def test_an_edit_is_reported_whatever_the_matcher_pairs(seed, family, weights):
     random = Random(seed)
     model = FAMILIES[family](Builder(random, weights), 20)
     edited = Planter(model, random).plant(1, ["operator", "attribute", "insert", "nudge"])
-    match = structure.match
+    match = structure.match_vertices
 
     def match_badly(old, new):
         match(old, new)
@@ -65,7 +65,7 @@ def test_an_edit_is_reported_whatever_the_matcher_pairs(seed, family, weights):
         pairs.keep_within_scopes(old, new)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(structure, "match", match_badly)
+        patch.setattr(structure, "match_vertices", match_badly)
         assert onnxdiff.compare(model, edited).outcome == 1
 
 

@@ -11,15 +11,15 @@ from onnxdiff.diff.graph.matching import anchors
 from onnxdiff.diff.graph.matching.pairs import assign, keep_within_scopes, pairing
 
 
-def match(old: Dataflow, new: Dataflow) -> None:
-    """Set the `partner` of every vertex that has one."""
+def match_vertices(old: Dataflow, new: Dataflow) -> None:
+    """Set the `match` of every vertex that has one."""
     if anchors.pair_in_order(old, new):
         return
     fixed = anchors.pair_interface(old, new)
     given = pairing(old.vertices)
     if not anchors.walk_back(old, new) or keep_within_scopes(old, new):
         assign(given)
-    elif all(vertex.partner for flow in (old, new) for vertex in flow.vertices):
+    elif all(vertex.match for flow in (old, new) for vertex in flow.vertices):
         return
 
     from onnxdiff.diff.graph.matching.search import Search

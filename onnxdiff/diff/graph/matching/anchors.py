@@ -42,7 +42,7 @@ def pair_in_order(old: Dataflow, new: Dataflow) -> bool:
     ):
         return False
     for one, other in pairs:
-        one.partner, other.partner = other, one
+        one.match, other.match = other, one
     return True
 
 
@@ -58,10 +58,8 @@ def walk_back(old: Dataflow, new: Dataflow) -> bool:
 
     Operands are ordered, so between graphs that differ only in names, order and values there is no choice.
     """
-    renamed = ([v for v in flow.vertices if v.role is Role.OUTPUT and not v.partner] for flow in (old, new))
-    for one, other in zip(*renamed, strict=False):
-        pair(one, other)
-    waiting = [(vertex, vertex.partner) for vertex in old.vertices if vertex.partner]
+    _pair_renamed_outputs(old, new)
+    waiting = [(vertex, vertex.match) for vertex in old.vertices if vertex.match]
     lost, gained = set(), set()
     while waiting:
         one, other = waiting.pop()
@@ -69,10 +67,10 @@ def walk_back(old: Dataflow, new: Dataflow) -> bool:
             return False
         for source, counterpart in zip(one.sources, other.sources, strict=True):
             if isinstance(source, Vertex) and isinstance(counterpart, Vertex):
-                if source.partner is not counterpart:
-                    if source.partner or counterpart.partner:
+                if source.match is not counterpart:
+                    if source.match or counterpart.match:
                         return False
-                    source.partner, counterpart.partner = counterpart, source
+                    source.match, counterpart.match = counterpart, source
                     waiting.append((source, counterpart))
             elif isinstance(source, Constant) and isinstance(counterpart, Constant):
                 if source.fingerprint != counterpart.fingerprint:
@@ -84,12 +82,18 @@ def walk_back(old: Dataflow, new: Dataflow) -> bool:
     return lost.isdisjoint(gained)
 
 
+def _pair_renamed_outputs(old: Dataflow, new: Dataflow) -> None:
+    renamed = ([v for v in flow.vertices if v.role is Role.OUTPUT and not v.match] for flow in (old, new))
+    for one, other in zip(*renamed, strict=False):
+        pair(one, other)
+
+
 def pair_landmarks(old: Dataflow, new: Dataflow) -> set[Vertex]:
     """Pair the vertices whose wide surroundings occur once in each model."""
     ours, theirs = (unique(flow.vertices, lambda v: (v.colour, v.up[-2], v.down[-2])) for flow in (old, new))
     landmarks = set()
     for key, vertex in ours.items():
-        if (other := theirs.get(key)) and not vertex.partner and not other.partner:
+        if (other := theirs.get(key)) and not vertex.match and not other.match:
             pair(vertex, other)
             landmarks |= {vertex, other}
     return landmarks

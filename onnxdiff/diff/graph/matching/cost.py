@@ -11,7 +11,7 @@ from onnxdiff.diff.graph.matching.wiring import wiring
 # Values that neither model has elsewhere say nothing against a pair: every weight may have been retrained.
 _RETRAINED, _UNLIKE, _RENAMED = 1e-7, 1e-6, 1e-9
 _SCATTERED = 1e-8
-"""For each place where loose vertices are read, so that an added layer stays in one piece."""
+"""For each place where unmatched vertices are read, so that an added layer stays in one piece."""
 
 
 class Cost:
@@ -23,8 +23,8 @@ class Cost:
 
     def of_vertex(self, old: Vertex) -> float:
         """A pair is charged to its old vertex."""
-        if (new := old.partner) is None:
-            return 1 + _SCATTERED * any(user.partner for user, _ in old.uses)
+        if (new := old.match) is None:
+            return 1 + _SCATTERED * any(user.match for user, _ in old.uses)
         if not old.is_old:
             return 0
         wires = wiring(old, new)
@@ -39,11 +39,11 @@ class Cost:
             ):
                 has_moved = one.fingerprint in self._hints.shared or other.fingerprint in self._hints.shared
                 values = max(values, 1 if has_moved else _RETRAINED if one.token == other.token else _UNLIKE)
-        if old.load != new.load and any(map(self._has_twin, (old, new))):
+        if old.constants_key != new.constants_key and any(map(self._has_equal, (old, new))):
             values = 1
-        return edits + values + _RENAMED * (self._hints.namesakes.get(old) is not new)
+        return edits + values + _RENAMED * (self._hints.same_name.get(old) is not new)
 
-    def _has_twin(self, vertex: Vertex) -> bool:
+    def _has_equal(self, vertex: Vertex) -> bool:
         """Whether one vertex of the other model has the same operator and weights."""
-        twins = self._hints.rare.get(vertex.load)
+        twins = self._hints.rare.get(vertex.constants_key)
         return twins is not None and twins[0].kind == twins[1].kind

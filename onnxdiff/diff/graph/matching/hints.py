@@ -18,24 +18,25 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Hints:
-    """Making it fills in the `load`, `colour`, `up` and `down` of every vertex."""
+    """Making it fills in the `constants_key`, `colour`, `up` and `down` of every vertex."""
 
     def __init__(self, old: Dataflow, new: Dataflow) -> None:
         self.shared = {c.fingerprint for c in old.constants if c.uses}
         """The fingerprints of constants that both models use."""
         self.shared &= {c.fingerprint for c in new.constants if c.uses}
-        telling = self._give_tokens(old, new)
+        distinctive = self._give_tokens(old, new)
         for flow in (old, new):
             _colour(flow)
             _hash_surroundings(flow)
-        ours, theirs = (unique(flow.vertices, lambda vertex: vertex.load) for flow in (old, new))
+        ours, theirs = (unique(flow.vertices, lambda vertex: vertex.constants_key) for flow in (old, new))
         self.rare = {
-            vertex.load: (vertex, theirs[load])
-            for load, vertex in ours.items()
-            if load in theirs and any(isinstance(s, Constant) and s.token in telling for s in vertex.sources)
+            vertex.constants_key: (vertex, theirs[constants_key])
+            for constants_key, vertex in ours.items()
+            if constants_key in theirs
+            and any(isinstance(s, Constant) and s.token in distinctive for s in vertex.sources)
         }
-        """By load, the two vertices that alone carry it."""
-        self.namesakes = _namesakes(old, new)
+        """By `constants_key`, the two vertices that alone have it."""
+        self.same_name = _same_name(old, new)
         self.surplus = Counter(vertex.kind for vertex in old.vertices)
         """How many more of each kind the old model has."""
         self.surplus.subtract(vertex.kind for vertex in new.vertices)
@@ -49,15 +50,15 @@ class Hints:
             {c: _signs(c) for c in flow.constants if c.fingerprint not in self.shared} for flow in (old, new)
         )
         alike = set(ours.values()) & set(theirs.values()) - {None}
-        signs, telling = ours | theirs, set()
+        signs, distinctive = ours | theirs, set()
         for constant in old.constants + new.constants:
             key = signs.get(constant, constant.fingerprint)
             if constant in signs and key not in alike:
                 constant.token = old.numbering["shape", constant.shape]
             else:
                 constant.token = old.numbering[key]
-                telling.add(constant.token)
-        return telling
+                distinctive.add(constant.token)
+        return distinctive
 
 
 def _signs(constant: Constant) -> Hashable:
@@ -75,11 +76,15 @@ def _signs(constant: Constant) -> Hashable:
 def _colour(flow: Dataflow) -> None:
     number = flow.numbering
     for vertex in flow.vertices:
-        vertex.load = number["load", *[s.token for s in vertex.sources if isinstance(s, Constant)]]
+        vertex.constants_key = number[
+            "constants_key", *[s.token for s in vertex.sources if isinstance(s, Constant)]
+        ]
         is_bound = (
-            vertex.role in (Role.INPUT, Role.OUTPUT) and vertex.partner and vertex.partner.name == vertex.name
+            vertex.role in (Role.INPUT, Role.OUTPUT) and vertex.match and vertex.match.name == vertex.name
         )
-        vertex.colour = number["colour", vertex.label, vertex.load, vertex.name if is_bound else None]
+        vertex.colour = number[
+            "colour", vertex.label, vertex.constants_key, vertex.name if is_bound else None
+        ]
 
 
 def _hash_surroundings(flow: Dataflow) -> None:
@@ -129,16 +134,16 @@ def _mix(values: NDArray[Any]) -> NDArray[Any]:
     return (values ^ (values >> np.uint64(29))) * _MULTIPLIER
 
 
-def _namesakes(old: Dataflow, new: Dataflow) -> dict[Vertex, Vertex]:
+def _same_name(old: Dataflow, new: Dataflow) -> dict[Vertex, Vertex]:
     """The old vertices with the new ones of the same name, unless the names mostly mislead."""
     ours, theirs = (
         unique(flow.vertices, lambda v: (v.place, v.name or next(iter(v.outputs), ""))) for flow in (old, new)
     )
-    namesakes = {vertex: theirs[name] for name, vertex in ours.items() if name in theirs}
+    same_name = {vertex: theirs[name] for name, vertex in ours.items() if name in theirs}
     votes = [
-        namesakes[source] is counterpart
-        for vertex, other in namesakes.items()
+        same_name[source] is counterpart
+        for vertex, other in same_name.items()
         for source, counterpart in zip(vertex.sources, other.sources, strict=False)
-        if isinstance(source, Vertex) and source in namesakes
+        if isinstance(source, Vertex) and source in same_name
     ]
-    return namesakes if 2 * sum(votes) >= len(votes) and any(vertex.node for vertex in namesakes) else {}
+    return same_name if 2 * sum(votes) >= len(votes) and any(vertex.node for vertex in same_name) else {}

@@ -11,50 +11,45 @@ from onnxdiff.diff.graph.dataflow import Constant, Vertex
 from onnxdiff.diff.graph.matching.hints import Hints
 
 _SAME_EDGE, _OTHER_EDGE, _NO_EDGE = 4.0, -3.0, -2.0
-_DETOUR, _NEEDED_STEP, _NEEDLESS_STEP, _LONGEST_DETOUR = 2.0, -0.25, -1.25, 3
-"""For an edge that both have if it may pass vertices without partners, and for each one that it passes."""
+_DETOUR, _PAST_SPARE, _PAST_OTHER, _LONGEST_DETOUR = 2.0, -0.25, -1.25, 3
+"""For an edge that both have if it may pass unmatched vertices, and for each one that it passes."""
 _SAME_LABEL, _OTHER_OPERATOR, _UNCALLED_FOR = 2.0, -4.0, -6.0
-_SAME_LOAD, _RARE_LOAD, _SAME_NAME = 1.0, 8.0, 4.0
-_OUT_OF_STEP, _MOST_STEPS = -0.3, 8
+_SAME_CONSTANTS, _UNIQUE_CONSTANTS, _SAME_NAME = 1.0, 8.0, 4.0
+_PER_LEVEL_APART, _MOST_LEVELS = -0.3, 8
 _MOST_EDGES = 12
 
 
-class Taste(NamedTuple):
-    """How much each kind of evidence counts. Another taste takes another course past an edit."""
+class Heuristic(NamedTuple):
+    """How much each kind of evidence counts. Another heuristic takes another course past an edit."""
 
     names: bool = True
-    lean: int = 0
+    bias: int = 0
     """1 to get past edits on the way from the inputs, -1 on the way from the outputs."""
     before: float = 1
     after: float = 1
     operators: float = 1
-    steps: float = 1
+    levels: float = 1
     bypassed: float = 0
     """For a pair of which only one is dead: a branch that a rewire bypassed looks unlike its old self."""
     spread: float = 0
     random: Random | None = None
 
     @classmethod
-    def drawn(cls, random: Random) -> Taste:
-        before, after, operators, steps = (random.uniform(0.2, 2) for _ in range(4))
-        names, lean, spread = (
-            random.random() < 0.5,
-            random.choice((-1, 0, 1, 1)),
-            random.choice((0.3, 1, 3, 6)),
-        )
-        return cls(
-            names, lean, before, after, operators, steps * steps, random.choice((0, 6, 12)), spread, random
-        )
+    def drawn(cls, random: Random) -> Heuristic:
+        before, after, operators, levels = (random.uniform(0.2, 2) for _ in range(4))
+        names, bias = random.random() < 0.5, random.choice((-1, 0, 1, 1))
+        spread, bypassed = random.choice((0.3, 1, 3, 6)), random.choice((0, 6, 12))
+        return cls(names, bias, before, after, operators, levels * levels, bypassed, spread, random)
 
     def jitter(self) -> float:
         return self.random.gauss(0, self.spread) if self.random else 0
 
 
 class Scoring:
-    def __init__(self, hints: Hints, taste: Taste) -> None:
-        self.namesakes = hints.namesakes if taste.names else {}
+    def __init__(self, hints: Hints, heuristic: Heuristic) -> None:
+        self.same_name = hints.same_name if heuristic.names else {}
         self.count = 0
-        self._hints, self._taste = hints, taste
+        self._hints, self._heuristic = hints, heuristic
         self._substituted: Counter[int] = Counter()
 
     def note(self, old: Vertex, new: Vertex) -> None:
@@ -63,43 +58,47 @@ class Scoring:
             self._substituted[new.kind] -= 1
 
     def score(self, old: Vertex, new: Vertex) -> float | None:
-        """None if the two cannot be partners."""
+        """None if the two cannot be matched."""
         self.count += 1
         if not are_compatible(old, new):
             return None
-        taste, rare = self._taste, self._hints.rare
+        heuristic, rare = self._heuristic, self._hints.rare
         edges = self._input_evidence(old, new) + self._use_evidence(old, new) + self._use_evidence(new, old)
         is_supported = max(edges, default=_OTHER_EDGE) > _OTHER_EDGE / 2
         score = sum(edges) + (0 if is_supported else _NO_EDGE)
-        score += taste.before * sum(map(eq, old.up, new.up)) + taste.after * sum(map(eq, old.down, new.down))
-        steps = min(abs(old.depth - new.depth), _MOST_STEPS) + min(abs(old.height - new.height), _MOST_STEPS)
-        score += taste.steps * _OUT_OF_STEP * steps
+        score += heuristic.before * sum(map(eq, old.up, new.up)) + heuristic.after * sum(
+            map(eq, old.down, new.down)
+        )
+        levels = min(abs(old.depth - new.depth), _MOST_LEVELS) + min(
+            abs(old.height - new.height), _MOST_LEVELS
+        )
+        score += heuristic.levels * _PER_LEVEL_APART * levels
         if is_supported and old.is_live != new.is_live:
-            score += taste.bypassed
-        if old.load == new.load:
-            score += _RARE_LOAD if old.load in rare else _SAME_LOAD
-        elif old.load in rare or new.load in rare:
-            score -= _RARE_LOAD
-        if self.namesakes.get(old) is new:
+            score += heuristic.bypassed
+        if old.constants_key == new.constants_key:
+            score += _UNIQUE_CONSTANTS if old.constants_key in rare else _SAME_CONSTANTS
+        elif old.constants_key in rare or new.constants_key in rare:
+            score -= _UNIQUE_CONSTANTS
+        if self.same_name.get(old) is new:
             score += _SAME_NAME
         if old.kind == new.kind:
             return score + _SAME_LABEL * (old.label == new.label)
-        if not is_supported and score < _RARE_LOAD:
+        if not is_supported and score < _UNIQUE_CONSTANTS:
             return None
         # One operator is likely to have become another only if the models' counts of both say so.
         is_called_for = self._is_spare(old) and self._is_spare(new)
-        return score + taste.operators * (_OTHER_OPERATOR + (0 if is_called_for else _UNCALLED_FOR))
+        return score + heuristic.operators * (_OTHER_OPERATOR + (0 if is_called_for else _UNCALLED_FOR))
 
     def _is_spare(self, vertex: Vertex) -> bool:
-        """Whether its model has more of its kind than the other has partners for."""
+        """Whether its model has more of its kind than the other can match."""
         surplus = self._hints.surplus[vertex.kind] - self._substituted[vertex.kind]
         return surplus > 0 if vertex.is_old else surplus < 0
 
     def _input_evidence(self, old: Vertex, new: Vertex) -> list[float]:
         evidence = []
         for slot, (one, other) in enumerate(zip(old.sources[:_MOST_EDGES], new.sources, strict=False)):
-            ours = one.partner if isinstance(one, Vertex) else None
-            theirs = other.partner if isinstance(other, Vertex) else None
+            ours = one.match if isinstance(one, Vertex) else None
+            theirs = other.match if isinstance(other, Vertex) else None
             if ours and ours is other:
                 evidence.append(_SAME_EDGE if old.ports[slot] == new.ports[slot] else _OTHER_EDGE)
             elif target := ours or theirs:
@@ -110,7 +109,7 @@ class Scoring:
         """An edge that both have is seen from both sides, so each side counts half."""
         evidence = []
         for user, slot in vertex.uses[:_MOST_EDGES]:
-            if other := user.partner:
+            if other := user.match:
                 is_same = slot < len(other.sources) and other.sources[slot] is candidate
                 evidence.append(
                     _SAME_EDGE / 2 if is_same else self._detour(other, slot, candidate, _OTHER_EDGE / 2)
@@ -121,14 +120,14 @@ class Scoring:
         """The evidence if the target is read in a slot nearby, or lies behind a few free vertices."""
         first = max(slot - 2, 0)
         nearby = enumerate(reader.sources[first : slot + 3], first)
-        ways = [(source, _DETOUR + _NEEDLESS_STEP * (index != slot)) for index, source in nearby]
+        ways = [(source, _DETOUR + _PAST_OTHER * (index != slot)) for index, source in nearby]
         for _ in range(_LONGEST_DETOUR + 1):
             if found := [evidence for source, evidence in ways if source is target]:
                 return max(*found, otherwise)
             ways = [
-                (source, evidence + (_NEEDED_STEP if self._is_spare(vertex) else _NEEDLESS_STEP))
+                (source, evidence + (_PAST_SPARE if self._is_spare(vertex) else _PAST_OTHER))
                 for vertex, evidence in ways[:_MOST_EDGES]
-                if isinstance(vertex, Vertex) and not vertex.partner
+                if isinstance(vertex, Vertex) and not vertex.match
                 for source in vertex.sources[:_MOST_EDGES]
             ]
         return otherwise
@@ -137,12 +136,7 @@ class Scoring:
 def are_compatible(old: Vertex, new: Vertex) -> bool:
     if old.place != new.place:
         return False
-    if (
-        old.entry
-        and new.entry
-        and (old.entry.partner or new.entry.partner)
-        and old.entry.partner is not new.entry
-    ):
+    if old.entry and new.entry and (old.entry.match or new.entry.match) and old.entry.match is not new.entry:
         return False
     if old.kind == new.kind:
         return True

@@ -1,4 +1,4 @@
-"""Growing a pairing, then second thoughts: undo some pairs, grow them anew, and keep what is shorter."""
+"""Growing a matching, then local search: undo some pairs, grow them anew, and keep what is shorter."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from onnxdiff.diff.graph.matching.cost import Cost
 from onnxdiff.diff.graph.matching.growth import Growth, buckets
 from onnxdiff.diff.graph.matching.hints import Hints
 from onnxdiff.diff.graph.matching.pairs import assign, keep_within_scopes, pair, pairing
-from onnxdiff.diff.graph.matching.scoring import Taste, are_compatible
+from onnxdiff.diff.graph.matching.scoring import Heuristic, are_compatible
 from onnxdiff.diff.graph.matching.wiring import is_same, wiring
 
-_Partners = dict[Vertex, Vertex | None]
+_Matches = dict[Vertex, Vertex | None]
 
 _SIZES = (12, 32, 16, 1024, 64, 24, 1024, 16, 256, 128, 32, 4096) * 4
 """How many vertices each round frees around a difference."""
-_EFFORT, _EFFORT_PER_VERTEX = 60_000, 1
-"""The candidates that second thoughts may score in all, which keeps the time linear."""
+_BUDGET, _BUDGET_PER_VERTEX = 60_000, 1
+"""The candidates that local search may score in all, which keeps the time linear."""
 _WIDEST, _WIDE_EDGES_PER_VERTEX = 32, 8
 _FEW_EDITS = 6
 
@@ -32,113 +32,113 @@ class Search:
         self._hints = Hints(old, new)
         self._cost = Cost(self._hints)
         self._total = 0.0
-        self._effort = 0
-        self._wide_edges_left = 4 * _EFFORT + _WIDE_EDGES_PER_VERTEX * len(self._vertices)
+        self._evaluations = 0
+        self._wide_edges_left = 4 * _BUDGET + _WIDE_EDGES_PER_VERTEX * len(self._vertices)
         """Judging a move costs all the edges of each reader, so those with very many have a budget."""
 
     def run(self) -> None:
         everything, random = self._vertices, Random(0)
         landmarks = pair_landmarks(*self._flows)
-        Growth(self._hints, Taste()).fill(everything)
+        Growth(self._hints, Heuristic()).fill(everything)
         self._total = self._cost.of(everything)
         doubtful = [vertex for vertex in everything if vertex not in self._fixed and vertex not in landmarks]
-        for taste in (Taste(names=False, lean=1, bypassed=12), Taste(lean=-1)):
+        for heuristic in (Heuristic(names=False, bias=1, bypassed=12), Heuristic(bias=-1)):
             if not self._is_done:
-                self._regrow(doubtful, taste)
-                self._effort = 0
+                self._regrow(doubtful, heuristic)
+                self._evaluations = 0
 
-        troubled = self._troubled(everything)
+        costly = self._costly(everything)
         for size in _SIZES:
             covered: set[Vertex] = set()
-            for vertex in random.sample(troubled, 0 if self._is_done else len(troubled)):
+            for vertex in random.sample(costly, 0 if self._is_done else len(costly)):
                 if vertex not in covered and not self._is_done:
-                    mend = _mending(vertex, random) if random.random() < 0.5 else ()
-                    freed = self._around([vertex, *mend], size)
+                    seed = _seed_pair(vertex, random) if random.random() < 0.5 else ()
+                    freed = self._around([vertex, *seed], size)
                     covered.update(freed[: size // 2])
-                    troubled += self._regrow(freed, Taste.drawn(random), mend)
-            troubled = self._troubled(dict.fromkeys(troubled))
-        self._settle(troubled)
+                    costly += self._regrow(freed, Heuristic.drawn(random), seed)
+            costly = self._costly(dict.fromkeys(costly))
+        self._settle(costly)
         if keep_within_scopes(*self._flows):
-            Growth(self._hints, Taste()).fill(everything)
+            Growth(self._hints, Heuristic()).fill(everything)
             keep_within_scopes(*self._flows)
-        self._part_false_renames()
+        self._unmatch_false_renames()
 
     @property
     def _is_done(self) -> bool:
-        """The effort is spent, or the few operators and attributes that only one model has explain it all.
+        """The budget is spent, or the few operators and attributes that only one model has explain it all.
 
         When they are many, the same cost may still come as one block or as scattered pieces.
         """
-        is_spent = self._effort > _EFFORT + _EFFORT_PER_VERTEX * len(self._vertices)
+        is_spent = self._evaluations > _BUDGET + _BUDGET_PER_VERTEX * len(self._vertices)
         return is_spent or self._total - 0.5 < self._hints.fewest_edits <= _FEW_EDITS
 
-    def _troubled(self, vertices: Iterable[Vertex]) -> list[Vertex]:
+    def _costly(self, vertices: Iterable[Vertex]) -> list[Vertex]:
         return [vertex for vertex in vertices if self._cost.of_vertex(vertex) >= 1]
 
     def _around(self, centres: list[Vertex], size: int) -> list[Vertex]:
-        """The nearest vertices in both models, with their partners."""
-        found = list({v: None for centre in centres for v in (centre, centre.partner) if v})
+        """The nearest vertices in both models, with their matches."""
+        found = list({v: None for centre in centres for v in (centre, centre.match) if v})
         seen = set(found)
         for vertex in found:
             if len(found) >= size:
                 break
-            for other in _neighbours(vertex):
+            for other in vertex.neighbours(_WIDEST):
                 if other not in seen:
-                    both = [other, other.partner] if other.partner else [other]
+                    both = [other, other.match] if other.match else [other]
                     seen.update(both)
                     found += both
         return [vertex for vertex in found if vertex not in self._fixed]
 
-    def _regrow(self, freed: Sequence[Vertex], taste: Taste, mend: Sequence[Vertex] = ()) -> list[Vertex]:
+    def _regrow(
+        self, freed: Sequence[Vertex], heuristic: Heuristic, seed: Sequence[Vertex] = ()
+    ) -> list[Vertex]:
         """Returns the vertices whose cost may have changed."""
         before = pairing(freed)
         assign(dict.fromkeys(freed))
-        growth = Growth(self._hints, taste)
-        if mend:
-            growth.flood(*mend)
+        growth = Growth(self._hints, heuristic)
+        if seed:
+            growth.flood(*seed)
         growth.fill(freed)
-        self._effort += growth.effort + len(freed)
+        self._evaluations += growth.evaluations + len(freed)
         for vertex in growth.paired:
             before.setdefault(vertex, None)
-        after = {
-            vertex: vertex.partner for vertex, partner in before.items() if vertex.partner is not partner
-        }
+        after = {vertex: vertex.match for vertex, match in before.items() if vertex.match is not match}
         assign(before)
         # A try may do better at one edit and worse at another, so each part is judged alone.
         return [vertex for part in _independent_parts(after) for vertex in self._adopt(part)]
 
-    def _settle(self, troubled: list[Vertex]) -> None:
-        """Part the pairs that explain nothing, and pair the unmatched that do, however far apart they lie."""
+    def _settle(self, costly: list[Vertex]) -> None:
+        """Undo the pairs that explain nothing, and pair the unmatched that do, however far apart they lie."""
         free = []
-        for vertex in troubled:
-            if (other := vertex.partner) and vertex not in self._fixed:
+        for vertex in costly:
+            if (other := vertex.match) and vertex not in self._fixed:
                 free += [other] if self._adopt({vertex: None, other: None}, margin=0.5) else []
-            free += [vertex] if vertex.partner is None else []
-        for likeness in (lambda vertex: vertex.kind, lambda vertex: vertex.place):
-            for ours, theirs in buckets((vertex for vertex in free if not vertex.partner), likeness):
+            free += [vertex] if vertex.match is None else []
+        for key in (lambda vertex: vertex.kind, lambda vertex: vertex.place):
+            for ours, theirs in buckets((vertex for vertex in free if not vertex.match), key):
                 for one, other in product(ours, theirs) if len(ours) * len(theirs) <= _WIDEST else ():
-                    if not (one.partner or other.partner) and are_compatible(one, other):
+                    if not (one.match or other.match) and are_compatible(one, other):
                         self._adopt({one: other, other: one}, margin=-0.01 if one.kind == other.kind else 0.5)
 
-    def _part_false_renames(self) -> None:
+    def _unmatch_false_renames(self) -> None:
         """An input or output that has another name and other wiring too is simply another one."""
         for one in self._flows[0].vertices:
-            if (other := one.partner) and one.role in (Role.INPUT, Role.OUTPUT) and one not in self._fixed:
+            if (other := one.match) and one.role in (Role.INPUT, Role.OUTPUT) and one not in self._fixed:
                 readers = [user for user, _ in one.uses] if one.role is Role.INPUT else [one]
-                rewired = [user for user in readers if user.partner and wiring(user, user.partner).rewired]
+                rewired = [user for user in readers if user.match and wiring(user, user.match).rewired]
                 if len(rewired) == len(readers) and (readers or other.uses):
                     pair(one, None)
 
-    def _adopt(self, partners: _Partners, margin: float = 0) -> list[Vertex]:
+    def _adopt(self, matches: _Matches, margin: float = 0) -> list[Vertex]:
         """Make the change if it gains at least `margin`, and return the vertices that it concerns."""
-        before, concerned = pairing(partners), _concerned(partners)
-        self._effort += len(concerned)
+        before, concerned = pairing(matches), _concerned(matches)
+        self._evaluations += len(concerned)
         if wide_edges := sum(len(v.sources) for v in concerned if v.is_old and len(v.sources) > _WIDEST):
             self._wide_edges_left -= wide_edges
             if self._wide_edges_left < 0:
                 return []
         gain = self._cost.of(concerned)
-        assign(partners)
+        assign(matches)
         gain -= self._cost.of(concerned)
         if gain < margin - 1e-11:
             assign(before)
@@ -147,57 +147,44 @@ class Search:
         return concerned
 
 
-def _mending(vertex: Vertex, random: Random) -> Sequence[Vertex]:
-    """An old and a new vertex that, as partners, would do away with an edge that now differs."""
-    if vertex.partner is None:
+def _seed_pair(vertex: Vertex, random: Random) -> Sequence[Vertex]:
+    """An old and a new vertex that, if matched, would do away with an edge that now differs."""
+    if (match := vertex.match) is None:
         return ()
     options = []
-    for slot, (one, other) in enumerate(zip(vertex.sources[:_WIDEST], vertex.partner.sources, strict=False)):
-        if (
-            isinstance(one, Vertex)
-            and isinstance(other, Vertex)
-            and not is_same(vertex, slot, vertex.partner, slot)
-        ):
+    for slot, (one, other) in enumerate(zip(vertex.sources[:_WIDEST], match.sources, strict=False)):
+        if isinstance(one, Vertex) and isinstance(other, Vertex) and not is_same(vertex, slot, match, slot):
             options.append((one, other))
-            options += [(vertex, user) for user, _ in (one.partner.uses[:_WIDEST] if one.partner else ())]
-            options += [
-                (user, vertex.partner) for user, _ in (other.partner.uses[:_WIDEST] if other.partner else ())
-            ]
+            options += [(vertex, user) for user, _ in (one.match.uses[:_WIDEST] if one.match else ())]
+            options += [(user, match) for user, _ in (other.match.uses[:_WIDEST] if other.match else ())]
     options = [(one, other) for one, other in options if one.label == other.label]
     return random.choice(options) if options else ()
 
 
-def _neighbours(vertex: Vertex) -> list[Vertex]:
-    sources = [source for source in vertex.sources[:_WIDEST] if isinstance(source, Vertex)]
-    return sources + [user for user, _ in vertex.uses[:_WIDEST]]
-
-
-def _independent_parts(partners: _Partners) -> Iterator[_Partners]:
-    left = dict(partners)
+def _independent_parts(matches: _Matches) -> Iterator[_Matches]:
+    left = dict(matches)
     while left:
         part = dict([left.popitem()])
         waiting = list(part)
         for vertex in waiting:
-            for other in (vertex.partner, part[vertex], *_neighbours(vertex)):
+            for other in (vertex.match, part[vertex], *vertex.neighbours(_WIDEST)):
                 if other is not None and other in left:
                     part[other] = left.pop(other)
                     waiting.append(other)
         yield part
 
 
-def _concerned(moved: _Partners) -> list[Vertex]:
-    """The vertices whose cost depends on those that move: their readers, also through loose vertices."""
+def _concerned(moved: _Matches) -> list[Vertex]:
+    """The vertices whose cost depends on those that move: their readers, also through unmatched vertices."""
     found = dict.fromkeys(moved)
     passing = list(found)
     for vertex in islice(passing, 8 * len(passing) + _WIDEST):
         for user, _ in vertex.uses:
             if user not in found:
                 found[user] = None
-                if user.partner:
-                    found[user.partner] = None
+                if user.match:
+                    found[user.match] = None
                 else:
                     passing.append(user)
     read = (source for vertex in moved for source in vertex.sources)
-    return list(
-        found | {source: None for source in read if isinstance(source, Vertex) and not source.partner}
-    )
+    return list(found | {source: None for source in read if isinstance(source, Vertex) and not source.match})

@@ -1,4 +1,4 @@
-"""Whether two partners read the same things."""
+"""Whether two matched vertices read the same things."""
 
 from __future__ import annotations
 
@@ -14,22 +14,22 @@ _OPAQUE = (Role.INPUT, Role.UNDEFINED)
 
 class Wiring(NamedTuple):
     kept: list[tuple[int, int]]
-    """The old and new slots that read partners, two constants, or one value by way of loose vertices."""
+    """Old and new slots that read two matches, two constants, or one value through unmatched vertices."""
     rewired: list[tuple[int | None, int | None]]
     """The slots that read something else. None is for a slot that only one of the two has."""
     is_swapped: bool = False
 
 
-def is_loose(source: Source) -> bool:
-    """Whether it is a vertex without a partner that computes something."""
-    return isinstance(source, Vertex) and source.partner is None and source.role not in _OPAQUE
+def is_unmatched(source: Source) -> bool:
+    """Whether it is an unmatched vertex that computes something."""
+    return isinstance(source, Vertex) and source.match is None and source.role not in _OPAQUE
 
 
 def is_same(old: Vertex, slot: int, new: Vertex, new_slot: int) -> bool:
-    """The same value of partners, or two constants that look equal."""
+    """The same value of matched vertices, or two constants that look equal."""
     one, other = old.sources[slot], new.sources[new_slot]
     if isinstance(one, Vertex):
-        return other is not None and one.partner is other and old.ports[slot] == new.ports[new_slot]
+        return other is not None and one.match is other and old.ports[slot] == new.ports[new_slot]
     if one is None:
         return other is None
     return isinstance(other, Constant) and one.fingerprint == other.fingerprint
@@ -90,10 +90,10 @@ def _permutation(
 
 
 def _identity(reader: Vertex, slot: int) -> Hashable:
-    """Equal for two slots just if `is_same` holds."""
+    """Equal for two slots just if `is_same` is true."""
     source = reader.sources[slot]
     if isinstance(source, Vertex):
-        return source if source.is_old else source.partner or source, reader.ports[slot]
+        return source if source.is_old else source.match or source, reader.ports[slot]
     return source and source.fingerprint
 
 
@@ -103,7 +103,7 @@ def _is_kept(old: Vertex, slot: int, new: Vertex, new_slot: int) -> bool:
         return True
     if is_same(old, slot, new, new_slot):
         return True
-    if one is None or other is None or not (is_loose(one) or is_loose(other)):
+    if one is None or other is None or not (is_unmatched(one) or is_unmatched(other)):
         return False
     if _repeats(one, other) or _repeats(other, one):
         return True
@@ -112,27 +112,27 @@ def _is_kept(old: Vertex, slot: int, new: Vertex, new_slot: int) -> bool:
         return True
     # A constant may stand for whatever was folded into it.
     if not (ours and theirs):
-        return (not ours or is_loose(one)) and (not theirs or is_loose(other))
+        return (not ours or is_unmatched(one)) and (not theirs or is_unmatched(other))
     return not ours.isdisjoint(theirs)
 
 
-def _repeats(loose: Source, other: Source) -> bool:
-    """Whether `loose` only computes again what the partner of `other` does. Optimisers merge such twins."""
-    if not (isinstance(loose, Vertex) and isinstance(other, Vertex) and (twin := other.partner)):
+def _repeats(unmatched: Source, other: Source) -> bool:
+    """Whether `unmatched` only computes again what the match of `other` does. Optimisers merge such twins."""
+    if not (isinstance(unmatched, Vertex) and isinstance(other, Vertex) and (twin := other.match)):
         return False
-    return loose.partner is None and loose.colour == twin.colour and loose.up[-1] == twin.up[-1]
+    return unmatched.match is None and unmatched.colour == twin.colour and unmatched.up[-1] == twin.up[-1]
 
 
 def _origins(source: Vertex | Constant, port: int) -> set[tuple[Vertex, int]] | None:
-    """The old model's values that it is computed from by loose vertices alone. None if those are many."""
+    """The old model's values that it is computed from by unmatched vertices alone. None if those are many."""
     origins, seen = set(), set()
     waiting: list[tuple[Source, int]] = [(source, port)]
     while waiting:
         vertex, port = waiting.pop()
         if not isinstance(vertex, Vertex) or vertex in seen:
             continue
-        if not is_loose(vertex):
-            origins.add((vertex if vertex.is_old else vertex.partner or vertex, port))
+        if not is_unmatched(vertex):
+            origins.add((vertex if vertex.is_old else vertex.match or vertex, port))
             continue
         seen.add(vertex)
         waiting += zip(vertex.sources, vertex.ports, strict=True)

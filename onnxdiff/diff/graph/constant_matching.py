@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from onnxdiff.diff.graph.dataflow import Constant
-from onnxdiff.diff.graph.quantization import is_parameter, is_transposed, quantization_of
+from onnxdiff.diff.graph.dequantization import is_parameter, is_transposed, quantization_of
 
 _Likeness = Callable[[Constant], Hashable]
 _IsConclusive = Callable[[list[Constant], list[Constant]], bool]
 
 
 def _real_shape(constant: Constant) -> Hashable:
-    """Scalars, indices and scales come and go with a rewrite, so their shapes prove nothing."""
+    """Scalars, indices and scales come and go with a rewrite, so their shapes are inconclusive."""
     quantization = quantization_of(constant)
     if constant.count < 2 or is_parameter(constant) or (constant.is_integral and not quantization):
         return None
@@ -55,7 +55,7 @@ ANYWHERE: Sequence[tuple[_Likeness, _IsConclusive]] = (
 )
 
 
-def counterparts(
+def match_constants(
     old: Sequence[Constant],
     new: Sequence[Constant],
     evidence: Sequence[tuple[_Likeness, _IsConclusive]] = NEARBY,

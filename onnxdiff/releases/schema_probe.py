@@ -1,4 +1,4 @@
-"""Writes the registry of an onnx extension module as JSON. Usage: probe.py REQUEST_JSON OUTPUT_FILE
+"""Writes the registry of an onnx extension module as JSON. Usage: schema_probe.py REQUEST_JSON OUTPUT_FILE
 
 It runs as a script in a process of its own, because a process can hold only one onnx. Old releases need
 old interpreters, so it keeps to Python 3.6 and the standard library.

@@ -37,10 +37,9 @@ def render(report: Report, verbose: bool) -> str:
         if tag != "system-out":
             result.attrib.update(type=kind, message=text(lines[0]))
 
-    entries = outline.by_importance(outline.sections(report.findings))
-    shown = entries if verbose else entries[:MOST_ENTRIES]
+    shown, note = outline.foremost(report, None if verbose else MOST_ENTRIES)
     lines = [report.verdict, *(f"{label}: {line}" for label, line in report.summary.items())]
-    if note := outline.left_out_note([("finding", outline.count_findings(entries[len(shown) :]))]):
+    if note:
         lines.append(note)
     add_case("onnxdiff", "verdict", _VERDICT_TAGS.get(report.outcome, "error"), "verdict", lines)
 

@@ -4,12 +4,10 @@ import json
 import onnx
 import pytest
 
-from onnxdiff.errors import InputError
 from onnxdiff.releases import shipped
-from onnxdiff.releases.compare import compare_releases, is_release
-from onnxdiff.releases.sources import load_snapshot
+from onnxdiff.releases.compare import compare_releases
+from onnxdiff.releases.sources import is_source, load_snapshot
 from onnxdiff.schema.snapshot import read_snapshot, write_snapshot
-from tests.schema.builders import operator, registry
 from tests.support import cli
 
 CUSTOM = """
@@ -55,7 +53,7 @@ def test_a_snapshot_survives_its_file_and_reformatting(tmp_path, installed):
     write_snapshot(installed, path)
     assert read_snapshot(path) == installed
     path.write_text(json.dumps(json.loads(path.read_text()), indent=4, sort_keys=True), "utf-16")
-    assert is_release(path) and read_snapshot(path) == installed
+    assert is_source(path) and read_snapshot(path) == installed
 
 
 def test_packed_releases_share_their_records():
@@ -66,37 +64,9 @@ def test_packed_releases_share_their_records():
     assert len(archive["records"]) < sum(len(each.operators) for each in snapshots)
 
 
-def test_format_1_stays_readable(tmp_path):
-    (tmp_path / "s.json").write_text("""{
-        "format": 1, "kind": "onnxdiff-snapshot", "release": "1.0", "opset_view": false,
-        "ir_version": null, "opsets": {"ai.onnx": [1, 1]}, "element_types": [], "operators": [{
-            "domain": "ai.onnx", "name": "Twist", "version": 1, "deprecated": false, "experimental": false,
-            "inputs": [{"name": "X", "type": "T", "option": "single"}],
-            "outputs": [{"name": "Y", "type": "T", "option": "single"}], "attributes": {},
-            "constraints": {"T": ["tensor(double)", "tensor(float)"]}, "functions": {},
-            "doc_digest": ""}]}""")
-    assert read_snapshot(tmp_path / "s.json") == registry(operator())
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "cause"),
-    [
-        ('"format": 1', '"format": 2', "needs a newer onnxdiff"),
-        ('"opsets"', '"opset"', "'opsets' is missing"),
-        ('"version": 1', '"version": []', "not a readable snapshot"),
-        ("]\n}", "", "not a readable snapshot"),
-        ("onnxdiff-snapshot", "model", "not a snapshot"),
-    ],
-)
-def test_a_damaged_snapshot_names_its_fault(tmp_path, old, new, cause):
-    (tmp_path / "s.json").write_text(registry(operator()).to_json().replace(old, new))
-    with pytest.raises(InputError, match=f"s.json: .*{cause}"):
-        read_snapshot(tmp_path / "s.json")
-
-
 def test_a_model_in_json_is_no_release(tmp_path):
     (tmp_path / "m.json").write_text('{"ir_version": "8", "graph": {}}')
-    assert not any(map(is_release, [tmp_path / "m.json", tmp_path, "HEAD:m.onnx", onnx.ModelProto()]))
+    assert not any(map(is_source, [tmp_path / "m.json", tmp_path, "HEAD:m.onnx"]))
 
 
 @pytest.mark.parametrize("source", ["opset:x", "opset:0", "opset:nowhere:1", "onnx==1.*", "missing.json"])

@@ -12,7 +12,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, TypeVar
 
 from onnxdiff.errors import InputError
-from onnxdiff.gate.patterns import Pattern
+from onnxdiff.gate.globs import Pattern
 from onnxdiff.util.wording import nearest_names
 
 Value = TypeVar("Value")

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from onnxdiff.errors import InputError, RunError
 from onnxdiff.gate.config import Config
-from onnxdiff.gate.patterns import Pattern
+from onnxdiff.gate.globs import Pattern
 from onnxdiff.git.data_files import data_locations
+from onnxdiff.git.file_trees import SUBMODULE, Checkout, Tree, beside, scratch_folder
 from onnxdiff.git.lfs import pointer_in
 from onnxdiff.git.repository import Repository
-from onnxdiff.git.trees import SUBMODULE, Checkout, Tree, beside, scratch_folder
 
 
 class Pair(NamedTuple):

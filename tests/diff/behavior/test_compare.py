@@ -7,7 +7,7 @@ import pytest
 import onnxdiff
 from tests.diff.generated import Builder
 from tests.diff.planting import disguise
-from tests.diff.reading import found, rules, text
+from tests.diff.small_models import found, rules, text
 from tests.runtime import fake_cupy
 
 CHAIN = "k = Constant<value_float=%s>() a = Abs(x) b = Mul(a, k) c = Neg(b) "
@@ -40,7 +40,7 @@ def test_where_the_error_starts_and_where_it_grows(runtime):
     assert behavior(text(CHAIN % 2.5), text(CHAIN % 2.75), rtol=0.6) == {}
 
 
-def test_an_inserted_node_is_where_the_values_part():
+def test_an_inserted_node_is_where_the_values_diverge():
     findings = behavior(text("a = Neg(x) y = Exp(a)"), text("a = Neg(x) b = Sin(a) y = Exp(b)"))
     assert findings["first-divergence"].where == "Sin(b)"
 
@@ -55,7 +55,7 @@ def test_renamed_and_retyped_inputs_get_the_same_numbers():
     assert behavior(text("y = Exp(x)"), new, inputs={"z": np.ones((2, 3))}) == {}
 
 
-def test_reordered_random_nodes_draw_the_same_noise():
+def test_reordered_random_nodes_draw_the_same_numbers():
     draws = "a = RandomNormalLike(x)", "b = RandomNormalLike(x)"
     assert (
         found(*(text(f"{' '.join(order)} y = Sub(a, b)") for order in (draws, draws[::-1])), run=True) == []
@@ -109,7 +109,7 @@ def test_values_are_not_all_held(monkeypatch):
     assert peak < 40 * 256 * 256 * 4
 
 
-def test_an_output_that_gave_way_to_another_is_no_pass():
+def test_an_output_that_was_replaced_by_another_is_no_pass():
     signature = "(float[2, 3] x, float[2, 3] z) => (float[2, 3] y, float[2, 3] %s)"
     old = text("a = Abs(x) b = Neg(z) y = Add(a, b) u = Identity(a)", signature=signature % "u")
     new = text("a = Abs(x) b = Neg(z) y = Add(a, b)", signature=signature % "b")

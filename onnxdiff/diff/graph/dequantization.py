@@ -13,11 +13,6 @@ from numpy.typing import NDArray
 from onnxdiff.diff.graph.dataflow import Constant, Vertex
 from onnxdiff.opsets import traits
 
-_PARAMETER_SLOTS = {
-    (op_type, slot) for (op_type, _), slots in traits.QUANTIZED_INPUTS.items() for slot in slots[:2]
-}
-_PARAMETER_SLOTS |= {("MatMulNBits", 2), ("MatMulNBits", 3), ("QuantizeLinear", 1), ("QuantizeLinear", 2)}
-
 
 @dataclass(frozen=True, slots=True)
 class Linear:
@@ -40,14 +35,11 @@ class Linear:
         inner, size = math.prod(self.shape[self.axis + 1 :]), self.shape[self.axis]
         rows, within = np.divmod(np.arange(start, start + values.size), inner)
         outer, channel = np.divmod(rows, size)
-        at = (
-            (outer * -(-size // self.block) + channel // self.block) * inner + within
-            if self.block
-            else channel
-        )
-        return (values - (self.zero_point[at] if self.zero_point.size > 1 else self.zero_point)) * self.scale[
-            at
-        ]
+        at = channel
+        if self.block:
+            at = (outer * -(-size // self.block) + channel // self.block) * inner + within
+        zero_point = self.zero_point[at] if self.zero_point.size > 1 else self.zero_point
+        return (values - zero_point) * self.scale[at]
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +86,7 @@ def quantization_of(constant: Constant) -> Linear | PackedBlocks | None:
 
 def is_parameter(constant: Constant) -> bool:
     """Whether it is a scale or a zero point."""
-    return any((user.operator, slot) in _PARAMETER_SLOTS for user, slot in constant.uses[:1])
+    return any((user.operator, slot) in traits.QUANTIZATION_PARAMETERS for user, slot in constant.uses[:1])
 
 
 def parameters_of(vertices: Iterable[Vertex]) -> set[Constant | None]:
@@ -105,9 +97,9 @@ def parameters_of(vertices: Iterable[Vertex]) -> set[Constant | None]:
         found |= {
             _constant_at(vertex, slot)
             for slot in range(len(vertex.sources))
-            if (operator, slot) in _PARAMETER_SLOTS
+            if (operator, slot) in traits.QUANTIZATION_PARAMETERS
         }
-        if (operator, None) in _PARAMETER_SLOTS:
+        if (operator, None) in traits.QUANTIZATION_PARAMETERS:
             found.add(_scale_after(vertex))
     return found
 
@@ -120,7 +112,7 @@ def is_transposed(constant: Constant) -> bool:
     if user.operator == "DequantizeLinear" and user.uses:
         user, slot = user.uses[0]
     if user.operator == "Transpose":
-        return "perm" not in user.settings.chosen
+        return "perm" not in user.attributes.non_default
     return slot == (3 if user.operator == "QGemm" else 1) and bool(_number(user, "transB", 0))
 
 
@@ -181,5 +173,5 @@ def _constant_at(vertex: Vertex, slot: int) -> Constant | None:
 
 
 def _number(vertex: Vertex, name: str, default: int) -> int:
-    setting = vertex.settings.written.get(name)
-    return setting.proto.i if setting else default
+    attribute = vertex.attributes.written.get(name)
+    return attribute.proto.i if attribute else default

@@ -12,8 +12,8 @@ from onnxdiff.errors import RunError
 from onnxdiff.findings import Finding, Severity
 from onnxdiff.releases.contents.files import MAX_SOURCE_BYTES
 from onnxdiff.releases.packages import Package
-from onnxdiff.releases.probing import started_probe
-from onnxdiff.rules import sources as rules
+from onnxdiff.releases.probe_process import started_probe
+from onnxdiff.rules import source_files as rules
 
 _PROBE = Path(__file__).with_name("api_probe.py")
 # Kernels, test cases and scripts are no API, and the protobuf definitions speak for their bindings.

@@ -126,12 +126,12 @@ def test_a_custom_domain_grows_within_its_one_version():
 
 
 @pytest.mark.parametrize(
-    ("step", "rule"),
-    [(step, "schema-meaning-changed") for step in SEMANTIC_CHANGES]
-    + [(step, "schema-restriction-added") for step in NEW_RESTRICTIONS],
+    ("key", "rule"),
+    [(key, "schema-meaning-changed") for key in SEMANTIC_CHANGES]
+    + [(key, "schema-restriction-added") for key in NEW_RESTRICTIONS],
 )
-def test_each_listed_step_exists_and_is_reported(step, rule):
-    domain, op_type, version = step
+def test_each_listed_version_exists_and_is_reported(key, rule):
+    domain, op_type, version = key
     newest = shipped.newest()
     own = replace(newest, operators=tuple(newest.histories[domain, op_type]))
     findings = diff_snapshots(own.at_opset(domain, version - 1), own.at_opset(domain, version))

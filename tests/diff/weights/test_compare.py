@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 import onnxdiff
 from onnxdiff.diff.graph.constants import CHUNK
 from tests.diff.planting import copy
-from tests.diff.reading import found, holding, rules, text
+from tests.diff.small_models import found, holding, rules, text
 from tests.support import parse
 
 NUMERIC = sorted(set(helper.get_all_tensor_dtypes()) - {TensorProto.STRING})

@@ -9,7 +9,7 @@ from onnx import AttributeProto, ModelProto, TensorProto, TypeProto, helper
 import onnxdiff
 from tests.diff.generated import Builder, scattered
 from tests.diff.planting import copy, disguise
-from tests.diff.reading import found, rules, text
+from tests.diff.small_models import found, rules, text
 
 # Where a tensor's bytes lie is deliberately no change.
 STORAGE = {"TensorProto.external_data", "TensorProto.data_location"}

@@ -21,14 +21,13 @@ def render(report: Report, verbose: bool) -> str:
     levels = _LEVELS | ({Severity.BREAKING: "warning"} if passed else {})
     verdict = [report.verdict, *(f"{label}: {text}" for label, text in report.summary.items())]
     commands = [_command("notice" if passed else "error", f"onnxdiff: {report.title}", verdict)]
-    entries = outline.by_importance(outline.sections(report.findings))
-    shown = entries if verbose else entries[:MOST_ENTRIES]
+    shown, note = outline.foremost(report, None if verbose else MOST_ENTRIES)
     for entry in shown:
         first = entry.first
         file = first.file if all(finding.file == first.file for finding in entry.findings) else ""
         lines = [entry.sentence, *(entry.members() if verbose else ())]
         commands.append(_command(levels[first.severity], f"onnxdiff: {first.rule}", lines, file))
-    if note := outline.left_out_note([("finding", outline.count_findings(entries[len(shown) :]))]):
+    if note:
         commands.append(_command("notice", "onnxdiff", [note]))
     return "".join(commands)
 

@@ -1,4 +1,4 @@
-"""A node's attributes in one spelling, so that equal settings are equal however they were written."""
+"""A node's attributes in one spelling, so that equal values are equal however they were written."""
 
 from __future__ import annotations
 
@@ -27,11 +27,9 @@ _VALUE_FIELDS = {
     AttributeProto.STRINGS: "strings",
 }
 _TENSOR_FIELDS = ("t", "sparse_tensor", "tensors", "sparse_tensors")
-_WINDOW_DEFAULTS = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
-_ACTIVATIONS = {"LSTM": [b"Sigmoid", b"Tanh", b"Tanh"], "GRU": [b"Sigmoid", b"Tanh"], "RNN": [b"Tanh"]}
 
 
-class Setting:
+class Attribute:
     """The value of one attribute. Two with the same `key` mean the same."""
 
     __slots__ = ("key", "proto", "tensors")
@@ -70,38 +68,38 @@ class Setting:
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class Attributes:
     """All the attributes of a node but its subgraphs."""
 
-    chosen: Mapping[str, Setting]
-    """Those that are not at their default."""
-    written: Mapping[str, Setting]
+    non_default: Mapping[str, Attribute]
+    written: Mapping[str, Attribute]
     key: Hashable
 
     @classmethod
-    def of(cls, attributes: Iterable[AttributeProto], scope: Scope, node: Node | None = None) -> Settings:
-        written: dict[str, Setting] = {}
-        for attribute in attributes:
-            name = attribute.name
+    def of(cls, protos: Iterable[AttributeProto], scope: Scope, node: Node | None = None) -> Attributes:
+        written: dict[str, Attribute] = {}
+        for proto in protos:
+            name = proto.name
             while name in written:
                 name += " (again)"
-            written[name] = Setting(attribute, scope)
-        chosen = {name: written[name] for name in sorted(written) if not _is_default(node, written[name])}
-        return cls(chosen, written, tuple((name, setting.key) for name, setting in chosen.items()))
+            written[name] = Attribute(proto, scope)
+        return cls._keyed(written, [name for name in sorted(written) if not _is_default(node, written[name])])
 
-    def without(self, name: str) -> Settings:
-        chosen = {other: setting for other, setting in self.chosen.items() if other != name}
-        return Settings(
-            chosen, self.written, tuple((other, setting.key) for other, setting in chosen.items())
-        )
+    def without(self, name: str) -> Attributes:
+        return self._keyed(self.written, [other for other in self.non_default if other != name])
 
-
-NO_SETTINGS = Settings({}, {}, ())
+    @classmethod
+    def _keyed(cls, written: Mapping[str, Attribute], non_default: list[str]) -> Attributes:
+        key = tuple((name, written[name].key) for name in non_default)
+        return cls({name: written[name] for name in non_default}, written, key)
 
 
-def default_of(node: Node | None, name: str) -> Setting | None:
+NO_ATTRIBUTES = Attributes({}, {}, ())
+
+
+def default_of(node: Node | None, name: str) -> Attribute | None:
     default = node.default_protos().get(name) if node else None
-    return Setting(default, node.scope) if node and default is not None else None
+    return Attribute(default, node.scope) if node and default is not None else None
 
 
 def plain_item(item: Any) -> Any:
@@ -110,28 +108,28 @@ def plain_item(item: Any) -> Any:
     return float(str(np.float32(item))) if isinstance(item, float) else item
 
 
-def _is_default(node: Node | None, setting: Setting) -> bool:
-    if node is None or setting.proto.ref_attr_name:
+def _is_default(node: Node | None, attribute: Attribute) -> bool:
+    if node is None or attribute.proto.ref_attr_name:
         return False
-    default = default_of(node, setting.proto.name)
-    return (default is not None and default.key == setting.key) or _is_implied(node, setting)
+    default = default_of(node, attribute.proto.name)
+    return (default is not None and default.key == attribute.key) or _is_implied(node, attribute)
 
 
-def _is_implied(node: Node, setting: Setting) -> bool:
+def _is_implied(node: Node, attribute: Attribute) -> bool:
     """The defaults that a schema gives only in words."""
     if node.domain:
         return False
-    name, values = setting.proto.name, setting.values
+    name, values = attribute.proto.name, attribute.values
     if (node.op_type, name) == ("ConstantOfShape", "value"):
-        return [tensor.fingerprint for tensor in setting.tensors] == [(TensorProto.FLOAT, (1,), bytes(4))]
+        return [tensor.fingerprint for tensor in attribute.tensors] == [(TensorProto.FLOAT, (1,), bytes(4))]
     if not values:
         return False
-    if node.op_type in traits.WINDOWED and name in _WINDOW_DEFAULTS:
-        return set(values) == {_WINDOW_DEFAULTS[name]}
+    if node.op_type in traits.WINDOWED and name in traits.WINDOW_DEFAULTS:
+        return set(values) == {traits.WINDOW_DEFAULTS[name]}
     if node.op_type == "Scan" and name.endswith(("axes", "directions")):
         return not any(values)
-    if name == "activations" and (usual := _ACTIVATIONS.get(node.op_type)):
-        return values in (usual, usual * 2)
+    if name == "activations" and (usual := traits.DEFAULT_ACTIVATIONS.get(node.op_type)):
+        return values in ([*map(str.encode, usual)] * directions for directions in (1, 2))
     return (node.op_type, name) == ("Transpose", "perm") and values[::-1] == list(range(len(values)))
 
 
