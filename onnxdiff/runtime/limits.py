@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from onnxdiff.model import Weights
-from onnxdiff.runtime.effort import EFFORTS, PER_BYTE, PER_NODE
-from onnxdiff.runtime.forecast import FORECASTS
+from onnxdiff.runtime.kernels.common.estimates import PER_NODE
+from onnxdiff.runtime.registry import Estimate, Kernel
 from onnxdiff.runtime.weight_cache import Stored
 
 MAX_TENSOR_BYTES = 1 << 30
@@ -22,8 +22,10 @@ MAX_OPERATIONS = 10**12
 
 ADVICE = "for generated inputs: give real ones with --inputs"
 
+# The multiply-adds that fit in the time that it takes to write a byte.
+_PER_BYTE = 4
 # Writing less than this costs no more than starting the node.
-_NOTABLE_BYTES = PER_NODE // PER_BYTE
+_NOTABLE_BYTES = PER_NODE // _PER_BYTE
 
 
 class Limits:
@@ -36,15 +38,15 @@ class Limits:
         self._operations = 0.0
         self._unaudited_bytes = 0
 
-    def check_inputs(self, op_type: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> None:
+    def check_inputs(self, kernel: Kernel, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> None:
         """Refuse before a kernel allocates or computes."""
         for value in inputs:
             if type(value) is Stored and value.key is value:  # A small sparse tensor can stand for any size.
                 self.check_tensor(value.nbytes)
-        if forecast := FORECASTS.get(op_type):
-            self.check_tensor(_estimate(forecast, inputs, attributes))
-        if effort := EFFORTS.get(op_type):
-            operations = _estimate(effort, inputs, attributes)
+        if kernel.size:
+            self.check_tensor(_estimate(kernel.size, inputs, attributes))
+        if kernel.flops:
+            operations = _estimate(kernel.flops, inputs, attributes)
             self._check_operations(operations)
             self._operations += operations
 
@@ -56,7 +58,7 @@ class Limits:
                 self._unaudited_bytes += size
                 self.check_tensor(size)
                 if size > _NOTABLE_BYTES and all(_owner(value) is not _owner(given) for given in inputs):
-                    self._operations += size * PER_BYTE
+                    self._operations += size * _PER_BYTE
         # Adding up all that is alive after each node would take time quadratic in the graph.
         if self._unaudited_bytes > MAX_TENSOR_BYTES // 4:
             self._unaudited_bytes = 0
@@ -101,7 +103,7 @@ class Limits:
         return self._tensor_bytes
 
 
-def _estimate(formula: Callable[..., float], inputs: Sequence[Any], attributes: Mapping[str, Any]) -> float:
+def _estimate(formula: Estimate, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> float:
     try:
         return formula(*inputs, **attributes)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError):

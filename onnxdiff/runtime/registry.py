@@ -7,6 +7,10 @@ returns one value, or a tuple for several outputs, and never writes to its input
 
 A tensor is an array (strings: objects of `str`; narrow types: ml_dtypes), a sequence is a list, a
 map is a dict, and an empty optional is None.
+
+A kernel whose result can dwarf its inputs has a size estimate, in bytes, and one that can compute for
+hours on tensors that fit has a FLOP estimate, in multiply-adds. Each is `function(*inputs, **attributes)`,
+and need only tell a gigabyte from a terabyte. A large weight has only `shape`, `dtype` and `nbytes` there.
 """
 
 from __future__ import annotations
@@ -20,6 +24,7 @@ from onnxdiff.model import Scope
 
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
+Estimate: TypeAlias = Callable[..., float]
 Built = TypeVar("Built")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,10 +38,10 @@ class Call(Protocol):
     """For each output that the node lists, whether it has a name."""
 
     def uniform(self, shape: Sequence[int]) -> Array:
-        """Host float64 noise in [0, 1). Two models with the same draws get the same noise."""
+        """Host float64 random numbers in [0, 1). Two models with the same draws get the same numbers."""
 
     def normal(self, shape: Sequence[int]) -> Array:
-        """Host float64 standard normal noise, shared in the same way."""
+        """Host float64 standard normal random numbers, shared in the same way."""
 
     def once(self, build: Callable[[], Built]) -> Built:
         """What `build` gave on the node's first call: tables made from its attributes."""
@@ -64,6 +69,8 @@ class Kernel:
     until: int | None
     host_inputs: tuple[int, ...]
     host_only: bool
+    size: Estimate | None
+    flops: Estimate | None
 
 
 KERNELS: dict[tuple[str, str], list[Kernel]] = defaultdict(list)
@@ -76,6 +83,8 @@ def kernel(
     domain: str = "",
     host_inputs: tuple[int, ...] = (),
     host_only: bool = False,
+    size: Estimate | None = None,
+    flops: Estimate | None = None,
 ) -> Callable[[Function], Function]:
     """Register a function for the operator versions from `since` up to, but not including, `until`.
 
@@ -84,8 +93,9 @@ def kernel(
     """
 
     def register(function: Function) -> Function:
+        entry = Kernel(function, since, until, host_inputs, host_only, size, flops)
         for op_type in op_types:
-            KERNELS[domain, op_type].append(Kernel(function, since, until, host_inputs, host_only))
+            KERNELS[domain, op_type].append(entry)
         return function
 
     return register

@@ -121,6 +121,6 @@ def assert_agrees(*node, tolerance=None, **attributes):
 
 def assert_refused(reason, op_type, opset, *inputs, outputs=1, **attributes):
     """On the device too, where an index that the kernel does not check would wrap."""
-    for engine in (backend.run_model, _on_fake_device):
+    for run_model in (backend.run_model, _on_fake_device):
         with pytest.raises(RunError, match=reason):
-            engine(*build(op_type, opset, inputs, outputs, attributes))
+            run_model(*build(op_type, opset, inputs, outputs, attributes))

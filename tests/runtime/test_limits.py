@@ -5,8 +5,9 @@ import pytest
 
 from onnxdiff.errors import RunError
 from onnxdiff.model import load
+from onnxdiff.opsets import traits
 from onnxdiff.options import RunOptions
-from onnxdiff.runtime import limits, open_session
+from onnxdiff.runtime import dispatch, limits, open_session
 from tests.support import parse
 
 CONSTANTS = """<int64[4] huge = {1, 1, 100000, 100000}, int64[8] pads = {0, 0, 0, 0, 0, 0, 100000, 100000},
@@ -77,6 +78,12 @@ def test_a_huge_tensor_is_refused_before_it_is_allocated(nodes, opset):
         assert tracemalloc.get_traced_memory()[1] < 16 << 20
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("op_type", sorted(traits.BROADCASTING))
+def test_every_operator_that_broadcasts_has_a_size_estimate(op_type):
+    column = np.zeros((2000, 1), np.float32)
+    assert dispatch.operator_at("", op_type, 18).kernel.size(column, column.T) == 2000 * 2000 * 4
 
 
 def loop(control, body, state="float[] s"):

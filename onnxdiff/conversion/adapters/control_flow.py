@@ -1,4 +1,4 @@
-"""If, Loop, Scan and optionals. Their subgraphs are at the target opset already."""
+"""If, Loop and Scan. Their subgraphs are at the target opset already."""
 
 from __future__ import annotations
 
@@ -13,14 +13,13 @@ from onnxdiff.model import Node
 
 no_rewrite("If", to=11, why="branches of one shape are still legal")
 no_rewrite("Loop", to=11, why="carried values become optional")
-no_rewrite("Loop", to=13, below=13, why="only the wording and types differ")
-no_rewrite("Loop", to=16, below=16, why="only the wording and types differ")
+no_rewrite("Loop", to=13, below=13, why="only the description and types differ")
+no_rewrite("Loop", to=16, below=16, why="only the description and types differ")
 no_rewrite("Scan", to=11, why="negative axes become legal")
-no_rewrite("OptionalGetElement", "OptionalHasElement", to=18, why="optional inputs mean what they did")
 
 
-@adapter("If", below=11, does="branches must give one shape")
-def branches_must_give_one_shape(node: Node, edit: Edit) -> None:
+@adapter("If", below=11, does="refused if the branches give different shapes")
+def check_branch_shapes(node: Node, edit: Edit) -> None:
     original = edit.overlay.base.producers.get(node.outputs[0], node)
     shapes = [list(map(branch.shape, branch.outputs)) for branch in original.subgraphs.values()]
     for first, second in zip(*shapes, strict=True):
@@ -30,8 +29,8 @@ def branches_must_give_one_shape(node: Node, edit: Edit) -> None:
                 raise Refusal("before opset 11 both branches of an If must give the same shapes")
 
 
-@adapter("Loop", below=11, does="a loop carries at least one value")
-def a_loop_carries_at_least_one_value(node: Node, edit: Edit) -> None:
+@adapter("Loop", below=11, does="an unused loop-carried value is added if it has none")
+def add_dummy_carried_value(node: Node, edit: Edit) -> None:
     if len(node.inputs) > 2:
         return
     body = GraphProto()
@@ -47,8 +46,8 @@ def a_loop_carries_at_least_one_value(node: Node, edit: Edit) -> None:
     edit.replace(node, *results[1:])
 
 
-@adapter("Scan", below=11, does="axes count from the front")
-def axes_count_from_the_front(node: Node, edit: Edit) -> None:
+@adapter("Scan", below=11, does="negative axes are normalized")
+def normalize_axes(node: Node, edit: Edit) -> None:
     states = len(node.inputs) - node.attribute("num_scan_inputs")
     for name, values in (("scan_input_axes", node.inputs), ("scan_output_axes", node.outputs)):
         if min(axes := node.attribute(name, []), default=0) < 0:
@@ -56,8 +55,8 @@ def axes_count_from_the_front(node: Node, edit: Edit) -> None:
             edit.set_attributes(node, **{name: [a + edit.rank(x) if a < 0 else a for a, x in pairs]})
 
 
-@adapter("Scan", to=9, does="an outer scan goes over the batch")
-def an_outer_scan_goes_over_the_batch(node: Node, edit: Edit) -> None:
+@adapter("Scan", to=9, does="the batch axis becomes an outer Scan")
+def scan_over_batch(node: Node, edit: Edit) -> None:
     lengths, *batched = node.inputs
     scanned = node.attribute("num_scan_inputs")
     states = len(batched) - scanned
@@ -75,12 +74,9 @@ def an_outer_scan_goes_over_the_batch(node: Node, edit: Edit) -> None:
         )
         if lengths:
             missing = op.Sub(dim(inner, values[states], 0), values[-1])
-            results[states:] = [
-                op.Concat(
-                    y, op.Expand(zero_like(inner, y), vector(inner, missing, dims(inner, y, 1))), axis=0
-                )
-                for y in results[states:]
-            ]
+            for at, y in enumerate(results[states:], states):
+                zeros = op.Expand(zero_like(inner, y), vector(inner, missing, dims(inner, y, 1)))
+                results[at] = op.Concat(y, zeros, axis=0)
         return results
 
     inputs = [*batched, lengths] if lengths else batched
@@ -93,22 +89,16 @@ def _type_of_a_sample(edit: Edit, batch: str) -> TypeProto:
     return tensor_type(edit.dtype(batch), len(shape) - 1 if shape else None)
 
 
-@adapter("Scan", below=9, does="a batch of one is added")
-def a_batch_of_one_is_added(node: Node, edit: Edit) -> None:
+@adapter("Scan", below=9, does="a batch axis of size 1 is added")
+def add_batch_axis(node: Node, edit: Edit) -> None:
     op, states = edit.op, len(node.inputs) - node.attribute("num_scan_inputs")
     inputs = list(node.inputs)
     for at, axis in enumerate(node.attribute("scan_input_axes", []), states):
         if axis:
             inputs[at] = op.Transpose(inputs[at], perm=_axis_first(axis, edit.rank(inputs[at])))
-    results = edit.variant(
-        node,
-        None,
-        *(op.Unsqueeze(x, [0]) for x in inputs),
-        directions=node.attribute("scan_input_directions"),
-        **dict.fromkeys(
-            f"scan_{side}_{what}" for side in ("input", "output") for what in ("axes", "directions")
-        ),
-    )
+    dropped = {f"scan_{side}_{what}": None for side in ("input", "output") for what in ("axes", "directions")}
+    batched, directions = (op.Unsqueeze(x, [0]) for x in inputs), node.attribute("scan_input_directions")
+    results = edit.variant(node, None, *batched, directions=directions, **dropped)
     results = [y and take(edit, y, 0) for y in results]
     for at, is_reversed in enumerate(node.attribute("scan_output_directions", []), states):
         if is_reversed and results[at]:
@@ -122,17 +112,3 @@ def a_batch_of_one_is_added(node: Node, edit: Edit) -> None:
 
 def _axis_first(axis: int, rank: int) -> list[int]:
     return [axis, *range(axis), *range(axis + 1, rank)]
-
-
-@adapter("OptionalGetElement", "OptionalHasElement", below=18, does="a plain value is its own element")
-@adapter("OptionalGetElement", "OptionalHasElement", below=15, does="a plain value is its own element")
-def a_plain_value_is_its_own_element(node: Node, edit: Edit) -> None:
-    given = node.input(0)
-    known = edit.overlay.type(given) if given else TypeProto()
-    if known is None or known.HasField("optional_type"):
-        if node.version == 15:
-            raise Refusal("optional values do not exist before opset 15")
-    elif node.op_type == "OptionalGetElement":
-        edit.replace(node, given)
-    else:
-        edit.replace(node, edit.op.Constant(value=np.array(bool(given))))

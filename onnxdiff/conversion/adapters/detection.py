@@ -5,21 +5,22 @@ from __future__ import annotations
 import numpy as np
 
 from onnxdiff.conversion.builders.layers import permuted, scaled
-from onnxdiff.conversion.builders.tensors import dim, narrowed, vector, widened
+from onnxdiff.conversion.builders.precision import narrowed, widened
+from onnxdiff.conversion.builders.tensors import dim, vector
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.registry import adapter, no_rewrite
 from onnxdiff.model import Node
 
-no_rewrite("NonMaxSuppression", to=11, below=11, why="only the text changes")
+no_rewrite("NonMaxSuppression", to=11, below=11, why="only the description differs")
 
 
-@adapter("RoiAlign", to=16, does="the old alignment is spelled out")
-def the_old_alignment_is_spelled_out(node: Node, edit: Edit) -> None:
+@adapter("RoiAlign", to=16, does="the old default, output_half_pixel, is set")
+def set_output_half_pixel(node: Node, edit: Edit) -> None:
     edit.set_attributes(node, coordinate_transformation_mode="output_half_pixel")
 
 
-@adapter("RoiAlign", below=16, does="shifted boxes are pooled cell by cell")
-def shifted_boxes_are_pooled_cell_by_cell(node: Node, edit: Edit) -> None:
+@adapter("RoiAlign", below=16, does="half_pixel is emulated with a box for each bin")
+def lower_half_pixel(node: Node, edit: Edit) -> None:
     """Version 10 enlarges a box to one pixel, so shifting the boxes would be wrong for small ones.
 
     Instead each bin is a box of its own, or each sample when their number is fixed. A box with

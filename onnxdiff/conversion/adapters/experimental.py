@@ -1,4 +1,7 @@
-"""The experimental operators that left the registry by onnx 1.5. With no schema, their defaults are here."""
+"""Experimental operators that left the registry by onnx 1.5. With no schema, their defaults are here.
+
+DynamicSlice is with Slice, and ThresholdedRelu with the activations.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +10,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from onnxdiff.conversion.builders.tensors import LAST, cast, replace_in_float32, reshape, vector
+from onnxdiff.conversion.builders.precision import replace_in_float32
+from onnxdiff.conversion.builders.tensors import LAST, cast, reshape, vector
 from onnxdiff.conversion.edit import Edit, Refusal
-from onnxdiff.conversion.registry import adapter
+from onnxdiff.conversion.registry import DECOMPOSED, adapter
 from onnxdiff.model import Node
 
 
@@ -26,8 +30,8 @@ def _scaled(edit: Edit, x: str, factor: float, offset: Any = 0) -> str:
     return edit.op.Add(x, edit.like(np.asarray(offset, np.float32), like)) if np.any(offset) else x
 
 
-@adapter("Affine", "Scale", "ImageScaler", removed=True, does="mul and add take its place")
-def mul_and_add_take_its_place(node: Node, edit: Edit) -> None:
+@adapter("Affine", "Scale", "ImageScaler", removed=True, does=DECOMPOSED)
+def decompose_affine(node: Node, edit: Edit) -> None:
     if node.op_type == "Affine":
         factor, offset = node.attribute("alpha", 1), node.attribute("beta", 0)
     else:
@@ -35,23 +39,15 @@ def mul_and_add_take_its_place(node: Node, edit: Edit) -> None:
     replace_in_float32(node, edit, lambda x: _scaled(edit, x, factor, offset))
 
 
-@adapter("ScaledTanh", "ParametricSoftplus", removed=True, does="the plain activation is scaled")
-def the_plain_activation_is_scaled(node: Node, edit: Edit) -> None:
+@adapter("ScaledTanh", "ParametricSoftplus", removed=True, does=DECOMPOSED)
+def decompose_scaled_activation(node: Node, edit: Edit) -> None:
     activation = edit.op.Tanh if node.op_type == "ScaledTanh" else edit.op.Softplus
     alpha, beta = _required(node, "alpha"), _required(node, "beta")
     replace_in_float32(node, edit, lambda x: _scaled(edit, activation(_scaled(edit, x, beta)), alpha))
 
 
-@adapter("ThresholdedRelu", removed=True, does="the operator of opset 10 is the same")
-def the_operator_of_opset_10_is_the_same(node: Node, edit: Edit) -> None:
-    edit.replace(node, *edit.variant(node))
-
-
-@adapter("DynamicSlice", "Crop", removed=True, does="slice takes its place")
-def slice_takes_its_place(node: Node, edit: Edit) -> None:
-    if node.op_type == "DynamicSlice":
-        edit.replace(node, edit.op.Slice(*node.inputs))
-        return
+@adapter("Crop", removed=True, does="replaced by Slice")
+def crop_to_slice(node: Node, edit: Edit) -> None:
     border, sizes = _required(node, "border"), node.attribute("scale")
     if len(border) != 4 or len(sizes or [0, 0]) != 2:
         raise Refusal("Crop needs four values in `border`, and two or none in `scale`")
@@ -60,8 +56,8 @@ def slice_takes_its_place(node: Node, edit: Edit) -> None:
     edit.replace(node, edit.op.Slice(node.inputs[0], [top, left], ends, [2, 3]))
 
 
-@adapter("ConstantFill", "GivenTensorFill", removed=True, does="a constant takes its place")
-def a_constant_takes_its_place(node: Node, edit: Edit) -> None:
+@adapter("ConstantFill", "GivenTensorFill", removed=True, does=DECOMPOSED)
+def decompose_fill(node: Node, edit: Edit) -> None:
     op, x = edit.op, node.input(0)
     leading = node.attribute("shape", [])
     if x:
@@ -69,11 +65,8 @@ def a_constant_takes_its_place(node: Node, edit: Edit) -> None:
     shape = vector(edit, leading, node.attribute("extra_shape", []))
     if node.op_type == "ConstantFill":
         dtype = helper.tensor_dtype_to_np_dtype(node.attribute("dtype", TensorProto.FLOAT))
-        edit.replace(
-            node, op.ConstantOfShape(shape, value=np.full(1, node.attribute("value", 0)).astype(dtype))
-        )
+        filled = op.ConstantOfShape(shape, value=np.full(1, node.attribute("value", 0)).astype(dtype))
     else:
         dtype = edit.dtype(x) if x and edit.dtype(x).kind == "f" else np.dtype(np.float32)
-        edit.replace(
-            node, reshape(edit, edit.constant(np.float32(node.attribute("values", [])), dtype), shape)
-        )
+        filled = reshape(edit, edit.constant(np.float32(node.attribute("values", [])), dtype), shape)
+    edit.replace(node, filled)

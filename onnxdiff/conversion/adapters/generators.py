@@ -5,34 +5,44 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto, helper
 
-from onnxdiff.conversion.builders.tensors import HALF_TYPES, cast, flat, take
+from onnxdiff.conversion.builders.indexing import diagonal_offsets, from_the_front, is_never_negative
+from onnxdiff.conversion.builders.precision import HALF_TYPES
+from onnxdiff.conversion.builders.tensors import cast, flat, iota, take, with_trailing_axes
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.engine.subgraphs import LOOP_CONTROLS, subgraph, tensor_type
-from onnxdiff.conversion.registry import adapter, no_rewrite
+from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
 
 no_rewrite("Constant", to=11, why="a dense value is still legal")
 no_rewrite("Constant", to=12, why="a tensor value is still legal")
 no_rewrite("Range", to=27, why="the old types are computed as before")
+no_rewrite("EyeLike", to=22, below=22, why="only the description and types differ")
 
 
 @adapter("Constant", below=11, does="the value becomes a dense tensor")
 @adapter("Constant", below=12, does="the value becomes a dense tensor")
-def the_value_becomes_a_dense_tensor(node: Node, edit: Edit) -> None:
+def value_to_dense_tensor(node: Node, edit: Edit) -> None:
     (name,) = node.attribute_protos()
     if name != "value" and (name != "sparse_value" or node.version == 11):
         dtype = {"float": np.float32, "int": np.int64, "string": object}.get(name[6:].removesuffix("s"))
         edit.set_attributes(node, value=np.asarray(node.attribute(name), dtype), **{name: None})
 
 
-@adapter("ConstantOfShape", below=9, does="the value is expanded")
-def the_value_is_expanded(node: Node, edit: Edit) -> None:
+@adapter("ConstantOfShape", below=9, does=DECOMPOSED)
+def decompose_constant_of_shape(node: Node, edit: Edit) -> None:
     value = node.attribute("value", np.zeros((), np.float32))
     edit.replace(node, edit.op.Expand(value.reshape(()), node.inputs[0]))
 
 
-@adapter("Range", below=27, does="half types are counted in the stash type")
-def half_types_are_counted_in_the_stash_type(node: Node, edit: Edit) -> None:
+@adapter("EyeLike", below=9, does=DECOMPOSED)
+def decompose_eye_like(node: Node, edit: Edit) -> None:
+    x = node.inputs[0]
+    is_diagonal = edit.op.Equal(diagonal_offsets(edit, x), node.attribute("k"))
+    edit.replace(node, edit.op.Cast(is_diagonal, to=node.attribute("dtype") or edit.elem_type(x)))
+
+
+@adapter("Range", below=27, does="half types are computed in the stash type")
+def cast_to_stash_type(node: Node, edit: Edit) -> None:
     start, stash_type = node.inputs[0], node.attribute("stash_type")
     edit.set_attributes(node, stash_type=None)
     if edit.overlay.elem_type(start) in HALF_TYPES:
@@ -41,8 +51,8 @@ def half_types_are_counted_in_the_stash_type(node: Node, edit: Edit) -> None:
         edit.replace(node, cast(edit, values, edit.dtype(start)))
 
 
-@adapter("Range", below=11, does="positions are counted and scaled")
-def positions_are_counted_and_scaled(node: Node, edit: Edit) -> None:
+@adapter("Range", below=11, does=DECOMPOSED)
+def decompose_range(node: Node, edit: Edit) -> None:
     op, (start, _, delta) = edit.op, node.inputs
     if (known := edit.known_value(node.outputs[0])) is not None:
         edit.replace(node, op.Constant(value=known))
@@ -62,3 +72,42 @@ def _count_up(edit: Edit, length: str) -> str:
         return take(edit, op.NonZero(op.ConstantOfShape(length, value=np.ones(1, bool))), 0)
     body = subgraph(edit, [*LOOP_CONTROLS, tensor_type(np.int64, 0)], lambda _, i, go, kept: [go, kept, i])
     return flat(edit, op.Loop(op.Reshape(length, []), np.True_, 0, body=body, outputs=2)[1])
+
+
+@adapter("OneHot", to=11, does="unchanged; indices that may be negative are reported")
+def note_negative_indices(node: Node, edit: Edit) -> None:
+    if not is_never_negative(edit, node.inputs[0]):
+        edit.note(
+            "A negative index gives a row of off values by the text of OneHot-9, but counts from the end "
+            "in onnxruntime, as it does from version 11 on; onnxruntime was followed."
+        )
+
+
+@adapter("OneHot", below=11, does="negative indices and axes are normalized")
+def normalize_one_hot(node: Node, edit: Edit) -> None:
+    op, indices = edit.op, node.inputs[0]
+    if (axis := node.attribute("axis")) < -1:
+        edit.set_attributes(node, axis=axis + edit.rank(indices) + 1)
+    if not is_never_negative(edit, indices):
+        depth = _depth(node, edit)
+        positions = from_the_front(edit, cast(edit, indices, np.int64), depth)
+        # One that is still negative must stay out of range in runtimes that count it from the end again.
+        positions = op.Where(op.Less(positions, 0), depth, positions)
+        edit.set_input(node, 0, cast(edit, positions, edit.dtype(indices)))
+
+
+@adapter("OneHot", below=9, does=DECOMPOSED)
+def decompose_one_hot(node: Node, edit: Edit) -> None:
+    op, (indices, _, values) = edit.op, node.inputs
+    rank = edit.rank(indices) + 1
+    axis, depth = node.attribute("axis") % rank, _depth(node, edit)
+    positions = cast(edit, indices, np.int64)
+    if not is_never_negative(edit, indices):
+        positions = from_the_front(edit, positions, depth)
+    classes = with_trailing_axes(edit, iota(edit, depth), rank - 1 - axis)
+    is_hot = op.Equal(op.Unsqueeze(positions, [axis]), classes)
+    edit.replace(node, take(edit, values, cast(edit, is_hot, np.int64)))
+
+
+def _depth(node: Node, edit: Edit) -> str:
+    return edit.op.Reshape(cast(edit, node.inputs[1], np.int64), [])

@@ -7,10 +7,10 @@ from onnx import TensorProto
 
 from onnxdiff.conversion.builders.tensors import cast, is_used, keep_outputs
 from onnxdiff.conversion.edit import Edit, Refusal
-from onnxdiff.conversion.registry import adapter, no_rewrite
+from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
 
-no_rewrite("Dropout", to=22, below=22, why="only the wording and types differ")
+no_rewrite("Dropout", to=22, below=22, why="only the description and types differ")
 
 
 def _with_a_constant_mask(node: Node, edit: Edit, value: str) -> None:
@@ -19,8 +19,8 @@ def _with_a_constant_mask(node: Node, edit: Edit, value: str) -> None:
     edit.replace(node, y, edit.op.Expand(value, edit.op.Shape(node.inputs[0])))
 
 
-@adapter("Dropout", to=7, does="is test is dropped")
-def is_test_is_dropped(node: Node, edit: Edit) -> None:
+@adapter("Dropout", to=7, does="is_test is dropped")
+def drop_is_test(node: Node, edit: Edit) -> None:
     x, ratio = node.inputs[0], node.attribute("ratio")
     if node.attribute("is_test"):
         edit.set_attributes(node, is_test=None)
@@ -30,15 +30,15 @@ def is_test_is_dropped(node: Node, edit: Edit) -> None:
         edit.replace(node, y, cast(edit, mask, edit.dtype(x)) if is_used(node, edit, 1) else None)
 
 
-@adapter("Dropout", below=7, does="is test is written")
-def is_test_is_written(node: Node, edit: Edit) -> None:
+@adapter("Dropout", below=7, does="is_test is set")
+def set_is_test(node: Node, edit: Edit) -> None:
     edit.set_attributes(node, is_test=1)
     if is_used(node, edit, 1):
         _with_a_constant_mask(node, edit, edit.like(0, node.inputs[0]))
 
 
-@adapter("Dropout", to=10, below=10, does="the mask keeps its type")
-def the_mask_keeps_its_type(node: Node, edit: Edit) -> None:
+@adapter("Dropout", to=10, below=10, does="the mask is cast to its former type, or dropped if unused")
+def cast_mask(node: Node, edit: Edit) -> None:
     if is_used(node, edit, 1):
         y, mask = edit.variant(node)
         to = TensorProto.BOOL if node.version == 10 else edit.elem_type(node.inputs[0])
@@ -48,8 +48,8 @@ def the_mask_keeps_its_type(node: Node, edit: Edit) -> None:
         keep_outputs(node, 1)
 
 
-@adapter("Dropout", to=12, does="ratio becomes an input")
-def ratio_becomes_an_input(node: Node, edit: Edit) -> None:
+@adapter("Dropout", to=12, does="ratio becomes an input, and a used mask a constant")
+def ratio_to_input(node: Node, edit: Edit) -> None:
     if "ratio" in node.attribute_protos():
         edit.attribute_to_input(node, "ratio", dtype=np.float32)
     if is_used(node, edit, 1):
@@ -60,23 +60,22 @@ def ratio_becomes_an_input(node: Node, edit: Edit) -> None:
         _with_a_constant_mask(node, edit, edit.constant(np.False_))
 
 
-@adapter("Dropout", below=12, does="ratio becomes an attribute or noise")
-def ratio_becomes_an_attribute_or_noise(node: Node, edit: Edit) -> None:
+@adapter("Dropout", below=12, does="ratio becomes an attribute, or it is decomposed if it may train")
+def ratio_to_attribute(node: Node, edit: Edit) -> None:
     x, ratio, training = map(node.input, range(3))
     known_ratio = edit.known_value(ratio) if ratio else np.float32(0.5)
     known_training = edit.known_value(training) if training else np.False_
     if not ((known_training is not None and not known_training) or known_ratio == 0):
-        _drop_by_noise(node, edit, ratio or edit.constant(np.float32(0.5)), training)
+        _decompose_dropout(node, edit, ratio or edit.constant(np.float32(0.5)), training)
         return
     edit.set_inputs(node, x)
-    edit.set_attributes(
-        node, seed=None, ratio=known_ratio.item() if ratio and known_ratio is not None else None
-    )
+    fixed = known_ratio.item() if ratio and known_ratio is not None else None
+    edit.set_attributes(node, seed=None, ratio=fixed)
     if is_used(node, edit, 1):
         _with_a_constant_mask(node, edit, edit.constant(np.True_))
 
 
-def _drop_by_noise(node: Node, edit: Edit, ratio: str, training: str) -> None:
+def _decompose_dropout(node: Node, edit: Edit, ratio: str, training: str) -> None:
     op, x, seed = edit.op, node.inputs[0], node.attribute("seed")
     if seed is not None and int(np.float32(seed)) != seed:
         raise Refusal("the seed is too large for the float attribute that older random operators have")
@@ -89,8 +88,8 @@ def _drop_by_noise(node: Node, edit: Edit, ratio: str, training: str) -> None:
     edit.replace(node, cast(edit, kept, dtype), mask)
 
 
-@adapter("Bernoulli", below=15, does="uniform noise is compared")
-def uniform_noise_is_compared(node: Node, edit: Edit) -> None:
+@adapter("Bernoulli", below=15, does=DECOMPOSED)
+def decompose_bernoulli(node: Node, edit: Edit) -> None:
     """The schema's own body compares the wrong way round, which gives a one with probability 1 - p."""
     op, (p,) = edit.op, node.inputs
     is_one = op.Less(op.RandomUniformLike(p, seed=node.attribute("seed")), p)

@@ -7,10 +7,11 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from onnxdiff.conversion.builders.layers import computed, permuted, scaled
-from onnxdiff.conversion.builders.tensors import LAST, cast, dim, folded, iota, narrowed, vector, widened
+from onnxdiff.conversion.builders.layers import fold_node, permuted, scaled
+from onnxdiff.conversion.builders.precision import narrowed, widened
+from onnxdiff.conversion.builders.tensors import LAST, cast, dim, folded, iota, scalar, vector
 from onnxdiff.conversion.edit import Edit, Refusal
-from onnxdiff.conversion.registry import adapter
+from onnxdiff.conversion.registry import DECOMPOSED, adapter
 from onnxdiff.model import Node
 
 _OLD_HAMMING = {"alpha": 25 / 46, "beta": 21 / 46}
@@ -23,29 +24,29 @@ _WINDOW_TERMS = {
 _LONGEST_BASIS = 8192
 
 
-@adapter("HammingWindow", to=29, does="the old coefficients are written")
-def the_old_coefficients_are_written(node: Node, edit: Edit) -> None:
+@adapter("HammingWindow", to=29, does="the old alpha and beta are set")
+def set_old_coefficients(node: Node, edit: Edit) -> None:
     edit.set_attributes(node, **_OLD_HAMMING)
 
 
-@adapter("HammingWindow", below=29, does="other coefficients are written out")
-def other_coefficients_are_written_out(node: Node, edit: Edit) -> None:
+@adapter("HammingWindow", below=29, does="alpha and beta are dropped, or it is decomposed")
+def lower_coefficients(node: Node, edit: Edit) -> None:
     if all(node.attribute(name) == float(np.float32(value)) for name, value in _OLD_HAMMING.items()):
         edit.set_attributes(node, alpha=None, beta=None)
     else:
         _sum_cosines(node, edit, (node.attribute("alpha"), -node.attribute("beta")))
 
 
-@adapter(*_WINDOW_TERMS, below=17, does="the window is a sum of cosines")
-def the_window_is_a_sum_of_cosines(node: Node, edit: Edit) -> None:
+@adapter(*_WINDOW_TERMS, below=17, does=DECOMPOSED)
+def decompose_window(node: Node, edit: Edit) -> None:
     _sum_cosines(node, edit, _WINDOW_TERMS[node.op_type])
 
 
 def _sum_cosines(node: Node, edit: Edit, terms: tuple[float, ...]) -> None:
     if edit.known_value(node.inputs[0]) is not None:
-        edit.replace(node, computed(node, edit))
+        fold_node(node, edit)
         return
-    op, elem_type, length = edit.op, node.attribute("output_datatype"), _scalar(edit, node.inputs[0])
+    op, elem_type, length = edit.op, node.attribute("output_datatype"), _int64(edit, node.inputs[0])
     work = elem_type if elem_type == TensorProto.DOUBLE else TensorProto.FLOAT
     period = length if node.attribute("periodic") else op.Sub(length, 1)
     turns = op.Div(cast(edit, iota(edit, length), work), cast(edit, period, work))
@@ -55,25 +56,22 @@ def _sum_cosines(node: Node, edit: Edit, terms: tuple[float, ...]) -> None:
     edit.replace(node, cast(edit, window, elem_type))
 
 
-def _scalar(edit: Edit, value: str) -> str:
-    """As int64. Exporters also pass vectors of one element."""
-    return cast(
-        edit, value if edit.known_shape(value) == () else edit.op.Reshape(value, []), TensorProto.INT64
-    )
+def _int64(edit: Edit, value: str) -> str:
+    return cast(edit, scalar(edit, value), TensorProto.INT64)
 
 
-@adapter("MelWeightMatrix", below=17, does="the matrix becomes a constant")
-def the_matrix_becomes_a_constant(node: Node, edit: Edit) -> None:
-    edit.replace(node, computed(node, edit))
+@adapter("MelWeightMatrix", below=17, does="folded into a constant")
+def fold_mel_weight_matrix(node: Node, edit: Edit) -> None:
+    fold_node(node, edit)
 
 
-@adapter("DFT", to=20, does="the axis becomes an input")
-def the_axis_becomes_an_input(node: Node, edit: Edit) -> None:
+@adapter("DFT", to=20, does="axis becomes an input")
+def axis_to_input(node: Node, edit: Edit) -> None:
     edit.attribute_to_input(node, "axis")
 
 
-@adapter("DFT", below=20, does="the axis becomes an attribute")
-def the_axis_becomes_an_attribute(node: Node, edit: Edit) -> None:
+@adapter("DFT", below=20, does="axis becomes an attribute")
+def axis_to_attribute(node: Node, edit: Edit) -> None:
     op, x = edit.op, node.inputs[0]
     known = edit.known_value(node.inputs[2]) if node.input(2) else np.asarray(-2)
     if known is not None:
@@ -84,28 +82,21 @@ def the_axis_becomes_an_attribute(node: Node, edit: Edit) -> None:
     # The axis is only known at run time, so all before it and all behind it are merged.
     shape, axis = op.Shape(x), op.Reshape(node.inputs[2], [1])
     before, behind = op.Slice(shape, [0], axis), op.Slice(shape, op.Add(axis, 1), [-1])
-    sizes = (
-        op.ReduceProd(before),
-        op.Gather(shape, axis),
-        op.ReduceProd(behind),
-        op.Slice(shape, [-1], [LAST]),
-    )
-    [y] = edit.variant(node, op.Reshape(x, vector(edit, *sizes), allowzero=1), node.input(1), axis=1)
+    merged = op.ReduceProd(before), op.Gather(shape, axis), op.ReduceProd(behind)
+    sizes = vector(edit, *merged, op.Slice(shape, [-1], [LAST]))
+    [y] = edit.variant(node, op.Reshape(x, sizes, allowzero=1), node.input(1), axis=1)
     y = op.Reshape(y, vector(edit, before, dim(edit, y, [1]), behind, dim(edit, y, [3])), allowzero=1)
     edit.replace(node, y)
 
 
-@adapter("DFT", below=17, does="the transform is a matrix product")
-def the_transform_is_a_matrix_product(node: Node, edit: Edit) -> None:
+@adapter("DFT", below=17, does=DECOMPOSED)
+def decompose_dft(node: Node, edit: Edit) -> None:
     op, x, rank = edit.op, widened(edit, node.inputs[0]), edit.rank(node.inputs[0])
-    axis, inverse, onesided = (
-        node.attribute("axis") % rank,
-        node.attribute("inverse"),
-        node.attribute("onesided"),
-    )
+    axis = node.attribute("axis") % rank
+    inverse, onesided = node.attribute("inverse"), node.attribute("onesided")
     rows = dim(edit, x, axis)
     length = op.Mul(op.Sub(rows, 1), 2) if inverse and onesided else rows
-    length = _scalar(edit, node.inputs[1]) if node.input(1) else length
+    length = _int64(edit, node.inputs[1]) if node.input(1) else length
     if (known := edit.known_value(length)) is not None and known > _LONGEST_BASIS:
         raise Refusal(f"a transform of more than {_LONGEST_BASIS} points is too long for a matrix product")
     unique = op.Add(op.Div(length, 2), 1)
@@ -141,15 +132,15 @@ def _basis(node: Node, edit: Edit, sizes: tuple[str, str, str], length: str, ele
     return folded(edit, op.Flatten(op.Div(basis, points) if inverse else basis, axis=2))
 
 
-@adapter("STFT", below=17, does="the frames are gathered and transformed")
-def the_frames_are_gathered_and_transformed(node: Node, edit: Edit) -> None:
+@adapter("STFT", below=17, does=DECOMPOSED)
+def decompose_stft(node: Node, edit: Edit) -> None:
     op, window = edit.op, widened(edit, node.input(2))
     signal = widened(edit, node.inputs[0])
     if len(edit.known_shape(signal) or ()) == 2:
         signal = op.Unsqueeze(signal, [2])
     samples = dim(edit, signal, 1)
-    length = _scalar(edit, node.inputs[3]) if node.input(3) else dim(edit, window, 0) if window else samples
-    starts = op.Range(0, op.Add(op.Sub(samples, length), 1), _scalar(edit, node.inputs[1]))
+    length = _int64(edit, node.inputs[3]) if node.input(3) else dim(edit, window, 0) if window else samples
+    starts = op.Range(0, op.Add(op.Sub(samples, length), 1), _int64(edit, node.inputs[1]))
     frames = op.Gather(signal, op.Add(op.Unsqueeze(starts, [1]), folded(edit, iota(edit, length))), axis=1)
     if window:
         frames = op.Mul(frames, op.Unsqueeze(window, [1]))

@@ -7,15 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx import TensorProto
-
-from onnxdiff.conversion.builders.tensors import HALF_TYPES, folded, iota, take
+from onnxdiff.conversion.builders.tensors import folded, iota, take, unsqueezed
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.errors import RunError
 from onnxdiff.model import Node
 from onnxdiff.model.edit.node_edit import Operand
-
-FLOAT_TYPES = (*HALF_TYPES, TensorProto.FLOAT, TensorProto.DOUBLE)
 
 
 def scaled(edit: Edit, value: str, factor: float) -> str:
@@ -26,10 +22,6 @@ def fixed_size(edit: Edit, value: str, axis: int) -> int | None:
     shape = edit.known_shape(value)
     found = shape[axis] if shape else None
     return found if isinstance(found, int) else None
-
-
-def unsqueezed(edit: Edit, value: str, axes: Sequence[int]) -> str:
-    return edit.op.Unsqueeze(value, list(axes)) if axes else value
 
 
 def permuted(edit: Edit, value: str, order: Sequence[int]) -> str:
@@ -53,13 +45,14 @@ def padded(edit: Edit, value: str, before: Sequence[int], after: Sequence[int], 
     return edit.op.Pad(value, [0, 0, *before, 0, 0, *after], edit.like(fill, value) if fill else None)
 
 
-def computed(node: Node, edit: Edit) -> str:
-    """The output of an operator that the target lacks, as a constant."""
+def fold_node(node: Node, edit: Edit) -> None:
+    """Replace an operator that the target lacks with its output, as a constant."""
     from onnxdiff import runtime
 
     assert node.schema is not None
     inputs = [edit.value(name, spec.name) for name, spec in zip(node.inputs, node.schema.inputs, strict=True)]
     try:
-        return edit.constant(runtime.evaluate_node(node, inputs)[0])
+        output = runtime.evaluate_node(node, inputs)[0]
     except RunError as error:
         raise Refusal(f"its output could not be computed: {error}") from error
+    edit.replace(node, edit.constant(output))

@@ -1,23 +1,77 @@
-"""Resize spelled out: each axis gathers its pixels and blends them.
+"""Reading images between their pixels with Gather: for GridSample, DeformConv and Resize.
 
-This serves the modes that a target's own Resize lacks. With fixed sizes the tables fold to constants.
+Resize is decomposed for the modes that a target's own lacks. With fixed sizes the tables fold to constants.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
+import numpy as np
 from onnx import TensorProto
 
-from onnxdiff.conversion.builders.layers import FLOAT_TYPES, along, scaled, unsqueezed
-from onnxdiff.conversion.builders.tensors import cast, dim, folded, iota, narrowed, take, widened
+from onnxdiff.conversion.builders.layers import along, padded, permuted, scaled
+from onnxdiff.conversion.builders.precision import FLOAT_TYPES, narrowed, widened
+from onnxdiff.conversion.builders.tensors import cast, dim, folded, iota, take, unsqueezed
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.model import Node
 
 CROP = "tf_crop_and_resize"
 # onnxruntime takes a position this close to the middle of two pixels for a tie.
 _ROUNDS_UP_ABOVE = {"ceil": 0, "round_prefer_floor": 0.5 + 1e-6, "round_prefer_ceil": 0.5 - 1e-6}
+
+
+def _tap_weights(edit: Edit, distance: str, cubic_a: float | None) -> str:
+    """The weights of pixels at these distances: a tent, or Keys' cubic kernel."""
+    op = edit.op
+    if cubic_a is None:
+        return op.Relu(op.Sub(edit.like(1, distance), distance))
+    # In factors, so that the weights at distances of 1, and of 2 or more, are exactly zero.
+    capped = op.Min(distance, edit.like(2, distance))
+    from_one, from_two = (op.Sub(capped, edit.like(root, distance)) for root in (1, 2))
+    near = op.Sub(op.Mul(scaled(edit, capped, cubic_a + 2), capped), op.Add(capped, edit.like(1, distance)))
+    far = scaled(edit, op.Mul(from_two, from_two), cubic_a)
+    return op.Mul(from_one, op.Where(op.Less(capped, edit.like(1, distance)), near, far))
+
+
+def read_pixels(edit: Edit, images: str, places: Sequence[str], rank: int) -> str:
+    """The pixels at whole-numbered places, channels last, and zeros outside the image.
+
+    The last `rank` axes of each of `places` start with the batch.
+    """
+    op, frame = edit.op, [1] * len(places)
+    # A frame of zeros catches what lies outside, where a weight of zero would let a NaN through.
+    framed = padded(edit, images, frame, frame)
+    pixels = op.Flatten(permuted(edit, framed, [0, *range(2, len(places) + 2), 1]), axis=len(places) + 1)
+    index = along(edit, iota(edit, dim(edit, images, 0)), 0, rank)
+    for axis, place in enumerate(places, 2):
+        length, edge = dim(edit, images, axis), edit.like(-1, place)
+        is_past_edge = op.Greater(place, edge)
+        inside = op.Where(is_past_edge, op.Min(place, cast(edit, length, edit.elem_type(place))), edge)
+        row_start = op.Add(op.Mul(index, op.Add(length, 2)), 1)
+        index = op.Add(row_start, cast(edit, inside, TensorProto.INT64))
+    return take(edit, pixels, index)
+
+
+def sample_taps(
+    edit: Edit, positions: Sequence[str], rank: int, cubic: bool = False
+) -> tuple[list[str], str]:
+    """The places around each position and their joint weight, with a leading axis for each image axis."""
+    op, steps = edit.op, [-1, 0, 1, 2] if cubic else [0, 1]
+    places, weights = [], []
+    for axis, position in enumerate(positions):
+        shape = [len(steps), *[1] * (len(positions) - axis - 1 + rank)]
+        places.append(op.Add(op.Floor(position), edit.like(np.reshape(steps, shape), position)))
+        weights.append(_tap_weights(edit, op.Abs(op.Sub(places[-1], position)), -0.75 if cubic else None))
+    return places, reduce(op.Mul, weights)
+
+
+def blend_taps(edit: Edit, images: str, places: Sequence[str], weights: str, rank: int) -> str:
+    factors = edit.op.Unsqueeze(cast(edit, weights, edit.elem_type(images)), [len(places) + rank])
+    weighted = edit.op.Mul(read_pixels(edit, images, places, rank), factors)
+    return edit.op.ReduceSum(weighted, list(range(len(places))), keepdims=0)
 
 
 class Request(NamedTuple):
@@ -70,9 +124,8 @@ def known_scales(node: Node, edit: Edit) -> list[float | None]:
         return scales
     if given is None or None in scales:
         return [None]
-    return [(min if request.policy == "not_larger" else max)(s for s in scales if s is not None)] * len(
-        scales
-    )
+    common = (min if request.policy == "not_larger" else max)(s for s in scales if s is not None)
+    return [common] * len(scales)
 
 
 class _Stretch(NamedTuple):
@@ -139,19 +192,6 @@ def _positions(edit: Edit, stretch: _Stretch, transformation: str) -> str:
     raise Refusal(f"Resize has no coordinate transformation {transformation!r}")
 
 
-def tap_weights(edit: Edit, distance: str, cubic_a: float | None) -> str:
-    """The weights of pixels at these distances: a tent, or Keys' cubic kernel."""
-    op = edit.op
-    if cubic_a is None:
-        return op.Relu(op.Sub(edit.like(1, distance), distance))
-    # In factors, so that the weights at distances of 1, and of 2 or more, are exactly zero.
-    capped = op.Min(distance, edit.like(2, distance))
-    from_one, from_two = (op.Sub(capped, edit.like(root, distance)) for root in (1, 2))
-    near = op.Sub(op.Mul(scaled(edit, capped, cubic_a + 2), capped), op.Add(capped, edit.like(1, distance)))
-    far = scaled(edit, op.Mul(from_two, from_two), cubic_a)
-    return op.Mul(from_one, op.Where(op.Less(capped, edit.like(1, distance)), near, far))
-
-
 def _clamped(edit: Edit, places: str, stretch: _Stretch) -> str:
     return edit.op.Min(edit.op.Relu(places), edit.op.Sub(stretch.length, edit.like(1, places)))
 
@@ -178,13 +218,12 @@ def _blend(node: Node, edit: Edit, x: str, positions: str, stretch: _Stretch) ->
     squeeze = op.Min(stretch.scale, one) if node.attribute("antialias") else one
     if cubic_a is None and not node.attribute("antialias"):
         positions = _clamped(edit, positions, stretch)
-    radius = cast(
-        edit, op.Ceil(op.Div(edit.like(1 if cubic_a is None else 2, one), squeeze)), TensorProto.INT64
-    )
+    reach = edit.like(1 if cubic_a is None else 2, one)
+    radius = cast(edit, op.Ceil(op.Div(reach, squeeze)), TensorProto.INT64)
     steps = cast(edit, op.Range(op.Sub(1, radius), op.Add(radius, 1), 1), edit.elem_type(one))
     low = op.Floor(positions)
     places = op.Add(op.Unsqueeze(steps, [1]), low)
-    weights = tap_weights(edit, op.Mul(op.Abs(op.Sub(places, positions)), squeeze), cubic_a)
+    weights = _tap_weights(edit, op.Mul(op.Abs(op.Sub(places, positions)), squeeze), cubic_a)
     if node.attribute("exclude_outside"):
         is_inside = op.And(op.Greater(places, edit.like(-1, one)), op.Less(places, stretch.length))
         weights = op.Mul(weights, cast(edit, is_inside, edit.elem_type(one)))
@@ -196,7 +235,7 @@ def _blend(node: Node, edit: Edit, x: str, positions: str, stretch: _Stretch) ->
     return op.ReduceSum(op.Mul(_pick(edit, x, places, stretch), weights), [stretch.axis], keepdims=0)
 
 
-def resample_by_gathering(node: Node, edit: Edit) -> None:
+def decompose_resize(node: Node, edit: Edit) -> None:
     op, request = edit.op, request_of(node, edit)
     y, work = request.x, int(TensorProto.FLOAT)
     if request.mode != "nearest":

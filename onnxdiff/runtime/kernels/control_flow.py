@@ -11,15 +11,16 @@ from onnx import GraphProto, helper
 
 from onnxdiff.opsets.types import shape_of
 from onnxdiff.runtime.kernels.common.axes import checked_axis
+from onnxdiff.runtime.kernels.common.numeric import zero_of
 from onnxdiff.runtime.registry import Array, Namespace, Subgraph, kernel
 
 
 @kernel("If", host_inputs=(0,))
 def if_(xp: Namespace, condition: Array, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Any, ...]:
-    return tuple((then_branch if _holds(condition) else else_branch)())
+    return tuple((then_branch if _is_true(condition) else else_branch)())
 
 
-def _holds(condition: Array) -> bool:
+def _is_true(condition: Array) -> bool:
     if condition.size != 1:
         raise ValueError(f"a condition must have one element, not {condition.size}")
     return bool(condition.item())
@@ -81,14 +82,16 @@ def loop(
     assert isinstance(scope.proto, GraphProto)
     # Some exporters declare the counter and the condition as vectors of one element.
     counter_shape, condition_shape = ((1,) * len(shape_of(v.type) or ()) for v in scope.proto.input[:2])
-    condition = np.full(condition_shape, condition is None or _holds(condition))
+    condition = np.full(condition_shape, condition is None or _is_true(condition))
     count = None if trips is None else int(trips.item())
     is_certain = bool(body.limits) and _never_breaks(body)
-    for iteration in body.iterations(count if _holds(condition) else 0, is_certain=is_certain, is_loop=True):
+    for iteration in body.iterations(
+        count if _is_true(condition) else 0, is_certain=is_certain, is_loop=True
+    ):
         outputs = body(np.full(counter_shape, iteration, np.int64), condition, *carried)
         condition, carried = outputs[0], outputs[1 : 1 + len(carried)]
         scanned.add(outputs)
-        if iteration + 1 != count and not _holds(condition):
+        if iteration + 1 != count and not _is_true(condition):
             break
     return (*carried, *scanned.stacked(xp))
 
@@ -180,9 +183,7 @@ def scan_batches(
 
 def _padded(sequences: Sequence[Array], length: int) -> Array:
     longest = max(sequences, key=len)
-    padded = np.full(
-        (len(sequences), length, *longest.shape[1:]), "" if longest.dtype == object else 0, longest.dtype
-    )
+    padded = np.full((len(sequences), length, *longest.shape[1:]), zero_of(longest.dtype), longest.dtype)
     for row, sequence in zip(padded, sequences, strict=True):
         if len(sequence):
             row[: len(sequence)] = sequence

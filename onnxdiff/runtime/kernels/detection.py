@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from onnxdiff.runtime.kernels.common.blocks import blocks
-from onnxdiff.runtime.kernels.common.checks import demand_below, demand_choice, demand_rank, demand_shape
+from onnxdiff.runtime.kernels.common.checks import check_below, check_choice, check_rank, check_shape
+from onnxdiff.runtime.kernels.common.estimates import PER_NODE, WITHOUT_BLAS, nbytes
 from onnxdiff.runtime.kernels.common.numeric import in_float32
 from onnxdiff.runtime.kernels.common.windows import per_axis
 from onnxdiff.runtime.registry import Array, Namespace, kernel
@@ -17,10 +19,10 @@ from onnxdiff.runtime.registry import Array, Namespace, kernel
 _CANDIDATES = 128
 
 
-def _demand_boxes(x: Array, rois: Array, columns: int) -> None:
-    demand_rank("X", x, 4)
-    demand_rank("rois", rois, 2)
-    demand_shape("rois", rois, (len(rois), columns))
+def _check_boxes(x: Array, rois: Array, columns: int) -> None:
+    check_rank("X", x, 4)
+    check_rank("rois", rois, 2)
+    check_shape("rois", rois, (len(rois), columns))
     if not np.isfinite(rois).all():
         raise ValueError("rois holds a coordinate that is not finite")
 
@@ -44,7 +46,16 @@ def _bin_taps(start: Array, length: Array, bins: int, ratio: int, size: int) -> 
     return pixels, weights, samples
 
 
-@kernel("RoiAlign", since=10, host_inputs=(1, 2))
+def _roi_align_size(x: Array, rois: Array, *_: Array, **attributes: Any) -> float:
+    return nbytes([rois.shape[0], x.shape[1], attributes["output_height"], attributes["output_width"]], x)
+
+
+def _roi_align_flops(x: Array, rois: Array, *_: Array, sampling_ratio: int, **attributes: Any) -> float:
+    bins = attributes["output_height"] * attributes["output_width"]
+    return rois.shape[0] * (bins * 4 * sampling_ratio**2 * x.shape[1] * WITHOUT_BLAS + PER_NODE)
+
+
+@kernel("RoiAlign", since=10, host_inputs=(1, 2), size=_roi_align_size, flops=_roi_align_flops)
 @in_float32
 def roi_align(
     xp: Namespace,
@@ -59,27 +70,23 @@ def roi_align(
     spatial_scale: float,
     coordinate_transformation_mode: str = "output_half_pixel",
 ) -> Array:
-    demand_choice("mode", mode, ("avg", "max"))
-    demand_choice(
-        "coordinate_transformation_mode", coordinate_transformation_mode, ("half_pixel", "output_half_pixel")
-    )
-    _demand_boxes(x, rois, 4)
-    demand_shape("batch_indices", batch_indices, rois.shape[:1])
-    demand_below("batch_indices", batch_indices, len(x))
+    check_choice("mode", mode, ("avg", "max"))
+    transformation = coordinate_transformation_mode
+    check_choice("coordinate_transformation_mode", transformation, ("half_pixel", "output_half_pixel"))
+    _check_boxes(x, rois, 4)
+    check_shape("batch_indices", batch_indices, rois.shape[:1])
+    check_below("batch_indices", batch_indices, len(x))
     per_axis("the output size", [output_height, output_width], 2, 1)
-    shifted = coordinate_transformation_mode == "half_pixel"
+    shifted = transformation == "half_pixel"
     corners = rois * spatial_scale - (0.5 if shifted else 0)
     lengths = np.maximum(corners[:, 2:] - corners[:, :2], -math.inf if shifted else 1)
     _, channels, height, width = x.shape
     pixels = xp.ascontiguousarray(x.transpose(0, 2, 3, 1)).reshape(len(x), height * width, channels)
     y = xp.zeros((len(rois), channels, output_height, output_width), x.dtype)
     for box, image in enumerate(batch_indices.tolist()):
-        rows, row_weights, down = _bin_taps(
-            corners[box, 1], lengths[box, 1], output_height, sampling_ratio, height
-        )
-        columns, column_weights, across = _bin_taps(
-            corners[box, 0], lengths[box, 0], output_width, sampling_ratio, width
-        )
+        (left, top), (box_width, box_height) = corners[box, :2], lengths[box]
+        rows, row_weights, down = _bin_taps(top, box_height, output_height, sampling_ratio, height)
+        columns, column_weights, across = _bin_taps(left, box_width, output_width, sampling_ratio, width)
         taps = rows.shape[1] * columns.shape[1]
         for high, wide in blocks(xp, y.shape[2:], taps * channels) if taps else ():
             places = rows[high, None, :, None] * width + columns[wide, None]
@@ -103,15 +110,19 @@ def _bin_slices(first: int, last: int, bins: int, size: int) -> list[slice]:
     return [slice(start, stop) for start, stop in zip(starts[:-1].tolist(), stops[1:].tolist(), strict=True)]
 
 
-@kernel("MaxRoiPool", host_inputs=(1,))
+def _max_roi_pool_flops(x: Array, rois: Array, *, pooled_shape: Sequence[int], **_: Any) -> float:
+    return rois.shape[0] * math.prod(pooled_shape) * PER_NODE
+
+
+@kernel("MaxRoiPool", host_inputs=(1,), flops=_max_roi_pool_flops)
 @in_float32
 def max_roi_pool(
     xp: Namespace, x: Array, rois: Array, *, pooled_shape: Sequence[int], spatial_scale: float
 ) -> Array:
-    _demand_boxes(x, rois, 5)
+    _check_boxes(x, rois, 5)
     high, wide = per_axis("pooled_shape", pooled_shape, 2, 1)
     images = rois[:, 0].astype(np.int64)
-    demand_below("the first column of rois", images, len(x))
+    check_below("the first column of rois", images, len(x))
     scaled = (rois[:, 1:] * spatial_scale).astype(np.float64)
     corners = np.trunc(scaled + np.copysign(0.5, scaled)).tolist()
     pixels = xp.ascontiguousarray(x.transpose(0, 2, 3, 1))
@@ -127,9 +138,8 @@ def max_roi_pool(
 
 def _overlaps(low: Array, high: Array, rows: Array, columns: Array) -> Array:
     """The intersection over union of each box in `rows` with each box in `columns`."""
-    (low_a, high_a), (low_b, high_b) = (
-        (low.take(boxes, 1), high.take(boxes, 1)) for boxes in (rows, columns)
-    )
+    low_a, high_a = low.take(rows, 1), high.take(rows, 1)
+    low_b, high_b = low.take(columns, 1), high.take(columns, 1)
     sides = np.minimum(high_a[:, :, None], high_b[:, None]) - np.maximum(low_a[:, :, None], low_b[:, None])
     shared = np.maximum(sides[0], 0) * np.maximum(sides[1], 0)
     return shared / ((high_a - low_a).prod(axis=0)[:, None] + (high_b - low_b).prod(axis=0) - shared)
@@ -153,7 +163,13 @@ def _survivors(low: Array, high: Array, candidates: Array, limit: int, threshold
     return kept[: max(limit, 0)]
 
 
-@kernel("NonMaxSuppression", since=10, host_only=True)
+def _suppression_flops(boxes: Array, scores: Array, limit: Array, *rest: Array, **_: Any) -> float:
+    # A score threshold usually leaves few candidates, and how few is not known yet.
+    kept = min(limit.item(), scores.shape[2]) if len(rest) < 2 or rest[1] is None else 0
+    return math.prod(scores.shape[:2]) * (kept * kept * WITHOUT_BLAS + PER_NODE)
+
+
+@kernel("NonMaxSuppression", since=10, host_only=True, flops=_suppression_flops)
 def non_max_suppression(
     xp: Namespace,
     boxes: Array,
@@ -164,11 +180,12 @@ def non_max_suppression(
     *,
     center_point_box: int,
 ) -> Array:
-    demand_choice("center_point_box", center_point_box, (0, 1))
-    demand_rank("scores", scores, 3)
-    demand_shape("boxes", boxes, (len(scores), scores.shape[2], 4))
+    check_choice("center_point_box", center_point_box, (0, 1))
+    check_rank("scores", scores, 3)
+    check_shape("boxes", boxes, (len(scores), scores.shape[2], 4))
     most = 0 if limit is None else limit.item()
     overlap = 0 if iou_threshold is None else iou_threshold.item()
+    least = None if score_threshold is None else score_threshold.item()
     if not 0 <= overlap <= 1:
         raise ValueError(f"iou_threshold is {overlap}, but must lie between 0 and 1")
     first, second = np.split(np.ascontiguousarray(boxes.swapaxes(1, 2)), 2, axis=1)
@@ -179,13 +196,8 @@ def non_max_suppression(
     selected = []
     for image, label in np.ndindex(*scores.shape[:2]):
         score = scores[image, label]
-        passing = (
-            np.arange(len(score))
-            if score_threshold is None
-            else np.flatnonzero(score > score_threshold.item())
-        )
+        passing = np.arange(len(score)) if least is None else np.flatnonzero(score > least)
         candidates = passing[np.argsort(-score[passing], kind="stable")]
-        selected += [
-            (image, label, box) for box in _survivors(low[image], high[image], candidates, most, overlap)
-        ]
+        kept = _survivors(low[image], high[image], candidates, most, overlap)
+        selected += [(image, label, box) for box in kept]
     return np.array(selected, np.int64).reshape(-1, 3)

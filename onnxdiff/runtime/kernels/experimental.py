@@ -6,11 +6,12 @@ DynamicSlice is with Slice, and ThresholdedRelu with the activations.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
-from onnxdiff.runtime.kernels.common.axes import integers
+from onnxdiff.runtime.kernels.common.estimates import nbytes, numbers
 from onnxdiff.runtime.kernels.common.numeric import in_float32, numpy_type
 from onnxdiff.runtime.kernels.math.activations import softplus
 from onnxdiff.runtime.registry import Array, Namespace, kernel
@@ -59,15 +60,17 @@ def crop(xp: Namespace, x: Array, *, border: Sequence[int] = (), scale: Sequence
     return x[:, :, top:last_row, left:last_column]
 
 
-def _fill_shape(
-    x: Array, *, shape: Sequence[int] = (), input_as_shape: int = 0, extra_shape: Sequence[int] = ()
-) -> list[int]:
+def _fill_shape(x: Array, *, shape: Any = (), input_as_shape: int = 0, extra_shape: Any = ()) -> list[int]:
     if x is not None:
-        shape = [int(size) for size in integers(x)] if input_as_shape else x.shape
+        shape = [int(size) for size in numbers(x)] if input_as_shape else x.shape
     return [*shape, *extra_shape]
 
 
-@kernel("ConstantFill", host_only=True)
+def _fill_size(x: Array = None, *, value: float = 0, dtype: int = 0, **sizes: Any) -> float:
+    return nbytes(_fill_shape(x, **sizes))
+
+
+@kernel("ConstantFill", host_only=True, size=_fill_size)
 def constant_fill(
     xp: Namespace, x: Array = None, *, value: float = 0.0, dtype: int = TensorProto.FLOAT, **sizes: Array
 ) -> Array:
@@ -75,9 +78,6 @@ def constant_fill(
 
 
 @kernel("GivenTensorFill", host_only=True)
-def given_tensor_fill(
-    xp: Namespace, x: Array = None, *, values: Sequence[float] = (), **sizes: Array
-) -> Array:
-    return np.array(values, np.float32 if x is None or x.dtype.kind != "f" else x.dtype).reshape(
-        _fill_shape(x, **sizes)
-    )
+def given_tensor_fill(xp: Namespace, x: Array = None, *, values: Sequence[float] = (), **sizes: Any) -> Array:
+    dtype = np.float32 if x is None or x.dtype.kind != "f" else x.dtype
+    return np.array(values, dtype).reshape(_fill_shape(x, **sizes))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from onnxdiff.runtime.kernels.common.axes import checked_axis, integers
-from onnxdiff.runtime.kernels.common.checks import demand_rank
+from onnxdiff.runtime.kernels.common.checks import check_rank
+from onnxdiff.runtime.kernels.common.estimates import nbytes, numbers
 from onnxdiff.runtime.kernels.common.numeric import HALF_TYPES, is_integer, is_portable, narrow, numpy_type
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
@@ -19,7 +20,7 @@ def constant(xp: Namespace, **attributes: Any) -> Array:
     raise ValueError("exactly one value attribute is needed, of the type that its name says")
 
 
-@kernel("ConstantOfShape", host_inputs=(0,))
+@kernel("ConstantOfShape", host_inputs=(0,), size=lambda shape, value=None: nbytes(numbers(shape), value))
 def constant_of_shape(xp: Namespace, shape: Array, *, value: Array = None) -> Array:
     fill = np.zeros((), np.float32) if value is None else value
     return (xp if is_portable(fill.dtype) else np).full(integers(shape), fill.item(), fill.dtype)
@@ -27,11 +28,15 @@ def constant_of_shape(xp: Namespace, shape: Array, *, value: Array = None) -> Ar
 
 @kernel("EyeLike")
 def eye_like(xp: Namespace, x: Array, *, k: int, dtype: int | None = None) -> Array:
-    demand_rank("the input", x, 2)
+    check_rank("the input", x, 2)
     return xp.eye(*x.shape, k=k, dtype=x.dtype if dtype is None else numpy_type(dtype))
 
 
-@kernel("Range", host_inputs=(0, 1, 2))
+def _range_size(start: Array, limit: Array, delta: Array, **_: Any) -> float:
+    return nbytes([(limit.item() - start.item()) / delta.item()], start)
+
+
+@kernel("Range", host_inputs=(0, 1, 2), size=_range_size)
 def range_(xp: Namespace, start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Array:
     first, last, step = start.item(), limit.item(), delta.item()
     if step == 0:
@@ -46,7 +51,9 @@ def range_(xp: Namespace, start: Array, limit: Array, delta: Array, *, stash_typ
     return narrow(positions * step + first, start.dtype)
 
 
-@kernel("OneHot", host_inputs=(1,))
+@kernel(
+    "OneHot", host_inputs=(1,), size=lambda x, depth, values, axis: nbytes([*x.shape, depth.item()], values)
+)
 def one_hot(xp: Namespace, indices: Array, depth: Array, values: Array, *, axis: int) -> Array:
     """Negative indices count from the end in version 9 too, as they do in every runtime."""
     classes, axis = int(depth.item()), checked_axis(axis, indices.ndim + 1)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnxdiff.model import Node, Scope
+from onnxdiff.opsets import traits
 from onnxdiff.runtime.kernels.common.numeric import widen
 from onnxdiff.runtime.kernels.training import TRAINING_DOMAIN
 from onnxdiff.runtime.registry import Array, Namespace, kernel
@@ -16,9 +17,8 @@ from onnxdiff.runtime.registry import Array, Namespace, kernel
 
 def _matmul(node: Node, slope: Array, y: Array, a: Array, b: Array) -> tuple[Array, ...]:
     left, right = np.atleast_2d(a), b[:, None] if b.ndim == 1 else b
-    slope = slope.reshape(
-        *np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1]
-    )
+    stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    slope = slope.reshape(*stack, left.shape[-2], right.shape[-1])
     by_right = left.mT @ slope
     return slope @ right.mT, by_right[..., 0] if b.ndim == 1 else by_right
 
@@ -28,11 +28,8 @@ def _gemm(node: Node, slope: Array, y: Array, a: Array, b: Array, c: Array = Non
         return x.mT if node.attribute(flag) and x.ndim > 1 else x
 
     by_a, by_b = _matmul(node, slope * node.attribute("alpha"), y, turned(a, "transA"), turned(b, "transB"))
-    return (
-        turned(by_a, "transA") if a.ndim > 1 else by_a,
-        turned(by_b, "transB"),
-        slope * node.attribute("beta"),
-    )
+    by_a = turned(by_a, "transA") if a.ndim > 1 else by_a
+    return by_a, turned(by_b, "transB"), slope * node.attribute("beta")
 
 
 def _reduction(node: Node, slope: Array, y: Array, x: Array, axes: Array = None) -> tuple[Array, ...]:
@@ -67,10 +64,7 @@ _DERIVATIVES: dict[str, Callable[..., tuple[Array, ...]]] = {
     "ReduceMean": _reduction,
     "Transpose": _transpose,
     "Shape": lambda *_: (),
-    **dict.fromkeys(
-        ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"),
-        lambda node, slope, y, x, *_: (slope.reshape(x.shape),),
-    ),
+    **dict.fromkeys(traits.RESHAPING, lambda node, slope, y, x, *_: (slope.reshape(x.shape),)),
 }
 
 

@@ -6,7 +6,7 @@ import io
 
 import numpy as np
 
-from onnxdiff.runtime.kernels.common.checks import demand_choice
+from onnxdiff.runtime.kernels.common.checks import check_choice
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
 # Those of the spec alone: Pillow would hand some others to outside programs.
@@ -17,7 +17,7 @@ _MODES = {"RGB": "RGB", "BGR": "RGB", "Grayscale": "L"}
 @kernel("ImageDecoder", host_only=True)
 def image_decoder(xp: Namespace, stream: Array, *, pixel_format: str) -> Array:
     """A stream that cannot be decoded gives an empty image, as the spec says."""
-    demand_choice("pixel_format", pixel_format, _MODES)
+    check_choice("pixel_format", pixel_format, _MODES)
     try:
         from PIL import Image
     except ImportError:

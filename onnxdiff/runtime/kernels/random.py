@@ -1,4 +1,4 @@
-"""Random operators. The noise, and what `seed` does to it, come from the executor."""
+"""Random operators. The random numbers, and what `seed` does to them, come from the executor."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxdiff.runtime.kernels.common.checks import demand_rank
+from onnxdiff.runtime.kernels.common.checks import check_rank
+from onnxdiff.runtime.kernels.common.estimates import nbytes
 from onnxdiff.runtime.kernels.common.numeric import narrow, numpy_type, widen
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
@@ -22,7 +23,7 @@ def _normal(call: Call, shape: Any, dtype: Any, *, mean: float, scale: float) ->
     return np.asarray(mean + scale * call.normal(shape)).astype(dtype)
 
 
-@kernel("RandomUniform", "RandomNormal")
+@kernel("RandomUniform", "RandomNormal", size=lambda shape, **_: nbytes(shape))
 def random(
     xp: Namespace, *, shape: list[int], dtype: int, seed: float = 0, call: Call, **spread: float
 ) -> Array:
@@ -30,7 +31,7 @@ def random(
     return xp.asarray(draw(call, shape, numpy_type(dtype), **spread))
 
 
-@kernel("RandomUniformLike", "RandomNormalLike")
+@kernel("RandomUniformLike", "RandomNormalLike", size=lambda x, **_: nbytes(x.shape))
 def random_like(
     xp: Namespace, x: Array, *, dtype: int = 0, seed: float = 0, call: Call, **spread: float
 ) -> Array:
@@ -38,18 +39,18 @@ def random_like(
     return xp.asarray(draw(call, x.shape, numpy_type(dtype) if dtype else x.dtype, **spread))
 
 
-@kernel("Bernoulli")
+@kernel("Bernoulli", size=lambda p, **_: nbytes(p.shape))
 def bernoulli(xp: Namespace, p: Array, *, dtype: int = 0, seed: float = 0, call: Call) -> Array:
     """One where RandomUniformLike is below p. The schema's body has it the wrong way round: 1 - p."""
-    noise = xp.asarray(_uniform(call, p.shape, p.dtype, low=0, high=1))
-    return (noise < p).astype(numpy_type(dtype) if dtype else p.dtype)
+    draws = xp.asarray(_uniform(call, p.shape, p.dtype, low=0, high=1))
+    return (draws < p).astype(numpy_type(dtype) if dtype else p.dtype)
 
 
-@kernel("Multinomial", host_only=True)
+@kernel("Multinomial", host_only=True, size=lambda x, sample_size, **_: nbytes([x.shape[0], sample_size]))
 def multinomial(
     xp: Namespace, logits: Array, *, dtype: int, sample_size: int, seed: float = 0, call: Call
 ) -> Array:
-    demand_rank("the input", logits, 2)
+    check_rank("the input", logits, 2)
     logits = logits.astype(np.float64)
     bounds = np.exp(logits - logits.max(axis=1, keepdims=True)).cumsum(axis=1)
     if np.isnan(bounds).any():
@@ -81,7 +82,7 @@ def dropout(
 def _drop(xp: Namespace, x: Array, ratio: float, call: Call) -> tuple[Array, Array]:
     if not 0 <= ratio < 1:
         raise ValueError(f"ratio {ratio} is not in [0, 1)")
-    # A ratio of zero draws nothing, so that the node leaves the same noise to others as an Identity would.
+    # A ratio of zero draws nothing, so that others get the same random numbers as after an Identity.
     mask = xp.asarray(call.uniform(x.shape) >= ratio) if ratio else xp.ones(x.shape, bool)
     values = x.astype(np.float32) if x.itemsize == 1 else widen(x)
     return narrow(values * mask * (1 / (1 - ratio)), x.dtype), mask

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxdiff.runtime.kernels.common.axes import along, checked_axis, integers
+from onnxdiff.runtime.kernels.common.estimates import OBJECT_BYTES
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
 
@@ -52,7 +53,11 @@ def sequence_erase(xp: Namespace, sequence: list[Array], position: Array = None)
     return sequence[:index] + sequence[index + 1 :]
 
 
-@kernel("SplitToSequence", host_inputs=(1,))
+def _parts_size(x: Array, split: Array = None, *, axis: int, **_: Any) -> float:
+    return x.shape[axis] / (1 if split is None else split.item()) * 4 * OBJECT_BYTES
+
+
+@kernel("SplitToSequence", host_inputs=(1,), size=_parts_size)
 def split_to_sequence(xp: Namespace, x: Array, split: Array = None, *, axis: int, keepdims: int) -> Any:
     axis = checked_axis(axis, x.ndim)
     length = x.shape[axis]
@@ -68,7 +73,7 @@ def split_to_sequence(xp: Namespace, x: Array, split: Array = None, *, axis: int
     return parts if keepdims or split is not None else [part.squeeze(axis) for part in parts]
 
 
-@kernel("ConcatFromSequence")
+@kernel("ConcatFromSequence", size=lambda sequence, **_: sum(x.nbytes for x in sequence))
 def concat_from_sequence(xp: Namespace, sequence: list[Array], *, axis: int, new_axis: int) -> Array:
     if not sequence:
         raise ValueError("the sequence is empty")

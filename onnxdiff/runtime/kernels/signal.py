@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from onnxdiff.runtime.kernels.common.axes import checked_axis
-from onnxdiff.runtime.kernels.common.checks import demand_shape
+from onnxdiff.runtime.kernels.common.checks import check_shape
+from onnxdiff.runtime.kernels.common.estimates import nbytes, numbers
 from onnxdiff.runtime.kernels.common.numeric import in_float32, numpy_type
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
@@ -36,7 +37,12 @@ def _parts(xp: Namespace, values: Array) -> Array:
     return xp.stack((values.real, values.imag), axis=-1)
 
 
-@kernel("DFT", host_inputs=(1, 2))
+def _dft_size(x: Array, length: Array = None, axis: Any = -2, **_: Any) -> float:
+    along = axis if isinstance(axis, int) else -2 if axis is None else axis.item()
+    return x.nbytes / x.shape[along] * length.item()
+
+
+@kernel("DFT", host_inputs=(1, 2), size=_dft_size)
 @in_float32
 def fourier_transform(
     xp: Namespace, x: Array, length: Array = None, axis: Any = None, *, inverse: int, onesided: int
@@ -55,7 +61,12 @@ def fourier_transform(
     return _parts(xp, xp.fft.ifft(samples, size, axis))
 
 
-@kernel("STFT", host_inputs=(1, 3))
+def _stft_size(x: Array, step: Array, window: Array = None, length: Array = None, **_: Any) -> float:
+    width = length.item() if window is None else window.shape[0]
+    return nbytes([x.shape[0], (x.shape[1] - width) / step.item() + 1, width], x)
+
+
+@kernel("STFT", host_inputs=(1, 3), size=_stft_size)
 @in_float32
 def short_time_transform(
     xp: Namespace, signal: Array, step: Array, window: Array = None, length: Array = None, *, onesided: int
@@ -69,12 +80,12 @@ def short_time_transform(
         )
     frames = xp.lib.stride_tricks.sliding_window_view(samples, size, axis=1)[:, :: step.item()]
     if window is not None:
-        demand_shape("window", window, (size,))
+        check_shape("window", window, (size,))
         frames = frames * window
     return _spectrum(xp, frames, size, -1, onesided)
 
 
-@kernel(*_WINDOW_TERMS, host_only=True)
+@kernel(*_WINDOW_TERMS, host_only=True, size=lambda size, **_: nbytes(numbers(size)))
 def cosine_window(
     xp: Namespace, size: Array, *, periodic: int, output_datatype: int, call: Call, **weights: float
 ) -> Array:
@@ -90,7 +101,11 @@ def cosine_window(
     return (window.astype(np.float32) if dtype.kind in "iu" else window).astype(dtype)
 
 
-@kernel("MelWeightMatrix", host_only=True)
+def _mel_size(bands: Array, dft_length: Array, *_: Array, **__: Any) -> float:
+    return nbytes([bands.item(), dft_length.item() / 2 + 1])
+
+
+@kernel("MelWeightMatrix", host_only=True, size=_mel_size)
 def mel_weight_matrix(xp: Namespace, *inputs: Array, output_datatype: int) -> Array:
     """The spec does not place the triangles; this is where onnxruntime has them."""
     bands, dft_length, sample_rate, *edges = (scalar.item() for scalar in inputs)

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from onnxdiff.runtime.kernels.common.checks import demand_choice
+from onnxdiff.runtime.kernels.common.checks import check_choice
+from onnxdiff.runtime.kernels.common.estimates import OBJECT_BYTES, broadcast_shape, nbytes
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
+from onnxdiff.runtime.weight_cache import Stored
 
 _CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 
 
-@kernel("StringConcat", host_only=True)
+def _concat_size(x: Array, y: Array) -> float:
+    mean_length = sum(sum(map(len, side.flat)) / side.size for side in (x, y) if type(side) is not Stored)
+    return math.prod(broadcast_shape(x.shape, y.shape)) * (OBJECT_BYTES + mean_length)
+
+
+@kernel("StringConcat", host_only=True, size=_concat_size)
 def string_concat(xp: Namespace, x: Array, y: Array) -> Array:
     return np.asarray(x + y, object)
 
@@ -47,7 +55,7 @@ def string_normalizer(
     locale: str = "",
 ) -> Array:
     """Case follows Unicode whatever the locale, so that a result does not depend on the machine."""
-    demand_choice("case_change_action", case_change_action, _CASES)
+    check_choice("case_change_action", case_change_action, _CASES)
     if x.ndim == 0 or x.shape[:-1] not in ((), (1,)):
         raise ValueError("the input must have shape [C] or [1, C]")
     fold = _CASES["NONE" if is_case_sensitive else "LOWER"]
@@ -66,7 +74,7 @@ def _letter_by_letter(change: Callable[[str], str], text: str) -> str:
 
 @kernel("RegexFullMatch", host_only=True)
 def regex_full_match(xp: Namespace, x: Array, *, pattern: str = "", call: Call) -> Array:
-    """RE2 is what the spec names. Python's own engine has another syntax, and can take exponential time."""
+    """RE2 is what the spec names. Python's `re` has another syntax, and can take exponential time."""
     expression = call.once(lambda: _compiled(pattern))
     return np.array([bool(expression.fullmatch(_encoded(text))) for text in x.flat], bool).reshape(x.shape)
 
@@ -86,7 +94,11 @@ def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-@kernel("TfIdfVectorizer", host_only=True)
+def _tf_idf_size(x: Array, *, ngram_indexes: list[int], **_: Any) -> float:
+    return nbytes([*x.shape[:-1], max(ngram_indexes)])
+
+
+@kernel("TfIdfVectorizer", host_only=True, size=_tf_idf_size)
 def tf_idf(
     xp: Namespace,
     x: Array,
@@ -100,7 +112,7 @@ def tf_idf(
     call: Call,
     **pool: Any,
 ) -> Array:
-    demand_choice("mode", mode, ("TF", "IDF", "TFIDF"))
+    check_choice("mode", mode, ("TF", "IDF", "TFIDF"))
     if x.ndim > 2:
         raise ValueError("the input must have at most two axes")
     columns, width = call.once(lambda: (_gram_columns(ngram_indexes, **pool), max(ngram_indexes) + 1))

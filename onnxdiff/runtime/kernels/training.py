@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from onnxdiff.runtime.kernels.common.checks import demand_choice, equal_share
+from onnxdiff.runtime.kernels.common.checks import check_choice, equal_share
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
 TRAINING_DOMAIN = "ai.onnx.preview.training"
@@ -53,7 +53,7 @@ def momentum(
     mode: str,
     norm_coefficient: float,
 ) -> tuple[Array, ...]:
-    demand_choice("mode", mode, ("standard", "nesterov"))
+    check_choice("mode", mode, ("standard", "nesterov"))
 
     def update(x: Array, gradient: Array, velocity: Array) -> tuple[Array, ...]:
         gradient = norm_coefficient * x + gradient
@@ -82,10 +82,7 @@ def adam(
         gradient = norm_coefficient * x + gradient
         mean = alpha * mean + (1 - alpha) * gradient
         squares = beta * squares + (1 - beta) * gradient * gradient
-        return (
-            (1 - norm_coefficient_post) * (x - corrected * mean / (xp.sqrt(squares) + epsilon)),
-            mean,
-            squares,
-        )
+        moved = x - corrected * mean / (xp.sqrt(squares) + epsilon)
+        return (1 - norm_coefficient_post) * moved, mean, squares
 
     return _each(update, tensors, 4)

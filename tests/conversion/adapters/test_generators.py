@@ -18,7 +18,7 @@ X = floats(1, 2, 4, 5)
     "value",
     ["value_int=3", "value_ints=[1, 2]", "value_float=1.5", "value_floats=[2.0]", 'value_strings=["a"]'],
 )
-def test_constants_of_every_spelling(value, to):
+def test_constants_with_each_value_attribute(value, to):
     check_conversion(f"y = Constant<{value}>()", 13, to, dynamic=False)
 
 

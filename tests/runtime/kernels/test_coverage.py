@@ -1,4 +1,4 @@
-"""Every version of every operator has one implementation, and a new one never runs on an old meaning."""
+"""Every version of every operator has one implementation, and a new one never runs on old semantics."""
 
 import inspect
 
@@ -29,6 +29,7 @@ def test_every_operator_version_has_an_implementation():
 
 
 def test_each_version_has_one_kernel_which_takes_all_its_attributes():
+    """So must its estimates, which count as zero when they raise."""
     dispatch.import_kernels()
     faults = []
     for schema in SCHEMAS:
@@ -40,7 +41,10 @@ def test_each_version_has_one_kernel_which_takes_all_its_attributes():
         for kernel in kernels:
             try:
                 attributes = dict.fromkeys(schema.attributes.keys() - {"consumed_inputs"})
-                inspect.signature(kernel.function).bind_partial(**attributes)
+                if "call" in inspect.signature(kernel.function).parameters:
+                    attributes["call"] = None
+                for function in filter(None, (kernel.function, kernel.size, kernel.flops)):
+                    inspect.signature(function).bind_partial(**attributes)
             except TypeError as error:
                 faults.append(f"{schema.name}-{version}: {error}")
     assert faults == []

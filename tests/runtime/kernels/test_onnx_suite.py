@@ -19,7 +19,7 @@ EXCLUDED = {
         "Its tolerance is about one float16 step, and two of 192 values are two steps away."
     ),
     r"test_loop16_seq_none": "The runner cannot compare a sequence that holds a scalar.",
-    r"test_bernoulli": "The expected values are one sample of unseeded noise.",
+    r"test_bernoulli": "The expected values are one sample of unseeded random numbers.",
     r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "Its divisor counts the overhang of ceil_mode beyond the pads; onnxruntime and PyTorch do not."
     ),

@@ -23,7 +23,7 @@ def test_normal_values_have_the_mean_and_scale_asked_for():
     assert (values.mean(), values.std()) == pytest.approx((5, 2), abs=0.03)
 
 
-def test_bernoulli_is_one_where_the_same_uniform_noise_is_below_p():
+def test_bernoulli_is_one_where_the_same_uniform_random_numbers_are_below_p():
     p = np.tile(np.float16([0, 0.2, 1]), (COUNT, 1))
     ones = run("Bernoulli", 15, p, dtype=TensorProto.BOOL)
     assert_same(ones, run("RandomUniformLike", 15, p) < p)

@@ -1,59 +1,119 @@
-"""Elementwise mathematics and comparisons."""
+"""Elementwise mathematics, Clip included."""
 
 from __future__ import annotations
 
-import numpy as np
+from functools import reduce
 
-from onnxdiff.conversion.builders.tensors import cast, is_integer, join, replace_in_float32, select
+import numpy as np
+from onnx import TensorProto
+
+from onnxdiff.conversion.builders.precision import replace_in_float32
+from onnxdiff.conversion.builders.tensors import cast, is_integer, same_shape, scalar, select
 from onnxdiff.conversion.edit import Edit, Refusal
-from onnxdiff.conversion.registry import adapter, no_rewrite
+from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
 
-_WITH_CONSUMED_INPUTS = (
-    *[
-        "Abs",
-        "Add",
-        "Ceil",
-        "Div",
-        "Dropout",
-        "Elu",
-        "Exp",
-        "Floor",
-        "HardSigmoid",
-        "LeakyRelu",
-        "Log",
-        "Max",
-        "Mean",
-        "Min",
-        "Mul",
-        "Neg",
-        "PRelu",
-    ],
-    *["Reciprocal", "Relu", "Sigmoid", "Sqrt", "Sub", "Sum", "Tanh"],
+_VARIADIC = ("Max", "Min", "Sum", "Mean")
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_BOUNDS = (("min", 1, -1), ("max", 2, 1))
+"""Each bound's attribute, input position and sign."""
+# A minimax fit of atanh(erf(x)) / x in powers of x * x. Through Tanh it is within 1e-7 of erf, relatively.
+_ERF_POLYNOMIAL = (
+    1.12837927,
+    0.102769055,
+    -1.91826757e-4,
+    -6.19789894e-4,
+    8.76400479e-5,
+    -5.66906569e-6,
+    1.41896278e-7,
 )
-_WORDING = "only the wording and types differ"
+_ERF_IS_ONE_FROM = 4
 
-no_rewrite(*_WITH_CONSUMED_INPUTS, below=6, why="consumed_inputs is optional")
-no_rewrite("Abs", "Ceil", "Floor", "Mod", "Pow", to=13, below=13, why=_WORDING)
-no_rewrite("Add", "Sub", "Mul", "Div", to=14, below=14, why=_WORDING)
+no_rewrite("Abs", "Ceil", "Floor", "Mod", "Pow", to=13, below=13, why="only the description and types differ")
+no_rewrite("Add", "Sub", "Mul", "Div", to=14, below=14, why="only the description and types differ")
 no_rewrite("Mod", to=28, why="what was legal is unchanged")
+no_rewrite(*_VARIADIC, to=8, why="inputs of one shape need no broadcasting")
+no_rewrite("Clip", to=13, below=13, why="min above max gives max, as runtimes always had it")
 
 
-@adapter(*_WITH_CONSUMED_INPUTS, to=6, does="consumed inputs is dropped")
-def consumed_inputs_is_dropped(node: Node, edit: Edit) -> None:
+@adapter(*_VARIADIC, below=8, does="broadcasting becomes explicit, or it is decomposed")
+def broadcast_variadic_inputs(node: Node, edit: Edit) -> None:
+    op, (first, *others) = edit.op, node.inputs
+    is_double = edit.overlay.elem_type(first) == TensorProto.DOUBLE
+    if node.op_type in ("Max", "Min") and edit.target_opset == 7 and is_double:
+        # They are legal here, but onnxruntime has no kernel for doubles.
+        beats = op.Greater if node.op_type == "Max" else op.Less
+        for other in others:
+            first = op.Where(op.Or(beats(other, first), op.IsNaN(other)), other, first)
+        edit.replace(node, first)
+        return
+    if all(same_shape(edit, first, other) for other in others):
+        return
+    if node.op_type in ("Sum", "Mean"):
+        total, is_mean = reduce(op.Add, node.inputs), node.op_type == "Mean"
+        edit.replace(node, op.Div(total, edit.like(len(node.inputs), first)) if is_mean else total)
+        return
+    for other in others:
+        if edit.known_shape(other) != ():
+            first = op.Expand(first, op.Shape(other))
+    edit.set_inputs(node, first, *(op.Expand(other, op.Shape(first)) for other in others))
+
+
+@adapter("Clip", to=6, below=6, does="the default bounds are set for float64")
+def set_double_bounds(node: Node, edit: Edit) -> None:
     edit.set_attributes(node, consumed_inputs=None)
+    if edit.overlay.elem_type(node.inputs[0]) == TensorProto.DOUBLE:
+        edit.set_attributes(node, **{name: node.attribute(name, sign * np.inf) for name, _, sign in _BOUNDS})
 
 
-@adapter("GreaterOrEqual", "LessOrEqual", below=12, does="strict comparisons take its place")
-def strict_comparisons_take_its_place(node: Node, edit: Edit) -> None:
-    op, (a, b) = edit.op, node.inputs if node.op_type == "LessOrEqual" else node.inputs[::-1]
-    # Only where there is no NaN is one comparison the opposite of the other.
-    has_order = edit.overlay.elem_type(a) and is_integer(edit, a)
-    edit.replace(node, op.Not(op.Greater(a, b)) if has_order else op.Or(op.Less(a, b), op.Equal(a, b)))
+@adapter("Clip", to=11, does="min and max become inputs")
+def bounds_to_inputs(node: Node, edit: Edit) -> None:
+    x = node.inputs[0]
+    has_other_limits = edit.overlay.elem_type(x) in (TensorProto.FLOAT16, TensorProto.DOUBLE)
+    for name, position, _ in _BOUNDS:
+        if has_other_limits or name in node.attribute_protos():
+            with np.errstate(over="ignore"):
+                edit.set_input(node, position, edit.like(np.float32(node.attribute(name)), x))
+    edit.set_attributes(node, min=None, max=None)
 
 
-@adapter("Pow", below=12, does="base and exponent get one type")
-def base_and_exponent_get_one_type(node: Node, edit: Edit) -> None:
+@adapter("Clip", below=11, does="min and max become attributes, or Max and Min nodes")
+def bounds_to_attributes(node: Node, edit: Edit) -> None:
+    bounds = {name: edit.known_value(node.input(at)) for name, at, _ in _BOUNDS if node.input(at)}
+    known = {name: float(value.item()) for name, value in bounds.items() if value is not None}
+    elem_type = edit.overlay.elem_type(node.inputs[0])
+    if elem_type == TensorProto.FLOAT16:
+        known = {name: sign * 65504.0 for name, _, sign in _BOUNDS if name not in bounds} | known
+    is_ordered = known.get("min", -_FLOAT32_MAX) <= known.get("max", _FLOAT32_MAX)
+    if bounds.keys() <= known.keys() and is_ordered and elem_type != TensorProto.DOUBLE:
+        edit.set_inputs(node, node.inputs[0])
+        edit.set_attributes(node, **known)
+    else:
+        _decompose_clip(node, edit)
+
+
+@adapter("Clip", below=12, does="integers and float64 are clipped by Max and Min")
+def lower_clip_types(node: Node, edit: Edit) -> None:
+    """Doubles are legal in older versions, but onnxruntime has no kernel for them."""
+    x = node.inputs[0]
+    if edit.overlay.elem_type(x) and (is_integer(edit, x) or edit.dtype(x) == np.float64):
+        _decompose_clip(node, edit)
+
+
+def _decompose_clip(node: Node, edit: Edit) -> None:
+    x = node.inputs[0]
+    is_float = edit.overlay.elem_type(x) and edit.dtype(x).kind == "f"
+    for (_, position, sign), limit in zip(_BOUNDS, (edit.op.Max, edit.op.Min), strict=True):
+        if bound := node.input(position):
+            x = limit(x, scalar(edit, bound))
+        elif is_float:
+            # A bound that is left out is the type's limit, which infinity is clipped to.
+            x = limit(x, sign * np.finfo(edit.dtype(node.inputs[0])).max)
+    edit.replace(node, x)
+
+
+@adapter("Pow", below=12, does="base and exponent are cast to one type")
+def unify_pow_types(node: Node, edit: Edit) -> None:
     x, y = node.inputs
     if not (edit.overlay.elem_type(x) and edit.overlay.elem_type(y)):
         return
@@ -79,7 +139,7 @@ def _integer_power(edit: Edit, x: str, y: str) -> str:
         return cast(edit, op.Pow(cast(edit, x, np.float64), cast(edit, exponent, np.float64)), dtype)
 
     if known is not None and known.shape == () and known.item() in (1, 2, 3, 4):
-        return join(edit, "Mul", [x] * int(known))
+        return reduce(op.Mul, [x] * int(known))
     if dtype.itemsize < 8 or not is_integer(edit, y):
         return power(y)
     # A double cannot hold every int64, but it holds the square root of any.
@@ -98,8 +158,8 @@ def _with_the_divisors_sign(edit: Edit, remainder: str, divisor: str) -> str:
     return select(edit, is_opposed, op.Add(remainder, divisor), remainder)
 
 
-@adapter("Mod", below=28, does="a float remainder takes the sign of the divisor")
-def a_float_remainder_takes_the_sign_of_the_divisor(node: Node, edit: Edit) -> None:
+@adapter("Mod", below=28, does="fmod=0 on floats becomes fmod=1 and a sign correction")
+def lower_float_mod(node: Node, edit: Edit) -> None:
     op, divisor = edit.op, node.inputs[1]
     if not node.attribute("fmod") and not is_integer(edit, divisor):
         remainder = _with_the_divisors_sign(edit, edit.variant(node, fmod=1)[0], divisor)
@@ -107,8 +167,8 @@ def a_float_remainder_takes_the_sign_of_the_divisor(node: Node, edit: Edit) -> N
         edit.replace(node, op.Mul(op.Abs(remainder), op.Sign(divisor)))
 
 
-@adapter("Mod", below=10, does="the remainder is what division leaves")
-def the_remainder_is_what_division_leaves(node: Node, edit: Edit) -> None:
+@adapter("Mod", below=10, does=DECOMPOSED)
+def decompose_mod(node: Node, edit: Edit) -> None:
     op, (a, b) = edit.op, node.inputs
     if not is_integer(edit, a):
         raise Refusal("no operator before opset 10 gives the exact remainder of floats")
@@ -117,8 +177,8 @@ def the_remainder_is_what_division_leaves(node: Node, edit: Edit) -> None:
     edit.replace(node, remainder if is_done else _with_the_divisors_sign(edit, remainder, b))
 
 
-@adapter("Round", below=11, does="floor rounds with ties to even")
-def floor_rounds_with_ties_to_even(node: Node, edit: Edit) -> None:
+@adapter("Round", below=11, does=DECOMPOSED)
+def decompose_round(node: Node, edit: Edit) -> None:
     op, (x,) = edit.op, node.inputs
     half, below = edit.like(0.5, x), op.Floor(x)
     fraction, halved = op.Sub(x, below), op.Mul(below, half)
@@ -127,29 +187,26 @@ def floor_rounds_with_ties_to_even(node: Node, edit: Edit) -> None:
     edit.replace(node, op.Add(below, cast(edit, goes_up, edit.dtype(x))))
 
 
-@adapter("IsInf", below=10, does="the largest finite value is compared")
-def the_largest_finite_value_is_compared(node: Node, edit: Edit) -> None:
-    op, (x,) = edit.op, node.inputs
-    largest = np.finfo(edit.dtype(x)).max if edit.dtype(x).kind == "f" else np.finfo(np.float32).max
-    # Nothing lies beyond infinity, so a side that is not to be detected is never true.
-    high = largest if node.attribute("detect_positive") else np.inf
-    low = -largest if node.attribute("detect_negative") else -np.inf
-    edit.replace(node, op.Or(op.Greater(x, edit.like(high, x)), op.Less(x, edit.like(low, x))))
-
-
-@adapter("IsNaN", below=9, does="only nan fails both comparisons")
-def only_nan_fails_both_comparisons(node: Node, edit: Edit) -> None:
-    op, (x,) = edit.op, node.inputs
-    edit.replace(node, op.Not(op.Or(op.Less(x, edit.like(1, x)), op.Greater(x, edit.like(0, x)))))
-
-
-@adapter("Sign", below=9, does="comparisons with zero give the sign")
-def comparisons_with_zero_give_the_sign(node: Node, edit: Edit) -> None:
+@adapter("Sign", below=9, does=DECOMPOSED)
+def decompose_sign(node: Node, edit: Edit) -> None:
     op, (x,) = edit.op, node.inputs
     zero, dtype = edit.like(0, x), edit.dtype(x)
     sign = op.Sub(cast(edit, op.Greater(x, zero), dtype), cast(edit, op.Less(x, zero), dtype))
     # Clipping to zero leaves NaN as it is.
     edit.replace(node, sign if is_integer(edit, x) else op.Add(sign, op.Clip(x, zero, zero)))
+
+
+@adapter("Erf", below=9, does="approximated to float32 precision by a polynomial and Tanh")
+def approximate_erf(node: Node, edit: Edit) -> None:
+    op, elem_type = edit.op, edit.elem_type(node.inputs[0])
+    if elem_type == TensorProto.DOUBLE:
+        raise Refusal("no short formula before opset 9 gives Erf to the precision of a double")
+    x = cast(edit, node.inputs[0], TensorProto.FLOAT)
+    x = op.Clip(x, edit.like(-_ERF_IS_ONE_FROM, x), edit.like(_ERF_IS_ONE_FROM, x))
+    square, total = op.Mul(x, x), edit.like(_ERF_POLYNOMIAL[-1], x)
+    for coefficient in _ERF_POLYNOMIAL[-2::-1]:
+        total = op.Add(op.Mul(square, total), edit.like(coefficient, x))
+    edit.replace(node, cast(edit, op.Tanh(op.Mul(x, total)), elem_type))
 
 
 def _log1p(edit: Edit, x: str) -> str:
@@ -183,11 +240,10 @@ def _asinh_of_size(edit: Edit, size: str) -> str:
     return op.Add(_log1p(edit, size), _log1p(edit, op.Reciprocal(spread)))
 
 
-@adapter("Log1p", "Expm1", below=29, does="exp and log take its place without cancellation")
-@adapter(
-    "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", below=9, does="exp and log take its place without cancellation"
-)
-def exp_and_log_take_its_place_without_cancellation(node: Node, edit: Edit) -> None:
+@adapter("Log1p", "Expm1", below=29, does=DECOMPOSED)
+@adapter("Sinh", "Cosh", "Asinh", "Acosh", "Atanh", below=9, does=DECOMPOSED)
+def decompose_transcendental(node: Node, edit: Edit) -> None:
+    """Into Exp and Log, in forms that avoid cancellation."""
     op = edit.op
 
     def halved(x: str) -> str:

@@ -1,16 +1,51 @@
-"""Operators on the bits of integers, which older opsets build from wrapping arithmetic."""
+"""Comparisons, Where, and the bitwise operators, which older opsets build from wrapping arithmetic."""
 
 from __future__ import annotations
 
 import numpy as np
-from onnx import helper
 
-from onnxdiff.conversion.builders.tensors import cast, select, take
-from onnxdiff.conversion.edit import Edit, Refusal
-from onnxdiff.conversion.registry import adapter, no_rewrite
+from onnxdiff.conversion.builders.tensors import cast, flat, iota, is_integer, reshape, select, take
+from onnxdiff.conversion.edit import Edit
+from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
 
 no_rewrite("BitShift", to=28, why="what was defined is unchanged")
+
+
+@adapter("GreaterOrEqual", "LessOrEqual", below=12, does=DECOMPOSED)
+def decompose_or_equal(node: Node, edit: Edit) -> None:
+    op, (a, b) = edit.op, node.inputs if node.op_type == "LessOrEqual" else node.inputs[::-1]
+    # Only where there is no NaN is one comparison the opposite of the other.
+    has_order = edit.overlay.elem_type(a) and is_integer(edit, a)
+    edit.replace(node, op.Not(op.Greater(a, b)) if has_order else op.Or(op.Less(a, b), op.Equal(a, b)))
+
+
+@adapter("IsInf", below=10, does=DECOMPOSED)
+def decompose_is_inf(node: Node, edit: Edit) -> None:
+    op, (x,) = edit.op, node.inputs
+    largest = np.finfo(edit.dtype(x)).max if edit.dtype(x).kind == "f" else np.finfo(np.float32).max
+    # Nothing lies beyond infinity, so a side that is not to be detected is never true.
+    high = largest if node.attribute("detect_positive") else np.inf
+    low = -largest if node.attribute("detect_negative") else -np.inf
+    edit.replace(node, op.Or(op.Greater(x, edit.like(high, x)), op.Less(x, edit.like(low, x))))
+
+
+@adapter("IsNaN", below=9, does=DECOMPOSED)
+def decompose_is_nan(node: Node, edit: Edit) -> None:
+    op, (x,) = edit.op, node.inputs
+    edit.replace(node, op.Not(op.Or(op.Less(x, edit.like(1, x)), op.Greater(x, edit.like(0, x)))))
+
+
+@adapter("Where", below=9, does=DECOMPOSED)
+def decompose_where(node: Node, edit: Edit) -> None:
+    """Multiplying by the condition suits only integers: it would spread NaN and infinity."""
+    op, (condition, a, b) = edit.op, node.inputs
+    if is_integer(edit, a):
+        edit.replace(node, op.Add(b, op.Mul(cast(edit, condition, edit.dtype(a)), op.Sub(a, b))))
+        return
+    in_a, in_b = (reshape(edit, iota(edit, op.Size(x)), op.Shape(x)) for x in (a, b))
+    both = op.Concat(flat(edit, a), flat(edit, b), axis=0)
+    edit.replace(node, take(edit, both, op.Where(condition, in_a, op.Add(in_b, op.Size(a)))))
 
 
 def _inverted(edit: Edit, x: str) -> str:
@@ -21,13 +56,13 @@ def _powers_of_two(count: int) -> np.ndarray:
     return np.uint64(1) << np.arange(count, dtype=np.uint64)
 
 
-@adapter("BitwiseNot", below=18, does="it is subtracted from all ones")
-def it_is_subtracted_from_all_ones(node: Node, edit: Edit) -> None:
+@adapter("BitwiseNot", below=18, does=DECOMPOSED)
+def decompose_bitwise_not(node: Node, edit: Edit) -> None:
     edit.replace(node, _inverted(edit, node.inputs[0]))
 
 
-@adapter("BitwiseAnd", "BitwiseOr", "BitwiseXor", below=18, does="bits are combined along a new axis")
-def bits_are_combined_along_a_new_axis(node: Node, edit: Edit) -> None:
+@adapter("BitwiseAnd", "BitwiseOr", "BitwiseXor", below=18, does=DECOMPOSED)
+def decompose_bitwise(node: Node, edit: Edit) -> None:
     op, dtype = edit.op, edit.dtype(node.inputs[0])
     powers = _powers_of_two(8 * dtype.itemsize)
     a, b = (cast(edit, x, np.uint64) for x in node.inputs)
@@ -40,8 +75,8 @@ def bits_are_combined_along_a_new_axis(node: Node, edit: Edit) -> None:
     edit.replace(node, cast(edit, result, dtype))
 
 
-@adapter("BitShift", below=28, does="signed values and long shifts are spelled out")
-def signed_values_and_long_shifts_are_spelled_out(node: Node, edit: Edit) -> None:
+@adapter("BitShift", below=28, does="signed values and out-of-range shifts are emulated")
+def lower_signed_shift(node: Node, edit: Edit) -> None:
     op, (x, shift) = edit.op, node.inputs
     dtype, known = edit.dtype(x), edit.known_value(shift)
     width, unsigned = 8 * dtype.itemsize, np.dtype(f"u{dtype.itemsize}")
@@ -49,9 +84,8 @@ def signed_values_and_long_shifts_are_spelled_out(node: Node, edit: Edit) -> Non
     if is_in_range and dtype == unsigned:
         return
     # Shifting the inverse of a negative value brings in zeros, which turn back into its sign bits.
-    is_negative = (
-        op.Less(x, edit.like(0, x)) if dtype != unsigned and node.attribute("direction") == "RIGHT" else ""
-    )
+    extends_sign = dtype != unsigned and node.attribute("direction") == "RIGHT"
+    is_negative = op.Less(x, edit.like(0, x)) if extends_sign else ""
 
     def flipped(value: str) -> str:
         return select(edit, is_negative, _inverted(edit, value), value) if is_negative else value
@@ -63,8 +97,8 @@ def signed_values_and_long_shifts_are_spelled_out(node: Node, edit: Edit) -> Non
     edit.replace(node, flipped(cast(edit, result, dtype)))
 
 
-@adapter("BitShift", below=11, does="a power of two multiplies or divides")
-def a_power_of_two_multiplies_or_divides(node: Node, edit: Edit) -> None:
+@adapter("BitShift", below=11, does=DECOMPOSED)
+def decompose_bit_shift(node: Node, edit: Edit) -> None:
     op, dtype = edit.op, edit.dtype(node.inputs[0])
     x, shift = (cast(edit, name, np.uint64) for name in node.inputs)
     is_in_range = op.Less(shift, np.uint64(8 * dtype.itemsize))
@@ -72,11 +106,3 @@ def a_power_of_two_multiplies_or_divides(node: Node, edit: Edit) -> None:
     scale = op.Mul if node.attribute("direction") == "LEFT" else op.Div
     scaled = scale(x, take(edit, _powers_of_two(64), exponent))
     edit.replace(node, cast(edit, op.Mul(scaled, cast(edit, is_in_range, np.uint64)), dtype))
-
-
-@adapter("BitCast", below=26, does="a cast between integers keeps the bits")
-def a_cast_between_integers_keeps_the_bits(node: Node, edit: Edit) -> None:
-    source, result = edit.dtype(node.inputs[0]), helper.tensor_dtype_to_np_dtype(node.attribute("to"))
-    if source != result and not (source.kind in "biu" and result.kind in "biu"):
-        raise Refusal("no operator before opset 26 reads the bits of a float")
-    edit.replace(node, cast(edit, node.inputs[0], result))

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Gemm and GroupedMatMul, and Einsum, which is decomposed into a chain of MatMul."""
 
 from __future__ import annotations
 
@@ -9,25 +9,26 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from onnxdiff.conversion.builders.layers import FLOAT_TYPES, permuted, scaled, unsqueezed
-from onnxdiff.conversion.builders.tensors import cast, dim, iota, narrowed, take, vector, widened
+from onnxdiff.conversion.builders.layers import permuted, scaled
+from onnxdiff.conversion.builders.precision import FLOAT_TYPES, narrowed, widened
+from onnxdiff.conversion.builders.tensors import cast, dim, iota, take, unsqueezed, vector
 from onnxdiff.conversion.edit import Edit
-from onnxdiff.conversion.registry import adapter, no_rewrite
+from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
 
-no_rewrite("Gemm", to=6, below=6, why="only the text changes")
+no_rewrite("Gemm", to=6, below=6, why="only the description differs")
 no_rewrite("Gemm", to=11, why="C becomes optional")
-no_rewrite("Gemm", to=13, below=13, why="only the text and the allowed types change")
+no_rewrite("Gemm", to=13, below=13, why="only the description and types differ")
 no_rewrite("Gemm", to=29, why="A may have any rank")
 
 
 @adapter("Gemm", to=7, does="broadcasting becomes implicit")
-def broadcasting_becomes_implicit(node: Node, edit: Edit) -> None:
+def drop_broadcast(node: Node, edit: Edit) -> None:
     edit.set_attributes(node, broadcast=None)
 
 
 @adapter("Gemm", below=7, does="broadcasting becomes explicit")
-def broadcasting_becomes_explicit(node: Node, edit: Edit) -> None:
+def set_broadcast(node: Node, edit: Edit) -> None:
     a, b, c = node.inputs
     shape = edit.shape(c)
     if len(shape) < 2 or shape == (1, 1):
@@ -40,14 +41,14 @@ def broadcasting_becomes_explicit(node: Node, edit: Edit) -> None:
         edit.replace(node, edit.op.Add(product, scaled(edit, c, node.attribute("beta"))))
 
 
-@adapter("Gemm", below=11, does="a missing bias becomes zero")
-def a_missing_bias_becomes_zero(node: Node, edit: Edit) -> None:
+@adapter("Gemm", below=11, does="an omitted C becomes zero")
+def add_zero_bias(node: Node, edit: Edit) -> None:
     if not node.input(2):
         edit.set_input(node, 2, edit.like([0], node.inputs[0]))
 
 
-@adapter("Gemm", below=29, does="other ranks go through matmul")
-def other_ranks_go_through_matmul(node: Node, edit: Edit) -> None:
+@adapter("Gemm", below=29, does="becomes MatMul unless A is 2-D; an unused C is dropped")
+def lower_batched_gemm(node: Node, edit: Edit) -> None:
     a, b = node.inputs[:2]
     alpha, beta = node.attribute("alpha"), node.attribute("beta")
     if beta == 0 and node.input(2):
@@ -65,8 +66,8 @@ def other_ranks_go_through_matmul(node: Node, edit: Edit) -> None:
     edit.replace(node, cast(edit, edit.op.Add(y, scaled(edit, c, beta)) if c else y, elem_type))
 
 
-@adapter("GroupedMatMul", below=29, does="the weights are gathered for matmul")
-def the_weights_are_gathered_for_matmul(node: Node, edit: Edit) -> None:
+@adapter("GroupedMatMul", below=29, does=DECOMPOSED)
+def decompose_grouped_matmul(node: Node, edit: Edit) -> None:
     x, weights, groups = node.inputs[:3]
     chosen = widened(edit, edit.op.Gather(weights, groups))
     if node.attribute("transB"):
@@ -82,8 +83,8 @@ class _Term(NamedTuple):
     labels: list[str]
 
 
-@adapter("Einsum", below=12, does="the equation is spelled out")
-def the_equation_is_spelled_out(node: Node, edit: Edit) -> None:
+@adapter("Einsum", below=12, does=DECOMPOSED)
+def decompose_einsum(node: Node, edit: Edit) -> None:
     left, arrow, right = node.attribute("equation").replace(" ", "").partition("->")
     terms = [
         _Term(widened(edit, name), _labels(text, edit.rank(name) - len(text) + 3 if "." in text else 0))
@@ -118,9 +119,8 @@ def _arranged(edit: Edit, term: _Term, labels: Sequence[str | None], least_rank:
     present = [axis for axis, label in enumerate(labels) if label in term.labels]
     first = min([*present, len(labels) - least_rank])
     moved = permuted(edit, term.value, [term.labels.index(x) for x in labels if x and x in term.labels])
-    return unsqueezed(
-        edit, moved, [axis - first for axis in range(first, len(labels)) if axis not in present]
-    )
+    missing = [axis - first for axis in range(first, len(labels)) if axis not in present]
+    return unsqueezed(edit, moved, missing)
 
 
 def _merged(edit: Edit, value: str, kept: list[int], axes: list[int]) -> str:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxdiff.conversion.adapters.common.axes import LATE_REDUCTIONS, axis_counts_from_the_front, may_be_none
+from onnxdiff.conversion.adapters.common.axes import LATE_REDUCTIONS, normalize_axis
+from onnxdiff.conversion.builders.indexing import from_the_front, marks, may_be_none
 from onnxdiff.conversion.builders.tensors import (
     LAST,
     cast,
     dim,
     dims,
     flat,
-    from_the_front,
     is_integer,
-    marks,
     product,
     reshape,
     reverse,
@@ -21,11 +20,11 @@ from onnxdiff.conversion.builders.tensors import (
 )
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.engine.subgraphs import subgraph, tensor_type
-from onnxdiff.conversion.registry import adapter, no_rewrite
+from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
 
-no_rewrite(*LATE_REDUCTIONS, "ArgMax", "ArgMin", to=13, below=13, why="only the wording and types differ")
-no_rewrite("ReduceMax", "ReduceMin", to=12, below=12, why="only the wording and types differ")
+no_rewrite(*LATE_REDUCTIONS, "ArgMax", "ArgMin", to=13, below=13, why="only the description and types differ")
+no_rewrite("ReduceMax", "ReduceMin", to=12, below=12, why="only the description and types differ")
 no_rewrite("ReduceMax", "ReduceMin", to=20, below=20, why="booleans are ordered as 0 and 1")
 no_rewrite("ArgMax", "ArgMin", to=12, why="the first index is still the default")
 no_rewrite("TopK", to=11, why="the largest values, sorted, are still the default")
@@ -33,7 +32,7 @@ no_rewrite("TopK", to=11, why="the largest values, sorted, are still the default
 
 @adapter("ReduceSum", below=13, does="axes become an attribute")
 @adapter(*LATE_REDUCTIONS, below=18, does="axes become an attribute")
-def axes_become_an_attribute(node: Node, edit: Edit) -> None:
+def axes_to_attribute(node: Node, edit: Edit) -> None:
     x, axes = node.inputs[0], node.input(1)
     keeps_all = node.attribute("noop_with_empty_axes")
     known = np.zeros(0) if not axes or edit.known_shape(axes) == (0,) else edit.known_value(axes)
@@ -69,8 +68,8 @@ def _reduce_along_marked_axes(node: Node, edit: Edit, axes: str, keeps_all: bool
     edit.replace(node, y)
 
 
-@adapter("ArgMax", "ArgMin", below=12, does="last index is found on the reversed axis")
-def last_index_is_found_on_the_reversed_axis(node: Node, edit: Edit) -> None:
+@adapter("ArgMax", "ArgMin", below=12, does="select_last_index becomes a search of the reversed axis")
+def lower_select_last_index(node: Node, edit: Edit) -> None:
     if node.attribute("select_last_index"):
         x, axis = node.inputs[0], node.attribute("axis")
         (first,) = edit.variant(node, reverse(edit, x, axis), select_last_index=None)
@@ -78,13 +77,13 @@ def last_index_is_found_on_the_reversed_axis(node: Node, edit: Edit) -> None:
 
 
 @adapter("TopK", to=10, does="k becomes an input")
-def k_becomes_an_input(node: Node, edit: Edit) -> None:
+def k_to_input(node: Node, edit: Edit) -> None:
     edit.set_input(node, 1, [node.attribute("k")])
     edit.set_attributes(node, k=None)
 
 
-@adapter("TopK", below=10, does="k becomes an attribute")
-def k_becomes_an_attribute(node: Node, edit: Edit) -> None:
+@adapter("TopK", below=10, does="k becomes an attribute, or a Slice if not constant")
+def k_to_attribute(node: Node, edit: Edit) -> None:
     (x, k), axis = node.inputs, node.attribute("axis")
     shape = edit.known_shape(x)
     if edit.known_value(k) is not None or shape is None or not isinstance(shape[axis], int):
@@ -94,13 +93,13 @@ def k_becomes_an_attribute(node: Node, edit: Edit) -> None:
         edit.replace(node, *(edit.op.Slice(values, [0], k, [axis]) for values in ranking))
 
 
-@adapter("TopK", below=11, does="smallest values are the largest of their negatives")
-def smallest_values_are_the_largest_of_their_negatives(node: Node, edit: Edit) -> None:
+@adapter("TopK", below=11, does="largest=0 becomes a negation; sorted and negative axes are removed")
+def lower_top_k(node: Node, edit: Edit) -> None:
     op, (x, k) = edit.op, node.inputs
     edit.set_attributes(node, sorted=None)
     # The default of -1 has always been legal.
     if node.attribute("axis") != -1:
-        axis_counts_from_the_front(node, edit)
+        normalize_axis(node, edit)
     if not node.attribute("largest"):
         dtype = edit.dtype(x)
         if is_integer(edit, x) and dtype.itemsize == 8:
@@ -110,9 +109,9 @@ def smallest_values_are_the_largest_of_their_negatives(node: Node, edit: Edit) -
         edit.replace(node, cast(edit, op.Neg(values), dtype), indices)
 
 
-@adapter("CumSum", below=11, does="a scan accumulates")
-@adapter("CumProd", below=26, does="a scan accumulates")
-def a_scan_accumulates(node: Node, edit: Edit) -> None:
+@adapter("CumSum", below=11, does=DECOMPOSED)
+@adapter("CumProd", below=26, does=DECOMPOSED)
+def decompose_cumulative(node: Node, edit: Edit) -> None:
     op, x = edit.op, node.inputs[0]
     dtype = edit.dtype(x)
     wide = dtype if dtype.itemsize >= 4 else np.dtype(np.float32)
@@ -125,7 +124,7 @@ def a_scan_accumulates(node: Node, edit: Edit) -> None:
     def accumulate(inner: Edit, total: str, value: str) -> list[str]:
         return [(inner.op.Add if is_sum else inner.op.Mul)(total, value)] * 2
 
-    # A neutral first step gives the exclusive form, and spares runtimes a scan of no steps.
+    # A neutral first element gives the exclusive form, and spares runtimes an empty scan.
     # The axis is moved to the front here: onnxruntime crashes when Scan does that to an empty tensor.
     parts = [op.Unsqueeze(neutral, [0]), op.Transpose(rows, perm=[1, 0, 2])]
     _, totals = op.Scan(

@@ -1,4 +1,4 @@
-"""Softmax and its relatives, which before opset 13 work over all dimensions from `axis` on."""
+"""Softmax and its relatives, which before opset 13 work over all axes from `axis` on, and the losses."""
 
 from __future__ import annotations
 
@@ -9,20 +9,15 @@ from onnx import GraphProto
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.registry import adapter, no_rewrite
 from onnxdiff.model import Node
+from onnxdiff.opsets import traits
 
-_OPS = ("Softmax", "LogSoftmax", "Hardmax")
+_LOSSES = ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 
-no_rewrite(*_OPS, to=11, why="negative axes become legal")
-
-
-@adapter(*_OPS, below=11, does="the axis counts from the front")
-def the_axis_counts_from_the_front(node: Node, edit: Edit) -> None:
-    if (axis := node.attribute("axis")) < 0:
-        edit.set_attributes(node, axis=axis + edit.rank(node.inputs[0]))
+no_rewrite(*_LOSSES, to=13, below=13, why="only the description and types differ")
 
 
-@adapter(*_OPS, to=13, does="trailing dimensions become one axis")
-def trailing_dimensions_become_one_axis(node: Node, edit: Edit) -> None:
+@adapter(*traits.SOFTMAXES, to=13, does="the axes from `axis` on are merged into one")
+def merge_trailing_axes(node: Node, edit: Edit) -> None:
     x, axis = node.inputs[0], node.attribute("axis")
     if axis == -1:
         return
@@ -45,8 +40,8 @@ def trailing_dimensions_become_one_axis(node: Node, edit: Edit) -> None:
     edit.replace(node, edit.op.Reshape(rows, edit.op.Shape(x), allowzero=1))
 
 
-@adapter(*_OPS, below=13, does="the axis is made the last")
-def the_axis_is_made_the_last(node: Node, edit: Edit) -> None:
+@adapter(*traits.SOFTMAXES, below=13, does="the axis is made the last")
+def move_axis_last(node: Node, edit: Edit) -> None:
     x, axis = node.inputs[0], node.attribute("axis")
     if axis != -1 and edit.known_shape(x) is None:
         _over_the_middle_of_three(node, edit)
@@ -69,12 +64,3 @@ def _over_the_middle_of_three(node: Node, edit: Edit) -> None:
     merged = op.Reshape(x, op.Concat(before, op.Gather(shape, [axis]), after, axis=0), allowzero=1)
     [moved] = edit.variant(node, op.Transpose(merged, perm=[0, 2, 1]), axis=2)
     edit.replace(node, op.Reshape(op.Transpose(moved, perm=[0, 2, 1]), shape, allowzero=1))
-
-
-no_rewrite(
-    "NegativeLogLikelihoodLoss",
-    "SoftmaxCrossEntropyLoss",
-    to=13,
-    below=13,
-    why="only the text and the allowed types change",
-)

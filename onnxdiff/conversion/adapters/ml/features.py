@@ -24,7 +24,7 @@ class _Table(NamedTuple):
     default: Any
 
     def attributes(self) -> dict[str, Any]:
-        """As version 2 spells them."""
+        """As version 2 names them."""
         keys, values = (_SUFFIXES[side.dtype.kind] for side in self[:2])
         return {
             f"keys_{keys}s": self.keys,
@@ -64,8 +64,8 @@ def _write(node: Node, edit: Edit, attributes: dict[str, Any]) -> None:
     edit.set_attributes(node, **{**dict.fromkeys(node.attribute_protos()), **attributes})
 
 
-@adapter("LabelEncoder", to=2, domain=ML_DOMAIN, does="the classes become keys and values")
-def the_classes_become_keys_and_values(node: Node, edit: Edit) -> None:
+@adapter("LabelEncoder", to=2, domain=ML_DOMAIN, does="classes become keys and values")
+def classes_to_table(node: Node, edit: Edit) -> None:
     classes = np.array(node.attribute("classes_strings", []), object)
     positions = np.arange(len(classes), dtype=np.int64)
     if edit.elem_type(node.inputs[0]) == TensorProto.STRING:
@@ -75,8 +75,8 @@ def the_classes_become_keys_and_values(node: Node, edit: Edit) -> None:
     _write(node, edit, table.attributes())
 
 
-@adapter("LabelEncoder", below=2, domain=ML_DOMAIN, does="the table becomes a list of classes")
-def the_table_becomes_a_list_of_classes(node: Node, edit: Edit) -> None:
+@adapter("LabelEncoder", below=2, domain=ML_DOMAIN, does="keys and values become classes, or a lookup")
+def table_to_classes(node: Node, edit: Edit) -> None:
     table = _table(node).without_repeats(last_wins=False)
     for strings, integers in (table[:2], table[1::-1]):
         order = np.argsort(integers) if strings.dtype == object and integers.dtype == np.int64 else None
@@ -87,8 +87,8 @@ def the_table_becomes_a_list_of_classes(node: Node, edit: Edit) -> None:
     _look_up_positions(node, edit, table)
 
 
-@adapter("LabelEncoder", to=4, domain=ML_DOMAIN, does="repeated keys are dropped")
-def repeated_keys_are_dropped(node: Node, edit: Edit) -> None:
+@adapter("LabelEncoder", to=4, domain=ML_DOMAIN, does="duplicate keys are dropped")
+def drop_duplicate_keys(node: Node, edit: Edit) -> None:
     written = _table(node)
     table = written.without_repeats(last_wins=False)
     if len(table.keys) < len(written.keys):
@@ -102,8 +102,8 @@ def repeated_keys_are_dropped(node: Node, edit: Edit) -> None:
         )
 
 
-@adapter("LabelEncoder", below=4, domain=ML_DOMAIN, does="tensors become lists")
-def tensors_become_lists(node: Node, edit: Edit) -> None:
+@adapter("LabelEncoder", below=4, domain=ML_DOMAIN, does="tensor attributes become lists, or a lookup")
+def tensors_to_lists(node: Node, edit: Edit) -> None:
     written = _table(node)
     table = written.without_repeats(last_wins=True)
     if has_repeats := len(table.keys) < len(written.keys):
@@ -132,9 +132,8 @@ def _look_up_positions(node: Node, edit: Edit, table: _Table) -> None:
         found = edit.at(1, ML_DOMAIN).LabelEncoder(x, classes_strings=table.keys, default_int64=count)
     else:
         matches = op.Equal(op.Unsqueeze(x, [-1]), edit.like(table.keys, x))
-        found = op.Sub(
-            count, op.ReduceSum(op.Mul(cast(edit, matches, np.int64), count - places), [-1], keepdims=0)
-        )
+        from_the_end = op.ReduceSum(op.Mul(cast(edit, matches, np.int64), count - places), [-1], keepdims=0)
+        found = op.Sub(count, from_the_end)
     for place in table.nan_keys.tolist():
         found = select(edit, op.IsNaN(x), edit.constant(place), found)
     edit.replace(node, take(edit, np.array([*table.values, table.default], table.values.dtype), found))

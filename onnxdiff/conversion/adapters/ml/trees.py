@@ -12,7 +12,8 @@ from onnx import TensorProto
 
 from onnxdiff.conversion.adapters.ml.features import listed
 from onnxdiff.conversion.builders import forests
-from onnxdiff.conversion.builders.tensors import cast, narrowed, take, widened
+from onnxdiff.conversion.builders.precision import fits_float32, narrowed, widened
+from onnxdiff.conversion.builders.tensors import cast, take
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import adapter, no_rewrite
 from onnxdiff.model import Node
@@ -40,16 +41,11 @@ def _forest(node: Node, votes: str = "", targets: int = 0) -> Forest:
         raise Refusal(f"its trees are malformed: {error}") from error
 
 
-def _fits_float32(values: NDArray[Any]) -> bool:
-    with np.errstate(over="ignore"):
-        return np.array_equal(values.astype(np.float32), values, equal_nan=True)
-
-
-@adapter(*_OLD, below=3, domain=ML_DOMAIN, does="tensors of doubles become lists of floats")
-def tensors_of_doubles_become_lists_of_floats(node: Node, edit: Edit) -> None:
+@adapter(*_OLD, below=3, domain=ML_DOMAIN, does="float64 tensors become lists of floats")
+def tensors_to_lists(node: Node, edit: Edit) -> None:
     for name in [name for name in node.attribute_protos() if name.endswith("_as_tensor")]:
         values = np.ravel(node.attribute(name))
-        if name == "nodes_values_as_tensor" and not _fits_float32(values):
+        if name == "nodes_values_as_tensor" and not fits_float32(values):
             if edit.elem_type(node.inputs[0]) != TensorProto.FLOAT:
                 raise Refusal("before opset 3 thresholds are float32, and rounding them could flip a branch")
             values = forests.as_float32(values, node.attribute("nodes_modes"))
@@ -66,7 +62,7 @@ def _ensemble(node: Node, edit: Edit, forest: Forest, base: NDArray[Any], aggreg
     The post transform stays outside, because onnxruntime swaps TreeEnsemble's numbers for two of them.
     """
     x = node.inputs[0]
-    is_float = edit.elem_type(x) == TensorProto.FLOAT and _fits_float32(forest.thresholds)
+    is_float = edit.elem_type(x) == TensorProto.FLOAT and fits_float32(forest.thresholds)
     dtype = np.float32 if is_float else np.float64
     if len(edit.known_shape(x) or ()) == 1:
         x = edit.op.Unsqueeze(x, [0])
@@ -95,8 +91,8 @@ def _transformed(edit: Edit, scores: str, transform: str, columns: int) -> str:
     return scores
 
 
-@adapter("TreeEnsembleRegressor", to=5, removed=True, domain=ML_DOMAIN, does="it becomes a tree ensemble")
-def it_becomes_a_tree_ensemble(node: Node, edit: Edit) -> None:
+@adapter("TreeEnsembleRegressor", to=5, removed=True, domain=ML_DOMAIN, does="replaced by TreeEnsemble")
+def regressor_to_tree_ensemble(node: Node, edit: Edit) -> None:
     forest, base = _forest(node, "target", node.attribute("n_targets", 1)), _base_values(node)
     aggregate, transform = node.attribute("aggregate_function"), node.attribute("post_transform")
     if aggregate == "AVERAGE":
@@ -110,14 +106,8 @@ def it_becomes_a_tree_ensemble(node: Node, edit: Edit) -> None:
     edit.replace(node, _transformed(edit, cast(edit, y, np.float32), transform, forest.targets))
 
 
-@adapter(
-    "TreeEnsembleClassifier",
-    to=5,
-    removed=True,
-    domain=ML_DOMAIN,
-    does="it becomes a tree ensemble and a choice",
-)
-def it_becomes_a_tree_ensemble_and_a_choice(node: Node, edit: Edit) -> None:
+@adapter("TreeEnsembleClassifier", to=5, removed=True, domain=ML_DOMAIN, does="replaced by TreeEnsemble")
+def classifier_to_tree_ensemble(node: Node, edit: Edit) -> None:
     op, labels, transform = edit.op, listed(node, "classlabels"), node.attribute("post_transform")
     forest, base = _forest(node, "class", len(labels)), _base_values(node)
     voted = np.unique(forest.vote_targets).tolist()
@@ -140,8 +130,8 @@ def it_becomes_a_tree_ensemble_and_a_choice(node: Node, edit: Edit) -> None:
     edit.replace(node, take(edit, labels, chosen), _transformed(edit, scores, transform, len(labels)))
 
 
-@adapter("TreeEnsemble", below=5, domain=ML_DOMAIN, does="it becomes a regressor")
-def it_becomes_a_regressor(node: Node, edit: Edit) -> None:
+@adapter("TreeEnsemble", below=5, domain=ML_DOMAIN, does="replaced by TreeEnsembleRegressor")
+def tree_ensemble_to_regressor(node: Node, edit: Edit) -> None:
     forest, x = _forest(node), widened(edit, node.inputs[0])
     aggregate = _AGGREGATES[node.attribute("aggregate_function")]
     transform = _TRANSFORMS[node.attribute("post_transform")]
@@ -150,10 +140,8 @@ def it_becomes_a_regressor(node: Node, edit: Edit) -> None:
         edit.note("onnxruntime swaps SOFTMAX and LOGISTIC in TreeEnsemble; this conversion follows the spec.")
     attributes = forests.by_ids(forest, edit.dtype(x), tells_leaves=is_double)
     if not is_double:
-        y = _transformed(
-            edit, regressor(x, aggregate_function=aggregate, **attributes), transform, forest.targets
-        )
-        edit.replace(node, narrowed(edit, y, node.inputs[0]))
+        y = regressor(x, aggregate_function=aggregate, **attributes)
+        edit.replace(node, narrowed(edit, _transformed(edit, y, transform, forest.targets), node.inputs[0]))
         return
     # A regressor gives only float32, so it finds the leaves, and their weights are looked up as doubles.
     if transform == "PROBIT" or len(forest.vote_weights) > 2**24:
@@ -166,8 +154,6 @@ def _tallied(edit: Edit, forest: Forest, leaves: str, aggregate: str) -> str:
     op, no_vote = edit.op, {"MIN": math.inf, "MAX": -math.inf}.get(aggregate, 0)
     is_voted = forest.vote_targets[:, None] == np.arange(forest.targets)
     votes = take(edit, np.where(is_voted, forest.vote_weights[:, None], no_vote), leaves)
-    reduce = {"AVERAGE": op.ReduceMean, "SUM": op.ReduceSum, "MIN": op.ReduceMin, "MAX": op.ReduceMax}[
-        aggregate
-    ]
-    scores = reduce(votes, [1], keepdims=0)
+    reductions = {"AVERAGE": op.ReduceMean, "SUM": op.ReduceSum, "MIN": op.ReduceMin, "MAX": op.ReduceMax}
+    scores = reductions[aggregate](votes, [1], keepdims=0)
     return op.Where(op.Equal(scores, np.float64(no_vote)), np.float64(0), scores) if no_vote else scores

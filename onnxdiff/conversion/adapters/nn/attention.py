@@ -10,19 +10,10 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.builders.layers import fixed_size, permuted, scaled
-from onnxdiff.conversion.builders.tensors import (
-    LAST,
-    cast,
-    dim,
-    iota,
-    is_used,
-    narrowed,
-    take,
-    vector,
-    widened,
-)
+from onnxdiff.conversion.builders.precision import narrowed, widened
+from onnxdiff.conversion.builders.tensors import LAST, cast, dim, iota, is_used, take, vector
 from onnxdiff.conversion.edit import Edit, Refusal
-from onnxdiff.conversion.registry import adapter, no_rewrite
+from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
 
 _MASK, _PAST_KEY, _PAST_VALUE, _LENGTHS = range(3, 7)
@@ -31,28 +22,28 @@ _SWAP_HEADS = (0, 2, 1, 3)
 no_rewrite("Attention", to=25, why="sliding windows are optional")
 
 
-@adapter("Attention", to=24, does="a mask of one key is expanded")
-def a_mask_of_one_key_is_expanded(node: Node, edit: Edit) -> None:
+@adapter("Attention", to=24, does="a mask that broadcasts over the keys is expanded")
+def expand_mask(node: Node, edit: Edit) -> None:
     mask = node.input(_MASK)
     if mask and fixed_size(edit, mask, -1) in (1, None) and not _covers_all_keys(node, edit):
         edit.set_input(node, _MASK, edit.op.Expand(mask, _key_count(node, edit, [-2])))
 
 
-@adapter("Attention", below=25, does="the window joins the mask")
-def the_window_joins_the_mask(node: Node, edit: Edit) -> None:
+@adapter("Attention", below=25, does="the sliding window is folded into the mask")
+def window_to_mask(node: Node, edit: Edit) -> None:
     if max(_window(node)) >= 0:
         _fold_into_mask(node, edit)
 
 
-@adapter("Attention", below=24, does="the mask is completed")
-def the_mask_is_completed(node: Node, edit: Edit) -> None:
+@adapter("Attention", below=24, does="nonpad_kv_seqlen and mask padding are folded into the mask")
+def lengths_to_mask(node: Node, edit: Edit) -> None:
     if node.input(_LENGTHS) or (node.input(_MASK) and not _covers_all_keys(node, edit)):
         _fold_into_mask(node, edit)
 
 
 def _fold_into_mask(node: Node, edit: Edit) -> None:
     if edit.target_opset < 23:
-        products_and_softmax_are_written_out(node, edit)
+        decompose_attention(node, edit)
         return
     q = node.inputs[0]
     # onnxruntime does not broadcast a mask over the queries.
@@ -62,8 +53,8 @@ def _fold_into_mask(node: Node, edit: Edit) -> None:
     edit.set_attributes(node, is_causal=None, left_window_size=None, right_window_size=None)
 
 
-@adapter("Attention", below=23, does="products and softmax are written out")
-def products_and_softmax_are_written_out(node: Node, edit: Edit) -> None:
+@adapter("Attention", below=23, does=DECOMPOSED)
+def decompose_attention(node: Node, edit: Edit) -> None:
     q, k, v = node.inputs[:3]
     if is_packed := edit.rank(q) == 3:
         q, k, v = (
@@ -194,8 +185,8 @@ def _may_hide_a_whole_row(node: Node, edit: Edit) -> bool:
     return not (is_open[..., 0] if is_clipped else is_open.any(axis=-1)).all()
 
 
-@adapter("RotaryEmbedding", below=23, does="the rotation is written out")
-def the_rotation_is_written_out(node: Node, edit: Edit) -> None:
+@adapter("RotaryEmbedding", below=23, does=DECOMPOSED)
+def decompose_rotary_embedding(node: Node, edit: Edit) -> None:
     original = node.inputs[0]
     x, is_packed = widened(edit, original), edit.rank(original) == 3
     if is_packed:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from onnxdiff.conversion.builders.layers import fixed_size, padded, permuted
-from onnxdiff.conversion.builders.tensors import LAST, dim, iota, narrowed, take, vector, widened
+from onnxdiff.conversion.builders.layers import along, fixed_size, padded, permuted
+from onnxdiff.conversion.builders.precision import narrowed, widened
+from onnxdiff.conversion.builders.resampling import blend_taps, sample_taps
+from onnxdiff.conversion.builders.tensors import LAST, cast, dim, folded, iota, take, vector
 from onnxdiff.conversion.edit import Edit
-from onnxdiff.conversion.registry import adapter, no_rewrite
+from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
 
 _ODD_PADDING = (
@@ -13,7 +15,7 @@ _ODD_PADDING = (
     "onnxruntime uses the newer rule in every opset, and so does this conversion."
 )
 
-no_rewrite("Conv", to=11, below=11, why="the text is corrected to what runtimes always did")
+no_rewrite("Conv", to=11, below=11, why="the spec is corrected to what runtimes always did")
 no_rewrite("CausalConvWithState", to=29, why="dilation is optional")
 
 
@@ -43,14 +45,14 @@ def _may_be_odd(totals: list[int] | None) -> bool:
     return totals is None or any(total > 0 and total % 2 for total in totals)
 
 
-@adapter("ConvTranspose", to=11, does="odd derived padding is pointed out")
-def odd_derived_padding_is_pointed_out(node: Node, edit: Edit) -> None:
+@adapter("ConvTranspose", to=11, does="unchanged; odd automatic padding is reported")
+def note_odd_padding(node: Node, edit: Edit) -> None:
     if _may_be_odd(_derived_padding(node, edit)):
         edit.note(_ODD_PADDING)
 
 
-@adapter("ConvTranspose", below=11, does="odd derived padding is written")
-def odd_derived_padding_is_written(node: Node, edit: Edit) -> None:
+@adapter("ConvTranspose", below=11, does="odd automatic padding becomes explicit pads")
+def odd_padding_to_pads(node: Node, edit: Edit) -> None:
     totals = _derived_padding(node, edit)
     if not _may_be_odd(totals):
         return
@@ -62,14 +64,44 @@ def odd_derived_padding_is_written(node: Node, edit: Edit) -> None:
     edit.set_attributes(node, auto_pad=None, output_shape=None, pads=pads)
 
 
-@adapter("CausalConvWithState", below=29, does="a dilated node becomes a convolution")
-def a_dilated_node_becomes_a_convolution(node: Node, edit: Edit) -> None:
+@adapter("DeformConv", below=19, does=DECOMPOSED)
+def decompose_deform_conv(node: Node, edit: Edit) -> None:
+    op, groups = edit.op, node.attribute("offset_group")
+    x, w, offsets, bias, mask = (widened(edit, node.input(position)) for position in range(5))
+    rank = edit.rank(w) - 2
+    strides, dilations = (node.attribute(name) or [1] * rank for name in ("strides", "dilations"))
+    pads = node.attribute("pads") or [0] * rank
+    sizes, kernel, windows = (op.Slice(op.Shape(name), [2], [LAST]) for name in (x, w, offsets))
+    # Channels that share their offsets are read as an image of their own.
+    batch = op.Mul(dim(edit, x, [0]), groups)
+    images = op.Reshape(x, vector(edit, batch, op.Div(dim(edit, x, [1]), groups), sizes))
+    moves = op.Reshape(offsets, vector(edit, batch, kernel, [rank], windows))
+    positions = []
+    for axis in range(rank):
+        taps = op.Mul(iota(edit, dim(edit, w, axis + 2)), dilations[axis])
+        starts = op.Sub(op.Mul(iota(edit, dim(edit, offsets, axis + 2)), strides[axis]), pads[axis])
+        plain = op.Add(along(edit, taps, axis, 2 * rank), along(edit, starts, axis, rank))
+        plain = folded(edit, cast(edit, plain, edit.elem_type(x)))
+        positions.append(op.Add(op.Gather(moves, axis, axis=rank + 1), plain))
+    places, weights = sample_taps(edit, positions, 2 * rank + 1)
+    if mask:
+        weights = op.Mul(weights, op.Reshape(mask, vector(edit, batch, kernel, windows)))
+    samples = blend_taps(edit, images, places, weights, 2 * rank + 1)
+    samples = permuted(edit, samples, [0, 2 * rank + 1, *range(1, 2 * rank + 1)])
+    depth = op.Mul(dim(edit, x, [1]), op.ReduceProd(kernel))
+    columns = op.Reshape(samples, vector(edit, dim(edit, x, [0]), depth, windows))
+    y = op.Conv(columns, op.Reshape(w, [0, -1, *[1] * rank]), bias, group=node.attribute("group"))
+    edit.replace(node, narrowed(edit, y, node.inputs[0]))
+
+
+@adapter("CausalConvWithState", below=29, does="decomposed if dilated")
+def decompose_dilated_causal_conv(node: Node, edit: Edit) -> None:
     if node.attribute("dilation") != 1:
-        the_state_is_joined_to_a_convolution(node, edit)
+        decompose_causal_conv(node, edit)
 
 
-@adapter("CausalConvWithState", below=27, does="the state is joined to a convolution")
-def the_state_is_joined_to_a_convolution(node: Node, edit: Edit) -> None:
+@adapter("CausalConvWithState", below=27, does=DECOMPOSED)
+def decompose_causal_conv(node: Node, edit: Edit) -> None:
     op, x, dilation = edit.op, node.inputs[0], node.attribute("dilation", 1)
     weight, bias = (widened(edit, node.input(position)) for position in (1, 2))
     history = op.Mul(op.Sub(dim(edit, weight, [2]), 1), dilation)
@@ -97,8 +129,8 @@ def the_state_is_joined_to_a_convolution(node: Node, edit: Edit) -> None:
     edit.replace(node, narrowed(edit, y, x), state)
 
 
-@adapter("Col2Im", below=18, does="each pixel gathers its columns")
-def each_pixel_gathers_its_columns(node: Node, edit: Edit) -> None:
+@adapter("Col2Im", below=18, does=DECOMPOSED)
+def decompose_col2im(node: Node, edit: Edit) -> None:
     op, (columns, image_shape, block_shape) = edit.op, node.inputs
     rank = fixed_size(edit, image_shape, 0) or fixed_size(edit, block_shape, 0)
     rank = rank or edit.rank(node.outputs[0]) - 2

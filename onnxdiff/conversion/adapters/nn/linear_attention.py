@@ -10,7 +10,7 @@ from onnxdiff.conversion.builders.layers import fixed_size, permuted, repeated, 
 from onnxdiff.conversion.builders.tensors import cast, dim, is_used, keep_outputs, vector
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.engine.subgraphs import subgraph, tensor_type
-from onnxdiff.conversion.registry import adapter, no_rewrite
+from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
 
 _PAST, _DECAY, _BETA = 3, 4, 5
@@ -18,21 +18,21 @@ _PAST, _DECAY, _BETA = 3, 4, 5
 no_rewrite("LinearAttention", to=29, why="more value heads and the states output are optional")
 
 
-@adapter("LinearAttention", below=29, does="newer options make it a scan")
-def newer_options_make_it_a_scan(node: Node, edit: Edit) -> None:
+@adapter("LinearAttention", below=29, does="decomposed if it has v_num_heads or a third output")
+def lower_new_options(node: Node, edit: Edit) -> None:
     if node.attribute("v_num_heads") or is_used(node, edit, 2):
-        the_recurrence_becomes_a_scan(node, edit)
+        decompose_linear_attention(node, edit)
     else:
         keep_outputs(node, 2)
 
 
-@adapter("LinearAttention", below=27, does="the recurrence becomes a scan")
-def the_recurrence_becomes_a_scan(node: Node, edit: Edit) -> None:
+@adapter("LinearAttention", below=27, does=DECOMPOSED)
+def decompose_linear_attention(node: Node, edit: Edit) -> None:
     op, (query, key, value) = edit.op, node.inputs[:3]
     query_heads, key_heads = node.attribute("q_num_heads"), node.attribute("kv_num_heads")
     heads = node.attribute("v_num_heads") or key_heads
     key_width, value_width = op.Div(dim(edit, key, [2]), key_heads), op.Div(dim(edit, value, [2]), heads)
-    # Runtimes cannot scan no steps, so a sequence that may be empty ends in a token that changes nothing.
+    # Runtimes cannot scan an empty sequence, so one that may be empty ends in a token that changes nothing.
     spare = 0 if fixed_size(edit, query, 1) else 1
 
     def tokens(name: str, *shape: int | str) -> str:

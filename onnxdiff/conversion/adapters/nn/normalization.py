@@ -1,4 +1,4 @@
-"""Normalisations that take their statistics from one sample."""
+"""Normalizations that take their statistics from one sample, then BatchNormalization."""
 
 from __future__ import annotations
 
@@ -8,42 +8,35 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto
 
-from onnxdiff.conversion.builders.layers import along, fixed_size, repeated, scaled, unsqueezed
-from onnxdiff.conversion.builders.tensors import (
-    HALF_TYPES,
-    cast,
-    dim,
-    dims,
-    is_used,
-    keep_outputs,
-    narrowed,
-    vector,
-    widened,
-)
+from onnxdiff.conversion.builders.layers import along, fixed_size, repeated, scaled
+from onnxdiff.conversion.builders.precision import HALF_TYPES, narrowed, widened
+from onnxdiff.conversion.builders.tensors import cast, dim, dims, is_used, keep_outputs, unsqueezed, vector
 from onnxdiff.conversion.edit import Edit
-from onnxdiff.conversion.registry import adapter, no_rewrite
+from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
 
+_BATCH = "BatchNormalization"
 _MVN = "MeanVarianceNormalization"
 _MVN_EPSILON = float(np.float32(1e-9))
 
-no_rewrite("LRN", to=13, below=13, why="only the text and the allowed types change")
+no_rewrite("LRN", to=13, below=13, why="only the description and types differ")
 no_rewrite(_MVN, to=29, why="epsilon becomes an attribute, and the formula is the same in exact arithmetic")
+no_rewrite(_BATCH, to=15, why="scale and bias may have a type of their own")
 
 
 def _mean_square(edit: Edit, x: str, axes: Sequence[int] | None) -> str:
-    # Toolchains that fuse normalisations look for Pow here.
+    # Toolchains that fuse normalizations look for Pow here.
     return edit.op.ReduceMean(edit.op.Pow(x, edit.like(2, x)), axes)
 
 
-def moments(edit: Edit, x: str, axes: Sequence[int] | None) -> tuple[str, str, str]:
+def _moments(edit: Edit, x: str, axes: Sequence[int] | None) -> tuple[str, str, str]:
     """The deviations from the mean, the mean and the variance."""
     mean = edit.op.ReduceMean(x, axes)
     deviations = edit.op.Sub(x, mean)
     return deviations, mean, _mean_square(edit, deviations, axes)
 
 
-def guarded_root(node: Node, edit: Edit, variance: str) -> str:
+def _guarded_root(node: Node, edit: Edit, variance: str) -> str:
     return edit.op.Sqrt(edit.op.Add(variance, edit.like(node.attribute("epsilon"), variance)))
 
 
@@ -64,24 +57,24 @@ def _affine(edit: Edit, standardized: str, scale: str, bias: str) -> str:
     return narrowed(edit, edit.op.Add(y, widened(edit, bias)) if bias else y, scale)
 
 
-@adapter("LayerNormalization", below=17, does="mean and variance are written out")
-def mean_and_variance_are_written_out(node: Node, edit: Edit) -> None:
-    deviations, mean, variance = moments(edit, _stashed(node, edit), _trailing_axes(node, edit))
-    spread = guarded_root(node, edit, variance)
+@adapter("LayerNormalization", below=17, does=DECOMPOSED)
+def decompose_layer_norm(node: Node, edit: Edit) -> None:
+    deviations, mean, variance = _moments(edit, _stashed(node, edit), _trailing_axes(node, edit))
+    spread = _guarded_root(node, edit, variance)
     y = _affine(edit, edit.op.Div(deviations, spread), node.inputs[1], node.input(2))
     statistics = (mean, edit.op.Reciprocal(spread) if is_used(node, edit, 2) else "")
     edit.replace(node, y, *(cast(edit, value, node.attribute("stash_type")) for value in statistics))
 
 
-@adapter("RMSNormalization", below=23, does="the root mean square is written out")
-def the_root_mean_square_is_written_out(node: Node, edit: Edit) -> None:
+@adapter("RMSNormalization", below=23, does=DECOMPOSED)
+def decompose_rms_norm(node: Node, edit: Edit) -> None:
     x = _stashed(node, edit)
-    spread = guarded_root(node, edit, _mean_square(edit, x, _trailing_axes(node, edit)))
+    spread = _guarded_root(node, edit, _mean_square(edit, x, _trailing_axes(node, edit)))
     edit.replace(node, _affine(edit, edit.op.Div(x, spread), node.inputs[1], ""))
 
 
-@adapter("GroupNormalization", to=21, does="scale and bias go from groups to channels")
-def scale_and_bias_go_from_groups_to_channels(node: Node, edit: Edit) -> None:
+@adapter("GroupNormalization", to=21, does="scale and bias become per-channel")
+def parameters_to_per_channel(node: Node, edit: Edit) -> None:
     x = node.inputs[0]
     edit.set_inputs(node, x, *_per_channel(node, edit))
     if edit.elem_type(x) == TensorProto.DOUBLE:
@@ -94,9 +87,9 @@ def _per_channel(node: Node, edit: Edit) -> list[str]:
     return [repeated(edit, name, 0, group_size, channels) for name in node.inputs[1:]]
 
 
-@adapter("GroupNormalization", below=21, removed=True, does="groups are normalized as instances")
-@adapter("GroupNormalization", below=18, does="groups are normalized as instances")
-def groups_are_normalized_as_instances(node: Node, edit: Edit) -> None:
+@adapter("GroupNormalization", below=21, removed=True, does=DECOMPOSED)
+@adapter("GroupNormalization", below=18, does=DECOMPOSED)
+def decompose_group_norm(node: Node, edit: Edit) -> None:
     """Version 18 is deprecated, so no node may end up there."""
     x, groups, shape = _stashed(node, edit), node.attribute("num_groups"), edit.shape(node.inputs[0])
     sizes = [length for length in shape[1:] if isinstance(length, int)]
@@ -109,8 +102,8 @@ def groups_are_normalized_as_instances(node: Node, edit: Edit) -> None:
         grouped = edit.op.Reshape(x, vector(edit, [0, groups], length))
     if edit.elem_type(x) == TensorProto.DOUBLE:
         # onnxruntime has no InstanceNormalization for doubles.
-        deviations, _, variance = moments(edit, grouped, [2])
-        y = edit.op.Div(deviations, guarded_root(node, edit, variance))
+        deviations, _, variance = _moments(edit, grouped, [2])
+        y = edit.op.Div(deviations, _guarded_root(node, edit, variance))
     else:
         unit = (edit.like([value] * groups, x) for value in (1, 0))
         y = edit.op.InstanceNormalization(grouped, *unit, epsilon=node.attribute("epsilon"))
@@ -119,37 +112,37 @@ def groups_are_normalized_as_instances(node: Node, edit: Edit) -> None:
     edit.replace(node, _affine(edit, y, *(along(edit, name, 1, len(shape)) for name in parameters)))
 
 
-@adapter(_MVN, below=9, does="the standard score is written out")
-def the_standard_score_is_written_out(node: Node, edit: Edit) -> None:
-    deviations, _, variance = moments(edit, widened(edit, node.inputs[0]), node.attribute("axes") or None)
+@adapter(_MVN, below=9, does=DECOMPOSED)
+def decompose_mvn(node: Node, edit: Edit) -> None:
+    deviations, _, variance = _moments(edit, widened(edit, node.inputs[0]), node.attribute("axes") or None)
     spread = edit.op.Add(edit.op.Sqrt(variance), edit.like(node.attribute("epsilon", _MVN_EPSILON), variance))
     edit.replace(node, narrowed(edit, edit.op.Div(deviations, spread), node.inputs[0]))
 
 
-@adapter(_MVN, below=29, does="what older versions lack is written out")
-def what_older_versions_lack_is_written_out(node: Node, edit: Edit) -> None:
+@adapter(_MVN, below=29, does="the default axes are set, or it is decomposed")
+def lower_mvn(node: Node, edit: Edit) -> None:
     is_half = edit.overlay.elem_type(node.inputs[0]) in HALF_TYPES
     if is_half or node.attribute("epsilon") != _MVN_EPSILON or not node.attribute("axes"):
-        the_standard_score_is_written_out(node, edit)
+        decompose_mvn(node, edit)
     else:
-        the_default_axes_are_written(node, edit)
+        set_default_axes(node, edit)
 
 
-@adapter(_MVN, to=13, does="the default axes are written")
-def the_default_axes_are_written(node: Node, edit: Edit) -> None:
+@adapter(_MVN, to=13, does="the default axes are set")
+def set_default_axes(node: Node, edit: Edit) -> None:
     """The checker does not fill them in when it goes through this version's function body."""
     if "axes" not in node.attribute_protos():
         edit.set_attributes(node, axes=node.attribute("axes"))
 
 
-@adapter(_MVN, below=13, does="the axes count from the front")
-def the_axes_count_from_the_front(node: Node, edit: Edit) -> None:
+@adapter(_MVN, below=13, does="negative axes are normalized")
+def normalize_axes(node: Node, edit: Edit) -> None:
     if min(axes := node.attribute("axes"), default=0) < 0:
         edit.set_attributes(node, axes=[axis % edit.rank(node.inputs[0]) for axis in axes])
 
 
 @adapter(_MVN, removed=True, does="the experimental flags become axes")
-def the_experimental_flags_become_axes(node: Node, edit: Edit) -> None:
+def flags_to_axes(node: Node, edit: Edit) -> None:
     edit.note("The experimental text does not say whether the batch is reduced; it is, as in onnxruntime.")
     x, axes = node.inputs[0], [0, 1, 2, 3] if node.attribute("across_channels", 0) else [0, 2, 3]
     if node.attribute("normalize_variance", 1):
@@ -158,22 +151,12 @@ def the_experimental_flags_become_axes(node: Node, edit: Edit) -> None:
         edit.replace(node, edit.op.Sub(x, edit.op.ReduceMean(x, axes)))
 
 
-_BATCH = "BatchNormalization"
-
-no_rewrite(_BATCH, to=15, why="scale and bias may have a type of their own")
-
-
 def _trains(node: Node) -> bool:
     return bool(node.attribute("training_mode", any(node.outputs[1:]) and not node.attribute("is_test")))
 
 
-@adapter(_BATCH, "InstanceNormalization", to=6, does="consumed inputs is dropped")
-def consumed_inputs_is_dropped(node: Node, edit: Edit) -> None:
-    edit.set_attributes(node, consumed_inputs=None)
-
-
-@adapter(_BATCH, "InstanceNormalization", below=6, does="the input is made an image")
-def the_input_is_made_an_image(node: Node, edit: Edit) -> None:
+@adapter(_BATCH, "InstanceNormalization", below=6, does="adapted to version 1, which takes only 4-D input")
+def reshape_input_to_4d(node: Node, edit: Edit) -> None:
     if node.op_type == _BATCH:
         edit.set_attributes(node, consumed_inputs=[0, 0, 0, 1, 1])
     x, *parameters = node.inputs
@@ -186,8 +169,8 @@ def the_input_is_made_an_image(node: Node, edit: Edit) -> None:
     edit.replace(node, y, *statistics)
 
 
-@adapter(_BATCH, to=7, does="the outputs select the mode")
-def the_outputs_select_the_mode(node: Node, edit: Edit) -> None:
+@adapter(_BATCH, to=7, does="is_test is dropped")
+def drop_is_test(node: Node, edit: Edit) -> None:
     is_test = node.attribute("is_test")
     edit.set_attributes(node, is_test=None)
     if not node.attribute("spatial") and edit.rank(node.inputs[1]) == 1:
@@ -199,20 +182,20 @@ def the_outputs_select_the_mode(node: Node, edit: Edit) -> None:
         # The stored statistics are the only ones that a node in test mode has.
         mean, variance = node.inputs[3:]
         y = edit.at(7).BatchNormalization(*node.inputs, **node.attribute_protos())
-        inverse = edit.op.Reciprocal(guarded_root(node, edit, variance))
+        inverse = edit.op.Reciprocal(_guarded_root(node, edit, variance))
         edit.replace(node, y, mean, variance, mean, inverse)
 
 
-@adapter(_BATCH, below=7, does="the mode becomes an attribute")
-def the_mode_becomes_an_attribute(node: Node, edit: Edit) -> None:
+@adapter(_BATCH, below=7, does="is_test is set, and spatial=0 is removed")
+def set_is_test(node: Node, edit: Edit) -> None:
     if not _trains(node):
         edit.set_attributes(node, is_test=1)
     if not node.attribute("spatial"):
-        each_element_becomes_a_channel(node, edit)
+        drop_spatial(node, edit)
 
 
-@adapter(_BATCH, to=9, does="each element becomes a channel")
-def each_element_becomes_a_channel(node: Node, edit: Edit) -> None:
+@adapter(_BATCH, to=9, does="spatial is dropped; if it is 0, the input is flattened")
+def drop_spatial(node: Node, edit: Edit) -> None:
     is_spatial = node.attribute("spatial")
     edit.set_attributes(node, spatial=None)
     x, *parameters = node.inputs
@@ -224,16 +207,16 @@ def each_element_becomes_a_channel(node: Node, edit: Edit) -> None:
     edit.replace(node, edit.op.Reshape(y, edit.op.Shape(x)), *shaped)
 
 
-@adapter(_BATCH, below=9, does="a vector is given a channel")
-def a_vector_is_given_a_channel(node: Node, edit: Edit) -> None:
+@adapter(_BATCH, below=9, does="a 1-D input gets a channel axis")
+def add_channel_axis(node: Node, edit: Edit) -> None:
     x, *parameters = node.inputs
     if len(edit.known_shape(x) or ()) == 1:
         y, *statistics = edit.variant(node, edit.op.Unsqueeze(x, [1]), *parameters)
         edit.replace(node, edit.op.Squeeze(y, [1]), *statistics)
 
 
-@adapter(_BATCH, to=14, does="training becomes an attribute")
-def training_becomes_an_attribute(node: Node, edit: Edit) -> None:
+@adapter(_BATCH, to=14, does="training_mode replaces the number of outputs")
+def set_training_mode(node: Node, edit: Edit) -> None:
     if not _trains(node):
         keep_outputs(node, 1)
         return
@@ -242,13 +225,13 @@ def training_becomes_an_attribute(node: Node, edit: Edit) -> None:
     if is_used(node, edit, 3) or is_used(node, edit, 4):
         edit.note("The spec leaves saved_var open; it is the inverse standard deviation, as in onnxruntime.")
         _, mean, variance = _batch_moments(node, edit, _widest_type(node, edit))
-        saved = (mean, edit.op.Reciprocal(guarded_root(node, edit, variance)))
+        saved = (mean, edit.op.Reciprocal(_guarded_root(node, edit, variance)))
         outputs += [_as_statistic(node, edit, value) for value in saved]
     edit.replace(node, *outputs)
 
 
-@adapter(_BATCH, below=14, does="training and mixed types are written out")
-def training_and_mixed_types_are_written_out(node: Node, edit: Edit) -> None:
+@adapter(_BATCH, below=14, does="decomposed if it trains; mixed types are cast to one")
+def lower_training_mode(node: Node, edit: Edit) -> None:
     if not _trains(node):
         _unify_types(node, edit, node.inputs)
         return
@@ -258,7 +241,7 @@ def training_and_mixed_types_are_written_out(node: Node, edit: Edit) -> None:
         along(edit, cast(edit, name, work), 1, max(edit.rank(x), 2)) for name in node.inputs[1:]
     )
     deviations, *current = _batch_moments(node, edit, work)
-    y = edit.op.Add(edit.op.Mul(deviations, edit.op.Div(scale, guarded_root(node, edit, current[1]))), bias)
+    y = edit.op.Add(edit.op.Mul(deviations, edit.op.Div(scale, _guarded_root(node, edit, current[1]))), bias)
     running = (
         _as_statistic(node, edit, edit.op.Add(scaled(edit, old, momentum), scaled(edit, new, 1 - momentum)))
         for old, new in zip(stored, current, strict=True)
@@ -266,8 +249,8 @@ def training_and_mixed_types_are_written_out(node: Node, edit: Edit) -> None:
     edit.replace(node, cast(edit, y, edit.elem_type(x)), *running)
 
 
-@adapter(_BATCH, below=15, does="the inputs are cast to one type")
-def the_inputs_are_cast_to_one_type(node: Node, edit: Edit) -> None:
+@adapter(_BATCH, below=15, does="inputs are cast to one type")
+def unify_input_types(node: Node, edit: Edit) -> None:
     _unify_types(node, edit, node.inputs[:3])
 
 
@@ -286,7 +269,7 @@ def _widest_type(node: Node, edit: Edit) -> int:
 
 def _batch_moments(node: Node, edit: Edit, elem_type: int) -> tuple[str, str, str]:
     x = node.inputs[0]
-    return moments(edit, cast(edit, x, elem_type), [0, *range(2, edit.rank(x))])
+    return _moments(edit, cast(edit, x, elem_type), [0, *range(2, edit.rank(x))])
 
 
 def _as_statistic(node: Node, edit: Edit, value: str) -> str:

@@ -8,20 +8,22 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxdiff.conversion.builders.layers import along, fixed_size, padded, scaled
-from onnxdiff.conversion.builders.tensors import cast, dim, is_used, keep_outputs, narrowed, take, widened
+from onnxdiff.conversion.builders.precision import narrowed, widened
+from onnxdiff.conversion.builders.tensors import cast, dim, is_used, keep_outputs, take
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import adapter, no_rewrite
 from onnxdiff.model import Node
-
-_POOLS = ("AveragePool", "LpPool", "MaxPool")
+from onnxdiff.opsets import traits
 
 no_rewrite("AveragePool", to=7, why="counting the padding is optional")
 no_rewrite("MaxPool", to=8, why="the indices are optional")
 no_rewrite("AveragePool", "MaxPool", to=10, why="the new attributes are optional")
 no_rewrite("LpPool", to=18, why="the new attributes are optional")
 no_rewrite("AveragePool", to=19, why="dilation is optional")
-no_rewrite(*_POOLS, "MaxUnpool", to=11, below=11, why="the text is corrected to what runtimes always did")
-no_rewrite("MaxPool", to=12, below=12, why="the text is corrected to what runtimes always did")
+no_rewrite(
+    *traits.POOLING, "MaxUnpool", to=11, below=11, why="the spec is corrected to what runtimes always did"
+)
+no_rewrite("MaxPool", to=12, below=12, why="the spec is corrected to what runtimes always did")
 
 
 class _Sweep(NamedTuple):
@@ -78,8 +80,8 @@ def _may_drop_a_window(node: Node, edit: Edit) -> bool:
     return any(s.stride > s.span if _pads_to_same(node) else s.drops_a_window for s in sweeps)
 
 
-@adapter(*_POOLS, to=22, does="a window in the padding is pointed out")
-def a_window_in_the_padding_is_pointed_out(node: Node, edit: Edit) -> None:
+@adapter(*traits.POOLING, to=22, does="unchanged; a window that starts in the padding is reported")
+def note_dropped_window(node: Node, edit: Edit) -> None:
     if _may_drop_a_window(node, edit):
         edit.note(
             "Before opset 22 the text keeps a last window that starts in the padding; "
@@ -87,16 +89,16 @@ def a_window_in_the_padding_is_pointed_out(node: Node, edit: Edit) -> None:
         )
 
 
-@adapter(*_POOLS, below=22, does="a window in the padding is ruled out")
-def a_window_in_the_padding_is_ruled_out(node: Node, edit: Edit) -> None:
+@adapter(*traits.POOLING, below=22, does="ceil_mode is replaced if a window may start in the padding")
+def avoid_dropped_window(node: Node, edit: Edit) -> None:
     if _may_drop_a_window(node, edit):
         _round_down(node, edit)
 
 
-@adapter("AveragePool", "MaxPool", below=10, does="ceil mode and dilation are written out")
-@adapter("LpPool", below=18, does="ceil mode and dilation are written out")
-def ceil_mode_and_dilation_are_written_out(node: Node, edit: Edit) -> None:
-    dilated_windows_are_gathered(node, edit)
+@adapter("AveragePool", "MaxPool", below=10, does="ceil_mode becomes pads; decomposed if dilated")
+@adapter("LpPool", below=18, does="ceil_mode becomes pads; decomposed if dilated")
+def lower_pool_options(node: Node, edit: Edit) -> None:
+    lower_dilations(node, edit)
     if node.attribute("ceil_mode") and not edit.is_replaced:
         _round_down(node, edit)
 
@@ -110,7 +112,7 @@ def _round_down(node: Node, edit: Edit) -> None:
     if any(pad >= sweep.taps for pad, sweep in zip(after, sweeps, strict=True)):
         # onnxruntime takes no padding as long as the kernel, even where the kernel is dilated.
         if is_used(node, edit, 1):
-            a_window_in_the_padding_is_pointed_out(node, edit)
+            note_dropped_window(node, edit)
         else:
             _gather_windows(node, edit)
         return
@@ -126,8 +128,8 @@ def _pad_in_front(node: Node, edit: Edit, sweeps: list[_Sweep]) -> None:
     edit.set_attributes(node, count_include_pad=None, auto_pad=None, pads=None)
 
 
-@adapter("AveragePool", below=7, does="counted padding moves in front")
-def counted_padding_moves_in_front(node: Node, edit: Edit) -> None:
+@adapter("AveragePool", below=7, does="count_include_pad becomes a Pad")
+def lower_count_include_pad(node: Node, edit: Edit) -> None:
     if node.attribute("count_include_pad"):
         _pad_in_front(node, edit, _with_derived_padding(node, edit))
 
@@ -142,16 +144,16 @@ def _with_derived_padding(node: Node, edit: Edit) -> list[_Sweep]:
     return sweeps
 
 
-@adapter("MaxPool", below=8, does="unused indices are dropped")
-def unused_indices_are_dropped(node: Node, edit: Edit) -> None:
+@adapter("MaxPool", below=8, does="unused indices and storage_order are dropped")
+def drop_indices(node: Node, edit: Edit) -> None:
     if is_used(node, edit, 1):
         raise Refusal("MaxPool gives no indices before opset 8")
     keep_outputs(node, 1)
     edit.set_attributes(node, storage_order=None)
 
 
-@adapter("AveragePool", below=19, does="dilated windows are gathered")
-def dilated_windows_are_gathered(node: Node, edit: Edit) -> None:
+@adapter("AveragePool", below=19, does="dilations are dropped, or it is decomposed if dilated")
+def lower_dilations(node: Node, edit: Edit) -> None:
     if any(sweep.span > sweep.taps for sweep in _sweeps(node, edit)):
         _gather_windows(node, edit)
     else:
@@ -189,8 +191,8 @@ def _powers(edit: Edit, x: str, power: float) -> str:
     return edit.op.Pow(edit.op.Abs(x), edit.like(power, x))
 
 
-@adapter("LpPool", "GlobalLpPool", to=2, does="the power becomes an integer")
-def the_power_becomes_an_integer(node: Node, edit: Edit) -> None:
+@adapter("LpPool", "GlobalLpPool", to=2, does="p becomes an integer, or it is decomposed")
+def p_to_integer(node: Node, edit: Edit) -> None:
     power, x = node.attribute("p"), node.inputs[0]
     if node.op_type == "LpPool" and not node.attribute("kernel_shape"):
         raise Refusal("LpPool needs `kernel_shape`")
@@ -208,7 +210,7 @@ def the_power_becomes_an_integer(node: Node, edit: Edit) -> None:
     edit.replace(node, narrowed(edit, edit.op.Pow(total, edit.like(1 / power, powers)), x))
 
 
-@adapter("LpPool", "GlobalLpPool", below=2, does="the power becomes a float")
-def the_power_becomes_a_float(node: Node, edit: Edit) -> None:
+@adapter("LpPool", "GlobalLpPool", below=2, does="p becomes a float")
+def p_to_float(node: Node, edit: Edit) -> None:
     if "p" in node.attribute_protos():
         edit.set_attributes(node, p=float(node.attribute("p")))

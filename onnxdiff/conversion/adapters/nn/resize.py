@@ -5,14 +5,9 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
-from onnxdiff.conversion.builders.layers import FLOAT_TYPES, fixed_size
-from onnxdiff.conversion.builders.resampling import (
-    CROP,
-    axes_of,
-    known_scales,
-    request_of,
-    resample_by_gathering,
-)
+from onnxdiff.conversion.builders.layers import fixed_size
+from onnxdiff.conversion.builders.precision import FLOAT_TYPES
+from onnxdiff.conversion.builders.resampling import CROP, axes_of, decompose_resize, known_scales, request_of
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import adapter, no_rewrite
 from onnxdiff.model import Node
@@ -27,16 +22,16 @@ no_rewrite("Resize", to=18, why="the new attributes are optional")
 no_rewrite("Resize", to=19, why="half_pixel_symmetric is optional")
 
 
-@adapter("Upsample", to=7, does="height and width become scales")
-def height_and_width_become_scales(node: Node, edit: Edit) -> None:
+@adapter("Upsample", to=7, does="height_scale and width_scale become scales")
+def height_and_width_to_scales(node: Node, edit: Edit) -> None:
     scales = [1, 1, node.attribute("height_scale"), node.attribute("width_scale")]
     edit.set_attributes(node, scales=scales, height_scale=None, width_scale=None)
     if node.attribute("mode") == "bilinear":
         edit.set_attributes(node, mode="linear")
 
 
-@adapter("Upsample", below=7, does="scales become height and width")
-def scales_become_height_and_width(node: Node, edit: Edit) -> None:
+@adapter("Upsample", below=7, does="scales become height_scale and width_scale")
+def scales_to_height_and_width(node: Node, edit: Edit) -> None:
     scales = node.attribute("scales")
     if len(scales) != 4 or scales[:2] != [1, 1]:
         raise Refusal("before opset 7 Upsample scales only the height and width of a 4-D input")
@@ -46,23 +41,23 @@ def scales_become_height_and_width(node: Node, edit: Edit) -> None:
 
 
 @adapter("Upsample", to=9, does="scales become an input")
-def scales_become_an_input(node: Node, edit: Edit) -> None:
+def scales_to_input(node: Node, edit: Edit) -> None:
     edit.attribute_to_input(node, "scales", dtype=np.float32)
 
 
-@adapter("Upsample", below=9, does="scales become an attribute or gathers")
-def scales_become_an_attribute_or_gathers(node: Node, edit: Edit) -> None:
+@adapter("Upsample", below=9, does="scales become an attribute, or it is decomposed")
+def scales_to_attribute(node: Node, edit: Edit) -> None:
     if edit.known_value(node.inputs[1]) is None:
-        resample_by_gathering(node, edit)
+        decompose_resize(node, edit)
     else:
         edit.input_to_attribute(node, 1, "scales")
 
 
-@adapter("Upsample", to=10, removed=True, does="it becomes resize")
-def it_becomes_resize(node: Node, edit: Edit) -> None:
+@adapter("Upsample", to=10, removed=True, does="replaced by Resize")
+def upsample_to_resize(node: Node, edit: Edit) -> None:
     mode = node.attribute("mode")
     if edit.target_opset > 10:
-        # Its scales are at least 1, which a Resize-10 on the way would have to prove.
+        # Its scales are at least 1, which a Resize-10 on the way could not assume.
         x, scales = node.inputs
         sampling = _old_sampling(mode, "floor")
         edit.replace(node, edit.at(11).Resize(x, _EMPTY, scales, mode=mode, **sampling))
@@ -89,16 +84,16 @@ def _are_whole(scales: list[float | None]) -> bool:
     return all(scale is not None and scale % 1 == 0 for scale in scales)
 
 
-@adapter("Resize", below=10, does="it becomes upsample or gathers")
-def it_becomes_upsample_or_gathers(node: Node, edit: Edit) -> None:
+@adapter("Resize", below=10, does="replaced by Upsample, or decomposed")
+def resize_to_upsample(node: Node, edit: Edit) -> None:
     if _grows(known_scales(node, edit)):
         edit.replace(node, *edit.variant(node, op_type="Upsample"))
     else:
-        resample_by_gathering(node, edit)
+        decompose_resize(node, edit)
 
 
-@adapter("Resize", to=11, does="the old sampling is spelled out")
-def the_old_sampling_is_spelled_out(node: Node, edit: Edit) -> None:
+@adapter("Resize", to=11, does="the old coordinate and rounding modes are set")
+def set_old_sampling(node: Node, edit: Edit) -> None:
     (x, scales), mode = node.inputs, node.attribute("mode")
     rounding = "floor"
     if mode == "nearest" and not _grows(known := known_scales(node, edit)):
@@ -106,23 +101,22 @@ def the_old_sampling_is_spelled_out(node: Node, edit: Edit) -> None:
         if _shrinks(known):
             rounding = "ceil"
         else:
-            x = edit.at(11).Resize(
-                x, _EMPTY, edit.op.Min(scales, np.float32(1)), **_old_sampling(mode, "ceil")
-            )
+            shrinking = edit.op.Min(scales, np.float32(1))
+            x = edit.at(11).Resize(x, _EMPTY, shrinking, **_old_sampling(mode, "ceil"))
             scales = edit.op.Max(scales, np.float32(1))
     edit.set_inputs(node, x, _EMPTY, scales)
     edit.set_attributes(node, **_old_sampling(mode, rounding))
 
 
-@adapter("Resize", below=11, does="only the old sampling stays a resize")
-def only_the_old_sampling_stays_a_resize(node: Node, edit: Edit) -> None:
+@adapter("Resize", below=11, does="newer inputs and attributes are dropped, or it is decomposed")
+def lower_sampling_modes(node: Node, edit: Edit) -> None:
     request = request_of(node, edit)
     scales = request.scales or _scales_for_sizes(node, edit)
     if scales and _samples_as_version_10(node, edit):
         edit.set_inputs(node, request.x, scales)
         edit.set_attributes(node, **{name: None for name in node.attribute_protos() if name != "mode"})
     else:
-        resample_by_gathering(node, edit)
+        decompose_resize(node, edit)
 
 
 def _samples_as_version_10(node: Node, edit: Edit) -> bool:
@@ -135,10 +129,9 @@ def _samples_as_version_10(node: Node, edit: Edit) -> bool:
             return _grows(scales)
         case "asymmetric", "ceil":
             return _shrinks(scales)
-        case ("half_pixel" | "pytorch_half_pixel", "round_prefer_floor" | "round_prefer_ceil") | (
-            "tf_half_pixel_for_nn",
-            "floor",
-        ):
+        case "half_pixel" | "pytorch_half_pixel", "round_prefer_floor" | "round_prefer_ceil":
+            return _are_whole(scales)
+        case "tf_half_pixel_for_nn", "floor":
             return _are_whole(scales)
     return False
 
@@ -153,32 +146,32 @@ def _scales_for_sizes(node: Node, edit: Edit) -> str:
     return edit.constant(scales, np.float32)
 
 
-@adapter("Resize", to=13, does="empty inputs and the removed mode go")
-def empty_inputs_and_the_removed_mode_go(node: Node, edit: Edit) -> None:
+@adapter("Resize", to=13, does="empty inputs and tf_half_pixel_for_nn are removed")
+def drop_empty_inputs_and_tf_mode(node: Node, edit: Edit) -> None:
     request = request_of(node, edit)
     if request.transformation == "tf_half_pixel_for_nn":
         rounding = _WITHOUT_HALF_PIXEL.get(node.attribute("nearest_mode"))
         if request.mode != "nearest" or not rounding:
-            resample_by_gathering(node, edit)
+            decompose_resize(node, edit)
             return
         edit.set_attributes(node, coordinate_transformation_mode="half_pixel", nearest_mode=rounding)
     roi = request.roi if edit.known_shape(request.roi) != (0,) else ""
     edit.set_inputs(node, request.x, roi, request.scales, request.sizes)
 
 
-@adapter("Resize", below=13, does="omitted inputs become empty")
-def omitted_inputs_become_empty(node: Node, edit: Edit) -> None:
+@adapter("Resize", below=13, does="omitted inputs become empty tensors")
+def add_empty_inputs(node: Node, edit: Edit) -> None:
     edit.set_inputs(node, node.inputs[0], node.input(1) or _EMPTY, node.input(2) or _EMPTY, node.input(3))
 
 
-@adapter("Resize", below=18, does="axes policy and antialiasing are written out")
-def axes_policy_and_antialiasing_are_written_out(node: Node, edit: Edit) -> None:
+@adapter("Resize", below=18, does="axes and aspect ratio policy are resolved, or it is decomposed")
+def lower_axes_and_antialias(node: Node, edit: Edit) -> None:
     request = request_of(node, edit)
     x, roi, scales, sizes = request[:4]
     if request.policy != "stretch":
         sizes = _sizes_at_one_scale(node, edit)
     if not (scales or sizes) or _antialiases(node, edit):
-        resample_by_gathering(node, edit)
+        decompose_resize(node, edit)
         return
     if node.attribute("axes") or request.policy != "stretch":
         axes, rank = axes_of(node, edit), edit.rank(x)
@@ -189,15 +182,11 @@ def axes_policy_and_antialiasing_are_written_out(node: Node, edit: Edit) -> None
                 for run in range(runs)
                 for axis in range(rank)
             ]
-            return (
-                given
-                if axes == list(range(rank))
-                else edit.op.Gather(edit.op.Concat(given, defaults, axis=0), order)
-            )
+            is_complete = axes == list(range(rank))
+            return given if is_complete else edit.op.Gather(edit.op.Concat(given, defaults, axis=0), order)
 
-        roi = (
-            spread(roi, edit.like([0] * rank + [1] * rank, roi), 2) if request.transformation == CROP else ""
-        )
+        is_cropped = request.transformation == CROP
+        roi = spread(roi, edit.like([0] * rank + [1] * rank, roi), 2) if is_cropped else ""
         scales = scales and spread(scales, np.ones(rank, np.float32))
         edit.set_inputs(node, x, roi, scales, sizes and spread(sizes, edit.op.Shape(x)))
     edit.set_attributes(node, axes=None, keep_aspect_ratio_policy=None, antialias=None)
@@ -229,8 +218,8 @@ def _sizes_at_one_scale(node: Node, edit: Edit) -> str:
     return edit.constant(widths, np.int64) if _are_whole(widths) else ""
 
 
-@adapter("Resize", below=19, does="the symmetric mode is replaced")
-def the_symmetric_mode_is_replaced(node: Node, edit: Edit) -> None:
+@adapter("Resize", below=19, does="half_pixel_symmetric becomes half_pixel, or it is decomposed")
+def lower_half_pixel_symmetric(node: Node, edit: Edit) -> None:
     request = request_of(node, edit)
     if request.transformation != "half_pixel_symmetric":
         return
@@ -238,4 +227,4 @@ def the_symmetric_mode_is_replaced(node: Node, edit: Edit) -> None:
     if is_stretched or _are_whole(known_scales(node, edit)) or _are_whole(_widths(node, edit)):
         edit.set_attributes(node, coordinate_transformation_mode="half_pixel")
     else:
-        resample_by_gathering(node, edit)
+        decompose_resize(node, edit)

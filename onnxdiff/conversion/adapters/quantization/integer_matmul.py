@@ -10,17 +10,18 @@ from onnx import TensorProto
 
 from onnxdiff.conversion.adapters.quantization.linear import saturated
 from onnxdiff.conversion.builders.layers import along, scaled
-from onnxdiff.conversion.builders.tensors import cast, widened
+from onnxdiff.conversion.builders.precision import widened
+from onnxdiff.conversion.builders.tensors import cast
 from onnxdiff.conversion.edit import Edit, Refusal
-from onnxdiff.conversion.registry import adapter
+from onnxdiff.conversion.registry import DECOMPOSED, adapter
 from onnxdiff.model import Node
 
 _FLOAT, _INT32 = TensorProto.FLOAT, TensorProto.INT32
 _SCALES = (1, 4, 6)
 
 
-@adapter("QLinearMatMul", below=21, does="the scales are cast to float")
-def the_scales_are_cast_to_float(node: Node, edit: Edit) -> None:
+@adapter("QLinearMatMul", below=21, does="scales are cast to float32")
+def cast_scales_to_float(node: Node, edit: Edit) -> None:
     edit.set_inputs(node, *(widened(edit, x) if at in _SCALES else x for at, x in enumerate(node.inputs)))
 
 
@@ -38,8 +39,8 @@ def _per_filter(edit: Edit, parameter: str, rank: int) -> str:
     return along(edit, parameter, 0, rank) if parameter and edit.rank(parameter) else parameter
 
 
-@adapter("MatMulInteger", below=10, does="the operands are cast for matmul")
-def the_operands_are_cast_for_matmul(node: Node, edit: Edit) -> None:
+@adapter("MatMulInteger", below=10, does=DECOMPOSED)
+def decompose_matmul_integer(node: Node, edit: Edit) -> None:
     # MatMul takes integers from opset 9, and doubles hold every int32.
     work = _INT32 if edit.target_opset >= 9 else TensorProto.DOUBLE
     a = _centred(edit, node.inputs[0], _per_row(edit, node.input(2)), work)
@@ -47,8 +48,8 @@ def the_operands_are_cast_for_matmul(node: Node, edit: Edit) -> None:
     edit.replace(node, cast(edit, product, _INT32))
 
 
-@adapter("ConvInteger", below=10, does="it is convolved in exact floats")
-def it_is_convolved_in_exact_floats(node: Node, edit: Edit) -> None:
+@adapter("ConvInteger", below=10, does=DECOMPOSED)
+def decompose_conv_integer(node: Node, edit: Edit) -> None:
     """Sums are exact in float32 up to 2**24, so a large filter takes the image a few bits at a time."""
     op, w = edit.op, node.inputs[1]
     rest = _centred(edit, node.inputs[0], node.input(2), _FLOAT)
@@ -71,8 +72,8 @@ def it_is_convolved_in_exact_floats(node: Node, edit: Edit) -> None:
     edit.replace(node, reduce(op.Add, parts))
 
 
-@adapter("QLinearMatMul", "QLinearConv", below=10, does="the integer product is quantized")
-def the_integer_product_is_quantized(node: Node, edit: Edit) -> None:
+@adapter("QLinearMatMul", "QLinearConv", below=10, does=DECOMPOSED)
+def decompose_qlinear(node: Node, edit: Edit) -> None:
     op, (x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero) = edit.op, node.inputs[:8]
     if node.op_type == "QLinearMatMul":
         sums, x_scale = op.MatMulInteger(x, w, x_zero, w_zero), _per_row(edit, x_scale)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto, helper
 
-from onnxdiff.conversion.builders.layers import along, computed, fixed_size, repeated
-from onnxdiff.conversion.builders.tensors import HALF_TYPES, cast, dim, narrowed, widened
+from onnxdiff.conversion.builders.layers import along, fixed_size, repeated
+from onnxdiff.conversion.builders.precision import HALF_TYPES, narrowed, widened
+from onnxdiff.conversion.builders.tensors import cast, dim, scalar
 from onnxdiff.conversion.edit import Edit, Refusal
-from onnxdiff.conversion.registry import adapter, no_rewrite
+from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
-from onnxdiff.opsets.schemas import schema_at
+from onnxdiff.opsets.types import type_name, type_string
+from onnxdiff.opsets.validation import signature_at
 
 _Q, _DQ = "QuantizeLinear", "DequantizeLinear"
 _FLOAT = TensorProto.FLOAT
@@ -19,18 +21,16 @@ no_rewrite(_Q, _DQ, to=13, why="a scale per axis is optional")
 no_rewrite(_DQ, to=19, why="the result has the type of the scale, which was always float")
 no_rewrite(_Q, _DQ, to=21, why="blocks are optional")
 no_rewrite(_DQ, to=23, why="the output type is optional")
-no_rewrite(_Q, to=24, why="only the text and the allowed types change")
-no_rewrite(_Q, to=25, below=25, why="only the text and the allowed types change")
-no_rewrite(_Q, to=28, below=28, why="only the text and the allowed types change")
+no_rewrite(_Q, to=24, why="only the description and types differ")
+no_rewrite(_Q, to=25, below=25, why="only the description and types differ")
+no_rewrite(_Q, to=28, below=28, why="only the description and types differ")
 
 
-def _takes(node: Node, opset: int, position: int, elem_type: int) -> bool:
+def _takes(op_type: str, opset: int, position: int, elem_type: int) -> bool:
     """Whether the operator takes this type at that input."""
-    schema = schema_at("", node.op_type, max(opset, 10))
-    assert schema is not None
-    allowed = {limit.type_param_str: limit.allowed_type_strs for limit in schema.type_constraints}
-    parameter = schema.inputs[position].type_str
-    return f"tensor({TensorProto.DataType.Name(elem_type).lower()})" in allowed.get(parameter, [parameter])
+    signature = signature_at("", op_type, opset)
+    assert signature is not None
+    return type_string(helper.make_tensor_type_proto(elem_type, None)) in signature.inputs[position].allowed
 
 
 def _is_per_tensor(node: Node, edit: Edit) -> bool:
@@ -43,7 +43,7 @@ def _spread(node: Node, edit: Edit, parameter: str) -> str:
     """A scale or zero point in a shape that broadcasts to the data."""
     x, axis = node.inputs[0], node.attribute("axis")
     if _is_per_tensor(node, edit):
-        return parameter if edit.known_shape(parameter) == () else edit.op.Reshape(parameter, [])
+        return scalar(edit, parameter)
     if block := node.attribute("block_size"):
         return repeated(edit, parameter, axis, block, dim(edit, x, axis))
     return along(edit, parameter, axis, edit.rank(x))
@@ -57,17 +57,14 @@ def _zero_point(node: Node, edit: Edit) -> str:
 
 def _as_float(edit: Edit, value: str) -> str:
     """A constant is stored anew if the target cannot even cast its type."""
-    name = TensorProto.DataType.Name(edit.elem_type(value)).lower()
-    schema = schema_at("", "Cast", edit.target_opset)
-    assert schema is not None
-    if f"tensor({name})" not in schema.type_constraints[0].allowed_type_strs:
+    if not _takes("Cast", edit.target_opset, 0, edit.elem_type(value)):
         value = _stored_wider(edit, value)
     return cast(edit, value, _FLOAT)
 
 
 def _stored_wider(edit: Edit, value: str) -> str:
     """The same numbers in the smallest type that every opset has."""
-    name, known = TensorProto.DataType.Name(edit.elem_type(value)).lower(), edit.known_value(value)
+    name, known = type_name(edit.elem_type(value)), edit.known_value(value)
     if known is None:
         raise Refusal(
             f"opset {edit.target_opset} has no type {name}, and the values are only known at run time"
@@ -95,30 +92,30 @@ def _division_type(node: Node, edit: Edit) -> int:
     return stated if stated in HALF_TYPES and (node.version or 0) >= 23 else _FLOAT
 
 
-@adapter(_Q, to=19, does="integer input is cast to float")
-def integer_input_is_cast_to_float(node: Node, edit: Edit) -> None:
+@adapter(_Q, to=19, does="an int32 input is cast to float32")
+def cast_integer_input(node: Node, edit: Edit) -> None:
     if edit.target_opset < 23 and edit.overlay.elem_type(node.inputs[0]) == TensorProto.INT32:
         edit.set_input(node, 0, cast(edit, node.inputs[0], _FLOAT))
 
 
-@adapter(_Q, to=23, does="half types are still divided in float")
-def half_types_are_still_divided_in_float(node: Node, edit: Edit) -> None:
+@adapter(_Q, to=23, does="precision is set to float32 for half types")
+def set_float_precision(node: Node, edit: Edit) -> None:
     if edit.overlay.elem_type(node.inputs[1]) in HALF_TYPES:
         edit.note("Before opset 23 the precision of the division is open; it is float32, as in onnxruntime.")
         edit.set_attributes(node, precision=_FLOAT)
 
 
-@adapter(_Q, below=24, does="a scale of exponents becomes float")
-def a_scale_of_exponents_becomes_float(node: Node, edit: Edit) -> None:
-    if not _takes(node, 23, 1, edit.overlay.elem_type(node.inputs[1]) or _FLOAT):
+@adapter(_Q, below=24, does="a float8e8m0 scale becomes float32")
+def cast_e8m0_scale(node: Node, edit: Edit) -> None:
+    if not _takes(_Q, 23, 1, edit.overlay.elem_type(node.inputs[1]) or _FLOAT):
         edit.set_input(node, 1, _as_float(edit, node.inputs[1]))
 
 
-@adapter(_Q, below=23, does="data and scale take the type of the division")
-def data_and_scale_take_the_type_of_the_division(node: Node, edit: Edit) -> None:
+@adapter(_Q, below=23, does="precision becomes casts, or it is decomposed")
+def lower_precision(node: Node, edit: Edit) -> None:
     x, scale = node.inputs[:2]
     if _division_type(node, edit) != _FLOAT:
-        quantizing_is_written_out(node, edit)
+        decompose_quantize(node, edit)
         return
     types = {edit.overlay.elem_type(name) for name in (x, scale)} - {0}
     if len(types) > 1 or TensorProto.INT32 in types:
@@ -126,11 +123,11 @@ def data_and_scale_take_the_type_of_the_division(node: Node, edit: Edit) -> None
     edit.set_attributes(node, precision=None)
 
 
-@adapter(_Q, below=21, does="blocks and the output type are written out")
-def blocks_and_the_output_type_are_written_out(node: Node, edit: Edit) -> None:
+@adapter(_Q, below=21, does="output_dtype becomes a zero point, or it is decomposed")
+def lower_output_dtype(node: Node, edit: Edit) -> None:
     elem_type = _quantized_type(node, edit)
-    if node.attribute("block_size") or not _takes(node, 20, 2, elem_type):
-        quantizing_is_written_out(node, edit)
+    if node.attribute("block_size") or not _takes(_Q, 20, 2, elem_type):
+        decompose_quantize(node, edit)
         return
     if not node.input(2) and elem_type != TensorProto.UINT8:
         zero = np.zeros((), helper.tensor_dtype_to_np_dtype(elem_type))
@@ -142,18 +139,18 @@ def blocks_and_the_output_type_are_written_out(node: Node, edit: Edit) -> None:
     edit.set_attributes(node, output_dtype=None)
 
 
-@adapter(_Q, below=19, does="it divides floats")
-def it_divides_floats(node: Node, edit: Edit) -> None:
+@adapter(_Q, below=19, does="inputs become float32 and saturate is dropped, or it is decomposed")
+def cast_inputs_to_float(node: Node, edit: Edit) -> None:
     x, scale = node.inputs[:2]
     if edit.overlay.elem_type(scale) == TensorProto.INT32:
-        quantizing_is_written_out(node, edit)
+        decompose_quantize(node, edit)
     else:
         edit.set_inputs(node, widened(edit, x), widened(edit, scale), node.input(2))
         edit.set_attributes(node, saturate=None)
 
 
-@adapter(_Q, below=10, does="quantizing is written out")
-def quantizing_is_written_out(node: Node, edit: Edit) -> None:
+@adapter(_Q, below=10, does=DECOMPOSED)
+def decompose_quantize(node: Node, edit: Edit) -> None:
     elem_type, work = _quantized_type(node, edit), _division_type(node, edit)
     x, scale = (cast(edit, name, work) for name in node.inputs[:2])
     dtype = helper.tensor_dtype_to_np_dtype(elem_type)
@@ -165,48 +162,44 @@ def quantizing_is_written_out(node: Node, edit: Edit) -> None:
     if np.issubdtype(dtype, np.integer):
         edit.replace(node, saturated(edit, ratio, elem_type))
         return
-    if not _takes(node, edit.target_opset, 2, elem_type):
-        raise Refusal(
-            f"opset {edit.target_opset} cannot quantize to {TensorProto.DataType.Name(elem_type).lower()}"
-        )
+    if not _takes(_Q, max(edit.target_opset, 10), 2, elem_type):
+        raise Refusal(f"opset {edit.target_opset} cannot quantize to {type_name(elem_type)}")
     shifted = cast(edit, ratio, _FLOAT)
     unit = np.float32(1), np.zeros((), dtype)
-    edit.replace(
-        node, edit.at(edit.target_opset).QuantizeLinear(shifted, *unit, saturate=node.attribute("saturate"))
-    )
+    y = edit.at(edit.target_opset).QuantizeLinear(shifted, *unit, saturate=node.attribute("saturate"))
+    edit.replace(node, y)
 
 
-@adapter(_Q, _DQ, below=13, does="a scale per axis is written out")
-def a_scale_per_axis_is_written_out(node: Node, edit: Edit) -> None:
+@adapter(_Q, _DQ, below=13, does="axis is dropped, or it is decomposed if per-axis")
+def lower_per_axis(node: Node, edit: Edit) -> None:
     if _is_per_tensor(node, edit):
-        edit.set_inputs(
-            node, node.inputs[0], *(name and _spread(node, edit, name) for name in node.inputs[1:])
-        )
+        parameters = (name and _spread(node, edit, name) for name in node.inputs[1:])
+        edit.set_inputs(node, node.inputs[0], *parameters)
         edit.set_attributes(node, axis=None)
     elif node.op_type == _Q:
-        quantizing_is_written_out(node, edit)
+        decompose_quantize(node, edit)
     else:
-        dequantizing_is_written_out(node, edit)
+        decompose_dequantize(node, edit)
 
 
 @adapter(_DQ, below=28, does="narrow types are widened")
 @adapter(_DQ, below=25, does="narrow types are widened")
 @adapter(_DQ, below=24, does="narrow types are widened")
-def narrow_types_are_widened(node: Node, edit: Edit) -> None:
+def widen_narrow_types(node: Node, edit: Edit) -> None:
     x, scale, zero_point = (node.input(position) for position in range(3))
     stored, older = edit.overlay.elem_type(x), (node.version or 0) - 1
-    if stored and not _takes(node, older, 0, stored):
-        if TensorProto.DataType.Name(stored).removeprefix("U") not in ("INT2", "INT4"):
-            dequantizing_is_written_out(node, edit)
+    if stored and not _takes(_DQ, older, 0, stored):
+        if type_name(stored) not in ("int2", "uint2", "int4", "uint4"):
+            decompose_dequantize(node, edit)
             return
         edit.set_inputs(node, _stored_wider(edit, x), scale, zero_point and _stored_wider(edit, zero_point))
-    if older == 23 and not _takes(node, older, 1, edit.overlay.elem_type(scale) or _FLOAT):
+    if older == 23 and not _takes(_DQ, older, 1, edit.overlay.elem_type(scale) or _FLOAT):
         edit.set_input(node, 1, _as_float(edit, scale))
 
 
-@adapter(_DQ, below=23, does="the output type becomes a cast")
-def the_output_type_becomes_a_cast(node: Node, edit: Edit) -> None:
-    narrow_types_are_widened(node, edit)
+@adapter(_DQ, below=23, does="output_dtype becomes a Cast; narrow types are widened")
+def output_dtype_to_cast(node: Node, edit: Edit) -> None:
+    widen_narrow_types(node, edit)
     if edit.is_replaced or not (wanted := node.attribute("output_dtype")):
         return
     edit.set_attributes(node, output_dtype=None)
@@ -214,17 +207,17 @@ def the_output_type_becomes_a_cast(node: Node, edit: Edit) -> None:
         _dequantize_in_float(node, edit, wanted)
 
 
-@adapter(_DQ, below=21, does="blocks and newer integers are written out")
-def blocks_and_newer_integers_are_written_out(node: Node, edit: Edit) -> None:
+@adapter(_DQ, below=21, does="decomposed if blocked; newer integer types are widened")
+def lower_blocks(node: Node, edit: Edit) -> None:
     if node.attribute("block_size"):
-        dequantizing_is_written_out(node, edit)
+        decompose_dequantize(node, edit)
     else:
-        narrow_types_are_widened(node, edit)
+        widen_narrow_types(node, edit)
 
 
-@adapter(_DQ, below=19, does="the scale is cast to float")
-def the_scale_is_cast_to_float(node: Node, edit: Edit) -> None:
-    narrow_types_are_widened(node, edit)
+@adapter(_DQ, below=19, does="float8 data and half-precision scales are widened")
+def cast_scale_to_float(node: Node, edit: Edit) -> None:
+    widen_narrow_types(node, edit)
     if not edit.is_replaced and (wanted := edit.overlay.elem_type(node.inputs[1])) in HALF_TYPES:
         _dequantize_in_float(node, edit, wanted)
 
@@ -234,8 +227,8 @@ def _dequantize_in_float(node: Node, edit: Edit, wanted: int) -> None:
     edit.replace(node, edit.op.Cast(y, to=wanted) if wanted != _FLOAT else y)
 
 
-@adapter(_DQ, below=10, does="dequantizing is written out")
-def dequantizing_is_written_out(node: Node, edit: Edit) -> None:
+@adapter(_DQ, below=10, does=DECOMPOSED)
+def decompose_dequantize(node: Node, edit: Edit) -> None:
     x, scale = node.inputs[:2]
     if not (zero_point := _zero_point(node, edit)):
         centred = _as_float(edit, x)
@@ -246,8 +239,3 @@ def dequantizing_is_written_out(node: Node, edit: Edit) -> None:
     y = edit.op.Mul(centred, _spread(node, edit, _as_float(edit, scale)))
     wanted = node.attribute("output_dtype")
     edit.replace(node, cast(edit, y, wanted) if wanted else narrowed(edit, y, scale))
-
-
-@adapter("DequantizePacked", below=29, does="the weights are unpacked")
-def the_weights_are_unpacked(node: Node, edit: Edit) -> None:
-    edit.replace(node, computed(node, edit))

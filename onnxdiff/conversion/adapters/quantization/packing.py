@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxdiff.conversion.builders.tensors import cast, dim, dims, reshape, vector
 from onnxdiff.conversion.edit import Edit
-from onnxdiff.conversion.registry import adapter
+from onnxdiff.conversion.registry import DECOMPOSED, adapter
 from onnxdiff.model import Node
 
 
@@ -35,8 +35,8 @@ def _digits(edit: Edit, numbers: str, base: int, count: int) -> str:
     return reshape(edit, digits, dims(edit, numbers, 0, -1), op.Mul(dim(edit, numbers, -1), count))
 
 
-@adapter("Pack", "Unpack", below=29, does="codes are regrouped bit by bit")
-def codes_are_regrouped_bit_by_bit(node: Node, edit: Edit) -> None:
+@adapter("Pack", "Unpack", below=29, does=DECOMPOSED)
+def decompose_packing(node: Node, edit: Edit) -> None:
     op, x, bits = edit.op, node.inputs[0], node.attribute("bits")
     radix, group = (2**bits, 1) if bits else (node.attribute("radix"), node.attribute("group_size"))
     width = (radix**group - 1).bit_length()

@@ -1,73 +1,36 @@
-"""Gather and its relatives, which older opsets build from one Gather of flat positions."""
+"""Operators that read elements by index, which older opsets build from one Gather of flat positions."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from onnxdiff.conversion.builders.indexing import from_the_front, is_never_negative, positions_along
 from onnxdiff.conversion.builders.tensors import (
     cast,
     dim,
     dims,
     flat,
-    folded,
-    from_the_front,
     iota,
-    is_integer,
-    producer,
     product,
     reshape,
-    select,
     take,
     vector,
     with_trailing_axes,
-    zero_like,
 )
 from onnxdiff.conversion.edit import Edit
-from onnxdiff.conversion.registry import adapter, no_rewrite
+from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
 
 no_rewrite("Gather", to=11, why="negative indices become legal")
-no_rewrite("Gather", "GatherElements", "GatherND", to=13, below=13, why="only the wording and types differ")
+no_rewrite(
+    "Gather", "GatherElements", "GatherND", to=13, below=13, why="only the description and types differ"
+)
 no_rewrite("GatherND", to=12, why="no batch dimensions are still the default")
 no_rewrite("GatherND", to=29, below=29, why="only the allowed types differ")
 
-_COUNTING = {"Shape", "Size", "NonZero", "ArgMax", "ArgMin", "NonMaxSuppression"}
-_KEEPING_VALUES = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"}
-_PICKING_VALUES = {"Slice", "Split", "Gather", "GatherElements", "GatherND", "Compress"}
 
-
-def is_never_negative(edit: Edit, name: str) -> bool:
-    """Whether the way in which the value is made shows that."""
-    pending, seen = [name], set()
-    while pending:
-        if (name := pending.pop()) in seen:
-            continue
-        seen.add(name)
-        node = producer(edit, name)
-        op_type = node.op_type if node and node.scope.root is edit.overlay.root else ""
-        if op_type in _COUNTING or (node and op_type == "TopK" and name == node.output(1)):
-            continue
-        if (value := edit.known_value(name)) is not None:
-            if not (value >= 0).all():
-                return False
-        elif node and op_type in _KEEPING_VALUES | _PICKING_VALUES:
-            pending.append(node.inputs[0])
-        elif node and op_type in ("Concat", "Range"):
-            pending += node.inputs[:: 2 if op_type == "Range" else 1]
-        else:
-            return False
-    return True
-
-
-def positions_along(edit: Edit, x: str, indices: str, axis: int) -> str:
-    """The indices into that axis, with none negative."""
-    if is_never_negative(edit, indices):
-        return indices
-    return folded(edit, from_the_front(edit, indices, dim(edit, x, axis)))
-
-
-@adapter("Gather", below=11, does="negative indices count from the front")
-def negative_indices_count_from_the_front(node: Node, edit: Edit) -> None:
+@adapter("Gather", below=11, does="negative indices are normalized")
+def normalize_indices(node: Node, edit: Edit) -> None:
     x, indices = node.inputs
     edit.set_input(node, 1, positions_along(edit, x, indices, node.attribute("axis")))
 
@@ -107,100 +70,35 @@ def rows_and_positions(edit: Edit, x: str, indices: str, batch: int = 0) -> tupl
     return table, rows, row_shape
 
 
-@adapter("GatherElements", below=11, does="elements are gathered by flat position")
-def elements_are_gathered_by_flat_position(node: Node, edit: Edit) -> None:
+@adapter("GatherElements", below=11, does=DECOMPOSED)
+def decompose_gather_elements(node: Node, edit: Edit) -> None:
     x, indices = node.inputs
     edit.replace(node, take(edit, flat(edit, x), element_positions(edit, x, indices, node.attribute("axis"))))
 
 
-@adapter("GatherND", below=11, does="slices are gathered by flat position")
-def slices_are_gathered_by_flat_position(node: Node, edit: Edit) -> None:
+@adapter("GatherND", below=11, does=DECOMPOSED)
+def decompose_gather_nd(node: Node, edit: Edit) -> None:
     x, indices = node.inputs
     table, rows, row_shape = rows_and_positions(edit, x, indices, node.attribute("batch_dims", 0))
     edit.replace(node, reshape(edit, take(edit, table, rows), dims(edit, indices, 0, -1), row_shape))
 
 
-@adapter("GatherND", below=12, does="batches are gathered by flat position")
-def batches_are_gathered_by_flat_position(node: Node, edit: Edit) -> None:
+@adapter("GatherND", below=12, does="decomposed if it has batch_dims")
+def lower_batch_dims(node: Node, edit: Edit) -> None:
     if node.attribute("batch_dims"):
-        slices_are_gathered_by_flat_position(node, edit)
+        decompose_gather_nd(node, edit)
 
 
-no_rewrite("EyeLike", to=22, below=22, why="only the wording and types differ")
-
-
-def _diagonal_offsets(edit: Edit, x: str) -> str:
-    """For the last two axes, the column minus the row."""
-    op = edit.op
-    return op.Sub(iota(edit, dim(edit, x, -1)), op.Unsqueeze(iota(edit, dim(edit, x, -2)), [1]))
-
-
-@adapter("Trilu", below=14, does="a mask picks the triangle")
-def a_mask_picks_the_triangle(node: Node, edit: Edit) -> None:
-    x = node.inputs[0]
-    beyond = edit.op.Less if node.attribute("upper") else edit.op.Greater
-    is_outside = beyond(_diagonal_offsets(edit, x), node.input(1) or 0)
-    if edit.overlay.elem_type(x) and edit.dtype(x).kind == "b":
-        edit.replace(node, edit.op.And(x, edit.op.Not(is_outside)))
+@adapter("ReverseSequence", below=10, does=DECOMPOSED)
+def decompose_reverse_sequence(node: Node, edit: Edit) -> None:
+    op, (x, lengths) = edit.op, node.inputs
+    time_axis = node.attribute("time_axis")
+    times, batch = iota(edit, dim(edit, x, time_axis)), iota(edit, dim(edit, x, 1 - time_axis))
+    if time_axis:
+        batch, lengths = with_trailing_axes(edit, batch, 1), op.Unsqueeze(lengths, [1])
     else:
-        edit.replace(node, select(edit, is_outside, zero_like(edit, x), x))
-
-
-@adapter("EyeLike", below=9, does="a mask picks the diagonal")
-def a_mask_picks_the_diagonal(node: Node, edit: Edit) -> None:
-    x = node.inputs[0]
-    is_diagonal = edit.op.Equal(_diagonal_offsets(edit, x), node.attribute("k"))
-    edit.replace(node, edit.op.Cast(is_diagonal, to=node.attribute("dtype") or edit.elem_type(x)))
-
-
-@adapter("Where", below=9, does="the condition picks by index")
-def the_condition_picks_by_index(node: Node, edit: Edit) -> None:
-    """Multiplying by the condition suits only integers: it would spread NaN and infinity."""
-    op, (condition, a, b) = edit.op, node.inputs
-    if is_integer(edit, a):
-        edit.replace(node, op.Add(b, op.Mul(cast(edit, condition, edit.dtype(a)), op.Sub(a, b))))
-        return
-    in_a, in_b = (reshape(edit, iota(edit, op.Size(x)), op.Shape(x)) for x in (a, b))
-    both = op.Concat(flat(edit, a), flat(edit, b), axis=0)
-    edit.replace(node, take(edit, both, op.Where(condition, in_a, op.Add(in_b, op.Size(a)))))
-
-
-@adapter("OneHot", to=11, does="negative indices keep counting from the end")
-def negative_indices_keep_counting_from_the_end(node: Node, edit: Edit) -> None:
-    if not is_never_negative(edit, node.inputs[0]):
-        edit.note(
-            "A negative index gives a row of off values by the text of OneHot-9, but counts from the end "
-            "in onnxruntime, as it does from version 11 on; onnxruntime was followed."
-        )
-
-
-@adapter("OneHot", below=11, does="one hot indices count from the front")
-def one_hot_indices_count_from_the_front(node: Node, edit: Edit) -> None:
-    op, indices = edit.op, node.inputs[0]
-    if (axis := node.attribute("axis")) < -1:
-        edit.set_attributes(node, axis=axis + edit.rank(indices) + 1)
-    if not is_never_negative(edit, indices):
-        depth = _depth(node, edit)
-        positions = from_the_front(edit, cast(edit, indices, np.int64), depth)
-        # One that is still negative must stay out of range in runtimes that count it from the end again.
-        edit.set_input(
-            node, 0, cast(edit, op.Where(op.Less(positions, 0), depth, positions), edit.dtype(indices))
-        )
-
-
-@adapter("OneHot", below=9, does="indices are compared with each class")
-def indices_are_compared_with_each_class(node: Node, edit: Edit) -> None:
-    op, (indices, _, values) = edit.op, node.inputs
-    rank = edit.rank(indices) + 1
-    axis, depth = node.attribute("axis") % rank, _depth(node, edit)
-    positions = cast(edit, indices, np.int64)
-    if not is_never_negative(edit, indices):
-        positions = from_the_front(edit, positions, depth)
-    classes = with_trailing_axes(edit, iota(edit, depth), rank - 1 - axis)
-    edit.replace(
-        node, take(edit, values, cast(edit, op.Equal(op.Unsqueeze(positions, [axis]), classes), np.int64))
-    )
-
-
-def _depth(node: Node, edit: Edit) -> str:
-    return edit.op.Reshape(cast(edit, node.inputs[1], np.int64), [])
+        times = with_trailing_axes(edit, times, 1)
+    times = op.Where(op.Less(times, lengths), op.Sub(op.Sub(lengths, 1), times), times)
+    row, column = (batch, times) if time_axis else (times, batch)
+    picked = take(edit, op.Flatten(x, axis=2), op.Add(op.Mul(row, dim(edit, x, 1)), column))
+    edit.replace(node, op.Reshape(picked, op.Shape(x), allowzero=1))

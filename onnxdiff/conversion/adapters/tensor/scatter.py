@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxdiff.conversion.adapters.tensor.gather import element_positions, positions_along, rows_and_positions
+from onnxdiff.conversion.adapters.tensor.gather import element_positions, rows_and_positions
+from onnxdiff.conversion.builders.indexing import positions_along
 from onnxdiff.conversion.builders.tensors import LAST, cast, dim, flat, iota, reshape, take, vector
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.engine.subgraphs import LOOP_CONTROLS, subgraph, tensor_type
-from onnxdiff.conversion.registry import adapter, no_rewrite
+from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
 
 _BOTH = ("ScatterElements", "ScatterND")
@@ -22,30 +23,29 @@ no_rewrite(*_BOTH, to=18, why="the old reductions are unchanged")
 no_rewrite(*_BOTH, to=29, why="the old reductions are unchanged")
 
 
-@adapter("Scatter", to=11, removed=True, does="scatter elements takes its place")
-def scatter_elements_takes_its_place(node: Node, edit: Edit) -> None:
+@adapter("Scatter", to=11, removed=True, does="replaced by ScatterElements")
+def to_scatter_elements(node: Node, edit: Edit) -> None:
     edit.replace(node, edit.op.ScatterElements(*node.inputs, axis=node.attribute_protos().get("axis")))
 
 
-@adapter("ScatterElements", "Scatter", below=11, does="scatter takes indices from the front")
-def scatter_takes_indices_from_the_front(node: Node, edit: Edit) -> None:
+@adapter("ScatterElements", "Scatter", below=11, does="becomes Scatter with non-negative indices")
+def to_scatter(node: Node, edit: Edit) -> None:
     (x, indices, updates), axis = node.inputs, node.attribute("axis")
-    edit.replace(
-        node, *edit.variant(node, x, positions_along(edit, x, indices, axis), updates, op_type="Scatter")
-    )
+    positions = positions_along(edit, x, indices, axis)
+    edit.replace(node, *edit.variant(node, x, positions, updates, op_type="Scatter"))
 
 
-@adapter("ScatterND", below=11, does="rows are scattered by flat position")
-def rows_are_scattered_by_flat_position(node: Node, edit: Edit) -> None:
+@adapter("ScatterND", below=11, does=DECOMPOSED)
+def decompose_scatter_nd(node: Node, edit: Edit) -> None:
     table, rows, updates = _as_rows(node, edit)
     everywhere = edit.op.Expand(edit.op.Unsqueeze(rows, [1]), edit.op.Shape(updates))
     written = edit.at(10).Scatter(table, everywhere, updates)
     edit.replace(node, reshape(edit, written, edit.op.Shape(node.inputs[0])))
 
 
-@adapter(*_BOTH, below=16, does="repeated indices are reduced in rounds")
-@adapter(*_BOTH, below=18, does="repeated indices are reduced in rounds")
-def repeated_indices_are_reduced_in_rounds(node: Node, edit: Edit) -> None:
+@adapter(*_BOTH, below=16, does="decomposed if its reduction is new")
+@adapter(*_BOTH, below=18, does="decomposed if its reduction is new")
+def lower_reduction(node: Node, edit: Edit) -> None:
     """Each round takes the first update that is left for each place, so they apply in their own order."""
     reduction, x = node.attribute("reduction"), node.inputs[0]
     if _FIRST_VERSIONS.get(reduction) != node.version:
@@ -93,10 +93,8 @@ def _loop_over_rounds(edit: Edit, combine: str, table: str, rows: str, updates: 
         else:
             firsts = op.Unique(take(inner, rows, left), outputs=2)[1]
             yes, no = (op.Expand(np.bool_(v), op.Shape(x)) for v, x in ((True, left), (False, firsts)))
-            taken, left = (
-                take(inner, left, firsts),
-                op.Compress(left, op.ScatterElements(yes, firsts, no), axis=0),
-            )
+            taken = take(inner, left, firsts)
+            left = op.Compress(left, op.ScatterElements(yes, firsts, no), axis=0)
         table = _apply(inner, combine, table, take(inner, rows, taken), take(inner, updates, taken))
         return [op.Greater(op.Size(left), 0), table, left]
 
@@ -106,8 +104,8 @@ def _loop_over_rounds(edit: Edit, combine: str, table: str, rows: str, updates: 
     return op.Loop(count, op.Greater(count, 0), table, iota(edit, count), body=body, outputs=2)[0]
 
 
-@adapter(*_BOTH, below=29, does="a mean is a sum divided by a count")
-def a_mean_is_a_sum_divided_by_a_count(node: Node, edit: Edit) -> None:
+@adapter(*_BOTH, below=29, does="reduction=mean becomes a sum divided by a count")
+def lower_mean_reduction(node: Node, edit: Edit) -> None:
     if node.attribute("reduction") != "mean":
         return
     op, (x, indices, updates) = edit.op, node.inputs
@@ -136,8 +134,8 @@ def a_mean_is_a_sum_divided_by_a_count(node: Node, edit: Edit) -> None:
     edit.replace(node, cast(edit, op.Add(total(*quotients), floored), dtype))
 
 
-@adapter("TensorScatter", below=24, does="updates are scattered along the sequence")
-def updates_are_scattered_along_the_sequence(node: Node, edit: Edit) -> None:
+@adapter("TensorScatter", below=24, does=DECOMPOSED)
+def decompose_tensor_scatter(node: Node, edit: Edit) -> None:
     op, cache, update = edit.op, node.inputs[0], node.inputs[1]
     rank = edit.rank(cache)
     axis = node.attribute("axis") % rank

@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from onnxdiff.conversion.adapters.tensor.gather import is_never_negative
+from onnxdiff.conversion.builders.indexing import is_never_negative, marks, may_be_none, producer, spread
 from onnxdiff.conversion.builders.tensors import (
     LAST,
     cast,
@@ -15,45 +15,45 @@ from onnxdiff.conversion.builders.tensors import (
     folded,
     iota,
     is_never_empty,
-    producer,
+    reshape,
     same_size,
-    spread,
     take,
     vector,
 )
 from onnxdiff.conversion.edit import Edit
-from onnxdiff.conversion.registry import adapter, no_rewrite
+from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
 
 no_rewrite("Reshape", to=14, why="a zero still copies a dimension by default")
 no_rewrite("Shape", to=15, why="the whole shape is still the default")
 no_rewrite("Concat", below=4, why="the axis is always written")
-no_rewrite("Transpose", to=21, below=21, why="only the wording and types differ")
-no_rewrite("Transpose", to=25, below=25, why="only the wording and types differ")
+no_rewrite("Transpose", to=21, below=21, why="only the description and types differ")
+no_rewrite("Transpose", to=25, below=25, why="only the description and types differ")
 no_rewrite("DepthToSpace", to=11, why="DCR, the old order, is the default")
-no_rewrite("DepthToSpace", to=13, below=13, why="only the wording and types differ")
+no_rewrite("DepthToSpace", to=13, below=13, why="only the description and types differ")
 no_rewrite("SpaceToDepth", to=28, why="DCR, the old order, is the default")
+no_rewrite("Squeeze", "Unsqueeze", to=23, below=23, why="only the description differs")
 
 
-@adapter("Concat", to=4, does="the default axis is written")
-def the_default_axis_is_written(node: Node, edit: Edit) -> None:
+@adapter("Concat", to=4, does="the default axis is set")
+def set_default_axis(node: Node, edit: Edit) -> None:
     if "axis" not in node.attribute_protos():
         edit.set_attributes(node, axis=1)
 
 
 @adapter("Reshape", to=5, does="shape becomes an input")
-def shape_becomes_an_input(node: Node, edit: Edit) -> None:
+def shape_to_input(node: Node, edit: Edit) -> None:
     edit.set_input(node, 1, node.attribute("shape", []))
     edit.set_attributes(node, shape=None, consumed_inputs=None)
 
 
 @adapter("Reshape", below=5, does="shape becomes an attribute")
-def shape_becomes_an_attribute(node: Node, edit: Edit) -> None:
+def shape_to_attribute(node: Node, edit: Edit) -> None:
     edit.input_to_attribute(node, 1, "shape")
 
 
 @adapter("Reshape", below=14, does="allowzero is dropped")
-def allowzero_is_dropped(node: Node, edit: Edit) -> None:
+def drop_allowzero(node: Node, edit: Edit) -> None:
     """A zero now copies the input's dimension, so an empty input first gets its zeros in those places."""
     if node.attribute("allowzero") and not _zeros_already_match(node, edit):
         edit.set_input(node, 0, _with_zeros_of(edit, *node.inputs))
@@ -77,8 +77,7 @@ def _with_zeros_of(edit: Edit, x: str, shape: str) -> str:
 def _zeros_already_match(node: Node, edit: Edit) -> bool:
     x, shape = node.inputs
     joined = producer(edit, shape)
-    is_joined = joined and joined.op_type == "Concat" and joined.scope.root is edit.overlay.root
-    parts = map(edit.known_value, joined.inputs if joined and is_joined else [shape])
+    parts = map(edit.known_value, joined.inputs if joined and joined.op_type == "Concat" else [shape])
     # With allowzero, a shape that holds -1 cannot hold 0.
     if is_never_empty(edit, x) or any(part is not None and -1 in part for part in parts):
         return True
@@ -90,8 +89,38 @@ def _zeros_already_match(node: Node, edit: Edit) -> bool:
     )
 
 
-@adapter("Shape", below=15, does="the whole shape is sliced")
-def the_whole_shape_is_sliced(node: Node, edit: Edit) -> None:
+@adapter("Squeeze", "Unsqueeze", below=13, does="axes become an attribute, or a Reshape if not constant")
+def axes_to_attribute(node: Node, edit: Edit) -> None:
+    op, x, axes = edit.op, node.inputs[0], node.input(1)
+    known = edit.known_value(axes) if axes else np.zeros(0)
+    if known is None:
+        resize = _with_axes if node.op_type == "Unsqueeze" else _without_axes
+        edit.replace(node, reshape(edit, x, resize(edit, op.Shape(x), flat(edit, axes))))
+    elif known.size:
+        edit.input_to_attribute(node, 1, "axes")
+    elif node.op_type == "Unsqueeze":
+        edit.replace(node, x)
+    else:
+        edit.set_inputs(node, x)
+
+
+def _without_axes(edit: Edit, shape: str, axes: str) -> str:
+    """The shape without the axes. With none, as in onnxruntime's Squeeze, without every size of 1."""
+    op = edit.op
+    kept = cast(edit, marks(edit, axes, op.Expand([1], op.Shape(shape)), 0), bool)
+    if may_be_none(edit, axes):
+        kept = op.And(kept, op.Not(op.And(op.Equal(op.Size(axes), 0), op.Equal(shape, 1))))
+    return op.Compress(shape, kept, axis=0)
+
+
+def _with_axes(edit: Edit, shape: str, axes: str) -> str:
+    op = edit.op
+    ones = op.Expand([1], op.Add(op.Shape(shape), op.Shape(axes)))
+    return spread(edit, shape, take(edit, op.NonZero(marks(edit, axes, ones, 0)), 0), ones)
+
+
+@adapter("Shape", below=15, does="start and end become a Slice")
+def lower_start_and_end(node: Node, edit: Edit) -> None:
     start, end = node.attribute("start"), node.attribute("end", LAST)
     if (start, end) != (0, LAST):
         (shape,) = edit.variant(node, start=None, end=None)
@@ -100,8 +129,8 @@ def the_whole_shape_is_sliced(node: Node, edit: Edit) -> None:
         edit.set_attributes(node, end=None)
 
 
-@adapter("Expand", below=8, does="axes of size one are tiled")
-def axes_of_size_one_are_tiled(node: Node, edit: Edit) -> None:
+@adapter("Expand", below=8, does=DECOMPOSED)
+def decompose_expand(node: Node, edit: Edit) -> None:
     op, (x, shape) = edit.op, node.inputs
     missing = edit.size(shape, 0) - edit.rank(x)
     if missing > 0:
@@ -112,14 +141,14 @@ def axes_of_size_one_are_tiled(node: Node, edit: Edit) -> None:
 
 
 @adapter("Tile", to=6, does="tiles and axis become repeats")
-def tiles_and_axis_become_repeats(node: Node, edit: Edit) -> None:
+def tiles_to_repeats(node: Node, edit: Edit) -> None:
     x = node.inputs[0]
     tiles, axis = (flat(edit, cast(edit, name, np.int64)) for name in node.inputs[1:])
     edit.set_inputs(node, x, spread(edit, tiles, axis, [1] * edit.rank(x)))
 
 
-@adapter("Tile", below=6, does="copies are joined along each axis")
-def copies_are_joined_along_each_axis(node: Node, edit: Edit) -> None:
+@adapter("Tile", below=6, does=DECOMPOSED)
+def decompose_tile(node: Node, edit: Edit) -> None:
     """Version 1 of Tile is too loosely specified for runtimes to agree on it."""
     x = node.inputs[0]
     for axis, count in enumerate(edit.value(node.inputs[1], "repeats").tolist()):
@@ -128,9 +157,9 @@ def copies_are_joined_along_each_axis(node: Node, edit: Edit) -> None:
     edit.replace(node, x)
 
 
-@adapter("DepthToSpace", below=11, does="channels are reordered for the old mode")
-@adapter("SpaceToDepth", below=28, does="channels are reordered for the old mode")
-def channels_are_reordered_for_the_old_mode(node: Node, edit: Edit) -> None:
+@adapter("DepthToSpace", below=11, does="mode CRD becomes DCR and a Gather of the channels")
+@adapter("SpaceToDepth", below=28, does="mode CRD becomes DCR and a Gather of the channels")
+def lower_crd_mode(node: Node, edit: Edit) -> None:
     if node.attribute("mode") == "DCR":
         return
     op, x, cells = edit.op, node.inputs[0], node.attribute("blocksize") ** 2

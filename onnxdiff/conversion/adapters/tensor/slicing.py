@@ -1,48 +1,56 @@
-"""Slice and Split. What an older version cannot take at run time is gathered by computed indices."""
+"""Slice, Split, Pad and Trilu. What an older version cannot take at run time becomes a Gather."""
 
 from __future__ import annotations
 
 import numpy as np
 from onnx import TensorProto
 
+from onnxdiff.conversion.builders.indexing import diagonal_offsets, from_the_front, spread
+from onnxdiff.conversion.builders.precision import fits_float32
 from onnxdiff.conversion.builders.tensors import (
     cast,
     dim,
     dims,
     folded,
-    from_the_front,
     iota,
-    spread,
+    select,
     take,
     vector,
-    with_trailing_axes,
     zero_like,
 )
 from onnxdiff.conversion.edit import Edit
-from onnxdiff.conversion.registry import adapter, no_rewrite
+from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
 
 no_rewrite("Slice", to=11, why="negative axes become legal")
-no_rewrite("Slice", to=13, below=13, why="only the wording and types differ")
+no_rewrite("Slice", to=13, below=13, why="only the description and types differ")
+no_rewrite("Pad", to=13, why="only the description and types differ")
+no_rewrite("Pad", to=18, why="all axes are still the default")
+no_rewrite("Pad", to=19, why="the old modes are unchanged")
 
 
-@adapter("Slice", to=10, does="bounds become inputs")
-def bounds_become_inputs(node: Node, edit: Edit) -> None:
+@adapter("DynamicSlice", removed=True, does="replaced by Slice")
+def dynamic_slice_to_slice(node: Node, edit: Edit) -> None:
+    edit.replace(node, edit.op.Slice(*node.inputs))
+
+
+@adapter("Slice", to=10, does="starts, ends and axes become inputs")
+def bounds_to_inputs(node: Node, edit: Edit) -> None:
     if "axes" not in node.attribute_protos():
         edit.set_attributes(node, axes=list(range(len(node.attribute("starts")))))
     for name in ("starts", "ends", "axes"):
         edit.attribute_to_input(node, name)
 
 
-@adapter("Slice", below=11, does="axes count from the front")
-def axes_count_from_the_front(node: Node, edit: Edit) -> None:
+@adapter("Slice", below=11, does="negative axes are normalized")
+def normalize_axes(node: Node, edit: Edit) -> None:
     x, axes = node.inputs[0], node.input(3)
     if axes and ((known := edit.known_value(axes)) is None or (known < 0).any()):
         edit.set_input(node, 3, from_the_front(edit, axes, edit.op.Size(edit.op.Shape(x))))
 
 
-@adapter("Slice", below=10, does="bounds become attributes or indices")
-def bounds_become_attributes_or_indices(node: Node, edit: Edit) -> None:
+@adapter("Slice", below=10, does="starts, ends and axes become attributes, or Gather nodes")
+def bounds_to_attributes(node: Node, edit: Edit) -> None:
     x, starts, ends, axes, steps = map(node.input, range(5))
     strides = edit.known_value(steps) if steps else np.ones(1)
     is_fixed = all(edit.known_value(name) is not None for name in (starts, ends, axes) if name)
@@ -53,9 +61,8 @@ def bounds_become_attributes_or_indices(node: Node, edit: Edit) -> None:
         return
     op = edit.op
     axes = axes or iota(edit, op.Size(starts))
-    bounds = [
-        cast(edit, name, np.int64) for name in (starts, ends, steps or op.Expand([1], op.Shape(starts)))
-    ]
+    steps = steps or op.Expand([1], op.Shape(starts))
+    bounds = [cast(edit, name, np.int64) for name in (starts, ends, steps)]
     if (known := edit.known_value(axes)) is None:
         known = np.arange(edit.rank(x))
         whole = ([0] * known.size, op.Shape(x), [1] * known.size)
@@ -75,30 +82,25 @@ def _clamped(edit: Edit, sizes: str, starts: str, ends: str, steps: str) -> tupl
     return op.Min(op.Max(starts, 0), top), op.Min(op.Max(ends, op.Neg(backward)), top), steps
 
 
-@adapter("Split", to=2, does="sizes lose the type of the data")
-def sizes_lose_the_type_of_the_data(node: Node, edit: Edit) -> None:
+@adapter("Split", to=2, does="the split input is cast to int64")
+def cast_split_input(node: Node, edit: Edit) -> None:
     if sizes := node.input(1):
-        parts = edit.op.Split(
-            node.inputs[0],
-            cast(edit, sizes, np.int64),
-            axis=node.attribute("axis"),
-            outputs=len(node.outputs),
-        )
-        edit.replace(node, *parts)
+        inputs = node.inputs[0], cast(edit, sizes, np.int64)
+        edit.replace(node, *edit.op.Split(*inputs, axis=node.attribute("axis"), outputs=len(node.outputs)))
 
 
-@adapter("Split", below=2, does="the default axis is written")
-def the_default_axis_is_written(node: Node, edit: Edit) -> None:
+@adapter("Split", below=2, does="the default axis is set")
+def set_default_axis(node: Node, edit: Edit) -> None:
     edit.set_attributes(node, axis=node.attribute("axis"))
 
 
-@adapter("Split", to=13, does="sizes become an input")
-def sizes_become_an_input(node: Node, edit: Edit) -> None:
+@adapter("Split", to=13, does="split becomes an input")
+def split_to_input(node: Node, edit: Edit) -> None:
     edit.attribute_to_input(node, "split")
 
 
-@adapter("Split", below=13, does="sizes become an attribute or slices")
-def sizes_become_an_attribute_or_slices(node: Node, edit: Edit) -> None:
+@adapter("Split", below=13, does="split becomes an attribute, or Slice nodes if not constant")
+def split_to_attribute(node: Node, edit: Edit) -> None:
     x, sizes = node.inputs[0], node.input(1)
     if not sizes or edit.known_value(sizes) is not None:
         edit.input_to_attribute(node, 1, "split")
@@ -111,15 +113,15 @@ def sizes_become_an_attribute_or_slices(node: Node, edit: Edit) -> None:
     edit.replace(node, *(edit.op.Slice(x, *bounds[at : at + 2], axes) for at in range(len(node.outputs))))
 
 
-@adapter("Split", to=18, does="the number of outputs is written")
-def the_number_of_outputs_is_written(node: Node, edit: Edit) -> None:
+@adapter("Split", to=18, does="num_outputs is set")
+def set_num_outputs(node: Node, edit: Edit) -> None:
     if not node.input(1):
         edit.set_inputs(node, node.inputs[0])
         edit.set_attributes(node, num_outputs=len(node.outputs))
 
 
-@adapter("Split", below=18, does="uneven parts get their sizes")
-def uneven_parts_get_their_sizes(node: Node, edit: Edit) -> None:
+@adapter("Split", below=18, does="num_outputs is dropped; uneven parts get explicit sizes")
+def num_outputs_to_split(node: Node, edit: Edit) -> None:
     op, count = edit.op, len(node.outputs)
     edit.set_attributes(node, num_outputs=None)
     if node.input(1) or count == 1:
@@ -128,38 +130,17 @@ def uneven_parts_get_their_sizes(node: Node, edit: Edit) -> None:
     if (known := edit.known_value(length)) is None or known % count:
         part = op.Div(op.Add(length, count - 1), count)
         ends = op.Min(op.Mul(part, list(range(count + 1))), length)
-        edit.set_input(
-            node, 1, op.Sub(op.Slice(ends, [1], [count + 1], [0]), op.Slice(ends, [0], [count], [0]))
-        )
+        sizes = op.Sub(op.Slice(ends, [1], [count + 1], [0]), op.Slice(ends, [0], [count], [0]))
+        edit.set_input(node, 1, sizes)
 
 
-@adapter("ReverseSequence", below=10, does="reversed positions are gathered")
-def reversed_positions_are_gathered(node: Node, edit: Edit) -> None:
-    op, (x, lengths) = edit.op, node.inputs
-    time_axis = node.attribute("time_axis")
-    times, batch = iota(edit, dim(edit, x, time_axis)), iota(edit, dim(edit, x, 1 - time_axis))
-    if time_axis:
-        batch, lengths = with_trailing_axes(edit, batch, 1), op.Unsqueeze(lengths, [1])
-    else:
-        times = with_trailing_axes(edit, times, 1)
-    times = op.Where(op.Less(times, lengths), op.Sub(op.Sub(lengths, 1), times), times)
-    row, column = (batch, times) if time_axis else (times, batch)
-    picked = take(edit, op.Flatten(x, axis=2), op.Add(op.Mul(row, dim(edit, x, 1)), column))
-    edit.replace(node, op.Reshape(picked, op.Shape(x), allowzero=1))
-
-
-no_rewrite("Pad", to=13, why="only the wording and types differ")
-no_rewrite("Pad", to=18, why="all axes are still the default")
-no_rewrite("Pad", to=19, why="the old modes are unchanged")
-
-
-@adapter("Pad", to=2, does="paddings are renamed")
-def paddings_are_renamed(node: Node, edit: Edit) -> None:
+@adapter("Pad", to=2, does="paddings is renamed to pads")
+def paddings_to_pads(node: Node, edit: Edit) -> None:
     edit.set_attributes(node, pads=node.attribute("paddings"), paddings=None)
 
 
-@adapter("Pad", below=2, does="pads are renamed")
-def pads_are_renamed(node: Node, edit: Edit) -> None:
+@adapter("Pad", below=2, does="pads is renamed to paddings")
+def pads_to_paddings(node: Node, edit: Edit) -> None:
     pads = np.array(node.attribute("pads")).reshape(2, -1)
     if (pads < 0).any():
         ends = np.where(pads[1] < 0, pads[1], np.iinfo(np.int64).max)
@@ -168,44 +149,42 @@ def pads_are_renamed(node: Node, edit: Edit) -> None:
 
 
 @adapter("Pad", to=11, does="pads and value become inputs")
-def pads_and_value_become_inputs(node: Node, edit: Edit) -> None:
+def pads_to_inputs(node: Node, edit: Edit) -> None:
     edit.attribute_to_input(node, "pads")
     if (value := node.attribute("value")) and node.attribute("mode") == "constant":
         edit.set_input(node, 2, edit.like(np.float32(value), node.inputs[0]))
     edit.set_attributes(node, value=None)
 
 
-@adapter("Pad", below=11, does="pads and value become attributes")
-def pads_and_value_become_attributes(node: Node, edit: Edit) -> None:
+@adapter("Pad", below=11, does="pads and value become attributes, or it is decomposed")
+def pads_to_attributes(node: Node, edit: Edit) -> None:
     x, pads = node.inputs[:2]
     fill = node.input(2) if node.attribute("mode") == "constant" else ""
     value = edit.known_value(fill) if fill else np.zeros(())
-    with np.errstate(over="ignore"):
-        fits = value is not None and np.array_equal(value, value.astype(np.float32), equal_nan=True)
     is_too_wide = edit.overlay.elem_type(x) in (TensorProto.INT64, TensorProto.UINT64)
-    if value is None or not fits or is_too_wide or edit.known_value(pads) is None:
-        _gather(node, edit, pads)
+    if value is None or not fits_float32(value) or is_too_wide or edit.known_value(pads) is None:
+        _decompose_pad(node, edit, pads)
     else:
         edit.set_input(node, 2, None)
         edit.input_to_attribute(node, 1, "pads")
         edit.set_attributes(node, value=float(value.item()) or None)
 
 
-@adapter("Pad", below=13, does="strings are padded by gathering")
-def strings_are_padded_by_gathering(node: Node, edit: Edit) -> None:
+@adapter("Pad", below=13, does="decomposed for strings")
+def decompose_string_pad(node: Node, edit: Edit) -> None:
     if edit.overlay.elem_type(node.inputs[0]) == TensorProto.STRING:
-        _gather(node, edit, node.inputs[1])
+        _decompose_pad(node, edit, node.inputs[1])
 
 
-@adapter("Pad", below=18, does="pads are spread over all axes")
-def pads_are_spread_over_all_axes(node: Node, edit: Edit) -> None:
+@adapter("Pad", below=18, does="axes are folded into pads")
+def lower_pad_axes(node: Node, edit: Edit) -> None:
     edit.set_inputs(node, node.inputs[0], _pads_of_all_axes(node, edit), node.input(2))
 
 
-@adapter("Pad", below=19, does="wrapped positions are gathered")
-def wrapped_positions_are_gathered(node: Node, edit: Edit) -> None:
+@adapter("Pad", below=19, does="decomposed in wrap mode")
+def decompose_wrap_pad(node: Node, edit: Edit) -> None:
     if node.attribute("mode") == "wrap":
-        _gather(node, edit, _pads_of_all_axes(node, edit))
+        _decompose_pad(node, edit, _pads_of_all_axes(node, edit))
 
 
 def _pads_of_all_axes(node: Node, edit: Edit) -> str:
@@ -213,12 +192,11 @@ def _pads_of_all_axes(node: Node, edit: Edit) -> str:
     if not axes:
         return pads
     halves = op.Reshape(pads, [2, -1])
-    return vector(
-        edit, *(spread(edit, take(edit, halves, side), axes, [0] * edit.rank(x)) for side in (0, 1))
-    )
+    sides = (spread(edit, take(edit, halves, side), axes, [0] * edit.rank(x)) for side in (0, 1))
+    return vector(edit, *sides)
 
 
-def _gather(node: Node, edit: Edit, pads: str) -> None:
+def _decompose_pad(node: Node, edit: Edit, pads: str) -> None:
     op, x, mode = edit.op, node.inputs[0], node.attribute("mode")
     known = edit.known_value(pads)
     rank = edit.rank(x) if known is None else known.size // 2
@@ -249,3 +227,14 @@ def _source_positions(edit: Edit, mode: str, positions: str, size: str) -> str:
     if mode == "edge":
         return op.Min(op.Max(positions, 0), last)
     return op.Sub(last, op.Abs(op.Sub(op.Mod(positions, op.Max(op.Mul(last, 2), 1)), last)))
+
+
+@adapter("Trilu", below=14, does=DECOMPOSED)
+def decompose_trilu(node: Node, edit: Edit) -> None:
+    x = node.inputs[0]
+    beyond = edit.op.Less if node.attribute("upper") else edit.op.Greater
+    is_outside = beyond(diagonal_offsets(edit, x), node.input(1) or 0)
+    if edit.overlay.elem_type(x) and edit.dtype(x).kind == "b":
+        edit.replace(node, edit.op.And(x, edit.op.Not(is_outside)))
+    else:
+        edit.replace(node, select(edit, is_outside, zero_like(edit, x), x))

@@ -142,7 +142,7 @@ class KernelInstruction(Instruction):
             call = replace(attributes["call"], random=run.random, seed=attributes.get("seed"))
             attributes = {**attributes, "call": call}
         if run.limits:
-            run.limits.check_inputs(self.node.op_type, inputs, attributes)
+            run.limits.check_inputs(self._kernel, inputs, attributes)
         result = run.device.launch(self.node, self._kernel, inputs, attributes, self._is_warm)
         self._is_warm = True
         return result if type(result) is tuple else (result,)

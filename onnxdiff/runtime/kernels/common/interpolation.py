@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from onnxdiff.runtime.kernels.common.numeric import widen
 from onnxdiff.runtime.registry import Array, Namespace
 
 Taps: TypeAlias = Sequence[tuple[Array, Array]]
@@ -71,6 +72,13 @@ class Sampler:
 
     def _read(self, images: Array, offsets: Sequence[Array]) -> Array:
         return self._table.take(sum(offsets, images * math.prod(self._framed)), axis=1)
+
+
+def blendable(xp: Namespace, x: Array, verb: str) -> Array:
+    """The images in the floating-point type that their pixels are blended in."""
+    if x.dtype.kind == "O":
+        raise ValueError(f"strings can only be {verb} in nearest mode")
+    return x.astype(xp.float64) if x.dtype.kind in "biu" else widen(x)
 
 
 def to_integers(xp: Namespace, values: Array, dtype: Array) -> Array:

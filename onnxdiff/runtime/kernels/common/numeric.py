@@ -9,11 +9,13 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
+from onnxdiff.runtime.kernels.common.checks import check_choice
 from onnxdiff.runtime.registry import Array, Namespace
 
 HALF_TYPES = frozenset({np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)})
+FLOAT_ELEMENT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
 _NARROW_INTEGERS = frozenset(
     map(np.dtype, (ml_dtypes.int2, ml_dtypes.uint2, ml_dtypes.int4, ml_dtypes.uint4))
 )
@@ -60,16 +62,12 @@ def is_integer_type(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "iu" or dtype in _NARROW_INTEGERS
 
 
-def type_info(dtype: np.dtype[Any]) -> Any:
-    describe: Any = ml_dtypes.iinfo if is_integer_type(dtype) else ml_dtypes.finfo
-    return describe(dtype)
-
-
 @functools.cache
 def limits(dtype: np.dtype[Any]) -> tuple[float, float]:
     """The lowest and the highest finite value, as Python numbers."""
-    number, info = int if is_integer_type(dtype) else float, type_info(dtype)
-    return number(info.min), number(info.max)
+    if is_integer_type(dtype):
+        return int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)
+    return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
 
 
 def zero_of(dtype: np.dtype[Any]) -> str | int:
@@ -131,8 +129,7 @@ def erf(xp: Namespace, x: Array) -> Array:
 
 def gelu(xp: Namespace, x: Array, approximate: str) -> Array:
     """Gelu of float32 or float64 values. Written as a logistic, it avoids the cancellation in 1 + tanh."""
-    if approximate not in _GELU_EXPONENTS:
-        raise ValueError(f"approximate is {approximate!r}, not 'none' or 'tanh'")
+    check_choice("approximate", approximate, _GELU_EXPONENTS)
     if approximate == "none" and x.dtype == np.float64:
         return x * 0.5 * _from_c_library(xp, math.erfc, x * -math.sqrt(0.5))
     exponent = _GELU_EXPONENTS[approximate]

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from onnxdiff.runtime.kernels.common.checks import demand_choice
+from onnxdiff.runtime.kernels.common.checks import check_choice
 from onnxdiff.runtime.registry import Array, Namespace
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+_GEOMETRY = frozenset({"auto_pad", "ceil_mode", "dilations", "pads", "strides"})
 
 
 class Sweep(NamedTuple):
@@ -59,7 +60,7 @@ def _axes(
     rank = len(sizes)
     if not rank or len(kernel_shape) != rank:
         raise ValueError(f"a kernel of shape {list(kernel_shape)} does not suit {rank} spatial axes")
-    demand_choice("auto_pad", auto_pad or "NOTSET", AUTO_PADS)
+    check_choice("auto_pad", auto_pad or "NOTSET", AUTO_PADS)
     pads = per_axis("pads", pads if auto_pad in ("", "NOTSET") else None, 2 * rank, 0)
     taps = per_axis("the kernel shape", kernel_shape, rank, 1)
     steps = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
@@ -82,25 +83,28 @@ def sweeps(
     A pooling window `may_overhang` a short input: onnx's shape inference and onnxruntime both round
     its count toward zero, and models rely on that.
     """
-    found = []
-    for size, taps, stride, dilation, before, after in _axes(
-        sizes, kernel_shape, strides, dilations, pads, auto_pad
-    ):
+    axes, found = _axes(sizes, kernel_shape, strides, dilations, pads, auto_pad), []
+    for size, taps, stride, dilation, before, after in axes:
         span = (taps - 1) * dilation + 1
         if auto_pad.startswith("SAME"):
             count = -(-size // stride)
             before, after = split_padding(max((count - 1) * stride + span - size, 0), auto_pad)
         else:
             slack = before + size + after - span
-            count = (
-                -(-slack // stride) if ceil_mode or (may_overhang and slack < 0) else slack // stride
-            ) + 1
+            rounds_up = ceil_mode or (may_overhang and slack < 0)
+            count = (-(-slack // stride) if rounds_up else slack // stride) + 1
             if ceil_mode and (count - 1) * stride >= before + size:
                 count -= 1
             if count < 0 or (count == 0 and size and not may_overhang):
                 raise ValueError(f"a window of {span} does not fit a padded axis of {before + size + after}")
         found.append(Sweep(size, taps, stride, dilation, before, after, count))
     return found
+
+
+def estimated_sweeps(x: Array, taps: Sequence[int], attributes: dict[str, Any]) -> list[Sweep]:
+    """For an estimate, which is given all the attributes of a node."""
+    geometry = {name: attributes[name] for name in attributes.keys() & _GEOMETRY}
+    return sweeps(x.shape[2:], taps, may_overhang=True, **geometry)
 
 
 def transposed_sweeps(
@@ -135,9 +139,9 @@ def transposed_sweeps(
     return found
 
 
-def canvas(xp: Namespace, leading: Sequence[int], axes: Sequence[Sweep], dtype: Any) -> Array:
-    """Zeros that hold the unpadded elements and every window."""
-    return xp.zeros((*leading, *(max(axis.reach, axis.before + axis.size) for axis in axes)), dtype)
+def padded_shape(leading: Sequence[int], axes: Sequence[Sweep]) -> tuple[int, ...]:
+    """What holds the unpadded elements and every window."""
+    return (*leading, *(max(axis.reach, axis.before + axis.size) for axis in axes))
 
 
 def interior(padded: Array, axes: Sequence[Sweep]) -> Array:
@@ -149,7 +153,7 @@ def pad(xp: Namespace, x: Array, axes: Sequence[Sweep], fill: float = 0) -> Arra
     """The input with as much padding on its last axes as the windows reach."""
     if all(axis.before == 0 and axis.reach <= axis.size for axis in axes):
         return x
-    padded = canvas(xp, x.shape[: -len(axes)], axes, x.dtype)
+    padded = xp.zeros(padded_shape(x.shape[: -len(axes)], axes), x.dtype)
     if fill:
         padded.fill(fill)
     interior(padded, axes)[...] = x

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from onnxdiff.runtime.kernels.common.broadcasting import demand_one_shape
-from onnxdiff.runtime.kernels.common.checks import demand_broadcast
-from onnxdiff.runtime.kernels.common.numeric import blockwise, gelu, in_float32, sigmoid
+from onnxdiff.runtime.kernels.common.checks import check_broadcast, check_one_shape
+from onnxdiff.runtime.kernels.common.numeric import blockwise, gelu, in_float32, is_integer, sigmoid
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
 
@@ -30,7 +29,7 @@ def parametric_relu(xp: Namespace, x: Array, slope: Array, *, call: Call) -> Arr
         slope = slope.reshape(slope.shape + (1,) * (x.ndim - 2))
     if slope.size == 1:
         slope = slope.reshape(())
-    demand_broadcast("slope", slope, x.shape)
+    check_broadcast("slope", slope, x.shape)
     if x.size > slope.size and bool(((slope > 0) & (slope <= 1)).all()):
         return xp.maximum(x, x * slope)
     return xp.where(x < 0, x * slope, x)
@@ -109,19 +108,19 @@ def gaussian_error_linear(xp: Namespace, x: Array, *, approximate: str) -> Array
 @in_float32
 def shrink(xp: Namespace, x: Array, *, bias: float, lambd: float) -> Array:
     # A whole bias stays an integer, so that int64 data does not pass through floating point.
-    shift = xp.asarray(int(bias)).astype(x.dtype) if x.dtype.kind in "iu" and bias.is_integer() else bias
+    shift = xp.asarray(int(bias)).astype(x.dtype) if is_integer(x) and bias.is_integer() else bias
     return xp.where(x < -lambd, x + shift, xp.where(x > lambd, x - shift, 0))
 
 
 @kernel("SwiGLU")
 @in_float32
 def swish_gated(xp: Namespace, gate: Array, value: Array, *, alpha: float) -> Array:
-    demand_one_shape((gate, value))
+    check_one_shape((gate, value))
     return swish(xp, gate, alpha=alpha) * value
 
 
 @kernel("GeGLU")
 @in_float32
 def gelu_gated(xp: Namespace, gate: Array, value: Array, *, approximate: str) -> Array:
-    demand_one_shape((gate, value))
+    check_one_shape((gate, value))
     return gelu(xp, gate, approximate) * value

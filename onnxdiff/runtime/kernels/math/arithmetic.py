@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import numpy as np
 
-from onnxdiff.runtime.kernels.common.broadcasting import demand_one_shape, register_binary
+from onnxdiff.runtime.kernels.common.broadcasting import broadcasting_kernel, register_binary
+from onnxdiff.runtime.kernels.common.checks import check_one_shape
 from onnxdiff.runtime.kernels.common.numeric import (
     erf,
     in_float32,
@@ -18,30 +20,13 @@ from onnxdiff.runtime.kernels.common.numeric import (
 )
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
+_TRIGONOMETRIC = ("cos", "cosh", "sin", "sinh", "tan", "tanh")
+_SAME_NAME = ("abs", "ceil", "exp", "expm1", "floor", "log", "log1p", "reciprocal", "sqrt", *_TRIGONOMETRIC)
 _UNARY_FUNCTIONS = {
-    "Abs": "abs",
-    "Acos": "arccos",
-    "Acosh": "arccosh",
-    "Asin": "arcsin",
-    "Asinh": "arcsinh",
-    "Atan": "arctan",
-    "Atanh": "arctanh",
-    "Ceil": "ceil",
-    "Cos": "cos",
-    "Cosh": "cosh",
-    "Exp": "exp",
-    "Expm1": "expm1",
-    "Floor": "floor",
-    "Log": "log",
-    "Log1p": "log1p",
     "Neg": "negative",
-    "Reciprocal": "reciprocal",
     "Round": "rint",
-    "Sin": "sin",
-    "Sinh": "sinh",
-    "Sqrt": "sqrt",
-    "Tan": "tan",
-    "Tanh": "tanh",
+    **{name.capitalize(): name for name in _SAME_NAME},
+    **{f"A{name}": f"arc{name}" for name in _TRIGONOMETRIC},
 }
 _VARIADIC_FUNCTIONS = {"Max": "maximum", "Mean": "add", "Min": "minimum", "Sum": "add"}
 
@@ -67,11 +52,11 @@ def error_function(xp: Namespace, x: Array) -> Array:
 def _divide(xp: Namespace, a: Array, b: Array) -> Array:
     if not is_integer(a):
         return a / b
-    _demand_no_zero(a, b)
+    _check_no_zero(a, b)
     return truncated_quotient(a, b)
 
 
-def _demand_no_zero(dividend: Array, divisor: Array) -> None:
+def _check_no_zero(dividend: Array, divisor: Array) -> None:
     if dividend.size and not divisor.all():
         raise ValueError("integer division by zero")
 
@@ -97,11 +82,11 @@ register_binary("Div", _divide)
 register_binary("Pow", _power)
 
 
-@kernel("Mod")
+@broadcasting_kernel("Mod")
 @in_float32
 def modulo(xp: Namespace, a: Array, b: Array, *, fmod: int) -> Array:
     if is_integer(a):
-        _demand_no_zero(a, b)
+        _check_no_zero(a, b)
         return a - b * (truncated_quotient(a, b) if fmod else a // b)
     remainder = xp.fmod(a, b)
     if fmod:
@@ -111,28 +96,19 @@ def modulo(xp: Namespace, a: Array, b: Array, *, fmod: int) -> Array:
     return xp.copysign(remainder, b)
 
 
-@kernel(*_VARIADIC_FUNCTIONS)
+@broadcasting_kernel(*_VARIADIC_FUNCTIONS)
 @in_float32
 def variadic(xp: Namespace, *inputs: Array, call: Call) -> Array:
     if call.version < 8:
-        demand_one_shape(inputs)
+        check_one_shape(inputs)
     result = functools.reduce(getattr(xp, _VARIADIC_FUNCTIONS[call.op_type]), inputs)
     return result / len(inputs) if call.op_type == "Mean" else result
 
 
-@kernel("Clip", until=11)
-def clip_to_attributes(
-    xp: Namespace, x: Array, *, min: float | None = None, max: float | None = None
-) -> Array:
-    return _clip(xp, x, min, max)
-
-
-@kernel("Clip", since=11, host_inputs=(1, 2))
-def clip_to_inputs(xp: Namespace, x: Array, low: Array = None, high: Array = None) -> Array:
-    return _clip(xp, x, *(None if bound is None else bound.item() for bound in (low, high)))
-
-
-def _clip(xp: Namespace, x: Array, low: float | None, high: float | None) -> Array:
+@kernel("Clip", host_inputs=(1, 2))
+def clip(xp: Namespace, x: Array, min: Any = None, max: Any = None) -> Array:
+    """The bounds are attributes before opset 11."""
     lowest, highest = limits(x.dtype)
-    clipped = xp.clip(widen(x), lowest if low is None else low, highest if high is None else high)
-    return narrow(clipped, x.dtype)
+    low = lowest if min is None else np.asarray(min).item()
+    high = highest if max is None else np.asarray(max).item()
+    return narrow(xp.clip(widen(x), low, high), x.dtype)

@@ -3,27 +3,54 @@
 from __future__ import annotations
 
 import math
+import re
+from typing import Any
 
 import numpy as np
 
 from onnxdiff.runtime.kernels.common.blocks import blocks
-from onnxdiff.runtime.kernels.common.checks import demand_below, demand_broadcast, demand_rank, demand_shape
-from onnxdiff.runtime.kernels.common.numeric import HALF_TYPES, in_float32, narrow, widen
+from onnxdiff.runtime.kernels.common.checks import check_below, check_broadcast, check_rank, check_shape
+from onnxdiff.runtime.kernels.common.estimates import (
+    PER_NODE,
+    WITHOUT_BLAS,
+    broadcast_shape,
+    elements,
+    nbytes,
+)
+from onnxdiff.runtime.kernels.common.numeric import HALF_TYPES, in_float32, is_integer, narrow, widen
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
-LARGEST_INTERMEDIATE = 1 << 28
+# By default no intermediate may outgrow the operands, which can leave one loop over every index.
+_EINSUM_ORDER = ("greedy", 1 << 28)
 # Per block of a weight, at least: BLAS repacks the other matrix for each.
 _COLUMNS = 1024
 
 
-def demand_multipliable(a: Array, b: Array) -> None:
+def check_multipliable(a: Array, b: Array) -> None:
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"matrices of shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
 
 
-@kernel("MatMul")
+def _product_shape(a: Array, b: Array) -> list[int]:
+    columns = b.shape[-1:] if len(b.shape) > 1 else ()
+    return [*broadcast_shape(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns]
+
+
+def _slowness(x: Array) -> int:
+    return WITHOUT_BLAS if is_integer(x) and x.dtype.itemsize > 1 else 1
+
+
+def matmul_size(a: Array, b: Array, *_: Array) -> float:
+    return nbytes(_product_shape(a, b))
+
+
+def matmul_flops(a: Array, b: Array, *_: Array) -> float:
+    return math.prod(_product_shape(a, b)) * a.shape[-1] * _slowness(a)
+
+
+@kernel("MatMul", size=matmul_size, flops=matmul_flops)
 def matmul(xp: Namespace, a: Array, b: Array) -> Array:
-    demand_multipliable(a, b)
+    check_multipliable(a, b)
     if a.dtype in HALF_TYPES:
         return matmul(xp, widen(a), b).astype(a.dtype)
     if a.ndim > 2 and b.ndim == 2:
@@ -55,7 +82,15 @@ def _with_unit_stride(xp: Namespace, x: Array) -> Array:
     return x if x.itemsize in strides and min(strides) > 0 else xp.ascontiguousarray(x)
 
 
-@kernel("Gemm")
+def _gemm_size(a: Array, b: Array, *_: Array, transA: int, transB: int, **__: Any) -> float:
+    return a.nbytes / a.shape[-2 if transA else -1] * b.shape[0 if transB else 1]
+
+
+def _gemm_flops(a: Array, b: Array, *_: Array, transB: int, **__: Any) -> float:
+    return elements(a) * b.shape[0 if transB else 1] * _slowness(a)
+
+
+@kernel("Gemm", size=_gemm_size, flops=_gemm_flops)
 def gemm(
     xp: Namespace,
     a: Array,
@@ -69,13 +104,13 @@ def gemm(
     broadcast: int = 1,
     call: Call,
 ) -> Array:
-    demand_rank("A", a, 2 if call.version < 29 else 1, or_more=call.version >= 29)
-    demand_rank("B", b, 2)
+    check_rank("A", a, 2 if call.version < 29 else 1, or_more=call.version >= 29)
+    check_rank("B", b, 2)
     y = matmul(xp, widen(a.swapaxes(-1, -2) if transA and a.ndim > 1 else a), b.T if transB else b)
     if alpha != 1:
         y = y * _factor(alpha, y)
     if c is not None and beta != 0:
-        (demand_broadcast if broadcast else demand_shape)("C", c, y.shape)
+        (check_broadcast if broadcast else check_shape)("C", c, y.shape)
         addend = widen(c) if beta == 1 else widen(c) * _factor(beta, c)
         y = xp.add(y, addend, out=y if y.dtype == addend.dtype else None)
     return narrow(y, a.dtype)
@@ -83,7 +118,7 @@ def gemm(
 
 def _factor(value: float, operand: Array) -> float | Array:
     """A whole factor keeps integers out of floating point, which would round those above 2**53."""
-    if operand.dtype.kind in "iu" and float(value).is_integer():
+    if is_integer(operand) and float(value).is_integer():
         return np.int64(value).astype(operand.dtype)
     return value
 
@@ -93,13 +128,13 @@ def _factor(value: float, operand: Array) -> float | Array:
 def grouped_matmul(
     xp: Namespace, x: Array, weights: Array, group_indices: Array, bias: Array = None, *, transB: int
 ) -> Array:
-    demand_rank("input", x, 2)
-    demand_rank("weights", weights, 3)
-    demand_rank("group_indices", group_indices, 2)
+    check_rank("input", x, 2)
+    check_rank("weights", weights, 3)
+    check_rank("group_indices", group_indices, 2)
     weights = weights.swapaxes(1, 2) if transB else weights
-    demand_shape("input", x, (len(group_indices), weights.shape[1]))
-    demand_shape("bias", bias, weights.shape[::2])
-    demand_below("group_indices", group_indices, len(weights))
+    check_shape("input", x, (len(group_indices), weights.shape[1]))
+    check_shape("bias", bias, weights.shape[::2])
+    check_below("group_indices", group_indices, len(weights))
     y = xp.empty((*group_indices.shape, weights.shape[2]), x.dtype)
     for group in np.unique(group_indices).tolist():
         rows, selections = (xp.asarray(index) for index in np.nonzero(group_indices == group))
@@ -108,11 +143,33 @@ def grouped_matmul(
     return y
 
 
-@kernel("Einsum", since=12)
+def _einsum_size(*inputs: Array, equation: str) -> float:
+    terms, arrow, result = equation.replace(" ", "").partition("->")
+    sizes: dict[str, int] = {}
+    stacks = []
+    for term, x in zip(terms.split(","), inputs, strict=True):
+        front, _, back = term.partition("...")
+        sizes.update(zip(front, x.shape, strict=False))
+        sizes.update(zip(reversed(back), reversed(x.shape), strict=False))
+        stacks.append(x.shape[len(front) : len(x.shape) - len(back)])
+    kept = [size for label, size in sizes.items() if (label in result if arrow else terms.count(label) == 1)]
+    return nbytes([*broadcast_shape(*stacks), *kept], inputs[0])
+
+
+def _einsum_flops(*inputs: Array, equation: str) -> float:
+    if (bound := math.prod(map(elements, inputs))) < PER_NODE:
+        return bound
+    blanks = (np.broadcast_to(0.0, x.shape) for x in inputs)
+    if "..." not in equation.partition("->")[2]:
+        equation = equation.replace("->", "->...")
+    _, account = np.einsum_path(equation, *blanks, optimize=_EINSUM_ORDER)
+    return float(re.findall(r"Optimized FLOP count: *(\S+)", account)[0]) / 2 * _slowness(inputs[0])
+
+
+@kernel("Einsum", since=12, size=_einsum_size, flops=_einsum_flops)
 @in_float32
 def einsum(xp: Namespace, *operands: Array, equation: str) -> Array:
-    # By default no intermediate may outgrow the operands, which can leave one loop over every index.
-    order = ("greedy", LARGEST_INTERMEDIATE) if len(operands) > 1 else False
+    order = _EINSUM_ORDER if len(operands) > 1 else False
     terms, arrow, output = equation.replace(" ", "").partition("->")
     if arrow and "..." in terms and "..." not in output:
         # NumPy will not sum over an ellipsis.
@@ -121,9 +178,9 @@ def einsum(xp: Namespace, *operands: Array, equation: str) -> Array:
     return xp.einsum(terms + arrow + output, *operands, optimize=order)
 
 
-@kernel("Det", since=11)
+@kernel("Det", since=11, flops=lambda x: elements(x) * x.shape[-1] / 3)
 @in_float32
 def determinant(xp: Namespace, x: Array) -> Array:
-    demand_rank("X", x, 2, or_more=True)
-    demand_shape("X", x, (*x.shape[:-1], x.shape[-2]))
+    check_rank("X", x, 2, or_more=True)
+    check_shape("X", x, (*x.shape[:-1], x.shape[-2]))
     return xp.linalg.det(x)

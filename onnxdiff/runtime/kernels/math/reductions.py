@@ -1,4 +1,4 @@
-"""The Reduce operators and running totals."""
+"""The Reduce operators, running totals, and the operators that order values: ArgMax, TopK and Unique."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ Axes = tuple[int, ...]
 
 # Longest run of float32 values that may be added one after another without losing accuracy that matters.
 _SHORT_SUM = 256
+# Sorting a whole axis is faster than selecting first, unless it is this many times longer than k.
+_SELECTION_RATIO = 8
 
 
 def _sum(xp: Namespace, x: Array, axes: Axes) -> Array:
@@ -103,10 +105,6 @@ def running_log_sum_exp(xp: Namespace, x: Array, *, axis: int) -> Array:
     return np.logaddexp.accumulate(x, axis=checked_axis(axis, x.ndim), dtype=np.float64)
 
 
-# Sorting a whole axis is faster than selecting first, unless it is this many times longer than k.
-_SELECTION_RATIO = 8
-
-
 @kernel("ArgMax", "ArgMin")
 def index_of_extreme(
     xp: Namespace, x: Array, *, axis: int, keepdims: int, select_last_index: int = 0, call: Call
@@ -156,12 +154,8 @@ def unique(xp: Namespace, x: Array, *, sorted: int, axis: int | None = None) -> 
     if axis is None:
         x, axis = x.reshape(-1), 0
     axis = checked_axis(axis, x.ndim)
-    _, first, inverse, counts = np.unique(
-        _slice_keys(np.moveaxis(widen(x), axis, 0)),
-        return_index=True,
-        return_inverse=True,
-        return_counts=True,
-    )
+    keys = _slice_keys(np.moveaxis(widen(x), axis, 0))
+    _, first, inverse, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
     if not sorted:
         order = first.argsort()
         first, inverse, counts = first[order], order.argsort()[inverse], counts[order]

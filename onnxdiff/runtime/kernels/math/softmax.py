@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from onnxdiff.runtime.kernels.common.axes import checked_axis
 from onnxdiff.runtime.kernels.common.blocks import blocks
-from onnxdiff.runtime.kernels.common.checks import demand_below, demand_choice, demand_rank, demand_shape
+from onnxdiff.runtime.kernels.common.checks import check_below, check_choice, check_rank, check_shape
 from onnxdiff.runtime.kernels.common.numeric import in_float32, narrow, widen
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
@@ -80,14 +81,14 @@ def negative_log_likelihood(
     reduction: str,
     ignore_index: int | None = None,
 ) -> Array:
-    demand_choice("reduction", reduction, ("none", "sum", "mean"))
-    demand_rank("the input", x, 2, or_more=True)
-    demand_shape("the target", target, (x.shape[0], *x.shape[2:]))
-    demand_shape("the weight", weight, x.shape[1:2])
+    check_choice("reduction", reduction, ("none", "sum", "mean"))
+    check_rank("the input", x, 2, or_more=True)
+    check_shape("the target", target, (x.shape[0], *x.shape[2:]))
+    check_shape("the weight", weight, x.shape[1:2])
     target = target.astype(xp.int64)
     counted = xp.ones(target.shape, bool) if ignore_index is None else target != ignore_index
     classes = xp.where(counted, target, 0)
-    demand_below("the target", classes, x.shape[1])
+    check_below("the target", classes, x.shape[1])
     weights = counted.astype(x.dtype) if weight is None else xp.where(counted, weight[classes], 0)
     loss = xp.where(counted, -xp.take_along_axis(x, classes[:, None], 1)[:, 0] * weights, 0)
     if reduction == "none":
@@ -96,17 +97,7 @@ def negative_log_likelihood(
 
 
 @kernel("SoftmaxCrossEntropyLoss", since=12)
-def softmax_cross_entropy(
-    xp: Namespace,
-    scores: Array,
-    labels: Array,
-    weights: Array = None,
-    *,
-    reduction: str,
-    ignore_index: int | None = None,
-) -> tuple[Array, Array]:
+def softmax_cross_entropy(xp: Namespace, scores: Array, *rest: Array, **options: Any) -> tuple[Array, Array]:
     log_prob = log_softmax(xp, widen(scores), axis=1)
-    loss = negative_log_likelihood(
-        xp, log_prob, labels, weights, reduction=reduction, ignore_index=ignore_index
-    )
+    loss = negative_log_likelihood(xp, log_prob, *rest, **options)
     return narrow(loss, scores.dtype), narrow(log_prob, scores.dtype)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from onnxdiff.opsets.domains import ML_DOMAIN
-from onnxdiff.runtime.kernels.common.checks import demand_below, demand_choice
+from onnxdiff.runtime.kernels.common.checks import check_below, check_choice
+from onnxdiff.runtime.kernels.common.estimates import OBJECT_BYTES, elements, nbytes
 from onnxdiff.runtime.kernels.common.numeric import is_integer, zero_of
 from onnxdiff.runtime.kernels.tensor.cast import convert
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
@@ -48,7 +49,7 @@ def _per_feature(name: str, values: list[float], x: Array, dtype: Any) -> Array:
 
 @ml_kernel("ArrayFeatureExtractor")
 def array_feature_extractor(xp: Namespace, x: Array, indices: Array) -> Array:
-    demand_below("Y", indices, x.shape[-1])
+    check_below("Y", indices, x.shape[-1])
     return np.atleast_2d(x)[..., indices.ravel()]
 
 
@@ -74,7 +75,7 @@ def imputer(xp: Namespace, x: Array, **attributes: Any) -> Array:
 
 @ml_kernel("Normalizer")
 def normalizer(xp: Namespace, x: Array, *, norm: str) -> Array:
-    demand_choice("norm", norm, ("MAX", "L1", "L2"))
+    check_choice("norm", norm, ("MAX", "L1", "L2"))
     rows = as_rows(x).astype(np.float64)
     if norm == "MAX":
         divisor = rows.max(axis=1, keepdims=True, initial=-np.inf)
@@ -83,7 +84,11 @@ def normalizer(xp: Namespace, x: Array, *, norm: str) -> Array:
     return (rows / np.where(divisor == 0, 1, divisor)).astype(np.float32).reshape(x.shape)
 
 
-@ml_kernel("FeatureVectorizer")
+def _vectorized_size(x: Array, *_: Array, inputdimensions: list[int]) -> float:
+    return nbytes([*x.shape[:-1][:1], sum(inputdimensions)])
+
+
+@ml_kernel("FeatureVectorizer", size=_vectorized_size)
 def feature_vectorizer(xp: Namespace, *inputs: Array, inputdimensions: Any = ()) -> Array:
     """An input is cut, or padded with zeros, to its stated size."""
     blocks = [as_rows(x).astype(np.float32) for x in inputs]
@@ -162,7 +167,11 @@ def _between_strings_and_integers(x: Array, call: Call, sides: _Sides, attribute
     return _translated(x, call, sides if x.dtype.kind == "O" else lambda: sides()[::-1], attributes)
 
 
-@ml_kernel("OneHotEncoder")
+def _one_hot_size(x: Array, *, cats_int64s: Any = (), cats_strings: Any = (), **_: Any) -> float:
+    return nbytes([*x.shape, len(cats_int64s or cats_strings)])
+
+
+@ml_kernel("OneHotEncoder", size=_one_hot_size)
 def one_hot_encoder(xp: Namespace, x: Array, *, zeros: int, call: Call, **attributes: Any) -> Array:
     lookup, count = call.once(lambda: (_Lookup(cats := typed_list(attributes, "cats")), len(cats)))
     positions = lookup(x.astype(np.int64) if x.dtype.kind == "f" else x)
@@ -182,8 +191,8 @@ def dict_vectorizer(
 
 @ml_kernel("CastMap")
 def cast_map(xp: Namespace, x: Map, *, cast_to: str, map_form: str, max_map: int) -> Array:
-    demand_choice("cast_to", cast_to, _MAP_CASTS)
-    demand_choice("map_form", map_form, ("DENSE", "SPARSE"))
+    check_choice("cast_to", cast_to, _MAP_CASTS)
+    check_choice("map_form", map_form, ("DENSE", "SPARSE"))
     keys, dtype = np.array(sorted(x), np.int64), np.dtype(_MAP_CASTS[cast_to])
     values = np.array([x[key] for key in keys.tolist()], x.value_type)
     if cast_to == "TO_STRING" and values.dtype != object:
@@ -191,13 +200,13 @@ def cast_map(xp: Namespace, x: Map, *, cast_to: str, map_form: str, max_map: int
     values = convert(np, values, dtype)
     if map_form == "DENSE":
         return values[None]
-    demand_below("the map", keys, max_map)
+    check_below("the map", keys, max_map)
     dense = np.full((1, max_map), "0.f" if cast_to == "TO_STRING" else 0, dtype)
     dense[0, keys] = values
     return dense
 
 
-@ml_kernel("ZipMap")
+@ml_kernel("ZipMap", size=lambda x, **_: elements(x) * OBJECT_BYTES)
 def zip_map(xp: Namespace, x: Array, **attributes: Any) -> list[Map]:
     labels, rows = typed_list(attributes, "classlabels").tolist(), as_rows(x)
     if rows.shape[1] != len(labels):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from onnxdiff.runtime.kernels.common.checks import demand_below, demand_choice
+from onnxdiff.runtime.kernels.common.checks import check_below, check_choice
 from onnxdiff.runtime.registry import Array
 
 AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
@@ -40,15 +40,12 @@ class Forest:
 
     def __post_init__(self) -> None:
         nodes, leaves = len(self.children), len(self.vote_bounds) - 1
-        if any(
-            len(column) != nodes
-            for column in (self.features, self.thresholds, self.modes, self.missing_is_true)
-        ):
+        if set(map(len, (self.features, self.thresholds, self.modes, self.missing_is_true))) != {nodes}:
             raise ValueError("the nodes_* attributes must have one length")
         if any(((links >= nodes) | (links < -leaves)).any() for links in (self.roots, self.children)):
             raise ValueError("a tree refers to a node or leaf that does not exist")
-        demand_below("nodes_modes", self.modes, len(BRANCHES))
-        demand_below("the list of targets", self.vote_targets, self.targets)
+        check_below("nodes_modes", self.modes, len(BRANCHES))
+        check_below("the list of targets", self.vote_targets, self.targets)
         self._refuse_cycles()
         self._modes_in_use = np.unique(self.modes).tolist()
         self._feature_range = np.unique(self.features)
@@ -72,8 +69,8 @@ class Forest:
 
     def scores(self, rows: Array, aggregate: str) -> Array:
         """In float64. A target without a vote scores 0."""
-        demand_choice("aggregate_function", aggregate, AGGREGATES)
-        demand_below("nodes_featureids", self._feature_range, rows.shape[1])
+        check_choice("aggregate_function", aggregate, AGGREGATES)
+        check_below("nodes_featureids", self._feature_range, rows.shape[1])
         scores = np.zeros((len(rows), self.targets))
         step = max(_WALKERS // max(len(self.roots), 1), 1)
         for start in range(0, len(rows), step):
@@ -98,10 +95,8 @@ class Forest:
     def _test(self, nodes: Array, values: Array) -> Array:
         thresholds, passed = self.thresholds.take(nodes), np.zeros(len(nodes), bool)
         for mode in self._modes_in_use:
-            holds = (
-                self._is_member(nodes, values) if mode == MEMBER else _COMPARISONS[mode](values, thresholds)
-            )
-            passed |= holds if len(self._modes_in_use) == 1 else holds & (self.modes.take(nodes) == mode)
+            met = self._is_member(nodes, values) if mode == MEMBER else _COMPARISONS[mode](values, thresholds)
+            passed |= met if len(self._modes_in_use) == 1 else met & (self.modes.take(nodes) == mode)
         if self._tracks_missing:
             passed |= np.isnan(values) & self.missing_is_true.take(nodes)
         return passed

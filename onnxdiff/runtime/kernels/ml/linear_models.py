@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxdiff.runtime.kernels.common.checks import demand_choice
+from onnxdiff.runtime.kernels.common.checks import check_choice
 from onnxdiff.runtime.kernels.common.numeric import sigmoid
 from onnxdiff.runtime.kernels.ml.features import as_rows, ml_kernel, typed_list
 from onnxdiff.runtime.kernels.ml.scores import transformed, two_classes
@@ -59,7 +59,7 @@ def linear_classifier(
 def _similarities(x: Array, count: int, attributes: Any, call: Call) -> Array:
     """The kernel function of each input with each of `count` support vectors."""
     kind, rows = attributes["kernel_type"], as_rows(x).astype(np.float64)
-    demand_choice("kernel_type", kind, ("LINEAR", "POLY", "RBF", "SIGMOID"))
+    check_choice("kernel_type", kind, ("LINEAR", "POLY", "RBF", "SIGMOID"))
     vectors = _matrix("support_vectors", call.once(lambda: np.array(attributes["support_vectors"])), rows)
     if len(vectors) != count:
         raise ValueError(f"the support vectors do not have {rows.shape[1]} features")

@@ -6,7 +6,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from onnxdiff.runtime.kernels.common.checks import demand_choice
+from onnxdiff.runtime.kernels.common.checks import check_choice
 from onnxdiff.runtime.kernels.common.numeric import sigmoid
 from onnxdiff.runtime.registry import Array
 
@@ -15,7 +15,7 @@ POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 
 
 def transformed(scores: Array, post_transform: str) -> Array:
-    demand_choice("post_transform", post_transform, POST_TRANSFORMS)
+    check_choice("post_transform", post_transform, POST_TRANSFORMS)
     if post_transform == "NONE":
         return scores
     if post_transform == "LOGISTIC":

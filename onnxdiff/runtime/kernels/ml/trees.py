@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxdiff.runtime.kernels.common.checks import demand_choice
+from onnxdiff.runtime.kernels.common.checks import check_choice
+from onnxdiff.runtime.kernels.common.estimates import nbytes
 from onnxdiff.runtime.kernels.ml.features import as_rows, ml_kernel, typed_list
 from onnxdiff.runtime.kernels.ml.forest import AGGREGATES, BRANCHES, MEMBER, Forest
 from onnxdiff.runtime.kernels.ml.scores import POST_TRANSFORMS, transformed, two_classes
@@ -34,7 +35,7 @@ def forest_by_ids(attributes: Mapping[str, Any], votes: str, targets: int) -> Fo
     """The old encoding lists leaves among the nodes, and refers to each by a tree id and a node id."""
     trees, ids = _integers(attributes, "nodes_treeids"), _integers(attributes, "nodes_nodeids")
     for mode in set(attributes.get("nodes_modes", ())):
-        demand_choice("a node's mode", mode, _MODES)
+        check_choice("a node's mode", mode, _MODES)
     modes = np.array([_MODES[mode] for mode in attributes.get("nodes_modes", ())], np.int64)
     branches = modes != _LEAF
     references = np.where(branches, branches.cumsum() - 1, ~((~branches).cumsum() - 1))
@@ -102,18 +103,22 @@ def _base_values(attributes: Mapping[str, Any], count: int) -> Array:
     return values if values.size else 0
 
 
-@ml_kernel("TreeEnsemble")
+def _scores_size(x: Array, *, n_targets: int, **_: Any) -> float:
+    return nbytes([*x.shape[:-1], n_targets])
+
+
+@ml_kernel("TreeEnsemble", size=_scores_size)
 def tree_ensemble(
     xp: Namespace, x: Array, *, aggregate_function: int, post_transform: int, call: Call, **attributes: Any
 ) -> Array:
-    demand_choice("aggregate_function", aggregate_function, range(len(AGGREGATES)))
-    demand_choice("post_transform", post_transform, range(len(POST_TRANSFORMS)))
+    check_choice("aggregate_function", aggregate_function, range(len(AGGREGATES)))
+    check_choice("post_transform", post_transform, range(len(POST_TRANSFORMS)))
     forest = call.once(lambda: forest_by_positions(attributes))
     scores = forest.scores(as_rows(x), AGGREGATES[aggregate_function])
     return transformed(scores, POST_TRANSFORMS[post_transform]).astype(x.dtype)
 
 
-@ml_kernel("TreeEnsembleRegressor")
+@ml_kernel("TreeEnsembleRegressor", size=_scores_size)
 def tree_regressor(
     xp: Namespace, x: Array, *, aggregate_function: str, post_transform: str, call: Call, **attributes: Any
 ) -> Array:
@@ -131,9 +136,8 @@ def tree_classifier(
     scores = forest.scores(as_rows(x), "SUM")
     if len(labels) != 2 or forest.vote_targets.any() or len(_reals(attributes, "base_values")) == 2:
         scores += _base_values(attributes, len(labels))
-        return labels[scores.astype(np.float32).argmax(axis=1)], transformed(scores, post_transform).astype(
-            np.float32
-        )
+        chosen = scores.astype(np.float32).argmax(axis=1)
+        return labels[chosen], transformed(scores, post_transform).astype(np.float32)
     # Exporters write a two-class model with votes for the first class only, and mean the second.
     score = scores[:, 0] + _base_values(attributes, 1)
     is_probability = bool((forest.vote_weights >= 0).all())

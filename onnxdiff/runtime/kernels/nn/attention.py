@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from onnxdiff.runtime.kernels.common.blocks import blocks
 from onnxdiff.runtime.kernels.common.checks import (
-    demand_below,
-    demand_broadcast,
-    demand_choice,
-    demand_rank,
-    demand_shape,
+    check_below,
+    check_broadcast,
+    check_choice,
+    check_rank,
+    check_shape,
     equal_share,
 )
-from onnxdiff.runtime.kernels.common.numeric import in_float32, narrow, widen
+from onnxdiff.runtime.kernels.common.estimates import WITHOUT_BLAS, elements, nbytes
+from onnxdiff.runtime.kernels.common.numeric import FLOAT_ELEMENT_TYPES, in_float32, narrow, numpy_type, widen
 from onnxdiff.runtime.kernels.math.matmul import matmul
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
@@ -24,7 +26,6 @@ from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 _QUERIES = 256
 # Wider than any sequence, yet safe to add to a position in int64.
 _UNBOUNDED = 1 << 62
-_SOFTMAX_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
 
 
 def split_heads(x: Array, attribute: str, heads: int | None) -> Array:
@@ -51,9 +52,8 @@ class _Visibility:
     def hidden(self, xp: Namespace, samples: slice, queries: slice, keys: int) -> Array:
         """Booleans that broadcast to (samples, key heads, query heads of each, queries, keys), or None."""
         key = xp.arange(keys)
-        position = (
-            self.offsets[samples].reshape(-1, 1, 1, 1, 1) + xp.arange(queries.start, queries.stop)[:, None]
-        )
+        offsets = self.offsets[samples].reshape(-1, 1, 1, 1, 1)
+        position = offsets + xp.arange(queries.start, queries.stop)[:, None]
         hidden = None if self.lengths is None else key >= self.lengths[samples].reshape(-1, 1, 1, 1, 1)
         for bound, sign in ((self.left, -1), (self.right, 1)):
             if bound >= 0:
@@ -68,13 +68,13 @@ def _bias(xp: Namespace, mask: Array, shape: tuple[int, ...], dtype: Array, *, p
     if pad_short and bias.ndim and bias.shape[-1] < shape[-1]:
         missing = xp.full((*bias.shape[:-1], shape[-1] - bias.shape[-1]), -math.inf, dtype)
         bias = xp.concatenate([bias, missing], axis=-1)
-    demand_broadcast("attn_mask", bias, shape)
+    check_broadcast("attn_mask", bias, shape)
     return xp.broadcast_to(bias, shape)
 
 
 def _probabilities(xp: Namespace, scores: Array, precision: int | None) -> Array:
     """The softmax of the last axis, in place where it can be. A row with no visible key is all zeros."""
-    stated = scores.dtype if precision is None else helper.tensor_dtype_to_np_dtype(precision)
+    stated = scores.dtype if precision is None else numpy_type(precision)
     weights = widen(narrow(scores, stated))
     if weights.size:
         peak = weights.max(axis=-1, keepdims=True)
@@ -90,13 +90,23 @@ def _with_past(xp: Namespace, k: Array, v: Array, past_key: Array, past_value: A
         raise ValueError("past_key and past_value must be given together")
     if past_key is None:
         return k, v
-    demand_rank("past_key", past_key, 4)
-    demand_shape("past_key", past_key, (*k.shape[:2], past_key.shape[2], k.shape[3]))
-    demand_shape("past_value", past_value, (*past_key.shape[:3], v.shape[3]))
+    check_rank("past_key", past_key, 4)
+    check_shape("past_key", past_key, (*k.shape[:2], past_key.shape[2], k.shape[3]))
+    check_shape("past_value", past_value, (*past_key.shape[:3], v.shape[3]))
     return xp.concatenate([past_key, k], axis=2), xp.concatenate([past_value, v], axis=2)
 
 
-@kernel("Attention", since=23)
+def _attention_size(q: Array, k: Array, v: Array, *_: Array, call: Call, **attributes: Any) -> float:
+    heads = attributes["q_num_heads"] if len(q.shape) == 3 else 1
+    scores = heads * k.shape[-2] if any(call.outputs[3:]) else 0
+    return nbytes([*q.shape[:-1], max(scores, v.shape[-1])])
+
+
+def _attention_flops(q: Array, k: Array, *_: Array, **__: Any) -> float:
+    return (2 * elements(q) + WITHOUT_BLAS * math.prod(q.shape[:-1])) * k.shape[-2]
+
+
+@kernel("Attention", since=23, size=_attention_size, flops=_attention_flops)
 def attention(
     xp: Namespace,
     q: Array,
@@ -118,11 +128,11 @@ def attention(
     right_window_size: int = -1,
     call: Call,
 ) -> tuple[Array, ...]:
-    demand_choice("the rank of Q", q.ndim, (3, 4))
-    demand_rank("K", k, q.ndim)
-    demand_rank("V", v, q.ndim)
-    demand_choice("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
-    demand_choice("softmax_precision", softmax_precision or TensorProto.FLOAT, _SOFTMAX_TYPES)
+    check_choice("the rank of Q", q.ndim, (3, 4))
+    check_rank("K", k, q.ndim)
+    check_rank("V", v, q.ndim)
+    check_choice("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
+    check_choice("softmax_precision", softmax_precision or TensorProto.FLOAT, FLOAT_ELEMENT_TYPES)
     if min(left_window_size, right_window_size) < -1:
         raise ValueError("a window size must be -1 or more")
     packed = q.ndim == 3
@@ -130,15 +140,15 @@ def attention(
         q = split_heads(q, "q_num_heads", q_num_heads)
         k, v = (split_heads(x, "kv_num_heads", kv_num_heads) for x in (k, v))
     batch, heads, length, width = q.shape
-    demand_shape("K", k, (batch, *k.shape[1:3], width))
-    demand_shape("V", v, (*k.shape[:3], v.shape[3]))
-    demand_shape("nonpad_kv_seqlen", lengths, (batch,))
+    check_shape("K", k, (batch, *k.shape[1:3], width))
+    check_shape("V", v, (*k.shape[:3], v.shape[3]))
+    check_shape("nonpad_kv_seqlen", lengths, (batch,))
     k, v = _with_past(xp, k, v, past_key, past_value)
     _, key_heads, total, value_width = v.shape
     if lengths is None:
         offsets = xp.full(batch, 0 if past_key is None else past_key.shape[2], xp.int64)
     elif past_key is None:
-        demand_below("nonpad_kv_seqlen", lengths, total + 1)
+        check_below("nonpad_kv_seqlen", lengths, total + 1)
         offsets = lengths - length
     else:
         raise ValueError("nonpad_kv_seqlen cannot be given together with past_key")
@@ -189,25 +199,24 @@ def rotary_embedding(
     rotary_embedding_dim: int,
     num_heads: int | None = None,
 ) -> Array:
-    demand_choice("the rank of X", x.ndim, (3, 4))
+    check_choice("the rank of X", x.ndim, (3, 4))
     heads = split_heads(x, "num_heads", num_heads) if x.ndim == 3 else x
     batch, _, length, width = heads.shape
     turned = rotary_embedding_dim or width
     if turned % 2 or not 0 <= turned <= width:
         raise ValueError(f"cannot rotate {turned} elements of a head of {width} in pairs")
     half = turned // 2
-    demand_rank("cos_cache", cos, 3 if position_ids is None else 2)
-    demand_shape("cos_cache", cos, (*cos.shape[:-1], half))
-    demand_shape("sin_cache", sin, cos.shape)
+    check_rank("cos_cache", cos, 3 if position_ids is None else 2)
+    check_shape("cos_cache", cos, (*cos.shape[:-1], half))
+    check_shape("sin_cache", sin, cos.shape)
     if position_ids is not None:
-        demand_rank("position_ids", position_ids, 2)
-        demand_below("position_ids", position_ids, len(cos))
+        check_rank("position_ids", position_ids, 2)
+        check_below("position_ids", position_ids, len(cos))
         cos, sin = cos[position_ids], sin[position_ids]
-    demand_broadcast("the table of angles", cos, (batch, length, half))
+    check_broadcast("the table of angles", cos, (batch, length, half))
     cos, sin = cos[:, None], sin[:, None]
-    first, second = (
-        (slice(0, turned, 2), slice(1, turned, 2)) if interleaved else (slice(half), slice(half, turned))
-    )
+    first = slice(0, turned, 2) if interleaved else slice(half)
+    second = slice(1, turned, 2) if interleaved else slice(half, turned)
     y = heads.copy(order="K")
     y[..., first] = cos * heads[..., first] - sin * heads[..., second]
     y[..., second] = sin * heads[..., first] + cos * heads[..., second]

@@ -11,7 +11,8 @@ import numpy as np
 from onnxdiff.runtime.kernels.common import windows
 from onnxdiff.runtime.kernels.common.axes import integers
 from onnxdiff.runtime.kernels.common.blocks import blocks
-from onnxdiff.runtime.kernels.common.checks import demand_choice, demand_rank, demand_shape, equal_share
+from onnxdiff.runtime.kernels.common.checks import check_choice, check_rank, check_shape, equal_share
+from onnxdiff.runtime.kernels.common.estimates import PER_NODE, WITHOUT_BLAS, elements, nbytes, numbers
 from onnxdiff.runtime.kernels.common.interpolation import Sampler, linear_taps
 from onnxdiff.runtime.kernels.common.numeric import in_float32, narrow, sigmoid, widen
 from onnxdiff.runtime.kernels.common.windows import Sweep
@@ -23,17 +24,17 @@ _ALL = slice(None)
 
 
 def _filter_shape(x: Array, w: Array, kernel_shape: Sequence[int] | None) -> Sequence[int]:
-    demand_rank("X", x, 3, or_more=True)
-    demand_rank("W", w, x.ndim)
+    check_rank("X", x, 3, or_more=True)
+    check_rank("W", w, x.ndim)
     if kernel_shape:
-        demand_shape("W", w, (*w.shape[:2], *kernel_shape))
+        check_shape("W", w, (*w.shape[:2], *kernel_shape))
     return w.shape[2:]
 
 
 def _grouped_filters(x: Array, w: Array, bias: Array, group: int) -> Array:
     """The weights as one matrix per group, with a row per output channel."""
-    demand_shape("W", w, (len(w), equal_share("group", x.shape[1], group), *w.shape[2:]))
-    demand_shape("B", bias, w.shape[:1])
+    check_shape("W", w, (len(w), equal_share("group", x.shape[1], group), *w.shape[2:]))
+    check_shape("B", bias, w.shape[:1])
     return w.reshape(group, equal_share("group", len(w), group), math.prod(w.shape[1:]))
 
 
@@ -84,7 +85,19 @@ def _product_for(xp: Namespace, depth: int) -> Callable[..., Array]:
     return xp.multiply if depth == 1 else xp.matmul
 
 
-@kernel("Conv")
+def conv_size(x: Array, w: Array, *_: Array, **attributes: Any) -> float:
+    axes = windows.estimated_sweeps(x, w.shape[2:], attributes)
+    result = [x.shape[0], w.shape[0], *(axis.count for axis in axes)]
+    return max(nbytes(windows.padded_shape(x.shape[:2], axes)), nbytes(result))
+
+
+def conv_flops(x: Array, w: Array, *_: Array, group: int, **attributes: Any) -> float:
+    places = math.prod(axis.count for axis in windows.estimated_sweeps(x, w.shape[2:], attributes))
+    # Copying the windows costs as much as several filters do.
+    return x.shape[0] * places * math.prod(w.shape[1:]) * (w.shape[0] + WITHOUT_BLAS * group)
+
+
+@kernel("Conv", size=conv_size, flops=conv_flops)
 @in_float32
 def conv(xp: Namespace, x: Array, w: Array, bias: Array = None, **attributes: Any) -> Array:
     return convolve(xp, x, w, bias, _product_for(xp, math.prod(w.shape[1:])), x.dtype, **attributes)
@@ -98,7 +111,16 @@ def _fold(image: Array, columns: Array, axes: Sequence[Sweep], places: Sequence[
         covered += columns[(..., *taps, *[_ALL] * len(axes))]
 
 
-@kernel("ConvTranspose")
+def _transpose_size(x: Array, w: Array, *_: Array, group: int, kernel_shape: Any = (), **rest: Any) -> float:
+    axes = windows.transposed_sweeps(x.shape[2:], w.shape[2:], **rest)
+    return nbytes(windows.padded_shape([x.shape[0], w.shape[1] * group], axes))
+
+
+def _transpose_flops(x: Array, w: Array, *_: Array, **__: Any) -> float:
+    return elements(x) * math.prod(w.shape[1:]) + math.prod(w.shape[2:]) * PER_NODE
+
+
+@kernel("ConvTranspose", size=_transpose_size, flops=_transpose_flops)
 @in_float32
 def conv_transpose(
     xp: Namespace,
@@ -113,40 +135,40 @@ def conv_transpose(
     taps = _filter_shape(x, w, kernel_shape)
     axes = windows.transposed_sweeps(x.shape[2:], taps, **geometry)
     batch, depth, height = len(x), equal_share("group", x.shape[1], group), w.shape[1]
-    demand_shape("W", w, (x.shape[1], *w.shape[1:]))
-    demand_shape("B", bias, (group * height,))
+    check_shape("W", w, (x.shape[1], *w.shape[1:]))
+    check_shape("B", bias, (group * height,))
     filters = w.reshape(group, depth, height * math.prod(taps)).swapaxes(1, 2)
     grouped = x.reshape(batch, group, depth, *x.shape[2:])
-    image = windows.canvas(xp, (batch, group, height), axes, x.dtype)
+    image = xp.zeros(windows.padded_shape((batch, group, height), axes), x.dtype)
     for samples, groups, *places in blocks(xp, (batch, group, *x.shape[2:]), filters.shape[1], _COLUMNS):
         block = grouped[(samples, groups, _ALL, *places)]
         matrices = xp.ascontiguousarray(block).reshape(*block.shape[:3], math.prod(block.shape[3:]))
         columns = _product_for(xp, depth)(filters[groups], matrices)
-        _fold(
-            image[samples, groups],
-            columns.reshape(*block.shape[:2], height, *taps, *block.shape[3:]),
-            axes,
-            places,
-        )
+        columns = columns.reshape(*block.shape[:2], height, *taps, *block.shape[3:])
+        _fold(image[samples, groups], columns, axes, places)
     y = xp.ascontiguousarray(windows.interior(image, axes))
     return _add_bias(y.reshape(batch, group * height, *y.shape[3:]), bias)
 
 
-@kernel("Col2Im", since=18, host_inputs=(1, 2))
+def _col2im_size(x: Array, image: Array, block: Array, **_: Any) -> float:
+    return nbytes([*x.shape[:2], *numbers(image)], x) / math.prod(numbers(block))
+
+
+@kernel("Col2Im", since=18, host_inputs=(1, 2), size=_col2im_size)
 @in_float32
 def col2im(xp: Namespace, x: Array, image_shape: Array, block_shape: Array, **geometry: Any) -> Array:
-    demand_rank("the input", x, 3)
+    check_rank("the input", x, 3)
     taps = integers(block_shape)
     axes = windows.sweeps(integers(image_shape), taps, **geometry)
     counts = [axis.count for axis in axes]
     channels = equal_share("the size of a block", x.shape[1], math.prod(taps))
-    demand_shape("the input", x, (*x.shape[:2], math.prod(counts)))
-    image = windows.canvas(xp, (len(x), channels), axes, x.dtype)
+    check_shape("the input", x, (*x.shape[:2], math.prod(counts)))
+    image = xp.zeros(windows.padded_shape((len(x), channels), axes), x.dtype)
     _fold(image, x.reshape(len(x), channels, *taps, *counts), axes, [slice(0, count) for count in counts])
     return windows.interior(image, axes)
 
 
-@kernel("DeformConv", since=19)
+@kernel("DeformConv", since=19, size=conv_size, flops=conv_flops)
 @in_float32
 def deform_conv(
     xp: Namespace,
@@ -166,8 +188,8 @@ def deform_conv(
     batch, rank, counts = len(x), len(axes), [axis.count for axis in axes]
     taps, places = math.prod(w.shape[2:]), math.prod(counts)
     share = equal_share("offset_group", x.shape[1], offset_group)
-    demand_shape("offset", offset, (batch, offset_group * taps * rank, *counts))
-    demand_shape("mask", mask, (batch, offset_group * taps, *counts))
+    check_shape("offset", offset, (batch, offset_group * taps * rank, *counts))
+    check_shape("mask", mask, (batch, offset_group * taps, *counts))
     offset = offset.reshape(batch, offset_group, taps, rank, places)
     tap_grid = xp.indices(w.shape[2:]).reshape(rank, taps, 1).astype(x.dtype)
     place_grid = xp.indices(counts).reshape(rank, places).astype(x.dtype)
@@ -190,7 +212,11 @@ def deform_conv(
     return _add_bias(y.reshape(batch, len(w), *counts), bias)
 
 
-@kernel("CausalConvWithState", since=27)
+def _state_size(x: Array, w: Array, *_: Array, dilation: int = 1, **__: Any) -> float:
+    return nbytes([*x.shape[:2], (w.shape[2] - 1) * dilation])
+
+
+@kernel("CausalConvWithState", since=27, size=_state_size)
 def causal_conv(
     xp: Namespace,
     x: Array,
@@ -201,14 +227,14 @@ def causal_conv(
     activation: str,
     dilation: int = 1,
 ) -> tuple[Array, Array]:
-    demand_choice("activation", activation, ("none", "silu", "swish"))
-    demand_rank("the input", x, 3)
-    demand_rank("the weight", w, 3)
+    check_choice("activation", activation, ("none", "silu", "swish"))
+    check_rank("the input", x, 3)
+    check_rank("the weight", w, 3)
     batch, channels, length = x.shape
-    demand_shape("the weight", w, (channels, 1, max(w.shape[2], 1)))
+    check_shape("the weight", w, (channels, 1, max(w.shape[2], 1)))
     windows.per_axis("dilation", [dilation], 1, 1)
     state_shape = (batch, channels, (w.shape[2] - 1) * dilation)
-    demand_shape("past_state", past, state_shape)
+    check_shape("past_state", past, state_shape)
     history = xp.concatenate([xp.zeros(state_shape, x.dtype) if past is None else past, x], axis=2)
     y = conv(xp, widen(history), w, bias, group=channels, dilations=[dilation]) if x.size else x
     if activation != "none":

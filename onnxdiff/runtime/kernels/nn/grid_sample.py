@@ -3,37 +3,42 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from onnxdiff.runtime.kernels.common.axes import integers
 from onnxdiff.runtime.kernels.common.blocks import blocks
-from onnxdiff.runtime.kernels.common.checks import demand_choice, demand_rank, demand_shape
-from onnxdiff.runtime.kernels.common.interpolation import Sampler, Taps, cubic_taps, linear_taps, to_integers
+from onnxdiff.runtime.kernels.common.checks import check_choice, check_rank, check_shape
+from onnxdiff.runtime.kernels.common.estimates import nbytes, numbers
+from onnxdiff.runtime.kernels.common.interpolation import (
+    Sampler,
+    Taps,
+    blendable,
+    cubic_taps,
+    linear_taps,
+    to_integers,
+)
 from onnxdiff.runtime.kernels.common.numeric import in_float32, narrow, widen
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
 _POINTS = 2048
 
 
-@kernel("GridSample", since=16)
+@kernel("GridSample", since=16, size=lambda x, grid, **_: nbytes([*x.shape[:2], *grid.shape[1:-1]], x))
 def grid_sample(
     xp: Namespace, x: Array, grid: Array, *, mode: str, padding_mode: str, align_corners: int, call: Call
 ) -> Array:
     old = call.version < 20
-    demand_choice("mode", mode, ("nearest", "bilinear", "bicubic") if old else ("nearest", "linear", "cubic"))
-    demand_choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
-    demand_rank("X", x, 4 if old else 3, or_more=not old)
-    demand_rank("grid", grid, x.ndim)
+    check_choice("mode", mode, ("nearest", "bilinear", "bicubic") if old else ("nearest", "linear", "cubic"))
+    check_choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
+    check_rank("X", x, 4 if old else 3, or_more=not old)
+    check_rank("grid", grid, x.ndim)
     batch, channels, *sizes = x.shape
-    demand_shape("grid", grid, (batch, *grid.shape[1:-1], len(sizes)))
-    if mode != "nearest" and x.dtype.kind == "O":
-        raise ValueError("strings can only be sampled in nearest mode")
-    whole = mode != "nearest" and x.dtype.kind in "biu"
-    source = x if mode == "nearest" else x.astype(xp.float64) if whole else widen(x)
+    check_shape("grid", grid, (batch, *grid.shape[1:-1], len(sizes)))
+    source = x if mode == "nearest" else blendable(xp, x, "sampled")
     sampler = Sampler(xp, source)
     count = math.prod(grid.shape[1:-1])
-    points = (narrow(grid, x.dtype) if x.dtype == xp.float64 else widen(grid)).reshape(
-        batch, count, len(sizes)
-    )
+    grid = narrow(grid, x.dtype) if x.dtype == xp.float64 else widen(grid)
+    points = grid.reshape(batch, count, len(sizes))
     y = xp.empty((batch, channels, count), source.dtype)
     for samples, run in blocks(xp, (batch, count), channels + 8, _POINTS):
         images = xp.arange(samples.start, samples.stop)[:, None]
@@ -46,7 +51,7 @@ def grid_sample(
         else:
             values = sampler.blend(images, taps)
         y[samples, :, run] = values.swapaxes(0, 1)
-    y = to_integers(xp, y, x.dtype) if whole else narrow(y, x.dtype)
+    y = to_integers(xp, y, x.dtype) if mode != "nearest" and x.dtype.kind in "biu" else narrow(y, x.dtype)
     return y.reshape(batch, channels, *grid.shape[1:-1])
 
 
@@ -69,13 +74,18 @@ def _taps(xp: Namespace, unit: Array, size: int, mode: str, padding_mode: str, a
     return [(edge + span - abs((at - edge) % (2 * span) - span), weight) for at, weight in taps]
 
 
-@kernel("AffineGrid", since=20, host_inputs=(1,))
+def _affine_grid_size(theta: Array, size: Array, **_: Any) -> float:
+    batch, _channels, *spatial = numbers(size)
+    return nbytes([batch, *spatial, len(spatial)], theta)
+
+
+@kernel("AffineGrid", since=20, host_inputs=(1,), size=_affine_grid_size)
 @in_float32
 def affine_grid(xp: Namespace, theta: Array, size: Array, *, align_corners: int) -> Array:
-    demand_choice("the length of size", size.size, (4, 5))
+    check_choice("the length of size", size.size, (4, 5))
     batch, _, *sizes = integers(size)
     rank = len(sizes)
-    demand_shape("theta", theta, (batch, rank, rank + 1))
+    check_shape("theta", theta, (batch, rank, rank + 1))
     base = xp.ones((*sizes, rank + 1), theta.dtype)
     for axis, length in enumerate(sizes):
         steps = 2 * xp.arange(length, dtype=xp.float64)

@@ -1,24 +1,23 @@
-"""Normalisations."""
+"""Normalizations: over a batch, an instance, groups of channels, trailing axes or neighbouring channels."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from onnxdiff.runtime.kernels.common.axes import checked_axes, checked_axis
 from onnxdiff.runtime.kernels.common.checks import (
-    demand_broadcast,
-    demand_choice,
-    demand_rank,
-    demand_shape,
+    check_broadcast,
+    check_choice,
+    check_rank,
+    check_shape,
     equal_share,
 )
-from onnxdiff.runtime.kernels.common.numeric import in_float32, narrow, widen
+from onnxdiff.runtime.kernels.common.estimates import WITHOUT_BLAS, elements
+from onnxdiff.runtime.kernels.common.numeric import FLOAT_ELEMENT_TYPES, in_float32, narrow, numpy_type, widen
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
-
-_STASH_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
 
 
 def _mean(x: Array, axes: tuple[int, ...]) -> Array:
@@ -34,12 +33,12 @@ def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
 
 def _stashed(x: Array, stash_type: int) -> Array:
     """The input as the statistics see it. Half types are still summed in float32."""
-    demand_choice("stash_type", stash_type, _STASH_TYPES)
-    return widen(narrow(x, helper.tensor_dtype_to_np_dtype(stash_type)))
+    check_choice("stash_type", stash_type, FLOAT_ELEMENT_TYPES)
+    return widen(narrow(x, numpy_type(stash_type)))
 
 
 def _per_channel(name: str, parameter: Array, x: Array) -> Array:
-    demand_shape(name, parameter, x.shape[1:2])
+    check_shape(name, parameter, x.shape[1:2])
     return parameter.reshape(len(parameter), *[1] * (x.ndim - 2))
 
 
@@ -55,14 +54,14 @@ def batch_normalization(
     training_mode: int | None = None,
     call: Call,
 ) -> tuple[Array, ...]:
-    demand_rank("X", x, 1, or_more=True)
+    check_rank("X", x, 1, or_more=True)
     data = widen(x[:, None] if x.ndim == 1 else x)
     stored_mean, stored_variance = parameters[2:]
     per_element = not spatial and (call.version >= 7 or stored_mean.ndim > 1)
     shaped = []
     for name, parameter in zip(("scale", "B", "mean", "var"), parameters, strict=True):
         if per_element:
-            demand_shape(name, parameter, data.shape[1:])
+            check_shape(name, parameter, data.shape[1:])
         values = narrow(parameter, data.dtype)
         shaped.append(values if per_element else _per_channel(name, values, data))
     scale, bias, mean, variance = shaped
@@ -96,7 +95,7 @@ def _standardize_groups(xp: Namespace, x: Array, groups: int, size: int, epsilon
 @kernel("InstanceNormalization")
 @in_float32
 def instance_normalization(xp: Namespace, x: Array, scale: Array, bias: Array, *, epsilon: float) -> Array:
-    demand_rank("the input", x, 2, or_more=True)
+    check_rank("the input", x, 2, or_more=True)
     y = _standardize_groups(xp, x, x.shape[1], 1, epsilon)
     y *= _per_channel("scale", scale, x)
     y += _per_channel("B", bias, x)
@@ -116,11 +115,11 @@ def group_normalization(
     stash_type: int = TensorProto.FLOAT,
     call: Call,
 ) -> Array:
-    demand_rank("X", x, 2, or_more=True)
+    check_rank("X", x, 2, or_more=True)
     size = equal_share("num_groups", x.shape[1], num_groups)
     if call.version < 21:
-        demand_shape("scale", scale, (num_groups,))
-        demand_shape("bias", bias, (num_groups,))
+        check_shape("scale", scale, (num_groups,))
+        check_shape("bias", bias, (num_groups,))
         data, scale, bias = x, scale.repeat(size), bias.repeat(size)
     else:
         data = _stashed(x, stash_type)
@@ -138,8 +137,8 @@ def _trailing_axes(x: Array, axis: int) -> tuple[int, ...]:
 def layer_normalization(
     xp: Namespace, x: Array, scale: Array, bias: Array = None, *, axis: int, epsilon: float, stash_type: int
 ) -> tuple[Array, Array, Array]:
-    demand_broadcast("Scale", scale, x.shape)
-    demand_broadcast("B", bias, x.shape)
+    check_broadcast("Scale", scale, x.shape)
+    check_broadcast("B", bias, x.shape)
     y, mean, variance = _moments(_stashed(x, stash_type), _trailing_axes(x, axis))
     inverse_deviation = 1 / xp.sqrt(variance + epsilon)
     y *= inverse_deviation
@@ -148,7 +147,7 @@ def layer_normalization(
     y *= scale
     if bias is not None:
         y += widen(bias)
-    stash = helper.tensor_dtype_to_np_dtype(stash_type)
+    stash = numpy_type(stash_type)
     return narrow(y, x.dtype), narrow(mean, stash), narrow(inverse_deviation, stash)
 
 
@@ -156,7 +155,7 @@ def layer_normalization(
 def rms_normalization(
     xp: Namespace, x: Array, scale: Array, *, axis: int, epsilon: float, stash_type: int
 ) -> Array:
-    demand_broadcast("scale", scale, x.shape)
+    check_broadcast("scale", scale, x.shape)
     data = _stashed(x, stash_type)
     y = data / xp.sqrt(_mean(data * data, _trailing_axes(x, axis)) + epsilon)
     return narrow(y * widen(scale), scale.dtype)
@@ -165,17 +164,17 @@ def rms_normalization(
 @kernel("LpNormalization")
 @in_float32
 def lp_normalization(xp: Namespace, x: Array, *, axis: int, p: int) -> Array:
-    demand_choice("p", p, (1, 2))
+    check_choice("p", p, (1, 2))
     total = (abs(x) if p == 1 else x * x).sum(axis=checked_axis(axis, x.ndim), keepdims=True)
     return x / xp.where(total == 0, math.inf, total if p == 1 else xp.sqrt(total))
 
 
-@kernel("LRN")
+@kernel("LRN", flops=lambda x, size, **_: elements(x) * min(size, x.shape[1]) * WITHOUT_BLAS)
 @in_float32
 def local_response_normalization(
     xp: Namespace, x: Array, *, size: int, alpha: float, beta: float, bias: float
 ) -> Array:
-    demand_rank("X", x, 2, or_more=True)
+    check_rank("X", x, 2, or_more=True)
     if size < 1:
         raise ValueError(f"size is {size}, but must be positive")
     squares = x * x
@@ -201,7 +200,7 @@ def mean_variance_normalization(
 def experimental_mean_variance_normalization(
     xp: Namespace, x: Array, *, across_channels: int = 0, normalize_variance: int = 1
 ) -> Array:
-    demand_rank("the input", x, 4)
+    check_rank("the input", x, 4)
     # The text does not say whether the batch is reduced; onnxruntime reduces it.
     axes = (0, 1, 2, 3) if across_channels else (0, 2, 3)
     return mean_variance_normalization(xp, x, axes=axes) if normalize_variance else x - _mean(x, axes)

@@ -10,8 +10,9 @@ import numpy as np
 
 from onnxdiff.runtime.kernels.common import windows
 from onnxdiff.runtime.kernels.common.axes import along, integers
-from onnxdiff.runtime.kernels.common.checks import demand_below, demand_choice, demand_rank, demand_shape
-from onnxdiff.runtime.kernels.common.numeric import in_float32, narrow, widen
+from onnxdiff.runtime.kernels.common.checks import check_below, check_choice, check_rank, check_shape
+from onnxdiff.runtime.kernels.common.estimates import PER_NODE, WITHOUT_BLAS, nbytes, numbers
+from onnxdiff.runtime.kernels.common.numeric import in_float32, is_integer, narrow, widen
 from onnxdiff.runtime.kernels.common.windows import Sweep
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
@@ -36,10 +37,21 @@ def _pool(xp: Namespace, x: Array, axes: Sequence[Sweep], *, largest: bool = Fal
 
 
 def _lowest(x: Array) -> float:
-    return np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -math.inf
+    return np.iinfo(x.dtype).min if is_integer(x) else -math.inf
 
 
-@kernel("MaxPool")
+def _pool_size(x: Array, *, kernel_shape: Sequence[int], **attributes: Any) -> float:
+    return nbytes(windows.padded_shape(x.shape[:2], windows.estimated_sweeps(x, kernel_shape, attributes)))
+
+
+def _pool_flops(x: Array, *, kernel_shape: Sequence[int], call: Any = None, **attributes: Any) -> float:
+    axes = windows.estimated_sweeps(x, kernel_shape, attributes)
+    per_tap = math.prod(x.shape[:2]) * math.prod(axis.count for axis in axes) * WITHOUT_BLAS
+    finds_indices = call and any(call.outputs[1:])
+    return (per_tap + PER_NODE) * math.prod(kernel_shape) if finds_indices else per_tap * sum(kernel_shape)
+
+
+@kernel("MaxPool", size=_pool_size, flops=_pool_flops)
 def max_pool(
     xp: Namespace,
     x: Array,
@@ -49,7 +61,7 @@ def max_pool(
     call: Call,
     **geometry: Any,
 ) -> Array | tuple[Array, Array]:
-    demand_choice("storage_order", storage_order, (0, 1))
+    check_choice("storage_order", storage_order, (0, 1))
     axes = windows.sweeps(x.shape[2:], kernel_shape, may_overhang=True, **geometry)
     values = widen(x)
     y = _pool(xp, values, axes, largest=True)
@@ -63,9 +75,8 @@ def _peak_indices(xp: Namespace, x: Array, peaks: Array, axes: Sequence[Sweep], 
     sizes = x.shape[2:]
     area = math.prod(sizes)
     places = xp.arange(area, dtype=xp.int64)
-    places = windows.pad(
-        xp, places.reshape(sizes[::-1]).T if column_major else places.reshape(sizes), axes, -1
-    )
+    places = places.reshape(sizes[::-1]).T if column_major else places.reshape(sizes)
+    places = windows.pad(xp, places, axes, -1)
     padded = windows.pad(xp, x, axes)
     indices = xp.full(peaks.shape, -1, xp.int64)
     for taps in reversed(list(np.ndindex(*(axis.taps for axis in axes)))):
@@ -76,7 +87,7 @@ def _peak_indices(xp: Namespace, x: Array, peaks: Array, axes: Sequence[Sweep], 
     return indices + planes.reshape(*x.shape[:2], *[1] * len(axes))
 
 
-@kernel("AveragePool")
+@kernel("AveragePool", size=_pool_size, flops=_pool_flops)
 @in_float32
 def average_pool(
     xp: Namespace, x: Array, *, kernel_shape: Sequence[int], count_include_pad: int = 0, **geometry: Any
@@ -92,7 +103,7 @@ def average_pool(
     return _pool(xp, x, axes) / divisor
 
 
-@kernel("LpPool")
+@kernel("LpPool", size=_pool_size, flops=_pool_flops)
 @in_float32
 def lp_pool(xp: Namespace, x: Array, *, p: float, kernel_shape: Sequence[int] = (), **geometry: Any) -> Array:
     axes = windows.sweeps(x.shape[2:], kernel_shape, may_overhang=True, **geometry)
@@ -106,7 +117,7 @@ def _powers(x: Array, p: float) -> Array:
 
 
 def _spatial_axes(x: Array) -> tuple[int, ...]:
-    demand_rank("X", x, 2, or_more=True)
+    check_rank("X", x, 2, or_more=True)
     return tuple(range(2, x.ndim))
 
 
@@ -128,20 +139,18 @@ def global_lp_pool(xp: Namespace, x: Array, *, p: float) -> Array:
     return _powers(x, p).sum(axis=_spatial_axes(x), keepdims=True) ** (1 / p)
 
 
-@kernel("MaxUnpool", since=9, host_inputs=(2,))
-def max_unpool(
-    xp: Namespace,
-    x: Array,
-    indices: Array,
-    output_shape: Array = None,
-    *,
-    kernel_shape: Sequence[int],
-    **geometry: Any,
-) -> Array:
-    demand_shape("I", indices, x.shape)
-    axes = windows.transposed_sweeps(x.shape[2:], kernel_shape, **geometry)
+def _unpool_size(x: Array, indices: Array, shape: Array = None, **geometry: Any) -> float:
+    if shape is not None:
+        return nbytes(numbers(shape), x)
+    return nbytes(windows.padded_shape(x.shape[:2], windows.transposed_sweeps(x.shape[2:], **geometry)))
+
+
+@kernel("MaxUnpool", since=9, host_inputs=(2,), size=_unpool_size)
+def max_unpool(xp: Namespace, x: Array, indices: Array, output_shape: Array = None, **geometry: Any) -> Array:
+    check_shape("I", indices, x.shape)
+    axes = windows.transposed_sweeps(x.shape[2:], **geometry)
     shape = [*x.shape[:2], *(axis.size for axis in axes)] if output_shape is None else integers(output_shape)
     y = xp.zeros(math.prod(shape), x.dtype)
-    demand_below("I", indices, y.size)
+    check_below("I", indices, y.size)
     y[indices.reshape(-1)] = x.reshape(-1)
     return y.reshape(shape)

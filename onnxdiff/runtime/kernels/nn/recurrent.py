@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from onnxdiff.runtime.kernels.common.checks import demand_below, demand_choice, demand_rank, demand_shape
+from onnxdiff.runtime.kernels.common.checks import check_below, check_choice, check_rank, check_shape
+from onnxdiff.runtime.kernels.common.estimates import PER_NODE, elements, nbytes
 from onnxdiff.runtime.kernels.common.numeric import narrow, sigmoid, widen
 from onnxdiff.runtime.kernels.math.matmul import matmul, product
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
@@ -38,7 +40,7 @@ def _activations(
     supplies = iter(alphas), iter(betas)
     functions: list[Activation] = []
     for name in names:
-        demand_choice("an activation", name.lower(), _ACTIVATIONS)
+        check_choice("an activation", name.lower(), _ACTIVATIONS)
         function, defaults = _ACTIVATIONS[name.lower()]
         parameters = [next(supply, default) for supply, default in zip(supplies, defaults, strict=False)]
         if None in parameters:
@@ -125,7 +127,32 @@ def _walk(
     return states if limits is None else [xp.where(limits > 0, state, 0) for state in states]
 
 
-@kernel(*_KINDS, host_inputs=(4,))
+def _directions(direction: str, version: int) -> tuple[bool, ...]:
+    """For each pass over the sequence, whether it goes backward."""
+    passes = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+    # The misspelling is the default of GRU's first version.
+    direction = "forward" if direction == "foward" and version == 1 else direction
+    check_choice("direction", direction, passes)
+    return passes[direction]
+
+
+def _initial_state(name: str, given: Array, zeros: Array, layout: int) -> Array:
+    """With the directions first, as in `zeros`."""
+    if given is None:
+        return zeros
+    check_shape(name, given, zeros.swapaxes(0, layout).shape)
+    return widen(given).swapaxes(0, layout)
+
+
+def _size(x: Array, w: Array, *_: Array, **__: Any) -> float:
+    return nbytes([*x.shape[:2], w.shape[1]])
+
+
+def _flops(x: Array, w: Array, r: Array, *_: Array, layout: int = 0, **__: Any) -> float:
+    return math.prod(x.shape[:2]) * (elements(w) + elements(r)) + x.shape[layout] * PER_NODE
+
+
+@kernel(*_KINDS, host_inputs=(4,), size=_size, flops=_flops)
 def recurrent(
     xp: Namespace,
     x: Array,
@@ -149,58 +176,39 @@ def recurrent(
     **cell_options: Any,
 ) -> tuple[Array, ...]:
     gates, state_count, defaults, step = _KINDS[call.op_type]
-    # The misspelling is the default of GRU's first version.
-    direction = "forward" if direction == "foward" and call.version == 1 else direction
-    demand_choice("direction", direction, ("forward", "reverse", "bidirectional"))
-    demand_choice("layout", layout, (0, 1))
-    demand_rank("X", x, 3)
-    demand_rank("R", r, 3)
-    data = widen(x.swapaxes(0, 1) if layout else x)
+    backwards = _directions(direction, call.version)
+    check_choice("layout", layout, (0, 1))
+    check_rank("X", x, 3)
+    check_rank("R", r, 3)
+    data = widen(x.swapaxes(0, layout))
     length, batch, width = data.shape
-    ways, size = 1 + (direction == "bidirectional"), hidden_size or r.shape[2]
-    demand_shape("W", w, (ways, gates * size, width))
-    demand_shape("R", r, (ways, gates * size, size))
-    demand_shape("B", b, (ways, 2 * gates * size))
-    demand_shape("P", peepholes, (ways, 3 * size))
-    demand_shape("sequence_lens", lengths, (batch,))
+    ways, size = len(backwards), hidden_size or r.shape[2]
+    check_shape("W", w, (ways, gates * size, width))
+    check_shape("R", r, (ways, gates * size, size))
+    check_shape("B", b, (ways, 2 * gates * size))
+    check_shape("P", peepholes, (ways, 3 * size))
+    check_shape("sequence_lens", lengths, (batch,))
     if lengths is not None:
-        demand_below("sequence_lens", lengths, length + 1)
-    starts = []
-    for name, given in (("initial_h", initial_h), ("initial_c", initial_c))[:state_count]:
-        demand_shape(name, given, (batch, ways, size) if layout else (ways, batch, size))
-        start = xp.zeros((ways, batch, size), data.dtype) if given is None else widen(given)
-        starts.append(start.swapaxes(0, 1) if layout and given is not None else start)
-    names = activations or defaults * ways
+        check_below("sequence_lens", lengths, length + 1)
+    zeros = xp.zeros((ways, batch, size), data.dtype)
+    initial = (("initial_h", initial_h), ("initial_c", initial_c))[:state_count]
+    starts = [_initial_state(name, given, zeros, layout) for name, given in initial]
+    names, needed = activations or defaults * ways, len(defaults) * ways
     # RNN's default lists two activations whatever the direction.
-    demand_choice(
-        "the number of activations",
-        len(names),
-        {len(defaults) * ways, 2 if gates == 1 else len(defaults) * ways},
-    )
+    check_choice("the number of activations", len(names), {needed, 2 if gates == 1 else needed})
     functions = _activations(xp, names, activation_alpha, activation_beta)
-    biases = (
-        xp.zeros((ways, 2, gates * size), data.dtype)
-        if b is None
-        else widen(b).reshape(ways, 2, gates * size)
-    )
+    biases = xp.zeros((ways, 2 * gates * size), data.dtype) if b is None else widen(b)
 
     y = xp.zeros((length, ways, batch, size), data.dtype)
     ends = []
-    for way in range(ways):
-        cell = _Cell(
-            xp,
-            widen(r[way]).T,
-            biases[way, 1],
-            None if peepholes is None else widen(peepholes[way]).reshape(3, size),
-            functions[way * len(defaults) :],
-            clip,
-        )
+    for way, backward in enumerate(backwards):
+        input_bias, recurrent_bias = biases[way].reshape(2, gates * size)
+        peephole = None if peepholes is None else widen(peepholes[way]).reshape(3, size)
+        cell = _Cell(xp, widen(r[way]).T, recurrent_bias, peephole, functions[way * len(defaults) :], clip)
         projected = matmul(xp, data, widen(w[way]).T)
-        projected += biases[way, 0]
+        projected += input_bias
         advance = functools.partial(step, cell, **cell_options)
         states = [start[way] for start in starts]
-        ends.append(
-            _walk(xp, advance, projected, states, lengths, y[:, way], way == 1 or direction == "reverse")
-        )
+        ends.append(_walk(xp, advance, projected, states, lengths, y[:, way], backward))
     finals = [xp.stack(state, axis=layout) for state in zip(*ends, strict=True)]
     return tuple(narrow(value, x.dtype) for value in (y.transpose(2, 0, 1, 3) if layout else y, *finals))

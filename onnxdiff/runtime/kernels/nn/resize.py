@@ -10,21 +10,16 @@ from typing import Any
 import numpy as np
 
 from onnxdiff.runtime.kernels.common.axes import along, checked_axes, integers
-from onnxdiff.runtime.kernels.common.checks import demand_choice, demand_rank, demand_shape
-from onnxdiff.runtime.kernels.common.interpolation import cubic_weight, to_integers
-from onnxdiff.runtime.kernels.common.numeric import narrow, widen
+from onnxdiff.runtime.kernels.common.checks import check_choice, check_rank, check_shape
+from onnxdiff.runtime.kernels.common.estimates import OBJECT_BYTES, nbytes, numbers, resized_nbytes
+from onnxdiff.runtime.kernels.common.interpolation import blendable, cubic_weight, to_integers
+from onnxdiff.runtime.kernels.common.numeric import narrow
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
 _CROP = "tf_crop_and_resize"
-# Version 13 dropped the last of these, but ONNX's test data for 13 has it and onnxruntime still runs it.
-_TRANSFORMATIONS = (
-    "half_pixel",
-    "pytorch_half_pixel",
-    "align_corners",
-    "asymmetric",
-    _CROP,
-    "tf_half_pixel_for_nn",
-)
+# Version 13 dropped this one, but ONNX's test data for 13 has it and onnxruntime still runs it.
+_DROPPED = "tf_half_pixel_for_nn"
+_TRANSFORMATIONS = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", _CROP, _DROPPED)
 # A position that float32 puts this close to the middle of two pixels is a tie.
 _TIE = 1e-6
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -70,7 +65,7 @@ class _Stretch:
 
 
 def _by_scales(x: Array, axes: Sequence[int], scales: Array) -> list[_Stretch]:
-    demand_shape("scales", scales, (len(axes),))
+    check_shape("scales", scales, (len(axes),))
     if not (np.isfinite(scales) & (scales > 0)).all():
         raise ValueError(f"scales is {scales.tolist()}, but each must be positive")
     # In float32 0.7 times 10 is 7, as its author meant; in float64 the stored scale gives 6.
@@ -84,8 +79,8 @@ def _by_scales(x: Array, axes: Sequence[int], scales: Array) -> list[_Stretch]:
 
 
 def _by_sizes(x: Array, axes: Sequence[int], sizes: Array, policy: str) -> list[_Stretch]:
-    demand_shape("sizes", sizes, (len(axes),))
-    demand_choice("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
+    check_shape("sizes", sizes, (len(axes),))
+    check_choice("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
     pairs = list(zip((x.shape[axis] for axis in axes), integers(sizes), strict=True))
     if any(count < 0 or (count and not size) for size, count in pairs):
         raise ValueError(f"an input of shape {list(x.shape)} cannot be resized to {sizes.tolist()}")
@@ -100,24 +95,6 @@ def _by_sizes(x: Array, axes: Sequence[int], sizes: Array, policy: str) -> list[
     return stretches
 
 
-def _filter(
-    stretch: _Stretch, positions: Array, cubic_a: float | None, antialias: int, exclude_outside: int
-) -> tuple[Array, Array]:
-    """The input indices and the weights that make each output element, with one row per tap."""
-    squeeze = min(stretch.scale, 1) if antialias else 1
-    radius = math.ceil((1 if cubic_a is None else 2) / squeeze)
-    if cubic_a is None and not antialias:
-        positions = np.clip(positions, 0, stretch.size - 1)
-    indices = np.floor(positions) + np.arange(1 - radius, radius + 1)[:, None]
-    distance = abs(indices - positions) * squeeze
-    weights = np.maximum(1 - distance, 0) if cubic_a is None else cubic_weight(np, distance, cubic_a)
-    if exclude_outside:
-        weights *= (indices >= 0) & (indices < stretch.size)
-    # A tap of no weight reads the nearest pixel, so that it does not spread a neighbour's NaN.
-    indices = np.where(weights == 0, np.rint(positions), indices)
-    return np.clip(indices, 0, stretch.size - 1).astype(np.int64), weights / weights.sum(axis=0)
-
-
 def _blend(xp: Namespace, x: Array, axis: int, indices: Array, weights: Array) -> Array:
     weights = weights.astype(x.real.dtype).reshape(*weights.shape, *[1] * (x.ndim - 1 - axis))
     total = None
@@ -128,55 +105,76 @@ def _blend(xp: Namespace, x: Array, axis: int, indices: Array, weights: Array) -
     return total
 
 
-def _resample(
-    xp: Namespace,
-    x: Array,
-    stretches: Sequence[_Stretch],
-    *,
-    mode: str,
-    coordinate_transformation_mode: str = "asymmetric",
-    nearest_mode: str | None = None,
-    cubic_coeff_a: float = -0.75,
-    antialias: int = 0,
-    exclude_outside: int = 0,
-    extrapolation_value: float = 0,
-) -> Array:
+@dataclass(frozen=True, slots=True)
+class _Sampling:
+    """The attributes that say how pixels are read. The defaults are for the versions that lack them."""
+
+    mode: str
+    coordinate_transformation_mode: str = "asymmetric"
+    nearest_mode: str | None = None
+    cubic_coeff_a: float = -0.75
+    antialias: int = 0
+    exclude_outside: int = 0
+    extrapolation_value: float = 0
+
+    def coarse_positions(self, stretch: _Stretch) -> Array:
+        """Which pixel is nearest, or outside, can hang on the last bit, which runtimes take in float32."""
+        return stretch.positions(self.coordinate_transformation_mode, np.float32).astype(np.float64)
+
+    def resample(self, xp: Namespace, x: Array, stretch: _Stretch) -> Array:
+        if self.mode != "nearest":
+            return _blend(xp, x, stretch.axis, *self._filter(stretch))
+        # The versions without nearest_mode leave it open; this is what onnxruntime does.
+        rounding = _ROUNDINGS[self.nearest_mode or ("ceil" if stretch.scale < 1 else "floor")]
+        indices = np.clip(rounding(self.coarse_positions(stretch)), 0, stretch.size - 1).astype(np.int64)
+        return x.take(xp.asarray(indices), axis=stretch.axis)
+
+    def _filter(self, stretch: _Stretch) -> tuple[Array, Array]:
+        """The input indices and the weights that make each output element, with one row per tap."""
+        positions = stretch.positions(self.coordinate_transformation_mode, np.float64)
+        is_cubic, squeeze = self.mode == "cubic", min(stretch.scale, 1) if self.antialias else 1
+        radius = math.ceil((2 if is_cubic else 1) / squeeze)
+        if not is_cubic and not self.antialias:
+            positions = np.clip(positions, 0, stretch.size - 1)
+        indices = np.floor(positions) + np.arange(1 - radius, radius + 1)[:, None]
+        distance = abs(indices - positions) * squeeze
+        weights = cubic_weight(np, distance, self.cubic_coeff_a) if is_cubic else np.maximum(1 - distance, 0)
+        if self.exclude_outside:
+            weights *= (indices >= 0) & (indices < stretch.size)
+        # A tap of no weight reads the nearest pixel, so that it does not spread a neighbour's NaN.
+        indices = np.where(weights == 0, np.rint(positions), indices)
+        return np.clip(indices, 0, stretch.size - 1).astype(np.int64), weights / weights.sum(axis=0)
+
+
+def _resample(xp: Namespace, x: Array, stretches: Sequence[_Stretch], how: _Sampling) -> Array:
     counts = {stretch.axis: stretch.count for stretch in stretches}
     if x.size == 0 or 0 in counts.values():
         return xp.empty([counts.get(axis, size) for axis, size in enumerate(x.shape)], x.dtype)
-    nearest = mode == "nearest"
-    if not nearest and x.dtype.kind == "O":
-        raise ValueError("strings can only be resized in nearest mode")
-    whole = not nearest and x.dtype.kind in "biu"
-    y = x if nearest else x.astype(xp.float64) if whole else widen(x)
-    outside = []
+    y = x if how.mode == "nearest" else blendable(xp, x, "resized")
+    changed = [stretch for stretch in stretches if (stretch.scale, stretch.start, stretch.end) != (1, 0, 1)]
     # Gathering single elements of the last axis is the slow part, so it is done where the image is smallest.
-    for stretch in sorted(stretches, key=lambda it: (it.scale > 1, -it.axis if it.scale > 1 else it.axis)):
-        if (stretch.scale, stretch.start, stretch.end) == (1, 0, 1):
-            continue
-        # Which pixel is nearest can hang on the last bit, and runtimes decide that in float32.
-        coarse = stretch.positions(coordinate_transformation_mode, np.float32).astype(np.float64)
-        if nearest:
-            # The versions without nearest_mode leave it open; this is what onnxruntime does.
-            rounding = _ROUNDINGS[nearest_mode or ("ceil" if stretch.scale < 1 else "floor")]
-            indices = np.clip(rounding(coarse), 0, stretch.size - 1).astype(np.int64)
-            y = y.take(xp.asarray(indices), axis=stretch.axis)
-        else:
-            positions = stretch.positions(coordinate_transformation_mode, np.float64)
-            cubic_a = cubic_coeff_a if mode == "cubic" else None
-            y = _blend(xp, y, stretch.axis, *_filter(stretch, positions, cubic_a, antialias, exclude_outside))
-        if coordinate_transformation_mode == _CROP:
-            beyond = np.flatnonzero((coarse < 0) | (coarse > stretch.size - 1))
-            outside.append(along(stretch.axis, xp.asarray(beyond)))
-    for region in outside:
-        y[region] = "" if y.dtype.kind == "O" else extrapolation_value
-    if whole:
+    for stretch in sorted(changed, key=lambda it: (it.scale > 1, -it.axis if it.scale > 1 else it.axis)):
+        y = how.resample(xp, y, stretch)
+    for stretch in changed if how.coordinate_transformation_mode == _CROP else ():
+        positions = how.coarse_positions(stretch)
+        beyond = xp.asarray(np.flatnonzero((positions < 0) | (positions > stretch.size - 1)))
+        y[along(stretch.axis, beyond)] = "" if y.dtype.kind == "O" else how.extrapolation_value
+    if how.mode != "nearest" and x.dtype.kind in "biu":
         # As in onnxruntime: plain linear truncates, the wider filters round.
-        return to_integers(xp, xp.floor(y + 0.5) if antialias or mode == "cubic" else y, x.dtype)
+        return to_integers(xp, xp.floor(y + 0.5) if how.antialias or how.mode == "cubic" else y, x.dtype)
     return narrow(y, x.dtype)
 
 
-@kernel("Resize", since=11, host_inputs=(1, 2, 3))
+def _size(x: Array, *rest: Array, axes: Any = None, **attributes: Any) -> float:
+    # The plan of an axis lists the taps of each pixel, which outweighs an image with one long axis.
+    if len(rest) == 3 and (sizes := numbers(rest[2])):
+        return max(resized_nbytes(x, sizes, axes), max(*sizes, *x.shape) * OBJECT_BYTES)
+    old_scales = [attributes.get("height_scale", 1), attributes.get("width_scale", 1)]
+    scales = numbers(rest[:2][-1]) if rest else attributes.get("scales", old_scales)
+    return max(nbytes([*x.shape, *scales], x), max(x.shape) * OBJECT_BYTES)
+
+
+@kernel("Resize", since=11, host_inputs=(1, 2, 3), size=_size)
 def resize(
     xp: Namespace,
     x: Array,
@@ -189,12 +187,13 @@ def resize(
     call: Call,
     **options: Any,
 ) -> Array:
-    transformation = options["coordinate_transformation_mode"]
+    how = _Sampling(**options)
+    transformation = how.coordinate_transformation_mode
     known = (*_TRANSFORMATIONS, "half_pixel_symmetric") if call.version >= 19 else _TRANSFORMATIONS
-    demand_choice("coordinate_transformation_mode", transformation, known)
-    demand_choice("mode", options["mode"], ("nearest", "linear", "cubic"))
-    if options["mode"] == "nearest":
-        demand_choice("nearest_mode", options["nearest_mode"], _ROUNDINGS)
+    check_choice("coordinate_transformation_mode", transformation, known)
+    check_choice("mode", how.mode, ("nearest", "linear", "cubic"))
+    if how.mode == "nearest":
+        check_choice("nearest_mode", how.nearest_mode, _ROUNDINGS)
     axes = checked_axes(axes, x.ndim) if axes else range(x.ndim)
     scaled, sized = (value is not None and value.size > 0 for value in (scales, sizes))
     if scaled == sized:
@@ -203,19 +202,19 @@ def resize(
     if transformation == _CROP:
         if roi is None:
             raise ValueError(f"{_CROP} needs a roi")
-        demand_shape("roi", roi, (2 * len(axes),))
+        check_shape("roi", roi, (2 * len(axes),))
         bounds = zip(stretches, *roi.reshape(2, -1).tolist(), strict=True)
         stretches = [replace(stretch, start=start, end=end) for stretch, start, end in bounds]
-    return _resample(xp, x, stretches, **options)
+    return _resample(xp, x, stretches, how)
 
 
-@kernel("Resize", since=10, until=11, host_inputs=(1,))
+@kernel("Resize", since=10, until=11, host_inputs=(1,), size=_size)
 def resize_by_scales(xp: Namespace, x: Array, scales: Array, *, mode: str) -> Array:
-    demand_choice("mode", mode, ("nearest", "linear"))
-    return _resample(xp, x, _by_scales(x, range(x.ndim), scales), mode=mode)
+    check_choice("mode", mode, ("nearest", "linear"))
+    return _resample(xp, x, _by_scales(x, range(x.ndim), scales), _Sampling(mode))
 
 
-@kernel("Upsample", since=7, host_inputs=(1,))
+@kernel("Upsample", since=7, host_inputs=(1,), size=_size)
 def upsample(xp: Namespace, x: Array, scales: Array, *, mode: str) -> Array:
     scales = np.asarray(scales, np.float32)
     if (scales < 1).any():
@@ -223,8 +222,8 @@ def upsample(xp: Namespace, x: Array, scales: Array, *, mode: str) -> Array:
     return resize_by_scales(xp, x, scales, mode=mode)
 
 
-@kernel("Upsample", until=7)
+@kernel("Upsample", until=7, size=_size)
 def upsample_image(xp: Namespace, x: Array, *, height_scale: float, width_scale: float, mode: str) -> Array:
-    demand_rank("X", x, 4)
-    demand_choice("mode", mode, ("nearest", "bilinear"))
+    check_rank("X", x, 4)
+    check_choice("mode", mode, ("nearest", "bilinear"))
     return upsample(xp, x, [1, 1, height_scale, width_scale], mode=mode.removeprefix("bi"))

@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 from onnx import helper
 
-from onnxdiff.runtime.kernels.common.checks import demand_choice
+from onnxdiff.runtime.kernels.common.checks import check_choice
 from onnxdiff.runtime.kernels.common.numeric import numpy_type
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
@@ -194,7 +194,7 @@ _codebook_format("iq3_s", 110)
 
 @kernel("DequantizePacked", host_only=True)
 def dequantize_packed(xp: Namespace, x: Array, *, format: str, shape: list[int], output_dtype: int) -> Array:
-    demand_choice("format", format, _FORMATS)
+    check_choice("format", format, _FORMATS)
     elements, record, decode = _FORMATS[format]
     if not shape or min(shape) < 0 or shape[-1] % elements:
         raise ValueError(f"shape {shape} must end in a multiple of {elements}")

@@ -5,13 +5,11 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import ml_dtypes
-
-from onnxdiff.runtime.kernels.common.checks import demand_broadcast, demand_shape
-from onnxdiff.runtime.kernels.common.numeric import narrow
-from onnxdiff.runtime.kernels.math.matmul import demand_multipliable, matmul
-from onnxdiff.runtime.kernels.nn.convolution import convolve
-from onnxdiff.runtime.registry import Array, Namespace, kernel
+from onnxdiff.runtime.kernels.common.checks import check_broadcast, check_shape
+from onnxdiff.runtime.kernels.common.numeric import is_integer, limits, narrow
+from onnxdiff.runtime.kernels.math.matmul import check_multipliable, matmul, matmul_flops, matmul_size
+from onnxdiff.runtime.kernels.nn.convolution import conv_flops, conv_size, convolve
+from onnxdiff.runtime.registry import Array, Estimate, Namespace, kernel
 
 # This many products of two numbers up to 255 sum to less than 2**24, where float32 still holds every integer.
 _EXACT_TERMS = 256
@@ -49,21 +47,21 @@ def _per_row(name: str, parameter: Array, a: Array) -> Array:
     if parameter is None or parameter.size == 1:
         return _per_tensor(name, parameter)
     parameter = parameter[:, None] if parameter.ndim == 1 else parameter
-    demand_broadcast(name, parameter, (*a.shape[:-1], 1))
+    check_broadcast(name, parameter, (*a.shape[:-1], 1))
     return parameter
 
 
 def _per_column(name: str, parameter: Array, b: Array) -> Array:
     if parameter is None or parameter.size == 1:
         return _per_tensor(name, parameter)
-    demand_broadcast(name, parameter, (*b.shape[:-2], 1, b.shape[-1]) if b.ndim > 1 else ())
+    check_broadcast(name, parameter, (*b.shape[:-2], 1, b.shape[-1]) if b.ndim > 1 else ())
     return parameter
 
 
 def _per_filter(name: str, parameter: Array, w: Array, trailing_axes: int) -> Array:
     if parameter is None or parameter.size == 1:
         return _per_tensor(name, parameter)
-    demand_shape(name, parameter, w.shape[:1])
+    check_shape(name, parameter, w.shape[:1])
     return parameter.reshape(len(w), *[1] * trailing_axes)
 
 
@@ -78,25 +76,27 @@ def _per_tensor(name: str, parameter: Array) -> Array:
 def _requantize(xp: Namespace, sums: Array, scales: tuple[Array, Array, Array], zero_point: Array) -> Array:
     left, right, output = (scale.astype(xp.float32) for scale in scales)
     y = sums.astype(xp.float32) * (left * right / output)
-    if zero_point.dtype.kind in "iu":
-        y, limits = xp.rint(y), xp.iinfo(zero_point.dtype)
-    else:
-        limits = ml_dtypes.finfo(zero_point.dtype)
-    y = xp.clip(y + zero_point.astype(xp.float32), float(limits.min), float(limits.max))
+    y = xp.rint(y) if is_integer(zero_point) else y
+    y = xp.clip(y + zero_point.astype(xp.float32), *map(float, limits(zero_point.dtype)))
     return y.astype(zero_point.dtype)
 
 
-@kernel("MatMulInteger", since=10)
+def _of_operands(estimate: Estimate) -> Estimate:
+    """For QLinearMatMul and QLinearConv, in which each operand is followed by its scale and zero point."""
+    return lambda *inputs, **attributes: estimate(inputs[0], inputs[3], **attributes)
+
+
+@kernel("MatMulInteger", since=10, size=matmul_size, flops=matmul_flops)
 def matmul_integer(xp: Namespace, a: Array, b: Array, a_zero: Array = None, b_zero: Array = None) -> Array:
-    demand_multipliable(a, b)
+    check_multipliable(a, b)
     a_zero, b_zero = _per_row("a_zero_point", a_zero, a), _per_column("b_zero_point", b_zero, b)
-    if a.dtype.kind in "iu" and b.dtype.kind in "iu":
+    if is_integer(a) and is_integer(b):
         return _exact_product(xp, a, b, a_zero, b_zero)
     # QLinearMatMul also brings float8 here.
     return matmul(xp, _centred(xp, a, a_zero), _centred(xp, b, b_zero))
 
 
-@kernel("QLinearMatMul", since=10)
+@kernel("QLinearMatMul", since=10, size=_of_operands(matmul_size), flops=_of_operands(matmul_flops))
 def qlinear_matmul(
     xp: Namespace,
     a: Array,
@@ -108,15 +108,12 @@ def qlinear_matmul(
     y_scale: Array,
     y_zero: Array,
 ) -> Array:
-    demand_multipliable(a, b)
+    check_multipliable(a, b)
     # A vector takes part as a matrix, so that the other side's scales line up with the product.
     dropped = (-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1)
     a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-    scales = (
-        _per_row("a_scale", a_scale, a),
-        _per_column("b_scale", b_scale, b),
-        _per_tensor("y_scale", y_scale),
-    )
+    a_scale, b_scale = _per_row("a_scale", a_scale, a), _per_column("b_scale", b_scale, b)
+    scales = a_scale, b_scale, _per_tensor("y_scale", y_scale)
     sums = matmul_integer(xp, a, b, a_zero, b_zero)
     return _requantize(xp, sums, scales, _per_tensor("y_zero_point", y_zero)).squeeze(dropped)
 
@@ -129,14 +126,14 @@ def _convolve_exactly(
     return convolve(xp, image, filters, bias, functools.partial(_exact_product, xp), xp.int32, **attributes)
 
 
-@kernel("ConvInteger", since=10)
+@kernel("ConvInteger", since=10, size=conv_size, flops=conv_flops)
 def conv_integer(
     xp: Namespace, x: Array, w: Array, x_zero: Array = None, w_zero: Array = None, **attributes: Any
 ) -> Array:
     return _convolve_exactly(xp, x, w, x_zero, w_zero, None, attributes)
 
 
-@kernel("QLinearConv", since=10)
+@kernel("QLinearConv", since=10, size=_of_operands(conv_size), flops=_of_operands(conv_flops))
 def qlinear_conv(
     xp: Namespace,
     x: Array,

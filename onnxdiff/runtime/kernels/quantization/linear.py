@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxdiff.runtime.kernels.common.axes import along, checked_axis
-from onnxdiff.runtime.kernels.common.checks import demand_shape
+from onnxdiff.runtime.kernels.common.checks import check_shape
 from onnxdiff.runtime.kernels.common.numeric import (
     HALF_TYPES,
     is_integer,
@@ -87,7 +87,7 @@ def _spread(xp: Namespace, parameter: Array, x: Array, axis: int | None, block_s
     axis = checked_axis(axis, x.ndim)
     length = x.shape[axis]
     shape = (*x.shape[:axis], -(-length // block_size), *x.shape[axis + 1 :]) if block_size else (length,)
-    demand_shape("the scale or zero point", parameter, shape)
+    check_shape("the scale or zero point", parameter, shape)
     if block_size:
         return xp.repeat(parameter, min(block_size, length), axis)[along(axis, slice(length))]
     return parameter.reshape(length, *[1] * (x.ndim - axis - 1))

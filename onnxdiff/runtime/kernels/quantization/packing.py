@@ -50,8 +50,8 @@ def _extended(rows: Array, length: int) -> Array:
 
 
 @kernel("Pack", host_only=True)
-def pack(xp: Namespace, x: Array, *, axis: int, output_type: int, **spelling: int) -> Array:
-    code, word_type = _code(**spelling), numpy_type(output_type)
+def pack(xp: Namespace, x: Array, *, axis: int, output_type: int, **encoding: int) -> Array:
+    code, word_type = _code(**encoding), numpy_type(output_type)
     if x.size and int(x.max()) >= code.radix:
         raise ValueError(f"code {x.max()} is not below {code.radix}")
     rows = np.moveaxis(x, checked_axis(axis, x.ndim), -1)
@@ -66,8 +66,8 @@ def pack(xp: Namespace, x: Array, *, axis: int, output_type: int, **spelling: in
 
 
 @kernel("Unpack", host_only=True)
-def unpack(xp: Namespace, x: Array, count: Array, *, axis: int, **spelling: int) -> Array:
-    code, length = _code(**spelling), count.item()
+def unpack(xp: Namespace, x: Array, count: Array, *, axis: int, **encoding: int) -> Array:
+    code, length = _code(**encoding), count.item()
     rows = np.ascontiguousarray(np.moveaxis(x, checked_axis(axis, x.ndim), -1))
     *outer, words = rows.shape
     if length < 0 or words != code.words(length, x.itemsize):

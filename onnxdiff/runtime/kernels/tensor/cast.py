@@ -8,9 +8,11 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
-from onnxdiff.runtime.kernels.common.checks import demand_choice
+from onnxdiff.opsets.types import bits_per_element
+from onnxdiff.runtime.kernels.common.checks import check_choice
+from onnxdiff.runtime.kernels.common.estimates import OBJECT_BYTES, elements
 from onnxdiff.runtime.kernels.common.numeric import (
     is_integer_type,
     is_portable,
@@ -18,7 +20,6 @@ from onnxdiff.runtime.kernels.common.numeric import (
     narrow,
     numpy_type,
     on_host,
-    type_info,
     widen,
 )
 from onnxdiff.runtime.registry import Array, Namespace, kernel
@@ -31,7 +32,11 @@ _POWER_OF_TWO_BIAS, _POWER_OF_TWO_NAN = 127, 255
 _ROUNDS_UP_FROM = {"up": math.nextafter(0.5, 1), "nearest": 0.75, "down": 1.0}
 
 
-@kernel("Cast")
+def _cast_size(x: Array, *, to: int, **_: Any) -> float:
+    return elements(x) * (OBJECT_BYTES if to == TensorProto.STRING else numpy_type(to).itemsize)
+
+
+@kernel("Cast", size=_cast_size)
 def cast(xp: Namespace, x: Array, *, to: int | str, **rounding: Any) -> Array:
     """Version 1 gives the type by name."""
     dtype = numpy_type(TensorProto.DataType.Value(to.upper()) if isinstance(to, str) else to)
@@ -46,16 +51,13 @@ def cast_like(xp: Namespace, x: Array, target: Array, **rounding: Any) -> Array:
 @kernel("BitCast")
 def bit_cast(xp: Namespace, x: Array, *, to: int) -> Array:
     dtype = numpy_type(to)
-    if "O" in (x.dtype.kind, dtype.kind) or _bits(x.dtype) != _bits(dtype):
+    bits = bits_per_element(to)
+    if not bits or bits != bits_per_element(helper.np_dtype_to_tensor_dtype(x.dtype)):
         raise ValueError(f"{x.dtype} and {dtype} are not numeric types of the same width")
-    if _bits(dtype) < 8:
+    if bits < 8:
         # The unused bits of each byte are not part of the value.
-        return np.asarray(x.view(np.uint8) & (2 ** _bits(dtype) - 1)).view(dtype)
+        return np.asarray(x.view(np.uint8) & (2**bits - 1)).view(dtype)
     return (x if is_portable(dtype) else on_host(xp, x)).view(dtype)
-
-
-def _bits(dtype: DType) -> int:
-    return 8 * dtype.itemsize if is_portable(dtype) else type_info(dtype).bits
 
 
 def convert(xp: Namespace, x: Array, dtype: DType, *, saturate: int = 1, round_mode: str = "up") -> Array:
@@ -71,7 +73,7 @@ def convert(xp: Namespace, x: Array, dtype: DType, *, saturate: int = 1, round_m
 
     x = widen(on_host(xp, x))
     if dtype.kind == "O":
-        return np.array(list(map(_written, x.ravel().tolist())), object).reshape(x.shape)
+        return np.array(list(map(_formatted, x.ravel().tolist())), object).reshape(x.shape)
     if is_integer_type(dtype):
         return _to_narrow_integer(x, dtype)
     if dtype == _POWER_OF_TWO:
@@ -96,7 +98,7 @@ def _whole_number(text: str) -> int:
     return int(Decimal(text))
 
 
-def _written(number: float) -> str:
+def _formatted(number: float) -> str:
     """The spec gives no format; this is onnxruntime's."""
     if isinstance(number, int):
         return f"{number:d}"
@@ -113,7 +115,7 @@ def _to_narrow_integer(x: Array, dtype: DType) -> Array:
 
 
 def _to_power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
-    demand_choice("round_mode", round_mode, _ROUNDS_UP_FROM)
+    check_choice("round_mode", round_mode, _ROUNDS_UP_FROM)
     magnitude = np.abs(x.astype(np.float64))
     clamped = magnitude.clip(2.0**-_POWER_OF_TWO_BIAS, 2.0**_POWER_OF_TWO_BIAS)
     fraction, exponent = np.frexp(clamped)

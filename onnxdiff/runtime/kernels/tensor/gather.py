@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from onnxdiff.runtime.kernels.common.axes import along, checked_axis, checked_indices
-from onnxdiff.runtime.kernels.common.checks import demand_rank
+from onnxdiff.runtime.kernels.common.checks import check_rank
+from onnxdiff.runtime.kernels.common.estimates import elements, nbytes
 from onnxdiff.runtime.kernels.common.numeric import widen, zero_of
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
 
-@kernel("Gather")
+@kernel("Gather", size=lambda data, indices, axis: data.nbytes / data.shape[axis] * elements(indices))
 def gather(xp: Namespace, data: Array, indices: Array, *, axis: int) -> Array:
     axis = checked_axis(axis, data.ndim)
     # A subscript reads only the rows asked for; `take` first copies the whole of an unaligned table.
@@ -47,7 +48,11 @@ def gather_elements(xp: Namespace, data: Array, indices: Array, *, axis: int) ->
     return data[element_coordinates(xp, data, indices, axis)]
 
 
-@kernel("GatherND")
+def _gather_nd_size(data: Array, indices: Array, *, batch_dims: int = 0) -> float:
+    return nbytes(indices.shape[:-1] + data.shape[batch_dims + indices.shape[-1] :], data)
+
+
+@kernel("GatherND", size=_gather_nd_size)
 def gather_tuples(xp: Namespace, data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     coordinates = tuple_coordinates(xp, data, indices, batch_dims)
     if not indices.shape[-1]:
@@ -57,14 +62,14 @@ def gather_tuples(xp: Namespace, data: Array, indices: Array, *, batch_dims: int
 
 @kernel("Compress")
 def compress(xp: Namespace, x: Array, condition: Array, *, axis: int | None = None) -> Array:
-    demand_rank("condition", condition, 1)
+    check_rank("condition", condition, 1)
     if axis is None:
         x, axis = x.reshape(-1), 0
     axis = checked_axis(axis, x.ndim)
     return x[along(axis, xp.flatnonzero(condition[: x.shape[axis]]))]
 
 
-@kernel("NonZero")
+@kernel("NonZero", size=lambda x: int(x.astype(bool).sum()) * x.ndim * 8)
 def non_zero(xp: Namespace, x: Array) -> Array:
     chosen = widen(x) != zero_of(x.dtype)
     if not x.ndim:

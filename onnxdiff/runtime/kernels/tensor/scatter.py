@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxdiff.runtime.kernels.common.axes import checked_axis
-from onnxdiff.runtime.kernels.common.checks import demand_choice, demand_shape
+from onnxdiff.runtime.kernels.common.checks import check_choice, check_shape
 from onnxdiff.runtime.kernels.common.numeric import is_integer, narrow, on_host, widen
 from onnxdiff.runtime.kernels.tensor.gather import element_coordinates, tuple_coordinates
 from onnxdiff.runtime.registry import Array, Namespace, kernel
@@ -17,7 +17,7 @@ _COMBINERS = {"add": "add", "max": "maximum", "min": "minimum", "mul": "multiply
 def scatter_elements(
     xp: Namespace, data: Array, indices: Array, updates: Array, *, axis: int, reduction: str = "none"
 ) -> Array:
-    demand_shape("updates", updates, indices.shape)
+    check_shape("updates", updates, indices.shape)
     return _scatter(xp, data, element_coordinates(xp, data, indices, axis), updates, reduction)
 
 
@@ -26,7 +26,7 @@ def scatter_tuples(
     xp: Namespace, data: Array, indices: Array, updates: Array, *, reduction: str = "none"
 ) -> Array:
     coordinates = tuple_coordinates(xp, data, indices)
-    demand_shape("updates", updates, indices.shape[:-1] + data.shape[len(coordinates) :])
+    check_shape("updates", updates, indices.shape[:-1] + data.shape[len(coordinates) :])
     # The extra axis gives scalar coordinates and empty tuples an array to be indexed by.
     whole = xp.zeros((1, *indices.shape[:-1]), np.int64)
     return _scatter(xp, data[None], (whole, *coordinates), updates[None], reduction)[0, ...]
@@ -37,7 +37,7 @@ def _scatter(xp: Namespace, data: Array, where: tuple[Array, ...], updates: Arra
         result = data.copy()
         result[where] = updates
         return result
-    demand_choice("reduction", reduction, ("none", *_COMBINERS, "mean"))
+    check_choice("reduction", reduction, ("none", *_COMBINERS, "mean"))
     if xp is not np and (reduction in ("mean", "mul") or widen(data).dtype not in (np.float32, np.float64)):
         # CuPy has no `multiply.at`, and atomic updates for only some types.
         host_where = tuple(on_host(xp, part) for part in where)
@@ -74,7 +74,7 @@ def update_cache(
     if length > capacity or update.shape != (*cache.shape[:axis], length, *cache.shape[axis + 1 :]):
         raise ValueError("the update must have the shape of the cache, or be shorter on the sequence axis")
     starts = np.zeros(batch, np.int64) if starts is None else starts
-    demand_shape("write_indices", starts, (batch,))
+    check_shape("write_indices", starts, (batch,))
     if mode == "linear" and ((starts < 0) | (starts > capacity - length)).any():
         raise ValueError(f"write_indices must be from 0 to {capacity - length}")
     positions = xp.asarray((starts[:, None] + np.arange(length)) % max(capacity, 1))

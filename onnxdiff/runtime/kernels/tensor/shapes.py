@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from onnxdiff.runtime.kernels.common.axes import axis_set, checked_axes, checked_axis, integers
-from onnxdiff.runtime.kernels.common.checks import demand_choice
+from onnxdiff.runtime.kernels.common.checks import check_choice
+from onnxdiff.runtime.kernels.common.estimates import nbytes, numbers
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
 
@@ -72,7 +73,7 @@ def transpose(xp: Namespace, x: Array, *, perm: list[int] | None = None) -> Arra
     return x.transpose(perm) if perm else x.T
 
 
-@kernel("Concat")
+@kernel("Concat", size=lambda *inputs, **_: sum(x.nbytes for x in inputs))
 def concatenate(xp: Namespace, *inputs: Array, axis: int = 1) -> Array:
     """Version 1 states its default axis only in prose."""
     full = [x for x in inputs if x.size or x.shape[checked_axis(axis, x.ndim)]]
@@ -87,14 +88,18 @@ def expand(xp: Namespace, x: Array, shape: Array) -> Array:
     return xp.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(integers(shape))))
 
 
-@kernel("Tile", until=6, host_inputs=(1, 2))
+def _tile_size(x: Array, repeats: Array, *_: Array) -> float:
+    return nbytes([*x.shape, *numbers(repeats)], x)
+
+
+@kernel("Tile", until=6, host_inputs=(1, 2), size=_tile_size)
 def tile_one_axis(xp: Namespace, x: Array, tiles: Array, axis: Array) -> Array:
     repeats = [1] * x.ndim
     repeats[checked_axis(int(axis.item()), x.ndim)] = int(tiles.item())
     return tile(xp, x, repeats)
 
 
-@kernel("Tile", since=6, host_inputs=(1,))
+@kernel("Tile", since=6, host_inputs=(1,), size=_tile_size)
 def tile(xp: Namespace, x: Array, repeats: Any) -> Array:
     repeats = integers(repeats)
     if len(repeats) != x.ndim or min(repeats, default=0) < 0:
@@ -125,5 +130,5 @@ def space_to_depth(xp: Namespace, x: Array, *, blocksize: int, mode: str = "DCR"
 def _image_shape(x: Array, blocksize: int, mode: str) -> tuple[int, ...]:
     if x.ndim != 4 or blocksize < 1:
         raise ValueError("the input must have four axes, and blocksize must be positive")
-    demand_choice("mode", mode, ("DCR", "CRD"))
+    check_choice("mode", mode, ("DCR", "CRD"))
     return x.shape

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from onnxdiff.runtime.kernels.common.axes import along, checked_axes, checked_axis, integers
-from onnxdiff.runtime.kernels.common.checks import demand_choice, demand_rank
+from onnxdiff.runtime.kernels.common.checks import check_choice, check_rank
+from onnxdiff.runtime.kernels.common.estimates import numbers, resized_nbytes
 from onnxdiff.runtime.kernels.common.numeric import zero_of
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
@@ -48,17 +49,19 @@ def split_(
     return tuple(x[along(axis, slice(start, end))] for start, end in bounds)
 
 
-@kernel("Pad", until=2)
-def pad_by_paddings(xp: Namespace, x: Array, *, paddings: list[int], mode: str, value: float) -> Array:
-    return pad_by_attributes(xp, x, pads=paddings, mode=mode, value=value)
+def _pad_size(x: Array, pads: Any = None, value: Any = None, axes: Any = None, **attributes: Any) -> float:
+    pads, axes = numbers(pads) or attributes["paddings"], numbers(axes) or list(range(len(x.shape)))
+    sizes = [x.shape[axis] + sum(pads[at :: len(axes)]) for at, axis in enumerate(axes)]
+    return resized_nbytes(x, sizes, axes)
 
 
-@kernel("Pad", since=2, until=11)
-def pad_by_attributes(xp: Namespace, x: Array, *, pads: list[int], mode: str, value: float) -> Array:
+@kernel("Pad", until=11, size=_pad_size)
+def pad_by_attributes(xp: Namespace, x: Array, *, mode: str, value: float, **named: list[int]) -> Array:
+    (pads,) = named.values()  # Version 1 calls them `paddings`.
     return pad(xp, x, pads, np.array(value, x.dtype), mode=mode)
 
 
-@kernel("Pad", since=11, host_inputs=(1, 2, 3))
+@kernel("Pad", since=11, host_inputs=(1, 2, 3), size=_pad_size)
 def pad(xp: Namespace, x: Array, pads: Any, value: Array = None, axes: Any = None, *, mode: str) -> Array:
     pads = integers(pads)
     axes = checked_axes(range(x.ndim) if axes is None else axes, x.ndim)
@@ -70,7 +73,7 @@ def pad(xp: Namespace, x: Array, pads: Any, value: Array = None, axes: Any = Non
     shape = [size + before + after for size, (before, after) in zip(x.shape, borders, strict=True)]
     if min(shape, default=0) < 0:
         raise ValueError(f"pads {pads} remove more than the input holds")
-    demand_choice("mode", mode, ("constant", "edge", "reflect", "wrap"))
+    check_choice("mode", mode, ("constant", "edge", "reflect", "wrap"))
 
     # Negative pads crop first; what is left is what gets repeated or reflected.
     kept = x[(*(slice(max(-before, 0), min(after, 0) or None) for before, after in borders), ...)]
@@ -89,7 +92,7 @@ def pad(xp: Namespace, x: Array, pads: Any, value: Array = None, axes: Any = Non
     return padded
 
 
-@kernel("CenterCropPad", host_inputs=(1,))
+@kernel("CenterCropPad", host_inputs=(1,), size=resized_nbytes)
 def center_crop_pad(xp: Namespace, x: Array, shape: Array, *, axes: list[int] | None = None) -> Array:
     chosen = checked_axes(range(x.ndim) if axes is None else axes, x.ndim)
     if shape.size != len(chosen):
@@ -102,7 +105,7 @@ def center_crop_pad(xp: Namespace, x: Array, shape: Array, *, axes: list[int] | 
 
 @kernel("Trilu", host_inputs=(1,))
 def triangle(xp: Namespace, x: Array, k: Array = None, *, upper: int) -> Array:
-    demand_rank("the input", x, 2, or_more=True)
+    check_rank("the input", x, 2, or_more=True)
     rows, columns = x.shape[-2:]
     diagonal = 0 if k is None else min(max(k.item(), -rows), columns)
     row, column = xp.arange(rows)[:, None] + diagonal, xp.arange(columns)

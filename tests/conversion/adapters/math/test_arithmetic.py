@@ -34,7 +34,7 @@ def test_old_broadcasting_lands_on_its_axis(attributes, shape, aligned):
 
 @pytest.mark.parametrize("shape", [(), (3,), (3, 1, 1), (1, 3, 3, 1), (2, 1, 3, 1), X.shape])
 @pytest.mark.parametrize(("op_type", "function"), [("Sub", np.subtract), ("Less", np.less)])
-def test_broadcasting_is_spelled_the_old_way(op_type, function, shape):
+def test_broadcasting_becomes_explicit(op_type, function, shape):
     b = floats(*shape, seed=1)
     check_conversion(
         f"y = {op_type}(x, b) z = {op_type}(b, x)", 13, 6, [function(X, b), function(b, X)], x=X, b=b
@@ -106,7 +106,7 @@ def test_a_constant_bound_becomes_an_attribute():
         ("Mish(x)", 18, 13),
     ],
 )
-def test_decompositions_hold_at_the_edges(node, opset, to):
+def test_decompositions_are_right_at_the_edges(node, opset, to):
     check_conversion(f"y = {node}", opset, to, x=EDGES, other=EDGES[:, None])
 
 

@@ -11,7 +11,7 @@ OPS = ["Softmax", "LogSoftmax", "Hardmax"]
 @pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("axis", ["", "<axis=0>", "<axis=2>", "<axis=-3>", "<axis=-1>"])
 @pytest.mark.parametrize(("opset", "to"), [(11, 13), (12, 21), (13, 12), (13, 7)])
-def test_the_axis_keeps_its_meaning(op, axis, opset, to):
+def test_the_axis_keeps_its_semantics(op, axis, opset, to):
     check_conversion(f"y = {op}{axis}(x)", opset, to, x=floats(2, 3, 4, 5))
 
 

@@ -21,7 +21,7 @@ def test_the_modes_are_renamed(old, new):
 @pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 @pytest.mark.parametrize("align", [0, 1])
-def test_grid_sample_is_written_out(mode, padding, align):
+def test_grid_sample_is_decomposed(mode, padding, align):
     nodes = f'y = GridSample<mode="{mode}", padding_mode="{padding}", align_corners={align}>(x, grid)'
     check_conversion(nodes, 20, 11, tolerance=1e-4, x=X, grid=GRID)
 

@@ -37,7 +37,7 @@ def test_indices_survive_ceil_mode():
     assert op_types(result.to_proto()) == ["MaxPool"]
 
 
-def test_a_dropped_window_is_pointed_out():
+def test_a_dropped_window_is_reported():
     nodes = "y = MaxPool<kernel_shape=[1,1], strides=[2,2], ceil_mode=1>(x)"
     source, _ = build(nodes, 12, {"x": X}, dynamic=True)
     findings = onnxdiff.convert(source, to=22, inputs={"x": X}).report.findings

@@ -30,7 +30,7 @@ def test_empty_input(op_type, shape):
     assert run(op_type, 13, np.zeros(shape, np.float16)).shape == shape
 
 
-def test_the_meaning_changes_at_13():
+def test_the_semantics_change_at_13():
     x = np.zeros((1, 2, 4), np.float16)
     assert_close(run("Softmax", 12, x, axis=1), x + 1 / 8)
     assert_close(run("Softmax", 13, x, axis=1), x + 1 / 2)

@@ -142,17 +142,17 @@ def test_scale_of_the_wrong_shape_is_refused():
 def test_packing_matches_whole_number_arithmetic(shape, data):
     radix, group_size = pick(data, (2, 1), (8, 1), (256, 1), (3, 5), (5, 3), (256, 7), (3, 39))
     word = np.dtype(pick(data, "uint8", "uint32"))
-    spelling = (
+    encoding = (
         {"bits": radix.bit_length() - 1} if group_size == 1 else {"radix": radix, "group_size": group_size}
     )
     x = np.random.default_rng(0).integers(radix, size=shape).astype(np.uint8)
-    packed = run("Pack", 29, x, axis=0, output_type=element_type(word), **spelling)
+    packed = run("Pack", 29, x, axis=0, output_type=element_type(word), **encoding)
     width = (radix**group_size - 1).bit_length()
     for row in np.ndindex(shape[1:]):
         digits = enumerate(x[:, *row].tolist())
         number = sum(digit * radix ** (at % group_size) << at // group_size * width for at, digit in digits)
         assert int.from_bytes(packed[:, *row].tobytes(), "little") == number
-    assert_same(run("Unpack", 29, packed, np.int64(len(x)), axis=0, **spelling), x)
+    assert_same(run("Unpack", 29, packed, np.int64(len(x)), axis=0, **encoding), x)
 
 
 def test_invalid_packing_is_refused():
