@@ -5,23 +5,14 @@ from __future__ import annotations
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.registry import adapter, no_rewrite
 from onnxdiff.model import Node
+from onnxdiff.opsets import traits
 
 LATE_REDUCTIONS = tuple(
     f"Reduce{name}" for name in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
 )
 """Those whose axes became an input at 18, five opsets after ReduceSum's."""
 
-_WITH_AXIS = (
-    "ArgMax",
-    "ArgMin",
-    "Concat",
-    "Compress",
-    "Flatten",
-    "Hardmax",
-    "LogSoftmax",
-    "Softmax",
-    "Split",
-)
+_WITH_AXIS = ("ArgMax", "ArgMin", "Concat", "Compress", "Flatten", "Split", *traits.SOFTMAXES)
 _WITH_AXES = ("Squeeze", "ReduceSum", *LATE_REDUCTIONS)
 
 no_rewrite(*_WITH_AXIS, *_WITH_AXES, "Unsqueeze", to=11, why="negative axes become legal")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from onnxdiff.opsets import traits
 from onnxdiff.runtime.kernels.common.checks import check_below, check_choice, check_rank, check_shape
 from onnxdiff.runtime.kernels.common.estimates import PER_NODE, elements, nbytes
 from onnxdiff.runtime.kernels.common.numeric import narrow, sigmoid, widen
@@ -94,11 +95,11 @@ class _Cell:
         return [emit * self.activations[2](memory), memory]
 
 
-# For each operator: its number of gates and of states, its default activations and its step.
-_KINDS: dict[str, tuple[int, int, list[str], Callable[..., States]]] = {
-    "RNN": (1, 1, ["Tanh"], _Cell.rnn),
-    "GRU": (3, 1, ["Sigmoid", "Tanh"], _Cell.gru),
-    "LSTM": (4, 2, ["Sigmoid", "Tanh", "Tanh"], _Cell.lstm),
+# For each operator: its number of gates and of states, and its step.
+_KINDS: dict[str, tuple[int, int, Callable[..., States]]] = {
+    "RNN": (1, 1, _Cell.rnn),
+    "GRU": (3, 1, _Cell.gru),
+    "LSTM": (4, 2, _Cell.lstm),
 }
 
 
@@ -175,7 +176,7 @@ def recurrent(
     call: Call,
     **cell_options: Any,
 ) -> tuple[Array, ...]:
-    gates, state_count, defaults, step = _KINDS[call.op_type]
+    (gates, state_count, step), defaults = _KINDS[call.op_type], traits.DEFAULT_ACTIVATIONS[call.op_type]
     backwards = _directions(direction, call.version)
     check_choice("layout", layout, (0, 1))
     check_rank("X", x, 3)
