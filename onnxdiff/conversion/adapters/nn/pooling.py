@@ -52,6 +52,11 @@ class _Sweep(NamedTuple):
         return self.after + self.overhang >= self.span
 
     @property
+    def shortfall(self) -> int:
+        """How far a lone window may reach beyond a padded axis that is shorter than it."""
+        return min(max(self.span - self.before - (self.size or 0) - self.after, 0), self.stride - 1)
+
+    @property
     def extra(self) -> int:
         """With this much more padding at the end, rounding down gives the windows of ceil_mode."""
         if self.size is not None and self.drops_a_window:
@@ -170,12 +175,18 @@ def _gather_windows(node: Node, edit: Edit) -> None:
     y, is_max, power = widened(edit, x), node.op_type == "MaxPool", node.attribute("p")
     dtype = edit.dtype(y)
     fill = 0 if not is_max else np.iinfo(dtype).min if dtype.kind in "iu" else -math.inf
-    extras = [s.extra if node.attribute("ceil_mode") and not _pads_to_same(node) else 0 for s in sweeps]
+    is_same, rounds_up = _pads_to_same(node), node.attribute("ceil_mode")
+    extras = [0 if is_same else s.extra if rounds_up else s.shortfall for s in sweeps]
     ends = [sweep.after + extra for sweep, extra in zip(sweeps, extras, strict=True)]
     y = padded(edit, _powers(edit, y, power) if power else y, [sweep.before for sweep in sweeps], ends, fill)
     for axis, (sweep, end) in enumerate(zip(sweeps, ends, strict=True), 2):
         length = dim(edit, x, axis)
-        starts = op.Range(0, op.Add(length, sweep.before + end - sweep.span + 1), sweep.stride)
+        limit = op.Add(length, sweep.before + end - sweep.span + 1)
+        if end > sweep.after and not rounds_up:
+            # Div rounds toward zero, as runtimes do when they count the windows.
+            slack = op.Add(length, sweep.before + sweep.after - sweep.span)
+            limit = op.Add(op.Mul(op.Div(slack, sweep.stride), sweep.stride), 1)
+        starts = op.Range(0, limit, sweep.stride)
         places = op.Add(np.arange(sweep.taps, dtype=np.int64)[:, None] * sweep.dilation, starts)
         y = (op.ReduceMax if is_max else op.ReduceSum)(take(edit, y, places, axis=axis), [axis], keepdims=0)
         if node.op_type == "AveragePool":
