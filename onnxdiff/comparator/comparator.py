@@ -20,6 +20,8 @@ from onnxdiff.options import RunOptions
 from onnxdiff.runtime import Observer, Session
 from onnxdiff.util import progress
 
+_WORTH_SHARING_BYTES = 1 << 20
+
 
 class Side(NamedTuple):
     model: Model
@@ -79,7 +81,11 @@ class Comparator:
 
     def _run(self, feeds: Feeds, inner: bool, observe: Observer | None) -> Comparison:
         sessions = self._sessions
-        pairs = self._pairs(inner, traced=inner or all(session.observes_nodes for session in sessions))
+        # Values that are traced but not measured keep the two runs abreast, so each weight is read once.
+        is_free = all(session.observes_nodes for session in sessions)
+        pairs = self._pairs(
+            inner, traced=inner or (is_free and self.old.model.weights.size > _WORTH_SHARING_BYTES)
+        )
         lockstep = Lockstep(pairs, self.calls, partial(self._judge, inner, {}))
         observers = [lockstep.observer(0), lockstep.observer(1)] if inner else [observe, None]
         with progress.task("Running both models", 2 * len(pairs)) as advance:
@@ -99,7 +105,6 @@ class Comparator:
         return computed_values(self.old.model)
 
     def _pairs(self, inner: bool, traced: bool) -> Sequence[ValuePair]:
-        """Values that are traced but not measured keep the two runs abreast."""
         if self.pairs is not None:
             return [pair for pair in self.pairs if traced or pair.is_output]
         old, new = self.old.model, self.new.model

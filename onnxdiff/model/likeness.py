@@ -10,20 +10,11 @@ from onnxdiff.model.index import Node, Scope
 def likeness(nodes: Iterable[Node], describe: Callable[[Scope, str], Hashable]) -> Hashable:
     """Operators, attributes and wiring count, and what `describe` says of each value."""
     numbers: dict[str, int] = {"": 0}
-
-    def value(scope: Scope, name: str) -> Hashable:
-        if name in numbers:
-            return numbers[name]
-        numbers[name] = len(numbers)
-        return (describe(scope, name),)
-
-    return tuple(
-        (
-            node.function_key,
-            node.opset,
-            tuple((name, proto.SerializeToString()) for name, proto in node.attribute_protos().items()),
-            tuple(value(node.scope, name) for name in node.reads),
-            tuple(value(node.scope, name) for name in node.outputs),
-        )
-        for node in nodes
-    )
+    key: list[Hashable] = []
+    for node in nodes:
+        key += node.function_key, node.opset, len(node.inputs), len(node.reads)
+        key += [(name, proto.SerializeToString()) for name, proto in node.attribute_protos().items()]
+        for name in node.reads + node.outputs:
+            key.append(numbers[name] if name in numbers else (describe(node.scope, name),))
+            numbers.setdefault(name, len(numbers))
+    return tuple(key)

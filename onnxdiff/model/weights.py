@@ -52,10 +52,13 @@ class Weights:
         self.files: list[SourceFile] = []
         """Every file that the model depends on."""
         self.blobs: dict[str, Blob] = {}
+        self.size = 0
+        """The bytes of all blobs."""
 
     def stub(self, tensor: TensorProto, blob: Blob) -> None:
         location = f"{STUB_PREFIX}{len(self.blobs)}#"
         self.blobs[location] = blob
+        self.size += blob.length
         tensor.ClearField("external_data")
         tensor.data_location = TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value=location)

@@ -57,7 +57,7 @@ class WeightCache:
     def __init__(self, weights: Weights) -> None:
         self._weights = weights
         self._kept: dict[Hashable, Array] = {}
-        self._room = KEPT_BYTES if sum(blob.length for blob in weights.blobs.values()) <= KEPT_BYTES else 0
+        self._room = KEPT_BYTES if weights.size <= KEPT_BYTES else 0
         self._handed_over: dict[Hashable, Array] = {}
         self.traces = 0
         """How many runs are being stepped. While there are two, each leaves what it read for the other."""

@@ -140,20 +140,18 @@ class RewriteChecker:
     ) -> Check:
         kept = {name: value for name, value in fixed.items() if not self._is_data(rewrite, name, value)}
 
+        nodes = [*rewrite.old, *rewrite.new]
+        computed = {name for node in nodes for name in node.outputs}
+
         def describe(scope: Scope, name: str) -> Hashable:
             """An input's type, and its value if that may be a parameter. A new constant's values."""
-            if name not in types:
-                value = scope.constant(name)
-                return None if value is None else (value.shape, value.dtype, hash(value.tobytes()))
-            value = kept.get(name)
-            is_parameter = isinstance(value, np.ndarray) and value.size <= _PARAMETER_ELEMENTS
-            return (
-                types[name].SerializeToString(),
-                is_parameter and value is not None and repr(value.tolist()),
-                value is None,
-            )
+            if name in types:
+                value = kept.get(name)
+                is_parameter = isinstance(value, np.ndarray) and value.size <= _PARAMETER_ELEMENTS
+                return types[name].SerializeToString(), _values_key(value) if is_parameter else value is None
+            return None if name in computed else _values_key(scope.constant(name))
 
-        key = on_real_values, len(rewrite.old), likeness([*rewrite.old, *rewrite.new], describe)
+        key = on_real_values, len(rewrite.old), likeness(nodes, describe)
         check = self._known_checks.get(key)
         if check is None:
             try:
@@ -217,3 +215,9 @@ def _type_of(value: Any, scope: Scope, name: str) -> TypeProto:
         return known
     # Nothing is known of what a custom operator gives, and a rewrite that needed to know was refused.
     return scope.type(name) or helper.make_tensor_type_proto(TensorProto.FLOAT, None)
+
+
+def _values_key(value: Any) -> Hashable:
+    if value is None:
+        return None
+    return value.shape, value.dtype, hash(tuple(value.flat) if value.dtype == object else value.tobytes())

@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 import onnxdiff
 from onnxdiff.model import load
-from tests.conversion.cases import assert_same, build, const, floats, check_conversion
+from tests.conversion.cases import assert_same, build, check_conversion, const, floats
 from tests.support import parse, run_onnxruntime
 
 X = floats(2, 3, 4, 5)
