@@ -1,4 +1,4 @@
-"""How models are executed and how close their values must be."""
+"""How models are converted and executed, and how close their values must be."""
 
 from __future__ import annotations
 
@@ -11,6 +11,12 @@ from typing import Any
 from onnxdiff.errors import InputError
 
 RUNTIMES = ("bundled", "onnxruntime")
+
+
+@dataclass(frozen=True, slots=True)
+class ConvertOptions:
+    verify: bool = True
+    inline_functions: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -39,6 +40,7 @@ NoVerify = Annotated[bool, typer.Option("--no-verify", help="Do not run the mode
 Inline = Annotated[
     bool, typer.Option("--inline-functions", help="Replace calls of local functions by their nodes.")
 ]
+IrVersion = Annotated[int | None, typer.Option("--ir-version", metavar="N", help="The IR version to write.")]
 Jobs = Annotated[int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Models to convert at a time.")]
 
 
@@ -52,6 +54,7 @@ def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
         dry_run: DryRun = False,
         no_verify: NoVerify = False,
         inline_functions: Inline = False,
+        ir_version: IrVersion = None,
         jobs: Jobs = 1,
         inputs: flags.Inputs = None,
         dim: flags.Dims = None,
@@ -69,18 +72,17 @@ def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
         from onnxdiff.conversion.batch.jobs import plan
         from onnxdiff.conversion.batch.runner import Order, run_all, run_one
         from onnxdiff.conversion.targets.parsing import parse_target
-        from onnxdiff.options import RunOptions
+        from onnxdiff.options import ConvertOptions, RunOptions
 
         options = RunOptions(inputs, flags.parse_dims(dim), seed, rtol, atol, device, runtime)
         order = Order(
-            parse_target(to),
+            replace(parse_target(to, ir_version), lowers_ir_version=direction == "down"),
             direction,
             bool(output),
             in_place,
             force,
             dry_run,
-            not no_verify,
-            inline_functions,
+            ConvertOptions(not no_verify, inline_functions),
             options,
         )
         planned = plan(

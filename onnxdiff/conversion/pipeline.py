@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,6 +14,7 @@ from onnx import ModelProto
 from onnxdiff.conversion import reporting
 from onnxdiff.conversion.checker import blaming_invalid, checked
 from onnxdiff.conversion.engine.converter import Rewritten, rewrite
+from onnxdiff.conversion.engine.model_versions import ir_needs
 from onnxdiff.conversion.opset_ranges import Survey
 from onnxdiff.conversion.targets.parsing import To, parse_target
 from onnxdiff.conversion.targets.target import Target
@@ -22,9 +24,9 @@ from onnxdiff.model import Model, ModelSource, load
 from onnxdiff.model.io import writing
 from onnxdiff.model.storage import NOT_LOADED
 from onnxdiff.opsets.domains import domain_label
-from onnxdiff.options import RunOptions
-from onnxdiff.rules.conversions import REWRITE_DISAGREES, REWRITE_UNVERIFIED
-from onnxdiff.util.wording import counted
+from onnxdiff.options import ConvertOptions, RunOptions
+from onnxdiff.rules.conversions import CONVERSION_BLOCKED, REWRITE_DISAGREES, REWRITE_UNVERIFIED
+from onnxdiff.util.wording import counted, listed
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,36 +46,45 @@ class Conversion:
 
 
 def convert(
-    model: ModelSource, to: To, verify: bool = True, *, inline_functions: bool = False, **execution: Any
+    model: ModelSource,
+    to: To,
+    verify: bool = True,
+    *,
+    inline_functions: bool = False,
+    ir_version: int | None = None,
+    **execution: Any,
 ) -> Conversion:
     """Convert a model, up or down. `execution` takes inputs, dims, seed, rtol, atol, device and runtime.
 
     Raises `ConversionError` when the target cannot express the model or the result differs from it,
     and its subclass `VerificationError` when a rewrite could not be verified.
     """
-    return convert_model(load(model), parse_target(to), verify, inline_functions, RunOptions(**execution))
+    return convert_model(
+        load(model),
+        parse_target(to, ir_version),
+        ConvertOptions(verify, inline_functions),
+        RunOptions(**execution),
+    )
 
 
-def convert_model(
-    source: Model, target: Target, verify: bool, inline_functions: bool, options: RunOptions
-) -> Conversion:
+def convert_model(source: Model, target: Target, how: ConvertOptions, options: RunOptions) -> Conversion:
     source.require_single_definitions()
     with blaming_invalid(source):
-        return _convert(source, target, verify, inline_functions, options)
+        return _convert(source, target, how, options)
 
 
-def _convert(
-    source: Model, target: Target, verify: bool, inline_functions: bool, options: RunOptions
-) -> Conversion:
-    rewritten = rewrite(source, target, inline_functions=inline_functions)
+def _convert(source: Model, target: Target, how: ConvertOptions, options: RunOptions) -> Conversion:
+    rewritten = rewrite(source, target, inline_functions=how.inline_functions)
     report = Report("conversion", source.name, Outcome.PASSED, "")
     if rewritten.blockers:
         _refuse(report, source, target, rewritten)
 
+    if target.ir_version and rewritten.model.proto.ir_version > target.ir_version:
+        _refuse_ir_version(report, target.ir_version, ir_needs(rewritten.model.proto, source))
     rewritten.model, findings = checked(source, rewritten.model)
     findings += reporting.change_findings(source, rewritten)
     summary, data = _changes(source, rewritten)
-    if verify and not _has_breaking(findings):
+    if how.verify and not _has_breaking(findings):
         from onnxdiff.conversion.verify.verification import verify as verified
 
         if any(blob.source is None for blob in source.weights.blobs.values()):
@@ -88,7 +99,7 @@ def _convert(
     from onnxdiff.runtime.engines.onnxruntime_session import missing_kernels
 
     warnings = reporting.kernel_findings(missing_kernels(rewritten.model))
-    verdict = f"Converted to {target}, {'verified' if verify else 'NOT verified'}."
+    verdict = f"Converted to {target}, {'verified' if how.verify else 'NOT verified'}."
     return Conversion(replace(report, verdict=verdict, findings=(*findings, *warnings)), rewritten.model)
 
 
@@ -131,6 +142,14 @@ def _refuse(report: Report, source: Model, target: Target, rewritten: Rewritten)
     data = {"nearest": {domain_label(domain): opset for domain, opset in nearest.items()}}
     report = replace(report, outcome=Outcome.FAILED, verdict=verdict, findings=findings, data=data)
     raise ConversionError("\n".join(lines), report)
+
+
+def _refuse_ir_version(report: Report, wanted: int, needs: Mapping[str, int]) -> NoReturn:
+    causes = [f"{what} needs IR {version}" for what, version in needs.items() if version > wanted]
+    verdict = f"Refused: it cannot have IR version {wanted}, since {listed(causes)}."
+    findings = tuple(CONVERSION_BLOCKED.finding("ir_version", "", f"{c[0].upper()}{c[1:]}.") for c in causes)
+    report = replace(report, outcome=Outcome.FAILED, verdict=verdict, findings=findings)
+    raise ConversionError(f"{report.title}: {verdict}", report)
 
 
 def _raise_unless_verified(report: Report, target: Target) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from onnxdiff.conversion.batch.jobs import Job, PathName, plan
+from onnxdiff.conversion.engine.model_versions import ir_needs
 from onnxdiff.conversion.pipeline import convert_model
 from onnxdiff.conversion.targets.parsing import To, parse_target
 from onnxdiff.conversion.targets.target import Target
@@ -19,7 +20,7 @@ from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
 from onnxdiff.model import Model, load
 from onnxdiff.model.io.writing import check_destination
 from onnxdiff.opsets.domains import domain_label
-from onnxdiff.options import RunOptions
+from onnxdiff.options import ConvertOptions, RunOptions
 from onnxdiff.rules.conversions import NOT_CONVERTED
 from onnxdiff.util import progress
 from onnxdiff.util.wording import counted
@@ -45,8 +46,7 @@ class Order:
     in_place: bool
     force: bool
     dry_run: bool
-    verify: bool
-    inline_functions: bool
+    how: ConvertOptions
     options: RunOptions
 
 
@@ -60,6 +60,7 @@ def convert_many(
     dry_run: bool = False,
     verify: bool = True,
     inline_functions: bool = False,
+    ir_version: int | None = None,
     executor: Executor | None = None,
     **execution: Any,
 ) -> Report:
@@ -67,7 +68,7 @@ def convert_many(
 
     `execution` is as for `convert`. With an `executor`, its workers must see the same files.
     """
-    target = parse_target(to)
+    target = parse_target(to, ir_version)
     order = Order(
         target,
         None,
@@ -75,8 +76,7 @@ def convert_many(
         in_place,
         force,
         dry_run,
-        verify,
-        inline_functions,
+        ConvertOptions(verify, inline_functions),
         RunOptions(**execution),
     )
     jobs = plan([paths] if isinstance(paths, str | os.PathLike) else paths, target.opsets, output, in_place)
@@ -127,7 +127,7 @@ def run_one(job: Job, order: Order) -> Report:
             f"{job.destination}: already exists; use --force to replace it, or -o for another name"
         )
     try:
-        conversion = convert_model(model, order.target, order.verify, order.inline_functions, order.options)
+        conversion = convert_model(model, order.target, order.how, order.options)
     except ConversionError as error:
         return replace(error.report, summary={**error.report.summary, "written": "nothing"})
     report, written = conversion.report, []
@@ -156,7 +156,8 @@ def _reason_to_skip(job: Job, order: Order, model: Model) -> str:
             if job.is_named:
                 raise InputError(f"{model.name}: {state}; use `onnxdiff {'up' if move > 0 else 'down'}grade`")
             return f"{state}, past the target"
-    has_work = any(moves.values()) or (order.inline_functions and model.function_protos)
+    has_work = any(moves.values()) or (order.how.inline_functions and model.function_protos)
+    has_work = has_work or _changes_ir_version(model, order.target)
     if not has_work and not order.has_output:
         is_imported = order.target.opsets.keys() & model.opsets.keys()
         return f"it is already at {order.target}" if is_imported else "it does not use that domain"
@@ -164,6 +165,12 @@ def _reason_to_skip(job: Job, order: Order, model: Model) -> str:
         is_newer = job.destination.stat().st_mtime_ns >= job.source.stat().st_mtime_ns
         return f"{job.destination.name} is already there (--force replaces it)" if is_newer else ""
     return ""
+
+
+def _changes_ir_version(model: Model, target: Target) -> bool:
+    if target.ir_version:
+        return target.ir_version != model.proto.ir_version
+    return target.lowers_ir_version and max(ir_needs(model.proto, model).values()) < model.proto.ir_version
 
 
 def _failure(job: Job, error: BaseException) -> Report:
@@ -190,7 +197,7 @@ def _summarise(jobs: list[Job], reports: list[Report], order: Order) -> Report:
         (str(job.source), status, report.summary["written"] if status == "converted" else report.verdict)
         for job, status, report in entries
     ]
-    caveats = " NOT verified." * (not order.verify) + " Nothing was written." * order.dry_run
+    caveats = " NOT verified." * (not order.how.verify) + " Nothing was written." * order.dry_run
     return Report(
         "conversions",
         f"{counted(len(jobs), 'model')} to {order.target}",

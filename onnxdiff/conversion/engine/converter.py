@@ -72,7 +72,7 @@ def rewrite(
         set_opset_imports(
             proto, {**_function_opsets(model), **model.opsets, **result.target.opsets}, target.opsets
         )
-        set_ir_version(proto, model, target.ir_version)
+        set_ir_version(proto, model, target)
         result.model = Model(proto, model.weights, model.path)
     return result
 

@@ -6,11 +6,13 @@ from collections.abc import Collection, Iterator, Mapping
 
 from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, TypeProto, helper
 
+from onnxdiff.conversion.targets.target import Target
 from onnxdiff.model import Model
 from onnxdiff.model.traversal import attributes_of, bodies, bodies_under, tensors
 from onnxdiff.opsets import traits
 from onnxdiff.opsets.domains import ML_DOMAIN, plain_domain
 from onnxdiff.opsets.schemas import opsets_of
+from onnxdiff.opsets.types import type_name
 
 # The first element type, by number, that each IR version brought.
 _IR_BY_FIRST_TYPE = {16: 4, 17: 9, 21: 10, 23: 11, 24: 12, 25: 13, 27: 14}
@@ -37,16 +39,16 @@ def drop_unused_imports(proto: ModelProto, domains: set[str]) -> None:
         proto.opset_import.remove(entry)
 
 
-def set_ir_version(proto: ModelProto, source: Model, wanted: int | None) -> None:
+def set_ir_version(proto: ModelProto, source: Model, target: Target) -> None:
     """An upgrade raises it to what the opsets need; a downgrade lowers it as far as the content allows."""
     opsets = opsets_of(proto.opset_import)
-    needed = max(ir_version_for(domain, version) for domain, version in opsets.items())
-    if wanted or any(version < source.opsets.get(domain, 0) for domain, version in opsets.items()):
-        proto.ir_version = max(wanted or 0, needed, *_needs_of_content(proto, source))
-    elif max(needed, proto.ir_version) >= 4:
-        proto.ir_version = max(needed, proto.ir_version)
+    is_lower = any(version < source.opsets.get(domain, 0) for domain, version in opsets.items())
+    if target.ir_version or target.lowers_ir_version or is_lower:
+        proto.ir_version = max(target.ir_version or 0, *ir_needs(proto, source).values())
     else:
-        proto.ir_version = max(_needs_of_initializers(proto, source))
+        proto.ir_version = max(proto.ir_version, *_needs_of_opsets(proto).values())
+        if proto.ir_version < 4:
+            proto.ir_version = 3 + _has_unlisted_initializers(proto, source)
     if source.proto.ir_version < 4 <= proto.ir_version:
         _unlist_subgraph_initializers(proto)
 
@@ -67,44 +69,58 @@ def ir_version_for(domain: str, opset: int) -> int:
     return max(3, next((row[1] for row in releases), 3))
 
 
-def _needs_of_initializers(proto: ModelProto, source: Model) -> Iterator[int]:
-    """In IR 3 every initializer is listed as an input, and yet is a constant."""
-    yield 3
-    for graph in bodies(proto):
-        if isinstance(graph, GraphProto) and graph.initializer:
-            listed = {value.name for value in graph.input}.issuperset(t.name for t in graph.initializer)
-            yield 3 if listed and source.proto.ir_version < 4 else 4
-
-
-def _needs_of_content(proto: ModelProto, source: Model) -> Iterator[int]:
-    """Metadata does not count: older readers skip it, so it can stay without shutting them out."""
-    yield from _needs_of_initializers(proto, source)
-    yield from (_need_of_elem_type(tensor.data_type) for tensor in tensors(proto))
-    features = [(proto.training_info, 7), (proto.functions, 8), (proto.configuration, 11)]
-    yield from (version for present, version in features if present)
+def ir_needs(proto: ModelProto, source: Model) -> dict[str, int]:
+    """The IR version that each thing in the model needs. Not metadata: older readers skip it."""
+    needs = _needs_of_opsets(proto)
+    elem_types = {tensor.data_type for tensor in tensors(proto)}
+    features = [
+        (_has_unlisted_initializers(proto, source), "an initializer that is not an input", 4),
+        (proto.training_info, "training information", 7),
+        (proto.functions, "a local function", 8),
+        (any(function.attribute_proto for function in proto.functions), "a function's default attribute", 9),
+        (any(function.overload for function in proto.functions), "a function overload", 10),
+        (proto.configuration, "a device configuration", 11),
+    ]
     for body in bodies(proto):
         values = list(body.value_info)
         if isinstance(body, GraphProto):
             values += [*body.input, *body.output]
-            yield 6 if body.sparse_initializer else 5 if body.quantization_annotation else 3
-        else:
-            yield 10 if body.overload else 9 if body.attribute_proto else 8
-        yield from (_need_of_type(value.type) for value in values)
-        for attribute in attributes_of(body):
-            if attribute.name in traits.TYPE_ATTRIBUTES and attribute.i in TensorProto.DataType.values():
-                yield _need_of_elem_type(attribute.i)
+            features += [(body.quantization_annotation, "a quantization annotation", 5)]
+            features += [(body.sparse_initializer, "a sparse initializer", 6)]
+        for known in (inner for value in values for inner in _nested(value.type)):
+            elem_types.add(known.tensor_type.elem_type)
+            if (kind := known.WhichOneof("value")) in ("optional_type", "sparse_tensor_type"):
+                needs[f"the {kind.replace('_', ' ')}"] = 8
+        elem_types.update(a.i for a in attributes_of(body) if a.name in traits.TYPE_ATTRIBUTES)
+    known_types = elem_types.intersection(TensorProto.DataType.values())
+    needs |= {f"the type {type_name(elem_type)}": _need_of_elem_type(elem_type) for elem_type in known_types}
+    return needs | {what: version for present, what, version in features if present}
+
+
+def _needs_of_opsets(proto: ModelProto) -> dict[str, int]:
+    """onnxruntime imports ai.onnx.ml into whatever it saves, so only an import that is used counts."""
+    opsets = opsets_of(proto.opset_import)
+    used = {"": opsets.get("", 1)}
+    if ML_DOMAIN in opsets and any(node.domain == ML_DOMAIN for body in bodies(proto) for node in body.node):
+        used[ML_DOMAIN] = opsets[ML_DOMAIN]
+    return {str(Target({domain: opset})): ir_version_for(domain, opset) for domain, opset in used.items()}
+
+
+def _has_unlisted_initializers(proto: ModelProto, source: Model) -> bool:
+    """In IR 3 every initializer is listed as an input, and yet is a constant."""
+    return any(
+        source.proto.ir_version >= 4
+        or not {v.name for v in graph.input}.issuperset(t.name for t in graph.initializer)
+        for graph in bodies(proto)
+        if isinstance(graph, GraphProto) and graph.initializer
+    )
 
 
 def _need_of_elem_type(elem_type: int) -> int:
     return max((ir for first, ir in _IR_BY_FIRST_TYPE.items() if elem_type >= first), default=3)
 
 
-def _need_of_type(value_type: TypeProto) -> int:
-    match value_type.WhichOneof("value"):
-        case "sequence_type":
-            return _need_of_type(value_type.sequence_type.elem_type)
-        case "optional_type":
-            return max(8, _need_of_type(value_type.optional_type.elem_type))
-        case "sparse_tensor_type":
-            return 8
-    return _need_of_elem_type(value_type.tensor_type.elem_type)
+def _nested(value_type: TypeProto) -> Iterator[TypeProto]:
+    yield value_type
+    if (kind := value_type.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        yield from _nested(getattr(value_type, kind).elem_type)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from onnx import IR_VERSION
+
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.errors import InputError
 from onnxdiff.opsets.domains import ML_DOMAIN, domain_label, plain_domain
@@ -15,7 +17,11 @@ To = int | str | Sequence[str] | Mapping[str, int | str]
 DOMAINS = ("", ML_DOMAIN)
 
 
-def parse_target(to: To) -> Target:
+def parse_target(to: To, ir_version: int | None = None) -> Target:
+    if ir_version is not None and not 3 <= ir_version <= IR_VERSION:
+        raise InputError(
+            f"--ir-version {ir_version}: the installed onnx writes IR versions 3 to {IR_VERSION}"
+        )
     if isinstance(to, Mapping):
         to = [f"{domain}={version}" for domain, version in to.items()]
     parts = to if isinstance(to, list | tuple) else [to]
@@ -35,4 +41,4 @@ def parse_target(to: To) -> Target:
             )
         if targets.setdefault(domain, version) != version:
             raise InputError(f"--to {part}: {domain_label(domain)} is given two targets")
-    return Target(targets)
+    return Target(targets, ir_version)

@@ -30,6 +30,8 @@ class Target:
     """Nodes of other domains stay as they are."""
     ir_version: int | None = None
     """None leaves it to the opsets and the content."""
+    lowers_ir_version: bool = False
+    """Even if no opset goes down."""
 
     def restricts(self, node: Node) -> bool:
         """Whether it may reject a node that is valid at its opsets."""
