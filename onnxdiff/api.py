@@ -28,18 +28,19 @@ def compare(
     ignore: str | Iterable[str] = (),
     files: bool = False,
     trust: bool = False,
-    model: ModelSource | None = None,
+    model: ModelSource | Iterable[ModelSource] | None = None,
     **options: Any,
 ) -> Report:
     """Say what changed from `a` to `b`: two models, two folders of models, or two onnx releases.
 
     `run` executes the models too. `only` and `ignore` name areas or rules, and decide the outcome as well.
     `options` are `inputs`, `dims`, `seed`, `rtol`, `atol`, `device` and `runtime`.
-    `files`, `trust` and `model` are for releases.
+    `files`, `trust` and `model` are for releases. `model` is a model or a folder of them, or several.
     """
     selection, run_options = Selection.of(only, ignore), RunOptions(**options)
     given = [f.name for f in fields(RunOptions) if _is_given(run_options, f.name)]
-    for_releases = ["files"] * files + ["trust"] * trust + ["model"] * (model is not None)
+    models = _named(model, "model")
+    for_releases = ["files"] * files + ["trust"] * trust + ["model"] * bool(models)
     with ExitStack() as stack:
         old, new = _local(a, stack), _local(b, stack)
         is_release = _is_release(old), _is_release(new)
@@ -47,8 +48,8 @@ def compare(
             _refuse(["run"] * run + given, "does not apply to onnx releases")
             from onnxdiff.releases.compare import compare_releases
 
-            model = None if model is None else _local(model, stack)
-            report = compare_releases(old, new, files=files, trust=trust, model=model, selection=selection)
+            models = {name: _local(each, stack) for name, each in models.items()}
+            report = compare_releases(old, new, files=files, trust=trust, models=models, selection=selection)
             if old is a and new is b:
                 return report
         elif any(is_release):
@@ -63,6 +64,13 @@ def compare(
 
 def _label(operand: object, otherwise: str) -> str:
     return os.fspath(operand) if isinstance(operand, str | os.PathLike) else otherwise
+
+
+def _named(given: Any, noun: str) -> dict[str, Any]:
+    """One operand or several, each under its path or else its position."""
+    is_one = isinstance(given, str | bytes) or not isinstance(given, Iterable)
+    operands = [] if given is None else [given] if is_one else given
+    return {_label(each, f"{noun} {number}"): each for number, each in enumerate(operands, 1)}
 
 
 def _is_given(options: RunOptions, name: str) -> bool:

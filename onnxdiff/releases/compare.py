@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from os import PathLike
@@ -11,18 +11,17 @@ from typing import TYPE_CHECKING
 
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Area, Finding, Outcome, Report, Severity, Table
-from onnxdiff.opsets.domains import domain_label
 from onnxdiff.releases import shipped
+from onnxdiff.releases.model_usage import loading, usages_of
 from onnxdiff.releases.packages import Package, Wheel
 from onnxdiff.releases.sources import Source, open_source
 from onnxdiff.rules import schemas as rules
 from onnxdiff.rules.selection import EVERYTHING, Selection
 from onnxdiff.rules.source_files import API_UNREAD
 from onnxdiff.schema.diff import diff_snapshots
-from onnxdiff.schema.records import element_type
 from onnxdiff.schema.summary import schema_summary, with_named_groups
-from onnxdiff.schema.usage import Call, Usage, obstacles
-from onnxdiff.util.wording import counted, listed
+from onnxdiff.schema.usage import Usage
+from onnxdiff.util.wording import counted
 
 if TYPE_CHECKING:
     from onnxdiff.model import ModelSource
@@ -41,24 +40,32 @@ def compare_releases(
     *,
     files: bool = False,
     trust: bool = False,
-    model: ModelSource | None = None,
+    models: Mapping[str, ModelSource] | None = None,
     selection: Selection = EVERYTHING,
 ) -> Report:
-    """`files` compares the packages' contents too, as two wheels always are. `model` narrows the report."""
+    """`files` compares the packages' contents too, as two wheels always are.
+
+    `models` are models and folders by name, to which the report is narrowed.
+    """
     old, new = open_source(a, trust=trust), open_source(b, trust=trust)
-    usage = None if model is None else usage_of(model)
+    named = usages_of(models) if models else {}
+    usages = list(named.values())
     parts = _Parts()
-    _compare_schemas(old, new, usage, parts)
-    if usage:
-        _judge_loading(old, new, usage, parts)
+    if usages:
+        parts.findings, loads = loading(old, new, named)
+    _compare_schemas(old, new, usages, parts)
+    if usages:
+        parts.summary["model"] = loads
     is_asked = files or (bool(selection.only) and selection.covers(Area.SOURCE))
     packages = _packages(old, new, asked=is_asked) if selection.covers(Area.SOURCE) else None
-    _compare_files(old, new, packages, usage, parts)
+    _compare_files(old, new, packages, usages, parts)
     findings = selection.keep(parts.findings)
     if selection.covers(Area.OPSET) and not selection.covers(Area.SCHEMA):
         # The opsets come from the schemas, so those being unread still counts.
         findings += [finding for finding in parts.findings if finding.rule == rules.SCHEMAS_UNREAD.id]
-    scope = " in what was selected" * (not selection.is_everything) + " for this model" * bool(usage)
+    scope = " in what was selected" * (not selection.is_everything)
+    if usages:
+        scope += " for these models" if usages[1:] else " for this model"
     outcome, verdict = _verdict(findings, scope, "" if packages else " in the schemas")
     areas = {label: Area.SCHEMA if label in ("types", "model") else Area(label) for label in parts.summary}
     return Report(
@@ -76,36 +83,9 @@ def compare_releases(
     )
 
 
-def usage_of(source: ModelSource) -> Usage:
-    """The operators of a model at every depth, with the attributes and types that they are given."""
-    from onnx import TensorProto, helper
-
-    from onnxdiff.model import load
-    from onnxdiff.model.traversal import tensors
-    from onnxdiff.opsets.types import type_string
-
-    model = load(source)
-    known = filter(None, TensorProto.DataType.values())
-    names = {number: type_string(helper.make_tensor_type_proto(number, None)) for number in known}
-    element_types = {tensor.data_type for tensor in tensors(model.proto)}
-    element_types.update(map(model.graph.elem_type, model.graph.inputs))
-    calls = set()
-    # A function's nodes have types only as its calls see them.
-    for node in (*model.walk(), *(model.graph.executed() if model.functions else ())):
-        if node.function is None and node.opset is not None:
-            inputs = [node.scope.elem_type(name) if name else 0 for name in node.inputs]
-            element_types.update(inputs, map(node.scope.elem_type, filter(None, node.outputs)))
-            types = tuple(names.get(number, "") for number in inputs)
-            calls.add(
-                Call(node.domain, node.op_type, node.opset, tuple(sorted(node.attribute_protos())), types)
-            )
-    used_types = frozenset(element_type(names[number]) for number in element_types if number in names)
-    return Usage(model.proto.ir_version, dict(model.opsets), frozenset(calls), used_types)
-
-
-def _compare_schemas(old: Source, new: Source, usage: Usage | None, parts: _Parts) -> None:
+def _compare_schemas(old: Source, new: Source, usages: list[Usage], parts: _Parts) -> None:
     if old.snapshot and new.snapshot:
-        parts.findings += diff_snapshots(old.snapshot, new.snapshot, [usage] if usage else None)
+        parts.findings += diff_snapshots(old.snapshot, new.snapshot, usages or None)
         parts.summary |= schema_summary(old.snapshot, new.snapshot, parts.findings)
     for source in (old, new):
         if source.snapshot is None:
@@ -114,37 +94,20 @@ def _compare_schemas(old: Source, new: Source, usage: Usage | None, parts: _Part
             parts.summary["schema"] = "not read"
 
 
-def _judge_loading(old: Source, new: Source, usage: Usage, parts: _Parts) -> None:
-    answers = [f"uses {counted(len({(call.domain, call.op_type) for call in usage.calls}), 'operator')}"]
-    for source, severity in ((old, Severity.WARNING), (new, Severity.BREAKING)):
-        if source.snapshot is None or source.snapshot.opset_view:
-            continue
-        if reasons := obstacles(usage, source.snapshot):
-            message = f"{source.label} cannot load the model: {'; '.join(reasons[:3])}."
-            finding = rules.MODEL_UNSUPPORTED.finding(
-                source.label, source.label, message, severity=severity, details={"reasons": reasons}
-            )
-            parts.findings.insert(0, finding)
-        unjudged = sorted({call.domain for call in usage.calls} - source.snapshot.opsets.keys())
-        caveat = f" (operators of {listed(map(domain_label, unjudged))} not checked)" if unjudged else ""
-        answers.append(f"{source.label} cannot load it" if reasons else f"{source.label} can load it{caveat}")
-    parts.summary["model"] = "; ".join(answers)
-
-
 def _compare_files(
-    old: Source, new: Source, packages: tuple[Package, Package] | None, usage: Usage | None, parts: _Parts
+    old: Source, new: Source, packages: tuple[Package, Package] | None, usages: list[Usage], parts: _Parts
 ) -> None:
     wheels = [source.package for source in (old, new) if isinstance(source.package, Wheel)]
     # A full comparison reads whatever differs, and so meets any damage itself.
-    for wheel in wheels if usage or not packages else ():
+    for wheel in wheels if usages or not packages else ():
         wheel.check_integrity()
     if packages:
         from onnxdiff.releases.contents.compare import compare_contents
 
         registries = [source.snapshot or shipped.newest() for source in (old, new)]
         known = {name for registry in registries for _, name in registry.histories}
-        op_types = {call.op_type for call in usage.calls} if usage else known
-        contents = compare_contents(*packages, op_types, narrow=bool(usage))
+        op_types = {call.op_type for usage in usages for call in usage.calls} if usages else known
+        contents = compare_contents(*packages, op_types, narrow=bool(usages))
         parts.findings += contents.findings
         parts.summary["source"], parts.tables = contents.summary, contents.tables
     elif old.has_files and new.has_files:

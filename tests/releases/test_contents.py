@@ -159,7 +159,7 @@ def test_hunks_show_with_verbose(tmp_path):
 
 def test_a_model_narrows_files_to_its_kernels_and_what_they_import(tmp_path):
     model = parse("g (float[1, 1, 2] x) => (float[1, 1, 2] y) { y = MaxPool<kernel_shape = [1]>(x) }", 13)
-    assert about_files(contents(tmp_path, BEFORE, AFTER, model=model)) == {
+    assert about_files(contents(tmp_path, BEFORE, AFTER, models={"m": model})) == {
         ("source-file-changed", f"{OPS}/_pool.py")
     }
 

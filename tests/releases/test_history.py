@@ -7,7 +7,9 @@ import sys
 import onnx
 import pytest
 
-from onnxdiff.releases.compare import compare_releases, usage_of
+import onnxdiff
+from onnxdiff.releases.compare import compare_releases
+from onnxdiff.releases.model_usage import usage_of
 from tests.schema.builders import of_rule
 from tests.support import cli, parse
 
@@ -15,7 +17,7 @@ ERF = "g ({0}[2] x) => ({0}[2] y) {{ y = Erf(x) }}"
 
 
 def releases(old, new, **options):
-    return compare_releases(f"onnx=={old}", f"onnx=={new}", **options)
+    return onnxdiff.compare(f"onnx=={old}", f"onnx=={new}", **options)
 
 
 def places(report, rule):
@@ -118,6 +120,26 @@ def test_why_a_release_cannot_load_a_model(node, opset, ir_version, reason):
     assert (finding.severity, finding.details["reasons"]) == ("breaking", [reason])
 
 
+def test_every_model_counts_whether_named_or_in_a_folder(tmp_path):
+    (tmp_path / "zoo/deep").mkdir(parents=True)
+    good, bad = tmp_path / "zoo/good.onnx", tmp_path / "zoo/deep/bad.onnx"
+    onnx.save(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }", 13), good)
+    onnx.save(parse(ERF.format("int32"), 13), bad)
+    for models in ([good, bad], (str(bad), str(good)), tmp_path / "zoo", tmp_path.rglob("*.onnx")):
+        report = releases("1.19.1", "1.20.0", model=models)
+        assert [each.file for each in of_rule(report, "schema-model-unsupported")] == [bad.as_posix()]
+        assert report.summary["model"] == (
+            "2 models use 2 operators; onnx 1.19.1 can load them; onnx 1.20.0 cannot load 1 of them"
+        )
+    report = releases("1.19.1", "1.20.0", model=[onnx.load(good), onnx.load(bad)])
+    assert [each.file for each in of_rule(report, "schema-model-unsupported")] == ["model 2"]
+
+
+def test_a_folder_without_models_is_no_pass(tmp_path):
+    with pytest.raises(onnxdiff.InputError, match="holds no model"):
+        releases("1.19.1", "1.20.0", model=[parse(ERF.format("float"), 13), tmp_path])
+
+
 def test_usage_reaches_into_branches_and_functions():
     graph = """
         g (bool c, int32[2] x) => (int32[2] y) {
@@ -132,7 +154,7 @@ def test_usage_reaches_into_branches_and_functions():
 
 
 def test_between_opsets_a_model_narrows_by_operator():
-    report = compare_releases(
+    report = onnxdiff.compare(
         "opset:11", "opset:17", model=parse("g (float[2] x) => (float[2] y) { y = Softmax(x) }", 11)
     )
     assert {each.subject for each in report.findings} == {"Softmax"}
