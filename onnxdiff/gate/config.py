@@ -51,6 +51,9 @@ class Run:
     paths: tuple[Pattern, ...]
     options: Mapping[str, Any]
     """Fields of `RunOptions`."""
+    exclude: tuple[Pattern, ...] = ()
+    number: int = 1
+    """Its position among the entries."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +89,11 @@ class Config:
             each.names_model(path) for each in (_EVERYTHING if self.models is None else self.models)
         )
         return is_model and not any(each.matches(path) for each in self.exclude)
+
+    def runs_of(self, path: str) -> list[Run]:
+        """Every entry that names the model."""
+        named = (run for run in self.runs if any(each.matches(path) for each in run.paths))
+        return [run for run in named if not any(each.matches(path) for each in run.exclude)]
 
     def model_paths(self) -> list[Path] | None:
         """The models on disk that the globs match, or None when no globs are configured."""
@@ -174,7 +182,7 @@ def _config(section: Section) -> Config:
         schema_modules=section.strings("schema-modules"),
         contrib=bool(section.get("contrib", bool)),
         used_operators_only=bool(section.get("used-operators-only", bool)),
-        opsets=dict(_opsets(section.table("opsets"), "")),
+        opsets=_opset_ranges(section.table("opsets")),
         banned_operators=tuple(re.sub(":+", ".", each) for each in section.strings("banned-operators")),
         severities={_rule(severities, "", key): _severity(severities, key) for key in severities.values},
         ignores=_ignores(section),
@@ -199,6 +207,19 @@ def _rule(section: Section, key: str, name: str) -> str:
     return name
 
 
+def _opset_ranges(section: Section) -> dict[str, Bounds]:
+    """A domain has several spellings, so TOML lets it stand twice. Then both ranges apply."""
+    ranges: dict[str, Bounds] = {}
+    for domain, bounds in _opsets(section, ""):
+        lows, highs = zip(bounds, ranges.get(domain, (None, None)), strict=True)
+        low = max((each for each in lows if each is not None), default=None)
+        high = min((each for each in highs if each is not None), default=None)
+        if low is not None and high is not None and low > high:
+            raise section.error(domain, f"min {low} is above max {high}")
+        ranges[domain] = low, high
+    return ranges
+
+
 def _opsets(section: Section, prefix: str) -> Iterator[tuple[str, Bounds]]:
     for key, value in section.values.items():
         if prefix and key in ("min", "max"):
@@ -219,10 +240,7 @@ def _opsets(section: Section, prefix: str) -> Iterator[tuple[str, Bounds]]:
             raise section.expected(key, "a range, such as { min = 13, max = 21 }")
         bounds = Section({key: value}, section.file, section.name).table(key)
         bounds.allow("min", "max")
-        low, high = bounds.count("min"), bounds.count("max")
-        if low is not None and high is not None and low > high:
-            raise section.error(key, f"min {low} is above max {high}")
-        yield domain, (low, high)
+        yield domain, (bounds.count("min"), bounds.count("max"))
 
 
 def _ignores(section: Section) -> tuple[Ignore, ...]:
@@ -249,8 +267,8 @@ def _runs(section: Section) -> tuple[Run, ...]:
     if isinstance(wanted := section.values.get("run"), bool):
         return (Run(_EVERYTHING, {}),) * wanted
     runs = []
-    for entry in section.tables("run"):
-        entry.allow("paths", "inputs", "dims", "seed", "rtol", "atol", "device", "runtime")
+    for number, entry in enumerate(section.tables("run"), 1):
+        entry.allow("paths", "exclude", "inputs", "dims", "seed", "rtol", "atol", "device", "runtime")
         dims = entry.table("dims")
         options = {
             "inputs": entry.path("inputs"),
@@ -260,5 +278,6 @@ def _runs(section: Section) -> tuple[Run, ...]:
             "runtime": entry.choice("runtime", RUNTIMES),
         }
         given = {name: value for name, value in options.items() if value is not None}
-        runs.append(Run(entry.patterns("paths") or _EVERYTHING, given | _tolerances(entry)))
+        paths = entry.patterns("paths") or _EVERYTHING
+        runs.append(Run(paths, given | _tolerances(entry), entry.patterns("exclude"), number))
     return tuple(runs)

@@ -12,7 +12,7 @@ from onnxdiff.errors import InputError, RunError
 from onnxdiff.findings import Area, Finding, Report, Severity
 from onnxdiff.gate.baseline import fingerprints
 from onnxdiff.gate.changed_models import Changes, Pair
-from onnxdiff.gate.config import Config
+from onnxdiff.gate.config import Config, Run
 from onnxdiff.gate.policy import violations
 from onnxdiff.git.data_files import data_locations
 from onnxdiff.git.file_trees import Tree, beside
@@ -86,7 +86,7 @@ class ModelChecker:
             try:
                 result.findings += violations(model, self.config)
                 if self.with_usage:
-                    from onnxdiff.releases.compare import usage_of
+                    from onnxdiff.releases.model_usage import usage_of
 
                     result.usage = usage_of(model)
             except InputError as error:
@@ -100,29 +100,40 @@ class ModelChecker:
                 self._compare(pair, model, file, result)
 
     def _compare(self, pair: Pair, model: Model, file: Path, result: CheckedModel) -> None:
-        from onnxdiff.diff import compare_models
-
-        base, path = self.changes.base, self.changes.relative(pair.new)
-        run = next((run for run in self.config.runs if any(each.matches(path) for each in run.paths)), None)
-        result.was_run = self.run or bool(run)
-        options = RunOptions(**{**self.config.tolerances, **(run.options if run else {}), **self.options})
+        base = self.changes.base
+        runs = self.config.runs_of(self.changes.relative(pair.new))
+        result.was_run = self.run or bool(runs)
         with (
             base.checked_out(pair.old) as old_file,
             opened(old_file, base.prefix + pair.old, RunError) as old,
         ):
-            try:
-                result.comparison = compare_models(
-                    old,
-                    model,
-                    run=result.was_run,
-                    options=options,
-                    digests=pair.new in self.fingerprinted,
-                )
-            except InputError as error:
-                raise InputError(f"{pair.new}: {str(error).removeprefix(f'{pair.new}: ')}") from error
-            findings = result.comparison.findings
-            result.findings += self._tied_to_edits(findings, pair.new, file) if result.was_run else findings
+            found: dict[str, Finding] = {}
+            for run in runs or [Run((), {})]:
+                report = self._comparison(old, model, run, result.was_run)
+                findings = list(report.findings)
+                if result.was_run:
+                    findings = list(self._tied_to_edits(findings, pair.new, file))
+                if runs[1:]:
+                    findings = [_naming(run, each) for each in findings]
+                fresh = {
+                    k: f for k, f in zip(fingerprints(findings), findings, strict=True) if k not in found
+                }
+                found |= fresh
+                if not result.comparison or any(each.area is Area.BEHAVIOR for each in fresh.values()):
+                    result.comparison = report
+            result.findings += found.values()
             result.findings += self._checker_findings(pair, model, old)
+
+    def _comparison(self, old: Model, new: Model, run: Run, execute: bool) -> Report:
+        from onnxdiff.diff import compare_models
+
+        options = {**self.config.tolerances, **run.options, **self.options}
+        options["dims"] = {**run.options.get("dims", {}), **self.options.get("dims", {})}
+        digests = new.name in self.fingerprinted
+        try:
+            return compare_models(old, new, run=execute, options=RunOptions(**options), digests=digests)
+        except InputError as error:
+            raise InputError(f"{new.name}: {str(error).removeprefix(f'{new.name}: ')}") from error
 
     def _tied_to_edits(self, findings: Sequence[Finding], path: str, file: Path) -> Iterator[Finding]:
         """Computed figures vary by machine, so what a run found is identified by the edits behind it."""
@@ -164,6 +175,12 @@ class ModelChecker:
                 yield rules.DATA_UNTRACKED.finding(
                     data, "", message, group="external data file is not tracked"
                 )
+
+
+def _naming(run: Run, finding: Finding) -> Finding:
+    if finding.area is not Area.BEHAVIOR:
+        return finding
+    return replace(finding, message=f"{finding.message.removesuffix('.')} (run {run.number}).")
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from tests.git.repos import check, model, needs_lfs
-from tests.support import cli, posix_only, refusal
+from tests.support import cli, parse, posix_only, refusal
 
 
 def test_a_break_fails_until_it_is_accepted_and_a_further_one_fails_again(repo):
@@ -316,6 +316,41 @@ def test_the_numerical_check_uses_the_configured_inputs_and_tolerances(repo):
     repo.configure("run = true\nrtol = 0.1\natol = 0.1")
     assert check()[:2] == (0, [])
     assert check("--rtol", "0", "--atol", "0").code == 1
+
+
+@pytest.mark.parametrize("order", [("zeros", "ones"), ("ones", "zeros"), ("ones", "ones")])
+def test_every_run_entry_that_names_a_model_is_used(repo, order):
+    np.savez(repo.root / "ones.npz", x=np.ones((1, 32), np.float32))
+    np.savez(repo.root / "zeros.npz", x=np.zeros((1, 32), np.float32))
+    repo.save().configure("".join(f'[[run]]\ninputs = "{name}.npz"\n' for name in order)).commit()
+    repo.save(scale=1.01)
+    result = check()
+    assert (result.code, result.rules.count("output-differs"), result.rules.count("weight-changed")) == (
+        1,
+        1,
+        1,
+    )
+    assert f"(run {order.index('ones') + 1})" in result.messages
+    assert check("--accept").code == check().code == 0
+
+
+def test_a_stricter_second_entry_counts_unless_it_excludes_the_model(repo):
+    entries = '[[run]]\npaths = ["m.onnx"]\nrtol = 0.1\natol = 0.1\n[[run]]\n'
+    repo.save().configure(entries).commit()
+    repo.save(scale=1.01)
+    assert {"weight-changed", "output-differs"} <= set(check().rules)
+    repo.configure(entries + 'exclude = ["m.onnx"]')
+    assert check()[:2] == (0, [])
+
+
+def test_a_dimension_on_the_command_line_leaves_the_other_configured_ones(repo):
+    for limit in (100, 50):
+        repo.commit()
+        constants = f"<int64[1] a = {{0}}, int64[1] b = {{{limit}}}, int64[1] axis = {{1}}>"
+        proto = parse(f"g (float[N, L] x) => (float[N, ?] y) {constants} {{ y = Slice(x, a, b, axis) }}", 13)
+        repo.write("m.onnx", proto.SerializeToString()).configure("[[run]]\ndims.L = 70")
+    assert "output-differs" in check("--dim", "N=2").rules
+    assert "output-differs" not in check("--dim", "L=20").rules
 
 
 def test_a_run_that_cannot_be_made_is_undecided(repo):
