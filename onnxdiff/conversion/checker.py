@@ -9,11 +9,12 @@ from typing import Any
 
 import onnx.checker
 import onnx.shape_inference
-from onnx import GraphProto, ModelProto, TypeProto, ValueInfoProto
+from onnx import ModelProto, TypeProto
 
 from onnxdiff.errors import DATA_ERRORS, InputError
 from onnxdiff.findings import Finding
-from onnxdiff.model import Model, Node, Scope
+from onnxdiff.model import Model, Node
+from onnxdiff.model.inference.declarations import contradictions
 from onnxdiff.model.inference.forward import INFERENCE_ERRORS
 from onnxdiff.model.traversal import bodies
 from onnxdiff.opsets.types import shape_of
@@ -98,14 +99,13 @@ def _repaired(model: Model) -> tuple[Model, list[Finding]]:
     proto.CopyFrom(model.proto)
     respell_default_domain(proto)
     repaired = Model(proto, model.weights, model.path)
-    scopes = [repaired.graph, *(inner for node in repaired.graph.walk() for inner in node.subgraphs.values())]
-    stale = [(scope, *found) for scope in scopes for found in _contradicted(scope)]
     findings = []
     dropped = defaultdict(set)
-    for scope, value, inferred, is_output in stale:
-        if not is_output:
+    for stale in contradictions(repaired.graph):
+        scope, value = stale.scope, stale.declared
+        if not stale.is_output:
             dropped[scope].add(value.name)
-        elif not _open_contradicted_sizes(value.type, inferred):
+        elif not _open_contradicted_sizes(value.type, stale.actual):
             continue
         message = f"The declared type of {value.name} contradicts the graph."
         findings.append(
@@ -116,28 +116,6 @@ def _repaired(model: Model) -> tuple[Model, list[Finding]]:
         del scope.proto.value_info[:]
         scope.proto.value_info.extend(kept)
     return Model(proto, model.weights, model.path), findings
-
-
-def _contradicted(scope: Scope) -> Iterator[tuple[ValueInfoProto, TypeProto, bool]]:
-    assert isinstance(scope.proto, GraphProto)
-    for is_output, values in ((False, scope.proto.value_info), (True, scope.proto.output)):
-        for value in values:
-            inferred = scope.type(value.name)
-            if inferred is not None and _contradict(value.type, inferred):
-                yield value, inferred, is_output
-
-
-def _contradict(declared: TypeProto, inferred: TypeProto) -> bool:
-    if len({declared.tensor_type.elem_type, inferred.tensor_type.elem_type} - {0}) > 1:
-        return True
-    ours, theirs = shape_of(declared), shape_of(inferred)
-    if ours is None or theirs is None:
-        return False
-    written = declared.tensor_type.shape.dim
-    return len(ours) != len(theirs) or any(
-        dim.HasField("dim_value") and isinstance(size, int) and dim.dim_value != size
-        for dim, size in zip(written, theirs, strict=True)
-    )
 
 
 def _open_contradicted_sizes(declared: TypeProto, inferred: TypeProto) -> bool:

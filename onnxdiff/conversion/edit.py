@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -11,6 +11,7 @@ from onnx import AttributeProto, FunctionProto, helper
 from onnxdiff.conversion.constant_folding import ConstantFolder
 from onnxdiff.conversion.reinference import Reinference
 from onnxdiff.conversion.targets.target import Target
+from onnxdiff.inputs.edge_cases import NO_EDGE_CASE, EdgeCase
 from onnxdiff.model import Node, Scope
 from onnxdiff.model.attributes import kind_of
 from onnxdiff.model.edit.assembly import inline
@@ -22,6 +23,11 @@ from onnxdiff.opsets.types import Shape
 
 class Refusal(Exception):
     """The target cannot express the node. The message is the reason, the same for all nodes of its kind."""
+
+
+class Note(NamedTuple):
+    text: str
+    undefined_on: EdgeCase
 
 
 class Context(Protocol):
@@ -43,12 +49,16 @@ class Edit(NodeEdit):
     def __init__(self, node: Node, overlay: Overlay, opset: int | None, stem: str, context: Context) -> None:
         super().__init__(node, overlay, opset, stem)
         self.target_opset = context.target.opsets.get(node.domain, 0)
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self.context = context
 
-    def note(self, message: str) -> None:
-        """Tell the user, in one sentence, where the spec and the runtimes disagree and which was followed."""
-        self.notes.append(message)
+    def note(self, message: str, *, on: EdgeCase = NO_EDGE_CASE) -> None:
+        """Tell the user, in one sentence, where the spec and the runtimes disagree and which was followed.
+
+        `on` names the inputs for which the spec leaves the result open, such as `EdgeCase.NAN`.
+        Verification lets the rewrite differ on those.
+        """
+        self.notes.append(Note(message, on))
 
     def known_value(self, name: str) -> NDArray[Any] | None:
         """The value if it is constant, or computed from constants and fixed dimensions."""

@@ -154,7 +154,7 @@ class Converter:
         except Refusal as refusal:
             self.result.blockers.append(Remark(node, str(refusal)))
             return [current]
-        self.result.notes += [Remark(node, note) for note in dict.fromkeys(converter.notes)]
+        self.result.notes += [Remark(node, note.text) for note in dict.fromkeys(converter.notes)]
         if converter.descriptions or changes_semantics(node.domain, node.op_type, node.opset, opset):
             self.result.rewrites.append(Rewrite([node], nodes, tuple(converter.descriptions)))
         return nodes
@@ -188,7 +188,7 @@ class Converter:
             if is_read or name in last.scope.outputs or name in pinned:
                 return {}
         self.result.rewrites.append(rewrite)
-        self.result.notes += [Remark(last, note) for note in dict.fromkeys(edit.notes + converter.notes)]
+        self.result.notes += [Remark(last, note.text) for note in dict.fromkeys(edit.notes + converter.notes)]
         return {node: [] for node in members} | {last: list(rewrite.new)}
 
     def _graph(self, scope: Scope, names: Names, pinned: Collection[str] = ()) -> GraphProto:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from onnxdiff.conversion.checker import node_error
-from onnxdiff.conversion.edit import Context, Edit, Refusal
+from onnxdiff.conversion.edit import Context, Edit, Note, Refusal
 from onnxdiff.conversion.engine.simplify import simplified
 from onnxdiff.conversion.engine.type_casts import cast_to_fit
 from onnxdiff.conversion.engine.version_steps import VersionStep, decomposing_step, next_step
@@ -27,7 +27,7 @@ class NodeConverter:
     def __init__(self, node: Node, overlay: Overlay, context: Context) -> None:
         self.descriptions: list[str] = []
         """What was done to the node itself."""
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self._overlay = overlay
         self._context = context
         self._stem = next(filter(None, node.outputs), node.op_type)
