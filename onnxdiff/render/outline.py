@@ -178,4 +178,12 @@ def _noting_the_rest(lines: list[str], total: int, noun: str) -> list[str]:
 
 
 def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False, default=dict)
+    value = _plain(value) if isinstance(value, bytes) else value
+    return (
+        value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False, default=_plain)
+    )
+
+
+def _plain(value: Any) -> Any:
+    """protobuf hands over as bytes a doc string that is not UTF-8."""
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else dict(value)

@@ -11,8 +11,9 @@ import onnx
 import pytest
 from jsonschema import Draft202012Validator
 
+from tests.model.samples import linear
 from tests.render.samples import FORMATS, finding, rendered, report
-from tests.support import FIXTURES, cli, commit_as_new_repository
+from tests.support import FIXTURES, cli, commit_as_new_repository, refusal
 
 SCHEMA = json.loads(files("onnxdiff.render").joinpath("report.schema.json").read_text("utf-8"))
 VALIDATOR = Draft202012Validator(SCHEMA)
@@ -70,6 +71,17 @@ def test_every_format_gives_the_same_outcome_and_keeps_names_as_text(command, co
     assert (ElementTree.fromstring(results["junit"].out.encode()).get("failures") != "0") == bool(code)
     if command.endswith("--run"):
         assert all("::error::planted" in results[name].out for name in FORMATS)
+
+
+@pytest.mark.parametrize("output_format", FORMATS)
+def test_free_text_that_is_not_utf_8_is_spelled_out(tmp_path, output_format):
+    model = linear()
+    onnx.save(model, tmp_path / "old.onnx")
+    model.doc_string = model.graph.node[0].doc_string = model.metadata_props.add(key="by").value = "caf?"
+    (new := tmp_path / "new.onnx").write_bytes(model.SerializeToString().replace(b"caf?", b"caf\xe9"))
+    code, out, _ = cli("compare", tmp_path / "old.onnx", new, "--format", output_format, "--verbose")
+    assert (code, "xe9" in out) == (0, True)
+    assert "cannot hold all" in refusal("upgrade", new, "--to", "13", "-o", tmp_path / "m.onnxtxt")
 
 
 def test_a_stored_report_of_format_1_stays_valid():

@@ -51,8 +51,8 @@ def parse(path: Path) -> ModelProto:
 
 def serialize(proto: ModelProto, path: Path) -> bytes:
     """The text for `path`. These formats drop what they cannot spell, so it is read back first."""
-    text = onnx.serialization.registry.get(format_of(path)).serialize_proto(proto)
     try:
+        text = onnx.serialization.registry.get(format_of(path)).serialize_proto(proto)
         is_whole = _content(_deserialize(text.decode(), format_of(path))) == _content(proto)
     except _SYNTAX_ERRORS:
         is_whole = False
