@@ -12,10 +12,9 @@ import typer
 
 from onnxdiff import __version__
 from onnxdiff.cli import check, compare, convert, git_diff, inspect, rules, run, schema
-from onnxdiff.cli.terminal import error_text, showing_progress
+from onnxdiff.cli.terminal import error_text, fill_closed_streams, print_error, showing_progress
 from onnxdiff.errors import OnnxdiffError
 from onnxdiff.findings import Outcome
-from onnxdiff.render.escaping import printable
 
 EXAMPLES = """\b
 Examples:
@@ -67,11 +66,14 @@ def main() -> None:
     gc.set_threshold(200_000, 50, 100)
     atexit.register(gc.freeze)
     # As an exception, a request to stop lets half-written files be removed.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for stop in (getattr(signal, name, None) for name in ("SIGTERM", "SIGHUP", "SIGBREAK")):
+        if stop and signal.getsignal(stop) != signal.SIG_IGN:  # As it is under nohup.
+            signal.signal(stop, lambda number, frame: sys.exit(128 + number))
+    fill_closed_streams()
     try:
         with showing_progress():
             app(prog_name="onnxdiff")
     except Exception as error:
-        typer.echo(f"error: {printable(error_text(error))}", err=True)
+        print_error(error_text(error))
         # Python's own exit code would be 1, which here means that differences were found.
         sys.exit(error.exit_code if isinstance(error, OnnxdiffError) else Outcome.UNDECIDED)

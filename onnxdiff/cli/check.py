@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from onnxdiff.cli import flags, terminal
+from onnxdiff.cli import flags
+from onnxdiff.cli.command import Commands
+from onnxdiff.cli.output import Output
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Severity
 from onnxdiff.options import RunOptions
 
-commands = typer.Typer()
+if TYPE_CHECKING:
+    from onnxdiff.gate.config import Config
+
+commands = Commands()
 
 EXAMPLES = """\b
 Examples:
@@ -69,7 +75,8 @@ def check(
     atol: flags.Atol = None,
     device: flags.Device = "cpu",
     runtime: flags.Runtime = "bundled",
-    output_format: flags.OutputFormat = flags.Format.TEXT,
+    output_format: flags.OutputFormat = None,
+    report_file: flags.ReportFile = None,
     markdown: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the report there too, in Markdown.")
     ] = None,
@@ -84,11 +91,13 @@ def check(
         config = Config(config_file.parent.resolve())
     else:
         config = read_config(config_file) if config_file else load_config(Path.cwd())
+    out = Output(context, markdown)
+    out.spare(_files_of(config))
     source = None if no_schemas else schemas
     if init:
         from onnxdiff.gate.init import initialize
 
-        terminal.finish(initialize(config, config_file or config.folder / CONFIG_NAME, source), output_format)
+        out.finish(initialize(config, config_file or config.folder / CONFIG_NAME, source))
 
     from onnxdiff.api import refuse_without_run
     from onnxdiff.gate import checking
@@ -101,14 +110,17 @@ def check(
     # git names the index to the hooks that run as it commits.
     staged = "GIT_INDEX_FILE" in os.environ if staged is None else staged
     request = checking.Request(against, fail_on, staged, fetch, accept, source, run, options)
-    report = checking.check(config, request)
-    if markdown:
-        from onnxdiff.render.markdown_report import render
-        from onnxdiff.util.atomic import replacing
+    out.finish(checking.check(config, request))
 
-        with replacing(markdown) as stream:
-            stream.write(render(report, verbose).encode())
-    terminal.finish(report, output_format, verbose=verbose)
+
+def _files_of(config: Config) -> Iterator[Path | None]:
+    from onnxdiff.gate.init import SNAPSHOT_NAME
+
+    yield from (config.file, config.baseline_file, config.snapshot or config.folder / SNAPSHOT_NAME)
+    yield from (config.folder / name for name in config.schema_modules)
+    yield from (run.options.get("inputs") for run in config.runs)
+    found = (config.on_disk(),) if config.models is None else map(config.on_disk, config.models)
+    yield from (config.folder / path for paths in found for path in paths)
 
 
 def _is_typed(context: typer.Context, name: str) -> bool:

@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from onnxdiff.cli import flags
-from onnxdiff.cli.terminal import finish
+from onnxdiff.cli.command import Commands
+from onnxdiff.cli.output import Output
 
-commands = typer.Typer()
+commands = Commands()
 
 _OPERAND = "A model, a folder, REV:path in git, onnx==1.16.1, installed, opset:13, a wheel or a snapshot."
 
@@ -20,11 +21,12 @@ Examples:
   onnxdiff compare old.onnx new.onnx
   onnxdiff compare model.onnx model_int8.onnx --run --dim batch=2
   onnxdiff compare HEAD:model.onnx model.onnx --ignore weights
-  onnxdiff compare release-1/ release-2/ --format html > diff.html
+  onnxdiff compare release-1/ release-2/ --report diff.html
   onnxdiff compare onnx==1.15.0 onnx==1.16.1 --model model.onnx
   onnxdiff compare opset:13 opset:21"""
 )
 def compare(
+    context: typer.Context,
     a: Annotated[str, typer.Argument(metavar="A", help=_OPERAND)],
     b: Annotated[str, typer.Argument(metavar="B", help="The newer one, of the same kind.")],
     run: Annotated[
@@ -52,14 +54,17 @@ def compare(
         typer.Option("--trust", help="Releases: load the compiled code of a wheel that is not a known one."),
     ] = False,
     model: Annotated[
-        str | None, typer.Option("--model", metavar="MODEL", help="Releases: only what concerns this model.")
+        list[str] | None,
+        typer.Option("--model", metavar="MODEL", help="Releases: only what concerns it. May be repeated."),
     ] = None,
-    output_format: flags.OutputFormat = flags.Format.TEXT,
+    output_format: flags.OutputFormat = None,
+    report_file: flags.ReportFile = None,
     verbose: flags.Verbose = False,
 ) -> None:
     """Say what changed between two models, two folders of models, or two onnx releases or opsets."""
     from onnxdiff import api
 
+    out = Output(context)
     report = api.compare(
         a,
         b,
@@ -68,7 +73,7 @@ def compare(
         ignore=ignore or (),
         files=files,
         trust=trust,
-        model=model,
+        model=model or None,
         inputs=inputs,
         dims=flags.parse_dims(dims),
         seed=seed,
@@ -77,4 +82,4 @@ def compare(
         device=device,
         runtime=runtime,
     )
-    finish(report, output_format, verbose=verbose)
+    out.finish(report)

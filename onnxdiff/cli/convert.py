@@ -11,9 +11,10 @@ from typing import Annotated, Literal
 import typer
 
 from onnxdiff.cli import flags
-from onnxdiff.cli.terminal import finish
+from onnxdiff.cli.command import Commands
+from onnxdiff.cli.output import Output
 
-commands = typer.Typer()
+commands = Commands()
 
 Paths = Annotated[
     list[Path] | None,
@@ -27,7 +28,7 @@ To = Annotated[
     list[str],
     typer.Option("--to", metavar="N", help="An opset: 21, latest, or ai.onnx.ml=5. May be repeated."),
 ]
-Output = Annotated[
+Destination = Annotated[
     str | None,
     typer.Option(
         "-o", "--output", metavar="OUT", help="A file, or a folder for several. [default: NAME.opsetN.onnx]"
@@ -46,9 +47,10 @@ Jobs = Annotated[int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Mod
 
 def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
     def convert(
+        context: typer.Context,
         to: To,
         paths: Paths = None,
-        output: Output = None,
+        output: Destination = None,
         in_place: InPlace = False,
         force: Force = False,
         dry_run: DryRun = False,
@@ -63,7 +65,8 @@ def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
         atol: flags.Atol = None,
         device: flags.Device = "cpu",
         runtime: flags.Runtime = "bundled",
-        output_format: flags.OutputFormat = flags.Format.TEXT,
+        output_format: flags.OutputFormat = None,
+        report_file: flags.ReportFile = None,
         verbose: flags.Verbose = False,
     ) -> None:
         if jobs > 1:
@@ -74,6 +77,7 @@ def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
         from onnxdiff.conversion.targets.parsing import parse_target
         from onnxdiff.options import ConvertOptions, RunOptions
 
+        out = Output(context)
         options = RunOptions(inputs, flags.parse_dims(dim), seed, rtol, atol, device, runtime)
         order = Order(
             replace(parse_target(to, ir_version), lowers_ir_version=direction == "down"),
@@ -88,6 +92,7 @@ def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
         planned = plan(
             paths or _default_models(), order.target.opsets, output, in_place, are_named=bool(paths)
         )
+        out.spare(path for job in planned for path in (job.source, job.destination))
         if len(planned) == 1 and planned[0].is_named:
             report = run_one(planned[0], order)
         elif jobs == 1:
@@ -97,7 +102,7 @@ def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
 
             with Workers(min(jobs, len(planned))) as pool:
                 report = run_all(planned, order, pool)
-        finish(report, output_format, verbose=verbose)
+        out.finish(report)
 
     return convert
 

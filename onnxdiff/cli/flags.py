@@ -20,7 +20,15 @@ class Format(StrEnum):
     JUNIT = "junit"
 
 
-OutputFormat = Annotated[Format, typer.Option("--format", case_sensitive=False, help="The report's format.")]
+OutputFormat = Annotated[
+    Format | None, typer.Option("--format", case_sensitive=False, help="The report's format. Default: text.")
+]
+ReportFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--report", metavar="FILE", help="Write the report there, in --format or else as its suffix says."
+    ),
+]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show every finding, not one screen.")]
 Inputs = Annotated[
     Path | None, typer.Option("--inputs", metavar="FILE.npz", help="Inputs by name; the rest are generated.")
@@ -36,10 +44,11 @@ Runtime = Annotated[str, typer.Option("--runtime", metavar="bundled|onnxruntime"
 
 
 def parse_dims(dims: list[str] | None) -> dict[str, int]:
-    sizes = {}
+    sizes: dict[str, int] = {}
     for dim in dims or ():
         name, _, size = (part.strip() for part in dim.rpartition("="))
         if not name or not size.isdecimal():
             raise InputError(f"--dim {dim}: expected NAME=N, such as batch=2")
-        sizes[name] = int(size)
+        if sizes.setdefault(name, int(size)) != int(size):
+            raise InputError(f"--dim {name} is given two sizes, {sizes[name]} and {size}")
     return sizes

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Annotated
 
 import typer
 
 from onnxdiff.cli import flags
-from onnxdiff.cli.terminal import error_text
+from onnxdiff.cli.command import Commands
+from onnxdiff.cli.terminal import error_text, print_report
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Outcome, Report
 
-commands = typer.Typer()
+commands = Commands()
 
 SETUP = """\b
 Examples:
@@ -37,7 +37,7 @@ def git_diff(
     arguments: Annotated[
         list[str] | None, typer.Argument(metavar="PATH ...", help="git passes these.")
     ] = None,
-    output_format: flags.OutputFormat = flags.Format.TEXT,
+    output_format: flags.OutputFormat = None,
     verbose: Annotated[bool, typer.Option("--verbose", help="Show every finding, not one screen.")] = False,
 ) -> None:
     """Show what changed in a model, as git's external diff driver."""
@@ -46,7 +46,6 @@ def git_diff(
         raise typer.Exit(0 if arguments else int(Outcome.BAD_INPUT))
 
     from onnxdiff.gate.diff_driver import ARGUMENT_COUNTS, diff_report
-    from onnxdiff.render import write
 
     if len(arguments) not in ARGUMENT_COUNTS:
         raise InputError("git-diff takes its arguments from git; for two files, use `onnxdiff compare`")
@@ -56,4 +55,4 @@ def git_diff(
         report = diff_report(arguments)
     except Exception as error:
         report = Report("models", arguments[0], Outcome.UNDECIDED, f"Could not tell: {error_text(error)}.")
-    write(report, output_format, sys.stdout, verbose=verbose)
+    print_report(report, output_format or flags.Format.TEXT, verbose=verbose)

@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from onnxdiff.cli import flags
-from onnxdiff.cli.terminal import finish
+from onnxdiff.cli.command import Commands
+from onnxdiff.cli.output import Output
 
-commands = typer.Typer()
+commands = Commands()
 
 
 @commands.command(
@@ -19,11 +20,13 @@ Examples:
   onnxdiff inspect model.onnx --format json"""
 )
 def inspect(
+    context: typer.Context,
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A model file.")],
-    output_format: flags.OutputFormat = flags.Format.TEXT,
+    output_format: flags.OutputFormat = None,
+    report_file: flags.ReportFile = None,
     verbose: flags.Verbose = False,
 ) -> None:
     """Show a model's opsets and operators, the opsets that it converts to, and what blocks the rest."""
     from onnxdiff import conversion
 
-    finish(conversion.inspect(model), output_format, verbose=verbose)
+    Output(context).finish(conversion.inspect(model))

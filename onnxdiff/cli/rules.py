@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from onnxdiff.cli import terminal
-from onnxdiff.cli.flags import Format, OutputFormat
+from onnxdiff.cli import flags
+from onnxdiff.cli.command import Commands
+from onnxdiff.cli.output import Output
 from onnxdiff.errors import InputError
 
-commands = typer.Typer()
+commands = Commands()
 
 EXAMPLES = """\b
 Examples:
@@ -22,22 +23,21 @@ Examples:
 
 @commands.command(epilog=EXAMPLES)
 def rules(
+    context: typer.Context,
     rule_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="The rule to explain.")] = None,
-    output_format: OutputFormat = Format.TEXT,
+    output_format: flags.OutputFormat = None,
+    report_file: flags.ReportFile = None,
 ) -> None:
     """List the rules, or explain one with its remedy."""
     from onnxdiff.render import rule_catalogue
     from onnxdiff.rules import catalogue
     from onnxdiff.util.wording import nearest_names
 
-    known = catalogue()
-    if rule_id is None and output_format is Format.MARKDOWN:
-        # As bytes, so that the page in the docs is the same on every system.
-        typer.echo(rule_catalogue.docs_page(known.values()).encode(), nl=False)
-    elif rule_id is None:
-        terminal.finish(rule_catalogue.listing(known.values()), output_format, verbose=True)
+    out, known = Output(context, verbose=True), catalogue()
+    if rule_id is None:
+        out.finish(rule_catalogue.listing(known.values()), markdown=rule_catalogue.docs_page(known.values()))
     elif (name := rule_id.strip("[] ").lower().replace("_", "-")) in known:
-        terminal.finish(rule_catalogue.explanation(known[name]), output_format, verbose=True)
+        out.finish(rule_catalogue.explanation(known[name]))
     else:
         nearest = " or ".join(nearest_names(name, known))
         hint = f"did you mean {nearest}?" if nearest else "'onnxdiff rules' lists them"

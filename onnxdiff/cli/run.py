@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 
 from onnxdiff.cli import flags
-from onnxdiff.cli.terminal import finish
+from onnxdiff.cli.command import Commands
+from onnxdiff.cli.output import Output
 from onnxdiff.options import RunOptions
 
-commands = typer.Typer()
+commands = Commands()
 
 
 @commands.command(
@@ -23,6 +24,7 @@ Examples:
   onnxdiff run model.onnx --runtime onnxruntime --device cuda"""
 )
 def run(
+    context: typer.Context,
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A model file.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE.npz", help="Save the outputs by name.")
@@ -34,7 +36,8 @@ def run(
     atol: Annotated[float | None, typer.Option("--atol", hidden=True)] = None,
     device: flags.Device = "cpu",
     runtime: flags.Runtime = "bundled",
-    output_format: flags.OutputFormat = flags.Format.TEXT,
+    output_format: flags.OutputFormat = None,
+    report_file: flags.ReportFile = None,
     verbose: flags.Verbose = False,
 ) -> None:
     """Run a model on given or generated inputs, and show the type, shape and range of each output."""
@@ -42,4 +45,4 @@ def run(
 
     # A single run compares nothing. It takes the tolerances so that one set of flags suits every command.
     options = RunOptions(inputs, flags.parse_dims(dims), seed, rtol, atol, device, runtime)
-    finish(run_model(model, options, output), output_format, verbose=verbose)
+    Output(context).finish(run_model(model, options, output))

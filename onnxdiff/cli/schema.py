@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
-from onnxdiff.cli import terminal
-from onnxdiff.cli.flags import Format, OutputFormat
+from onnxdiff.cli import flags, terminal
+from onnxdiff.cli.command import Commands
+from onnxdiff.cli.output import Output
 
-commands = typer.Typer()
-schema = typer.Typer(
+commands = Commands()
+schema = Commands(
     no_args_is_help=True,
     epilog="""\b
 Examples:
@@ -43,20 +44,23 @@ Examples:
 """
 )
 def show(
+    context: typer.Context,
     operator: Annotated[str, typer.Argument(metavar="OPERATOR", help="Its name, with a domain if needed.")],
     source: Annotated[str, typer.Option("--source", metavar="SOURCE", help=_SOURCES)] = "installed",
     modules: Modules = None,
     contrib: Contrib = False,
     trust: Trust = False,
-    output_format: OutputFormat = Format.TEXT,
+    output_format: flags.OutputFormat = None,
+    report_file: flags.ReportFile = None,
 ) -> None:
     """Show what each version of an operator changed, and what converting it does."""
     from onnxdiff.conversion.registry import explain
     from onnxdiff.releases.history import history_report
     from onnxdiff.releases.sources import load_snapshot
 
+    out = Output(context, verbose=True)
     registry = load_snapshot(source, trust=trust, modules=modules or (), contrib=contrib)
-    terminal.finish(history_report(registry, operator, explain), output_format, verbose=True)
+    out.finish(history_report(registry, operator, explain))
 
 
 @schema.command(
@@ -84,8 +88,7 @@ def snapshot(
     if output:
         write_snapshot(registry, output)
     else:
-        # As bytes, so that its line ends are the same on every system.
-        typer.echo(registry.to_json().encode(), nl=False)
+        terminal.print_document(registry.to_json())
 
 
 @schema.command(
@@ -96,17 +99,21 @@ Examples:
 """
 )
 def docs(
+    context: typer.Context,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder of the pages.")],
     source: SourceArgument = "installed",
     check: Annotated[bool, typer.Option("--check", help="Write nothing; fail if a page is stale.")] = False,
     modules: Modules = None,
     contrib: Contrib = False,
     trust: Trust = False,
-    output_format: OutputFormat = Format.TEXT,
+    output_format: flags.OutputFormat = None,
+    report_file: flags.ReportFile = None,
 ) -> None:
     """Write Operators.md and Changelog.md, with -ml twins."""
     from onnxdiff.releases.docs import check_docs, write_docs
     from onnxdiff.releases.sources import open_source
 
+    out = Output(context)
+    out.spare(output / f"{page}{twin}.md" for page in ("Operators", "Changelog") for twin in ("", "-ml"))
     opened = open_source(source, trust=trust, modules=modules or (), contrib=contrib)
-    terminal.finish((check_docs if check else write_docs)(opened, output, trust=trust), output_format)
+    out.finish((check_docs if check else write_docs)(opened, output, trust=trust))

@@ -189,7 +189,8 @@ def python(code, **options):
 
 @pytest.mark.parametrize(("output_format", "count"), [("text", 1), ("text", 2000), ("json", 2000)])
 def test_a_closed_pipe_is_quiet_and_keeps_the_exit_code(output_format, count):
-    code = f"input(); write(crowded({count}), {output_format!r}, sys.stdout, verbose=True); sys.exit(3)"
+    code = "from onnxdiff.cli.terminal import print_report\n"
+    code += f"input(); print_report(crowded({count}), {output_format!r}, verbose=True); sys.exit(3)"
     with python(code, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         process.stdin.write(b"\n")
