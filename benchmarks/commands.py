@@ -34,6 +34,8 @@ RECIPES = {
     "forest-{}.onnx": "synthetic.forest(path, 500, seed)",
     "zoo-{}": "synthetic.zoo(path, 200, seed)",
     "repository-{}": "synthetic.repository(path, 200)",
+    "zoo-2k-{}": "synthetic.zoo(path, 2000, seed)",
+    "repository-2k-{}": "synthetic.repository(path, 2000, every=1)",
     "renamed-10k-{}.onnx": "onnx.save(graphs.pair(10_000)[seed], path)",
     "renamed-100k-{}.onnx": "onnx.save(graphs.pair(100_000)[seed], path)",
 }
@@ -93,6 +95,8 @@ ROWS = [
     Row("inspect, Piper", "inspect piper_john.onnx"),
     Row("inspect, 100,000 nodes", "inspect 100k-0.onnx"),
     Row("check, 200 models of which 10 changed", "check --against HEAD", inside="repository-0"),
+    Row("check, 2,000 changed models", "check --against HEAD", inside="repository-2k-0"),
+    compare("folders of 2,000 models", "zoo-2k-0", "zoo-2k-1", has_stock=False),
     Row("schema show", "schema show Resize"),
     Row("compare --run, MiniLM and its quantized twin", f"{QUANTIZED} --run"),
     *(

@@ -135,11 +135,11 @@ def zoo(folder: Path, count: int, seed: int = 0) -> None:
         layers(folder / f"model{index}.onnx", 10, 32, seed * count + index)
 
 
-def repository(folder: Path, count: int) -> None:
-    """A committed zoo, in which one model in twenty then gets new weights."""
+def repository(folder: Path, count: int, every: int = 20) -> None:
+    """A committed zoo, in which one model in `every` then gets new weights."""
     zoo(folder, count)
     identity = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.com"]
     for arguments in (["init"], ["add", "."], [*identity, "commit", "-m", "Add models"]):
         subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True)
-    for index in range(0, count, 20):
+    for index in range(0, count, every):
         layers(folder / f"model{index}.onnx", 10, 32, count + index)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import posixpath
+import uuid
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from itertools import filterfalse
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from onnxdiff.errors import InputError, RunError
 from onnxdiff.gate.config import Config
 from onnxdiff.gate.globs import Pattern
 from onnxdiff.git.data_files import data_locations
-from onnxdiff.git.file_trees import SUBMODULE, Checkout, Tree, beside, scratch_folder
+from onnxdiff.git.file_trees import SUBMODULE, Checkout, Tree, beside, folders_around, scratch_folder
 from onnxdiff.git.lfs import pointer_in
 from onnxdiff.git.repository import Repository
 
@@ -46,7 +47,8 @@ def _prefix_of(folder: Path, root: Path) -> str:
 
 class Changes:
     def __init__(self, base: Tree, current: Checkout, config: Config) -> None:
-        self.base, self.current, self._config = base, current, config
+        self.base, self.current, self.config = base, current, config
+        self._key = uuid.uuid4()
         self._prefix = _prefix_of(config.folder, current.repository.root)
         covers = partial(is_covered, config, current.repository.root)
         if config.models and not current.staged:
@@ -54,6 +56,12 @@ class Changes:
             current.include([path for path in untracked if covers(path) and path[-1] != "/"])
         self._old, self._new = (list(filter(covers, tree.files)) for tree in (base, current))
         self._require_matches()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It lists every file of two trees, so a worker asks git itself, once for all of its jobs."""
+        base, current = self.base, self.current
+        sides = base.commit, base.revision, current.staged, current.commit
+        return _reopened, (self._key, current.repository.root, self.config, *sides)
 
     def relative(self, path: str) -> str:
         """From the configuration's folder, as its patterns are."""
@@ -64,19 +72,19 @@ class Changes:
         files = [
             self.relative(p) for p in (*self.current.files, *self.base.files) if p.startswith(self._prefix)
         ]
-        for pattern in self._config.models or ():
+        for pattern in self.config.models or ():
             if not any(map(pattern.names_model, files)):
                 raise self._unmatched("models", pattern, files)
         models = [self.relative(path) for path in (*self._old, *self._new)]
-        for pattern in (each for run in self._config.runs for each in run.paths):
+        for pattern in (each for run in self.config.runs for each in run.paths):
             if pattern.text != "**" and not any(map(pattern.matches, models)):
                 raise self._unmatched("run.paths", pattern, models)
 
     def _unmatched(self, key: str, pattern: Pattern, files: list[str]) -> InputError:
-        problem = f"{self._config.file}: {key}: {pattern.text!r} matches no model"
+        problem = f"{self.config.file}: {key}: {pattern.text!r} matches no model"
         if any(map((deeper := Pattern(f"**/{pattern.text}")).names_model, files)):
             return InputError(f"{problem}; did you mean {deeper.text!r}?")
-        if on_disk := next(self._config.on_disk(pattern), None):
+        if on_disk := next(self.config.on_disk(pattern), None):
             return InputError(
                 f"{problem} that is checked: {on_disk} is left out, or is not in this repository"
             )
@@ -145,14 +153,27 @@ class Changes:
     def _touched_folders(self) -> set[str]:
         """Those with a change, at any depth, that could be to a model's data."""
         paths = self._differing - {*self._old, *self._new}
-        reached = paths | _folders_around(paths)
+        reached = paths | folders_around(paths)
         linked = {link for link in self.current.links if self.current.resolve(link) in reached}
-        return _folders_around(paths | linked)
+        return folders_around(paths | linked)
 
     def changed_submodules(self) -> list[str]:
         changed = (path for path in self._differing if path.startswith(self._prefix))
         return sorted(path for path in changed if self.current.entries.get(path, ("",))[0] == SUBMODULE)
 
 
-def _folders_around(paths: set[str]) -> set[str]:
-    return {"/".join(parent.parts) for path in paths for parent in PurePosixPath(path).parents}
+_REOPENED: dict[uuid.UUID, Changes] = {}
+
+
+def _reopened(
+    key: uuid.UUID, root: Path, config: Config, base: str, revision: str, staged: bool, commit: str
+) -> Changes:
+    if not (changes := _REOPENED.get(key)):
+        repository = Repository(root, keeps_readers=True)
+        current = Checkout(repository, staged=staged, commit=commit)
+        changes = Changes(Tree.of_commit(repository, base, revision), current, config)
+        for earlier in list(_REOPENED):
+            if ended := _REOPENED.pop(earlier, None):
+                ended.current.repository.close()
+        _REOPENED[key] = changes
+    return changes

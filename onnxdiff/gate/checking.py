@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from onnxdiff.errors import InputError, RunError
 from onnxdiff.findings import Area, Finding, Report, Severity
 from onnxdiff.gate import baseline, policy
 from onnxdiff.gate.changed_models import Changes, is_covered
-from onnxdiff.gate.config import Config
+from onnxdiff.gate.ci_services import is_pull_request_target
+from onnxdiff.gate.config import Config, committed_config
 from onnxdiff.gate.init import registry_of
-from onnxdiff.gate.model_checks import ModelChecker
+from onnxdiff.gate.model_checks import ModelJob
 from onnxdiff.gate.reporting import Results, report_of
-from onnxdiff.gate.revisions import base_tree, default_revision
-from onnxdiff.git.file_trees import Checkout
+from onnxdiff.gate.revisions import Revision, base_tree, checked_commit, default_revision
+from onnxdiff.git.file_trees import Checkout, scratch_folder
 from onnxdiff.git.repository import Repository
 from onnxdiff.rules import catalogue
 from onnxdiff.rules import gate as rules
@@ -28,6 +30,9 @@ from onnxdiff.schema.snapshot import read_snapshot
 from onnxdiff.schema.summary import with_named_groups
 from onnxdiff.util import progress
 from onnxdiff.util.wording import counted
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 Key = TypeVar("Key")
 
@@ -48,32 +53,65 @@ class Request:
     """Fields of `RunOptions`."""
 
 
-def check(config: Config, request: Request) -> Report:
+def check(config: Config, request: Request, executor: Executor | None = None) -> Report:
+    """With an `executor`, the models are checked on its workers."""
+    repository = _repository(config, request)
+    with ExitStack() as stack:
+        if repository:
+            stack.callback(repository.close)
+        commit = checked_commit(repository, fetch=request.fetch) if repository else ""
+        if commit and request.accept:
+            raise InputError(f"--accept writes to the working tree, and the commit {commit[:12]} is checked")
+        checkout = Checkout(repository, staged=request.staged, commit=commit) if repository else None
+        # A pull request that runs with the target's secrets must not choose the modules to import.
+        if commit and not is_pull_request_target():
+            config = committed_config(config, partial(_as_checked, checkout))
+        results = Results(
+            config, request.fail_on or config.fail_on, repository.root if repository else config.folder
+        )
+        _check(request, checkout, results, executor)
+    return report_of(results)
+
+
+def _check(request: Request, checkout: Checkout | None, results: Results, executor: Executor | None) -> None:
+    config = results.config
     if request.schemas not in (None, "installed") and not config.snapshot:
         raise InputError(
             "--schemas needs a `snapshot` to compare them with; `onnxdiff check --init` writes one"
         )
     policy.require_known_operators(config)
-    accepted = baseline.read_baseline(config.baseline_file)
-    repository = _repository(config, request)
-    root = repository.root if repository else config.folder
-    results = Results(config, request.fail_on or config.fail_on, root)
-    if repository and config.models != ():
-        _check_models(repository, request, {each.file for each in accepted}, results)
+    with _as_checked(checkout, config.baseline_file) as file:
+        accepted = baseline.read_baseline(file)
+    if checkout and config.models != ():
+        _find_changes(checkout, request, results)
+        _check_models(request, accepted, results, executor)
     if config.snapshot and request.schemas:
-        _check_schemas(config.snapshot, request.schemas, results)
+        with _as_checked(checkout, config.snapshot) as file:
+            _check_schemas(file, results.name_of(config.snapshot), request.schemas, results)
     findings = [finding for model in results.models for finding in model.findings] + results.schema_findings
+    findings += _unchecked_pull_request(results)
     marked = dict(zip(baseline.fingerprints(findings), findings, strict=True))
     _apply_baseline(marked, accepted, request, results)
     # Only now, so that a group names no operator that is accepted or ignored.
     results.findings = list(with_named_groups(results.findings))
-    return report_of(results)
+
+
+@contextmanager
+def _as_checked(checkout: Checkout | None, file: Path) -> Iterator[Path]:
+    """Where a commit is checked, its version of the file, which need not exist. Else the file itself."""
+    path = Path(os.path.relpath(file, checkout.repository.root)).as_posix() if checkout else ""
+    if not (checkout and checkout.commit) or path.startswith("../") or checkout.is_ignored(path):
+        yield file
+        return
+    with scratch_folder(checkout.prefix) as folder:
+        checkout.write({} if checkout.absence(path) else {path: folder / path})
+        yield folder / path
 
 
 def _repository(config: Config, request: Request) -> Repository | None:
     """A project with only schemas to check needs no git."""
     try:
-        return Repository.around(Path.cwd())
+        return Repository(Repository.around(Path.cwd()).root, keeps_readers=True)
     except InputError:
         has_models = config.models if config.models is not None else any(map(config.covers, config.on_disk()))
         if has_models or request.against or not config.snapshot:
@@ -81,27 +119,55 @@ def _repository(config: Config, request: Request) -> Repository | None:
         return None
 
 
-def _check_models(repository: Repository, request: Request, accepted: set[str], results: Results) -> None:
-    config = results.config
-    revision = config.against if request.against is None else request.against
-    if revision is None:
+def _find_changes(checkout: Checkout, request: Request, results: Results) -> None:
+    config, repository = results.config, checkout.repository
+    if (named := config.against if request.against is None else request.against) is None:
         is_model = partial(is_covered, config, repository.root)
-        revision, results.revision_reason = default_revision(repository, is_model, staged=request.staged)
-    base = base_tree(repository, revision, fetch=request.fetch)
-    results.is_against_head = bool(base.commit) and base.commit == repository.find_commit("HEAD")
-    results.changes = changes = Changes(base, Checkout(repository, staged=request.staged), config)
+        results.revision = default_revision(repository, is_model, staged=request.staged, fetch=request.fetch)
+    else:
+        results.revision = Revision(named)
+    base = base_tree(repository, results.revision.name, checkout.commit, fetch=request.fetch)
+    checked = checkout.commit or repository.find_commit("HEAD")
+    results.is_against_head = bool(base.commit) and base.commit == checked
+    results.changes = Changes(base, checkout, config)
+
+
+def _check_models(
+    request: Request, accepted: list[baseline.Acceptance], results: Results, executor: Executor | None
+) -> None:
+    changes = results.changes
+    assert changes
     pairs = changes.pairs()
-    fingerprinted = {pair.path for pair in pairs} if request.accept else accepted
-    with_usage = config.used_operators_only and bool(request.schemas)
-    checker = ModelChecker(changes, config, request.run, request.options, fingerprinted, with_usage)
-    with progress.task("Checking models", len(pairs)) as advance:
-        for pair in pairs:
-            results.models.append(checker.check(pair))
+    fingerprinted = {pair.new for pair in pairs} if request.accept else {each.file for each in accepted}
+    pinned = {each.file for each in accepted if each.rule == rules.CONTENT_UNPINNED.id}
+    with_usage = results.config.used_operators_only and bool(request.schemas)
+    jobs = [
+        ModelJob(
+            pair,
+            changes,
+            request.run,
+            request.options,
+            pair.new in fingerprinted,
+            pair.new in pinned,
+            with_usage,
+        )
+        for pair in pairs
+    ]
+    with progress.task("Checking models", len(jobs)) as advance:
+        for model in executor.map(ModelJob.check, jobs) if executor else map(ModelJob.check, jobs):
+            results.models.append(model)
             advance(1)
 
 
-def _check_schemas(snapshot: Path, source: str, results: Results) -> None:
-    config, file = results.config, results.name_of(snapshot)
+def _unchecked_pull_request(results: Results) -> Iterator[Finding]:
+    is_idle = {model.status for model in results.models} == {"unchanged"}
+    if results.revision.is_target and results.is_against_head and is_idle:
+        message = "The checkout has no commit that the pull request's target lacks, so nothing was compared."
+        yield rules.PULL_REQUEST_UNCHECKED.finding("HEAD", "", message)
+
+
+def _check_schemas(snapshot: Path, file: str, source: str, results: Results) -> None:
+    config = results.config
     if not snapshot.exists():
         raise InputError(f"{snapshot}: the snapshot is missing; `onnxdiff check --init` writes it")
     if config.used_operators_only and not results.models:
@@ -162,9 +228,16 @@ def _judged(
     unchecked = {finding.file for finding in findings if not rules.is_waivable(finding.rule)}
     if results.config.snapshot and not request.schemas:
         unchecked.add(results.name_of(results.config.snapshot))
-    not_run = {model.path for model in results.models if model.comparison and not model.was_run}
+    not_run = {model.path for model in results.models if model.figures is not None and not model.was_run}
     of_runs = {rule.id for rule in catalogue().values() if rule.area is Area.BEHAVIOR}
-    return lambda entry: not (entry.file in unchecked or (entry.file in not_run and entry.rule in of_runs))
+    undownloaded = {model.path for model in results.models if model.absent}
+
+    def is_judged(entry: baseline.Acceptance) -> bool:
+        if entry.rule == rules.CONTENT_UNPINNED.id and entry.file in undownloaded:
+            return False
+        return not (entry.file in unchecked or (entry.file in not_run and entry.rule in of_runs))
+
+    return is_judged
 
 
 def _stale(was: baseline.Acceptance, now: baseline.Acceptance, file: str) -> Finding:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import glob
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
@@ -142,9 +143,19 @@ def read_config(file: Path) -> Config:
     return _config(section)
 
 
-def _section_in(file: Path) -> Section | None:
+def committed_config(config: Config, copy_of: Callable[[Path], AbstractContextManager[Path]]) -> Config:
+    """The configuration as a commit has it in the same place. Where it has none, this one stays."""
+    usual = config.folder / CONFIG_NAME, config.folder / "pyproject.toml"
+    for file in usual if config.file in (None, *usual) else filter(None, [config.file]):
+        with copy_of(file) as copy:
+            if copy.exists() and (section := _section_in(file, copy)):
+                return _config(section)
+    return config
+
+
+def _section_in(file: Path, copy: Path | None = None) -> Section | None:
     try:
-        document = Section(tomllib.loads(file.read_text(encoding="utf-8-sig")), file)
+        document = Section(tomllib.loads((copy or file).read_text(encoding="utf-8-sig")), file)
     except OSError as error:
         raise InputError(f"{file}: cannot be read: {error.strerror}") from error
     except UnicodeDecodeError as error:

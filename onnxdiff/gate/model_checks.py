@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from onnxdiff.errors import InputError, RunError
 from onnxdiff.findings import Area, Finding, Report, Severity
 from onnxdiff.gate.baseline import fingerprints
 from onnxdiff.gate.changed_models import Changes, Pair
-from onnxdiff.gate.config import Config, Run
+from onnxdiff.gate.config import Run
 from onnxdiff.gate.policy import violations
 from onnxdiff.git.data_files import data_locations
 from onnxdiff.git.file_trees import Tree, beside
@@ -33,8 +34,11 @@ class CheckedModel:
     status: str = "unchanged"
     """Or changed, moved, new, deleted, damaged or unchecked."""
     findings: list[Finding] = field(default_factory=list)
-    comparison: Report | None = None
+    figures: Mapping[str, Any] | None = None
+    """The `data` of its comparison, if one was made."""
     was_run: bool = False
+    absent: list[str] = field(default_factory=list)
+    """Its files that neither git nor the disk has."""
     usage: Usage | None = None
 
 
@@ -43,18 +47,23 @@ class _Damaged(InputError):
 
 
 @dataclass(frozen=True, slots=True)
-class ModelChecker:
+class ModelJob:
+    """The check of one model. It can be pickled, for a worker that sees the repository at the same path."""
+
+    pair: Pair
     changes: Changes
-    config: Config
     run: bool
-    """Execute every changed model, not only those that the configuration names."""
+    """Execute it if it changed, whether or not the configuration names it."""
     options: Mapping[str, Any]
     """Fields of `RunOptions` that go before the configuration's."""
-    fingerprinted: Collection[str]
-    """The models whose findings must identify their weights, which takes another pass over those."""
+    digests: bool
+    """Its findings must identify its weights, which takes another pass over those."""
+    is_pinned: bool
+    """The content of its files outside git has been accepted."""
     with_usage: bool
 
-    def check(self, pair: Pair) -> CheckedModel:
+    def check(self) -> CheckedModel:
+        pair = self.pair
         result = CheckedModel(pair.path)
         try:
             self._check(pair, result)
@@ -76,15 +85,15 @@ class ModelChecker:
             result.status = "moved"
             result.findings.append(moved(pair.old, pair.new))
         is_same = bool(pair.old) and self.changes.is_unchanged(pair)
-        has_policy = self.config.opsets or self.config.banned_operators
-        if is_same and not (has_policy or self.with_usage):
-            return
+        has_policy = self.changes.config.opsets or self.changes.config.banned_operators
         current = self.changes.current
+        if is_same and not (has_policy or self.with_usage):
+            self._content_outside_git(result, is_same=True)
+            return
         with current.checked_out(pair.new) as file, opened(file, pair.new, _Damaged) as model:
-            if not is_same:
-                result.findings += self._untracked_data(pair.new, file)
+            self._content_outside_git(result, is_same=is_same)
             try:
-                result.findings += violations(model, self.config)
+                result.findings += violations(model, self.changes.config)
                 if self.with_usage:
                     from onnxdiff.releases.model_usage import usage_of
 
@@ -101,7 +110,7 @@ class ModelChecker:
 
     def _compare(self, pair: Pair, model: Model, file: Path, result: CheckedModel) -> None:
         base = self.changes.base
-        runs = self.config.runs_of(self.changes.relative(pair.new))
+        runs = self.changes.config.runs_of(self.changes.relative(pair.new))
         result.was_run = self.run or bool(runs)
         with (
             base.checked_out(pair.old) as old_file,
@@ -119,19 +128,18 @@ class ModelChecker:
                     k: f for k, f in zip(fingerprints(findings), findings, strict=True) if k not in found
                 }
                 found |= fresh
-                if not result.comparison or any(each.area is Area.BEHAVIOR for each in fresh.values()):
-                    result.comparison = report
+                if result.figures is None or any(each.area is Area.BEHAVIOR for each in fresh.values()):
+                    result.figures = report.data
             result.findings += found.values()
             result.findings += self._checker_findings(pair, model, old)
 
     def _comparison(self, old: Model, new: Model, run: Run, execute: bool) -> Report:
         from onnxdiff.diff import compare_models
 
-        options = {**self.config.tolerances, **run.options, **self.options}
+        options = {**self.changes.config.tolerances, **run.options, **self.options}
         options["dims"] = {**run.options.get("dims", {}), **self.options.get("dims", {})}
-        digests = new.name in self.fingerprinted
         try:
-            return compare_models(old, new, run=execute, options=RunOptions(**options), digests=digests)
+            return compare_models(old, new, run=execute, options=RunOptions(**options), digests=self.digests)
         except InputError as error:
             raise InputError(f"{new.name}: {str(error).removeprefix(f'{new.name}: ')}") from error
 
@@ -166,15 +174,34 @@ class ModelChecker:
                 details={"digest": self.changes.current.content_id(pair.new)},
             )
 
-    def _untracked_data(self, path: str, file: Path) -> Iterator[Finding]:
-        current = self.changes.current
-        for location in data_locations(file) if path not in current.untracked else ():
-            data = current.resolve(beside(path, location))
-            if data not in current.entries and not current.is_ignored(data):
-                message = f"Its external data {data} is not tracked."
-                yield rules.DATA_UNTRACKED.finding(
-                    data, "", message, group="external data file is not tracked"
-                )
+    def _content_outside_git(self, result: CheckedModel, *, is_same: bool) -> None:
+        """It has no earlier version, so only an accepted digest can tell that it is unchanged."""
+        current, model = self.changes.current, result.path
+        may_have_any = self.is_pinned or posixpath.dirname(model) in current.folders_with_untracked
+        if model in current.untracked or not may_have_any:
+            return
+        for path in (model, *current.data_of(model)):
+            real = current.resolve(path)
+            # git-annex names a file by its content, in a link that git does track.
+            if real in current.entries or real.startswith(".git/"):
+                continue
+            if not (is_same or real != path or current.is_ignored(real)):
+                result.findings.append(_not_added(real))
+            elif (current.repository.root / path).is_file():
+                result.findings.append(_unpinned(path, current.digest_on_disk(path)))
+            else:
+                result.absent.append(path)
+
+
+def _not_added(path: str) -> Finding:
+    message = f"Its external data {path} is not tracked."
+    return rules.DATA_UNTRACKED.finding(path, "", message, group="external data file is not tracked")
+
+
+def _unpinned(path: str, digest: str) -> Finding:
+    message = f"{path} is outside git, so nothing shows that it is unchanged (SHA-256 {digest[:12]})."
+    group = "file is outside git, so nothing shows that it is unchanged"
+    return rules.CONTENT_UNPINNED.finding(path, "", message, group=group, details={"digest": digest})
 
 
 def _naming(run: Run, finding: Finding) -> Finding:

@@ -13,6 +13,7 @@ from onnxdiff.findings import Area, Finding, Outcome, Report, Severity, Table
 from onnxdiff.gate.changed_models import Changes
 from onnxdiff.gate.config import Config
 from onnxdiff.gate.model_checks import CheckedModel
+from onnxdiff.gate.revisions import Revision
 from onnxdiff.rules import is_undecided
 from onnxdiff.rules.gate import ACCEPTANCE_STALE, is_waivable
 from onnxdiff.util.wording import counted, listed
@@ -26,7 +27,7 @@ class Results:
     fail_on: Severity
     root: Path
     changes: Changes | None = None
-    revision_reason: str = ""
+    revision: Revision = Revision(None)  # noqa: RUF009 (a tuple)
     is_against_head: bool = False
     models: list[CheckedModel] = field(default_factory=list)
     schema_findings: list[Finding] = field(default_factory=list)
@@ -56,7 +57,7 @@ class Results:
 def report_of(results: Results) -> Report:
     title = "onnxdiff check"
     if changes := results.changes:
-        side = "staged files" if changes.current.staged else "working tree"
+        side = changes.current.revision or ("staged files" if changes.current.staged else "working tree")
         title = f"{changes.base.revision if changes.base.commit else 'no commit yet'} -> {side}"
     outcome, verdict = _verdict(results)
     summary = dict([*_checked_lines(results), *_policy_lines(results)])
@@ -66,7 +67,7 @@ def report_of(results: Results) -> Report:
 
 
 def _verdict(results: Results) -> tuple[Outcome, str]:
-    unchecked = sorted({finding.file for finding in results.findings if is_undecided(finding)})
+    unchecked = sorted({each.file or "the pull request" for each in results.findings if is_undecided(each)})
     caveat = f"{listed(unchecked, 3)} could not be checked in full"
     if failing := list(filter(results.fails, results.findings)):
         files = listed(dict.fromkeys(finding.file for finding in failing), 3)
@@ -104,10 +105,12 @@ def _checked_lines(results: Results) -> Iterator[tuple[str, str]]:
     config, statuses = results.config, Counter(model.status for model in results.models)
     if results.changes:
         yield "models", ", ".join(f"{statuses[s]:,} {s}" for s in _STATUSES if statuses[s]) or "none tracked"
-        if results.is_against_head and results.models:
+        if results.is_against_head and results.models and not results.changes.current.commit:
             yield "revision", "HEAD, so only uncommitted changes are checked; --against names an earlier one"
-        elif results.revision_reason:
-            yield "revision", results.revision_reason
+        elif results.revision.reason:
+            yield "revision", results.revision.reason
+        if absent := sorted({path for model in results.models for path in model.absent}):
+            yield "not here", f"{listed(absent, 3)}: neither in git nor on disk, so not checked"
         if submodules := results.changes.changed_submodules():
             yield "submodules", f"{listed(submodules, 3)} changed; models in a submodule are checked there"
     if results.releases:
@@ -142,7 +145,7 @@ def _tables(results: Results) -> tuple[Table, ...]:
 
 
 def _what_changed(model: CheckedModel) -> str:
-    if not model.comparison:
+    if model.figures is None:
         return model.status
     areas = {finding.area for finding in model.findings}
     return ", ".join(area for area in Area if area in areas) or "saved differently"
@@ -157,7 +160,7 @@ def _data(results: Results) -> dict[str, Any]:
         "ignored": results.ignored,
     }
     reported = {finding.file for finding in results.findings}
-    compared = {m.path: m.comparison.data for m in results.models if m.comparison and m.path in reported}
+    compared = {m.path: m.figures for m in results.models if m.figures and m.path in reported}
     for key, label in (("regions", "title"), ("modules", "module")):
         items = [(path, item) for path, figures in compared.items() for item in figures.get(key, ())]
         if items:

@@ -1,30 +1,17 @@
-"""Which revision the models are checked against."""
+"""Which commit is checked, if not the files at hand, and which revision it is checked against."""
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 from onnxdiff.errors import InputError
+from onnxdiff.gate import ci_services
 from onnxdiff.git.file_trees import Tree
 from onnxdiff.git.repository import MissingRevision, Repository
 
-# GitHub, GitLab, Azure Pipelines, Bitbucket, Buildkite and Jenkins, in turn.
-_TARGET_BRANCH_VARIABLES = (
-    "GITHUB_BASE_REF",
-    "CI_MERGE_REQUEST_TARGET_BRANCH_NAME",
-    "SYSTEM_PULLREQUEST_TARGETBRANCH",
-    "BITBUCKET_PR_DESTINATION_BRANCH",
-    "BUILDKITE_PULL_REQUEST_BASE_BRANCH",
-    "CHANGE_TARGET",
-)
-_GITLAB_PUSH_VARIABLES = ("CI_COMMIT_BRANCH", "CI_DEFAULT_BRANCH", "CI_COMMIT_BEFORE_SHA")
-# Azure Pipelines sets only the second.
-_CI_VARIABLES = ("CI", "TF_BUILD")
 _TRUNKS = [
     f"refs/remotes/{at}/{name}" for at in ("upstream", "origin") for name in ("HEAD", "main", "master")
 ]
@@ -33,65 +20,108 @@ _MOST_FETCHES = 3
 
 
 class Revision(NamedTuple):
-    name: str
+    name: str | None
+    """None where nothing came before."""
     reason: str = ""
     """What it is, where the user did not name it."""
+    is_target: bool = False
+    """It is where a pull request starts, so the checked commit must be another."""
 
 
-def default_revision(repository: Repository, is_model: Callable[[str], bool], *, staged: bool) -> Revision:
-    return _named_by_ci(repository) or _fork(repository) or _last_change(repository, is_model, staged)
+def checked_commit(repository: Repository, *, fetch: bool) -> str:
+    """The commit that a hook or a job is about, where the checkout need not hold it. Else empty."""
+    if pushed := ci_services.pushed_by_pre_commit():
+        return repository.commit(pushed)
+    if end := os.environ.get("PRE_COMMIT_TO_REF"):
+        commit = repository.commit(end)
+        return "" if commit == repository.find_commit("HEAD") else commit
+    if not ci_services.is_pull_request_target():
+        return ""
+    if not ((request := ci_services.pull_request()) and request.head):
+        raise InputError("pull_request_target: GITHUB_EVENT_PATH does not name the pull request's commit")
+    if request.head in (repository.find_commit("HEAD"), *_parents(repository)[1:]):
+        return ""
+    return _commit(repository, request.head, fetch)
 
 
-def base_tree(repository: Repository, revision: str, *, fetch: bool) -> Tree:
+def default_revision(
+    repository: Repository, is_model: Callable[[str], bool], *, staged: bool, fetch: bool
+) -> Revision:
+    if revision := _of_pre_commit(repository):
+        return revision
+    if not repository.find_commit("HEAD"):
+        return Revision("HEAD")
+    return (
+        _of_pull_request(repository)
+        or _of_push(repository, fetch)
+        or _fork(repository)
+        or _last_change(repository, is_model, staged)
+    )
+
+
+def base_tree(repository: Repository, revision: str | None, checked: str, *, fetch: bool) -> Tree:
     """In a repository with no commit yet, the tree is empty, so that every model is new."""
-    if revision == "HEAD" and not repository.find_commit("HEAD"):
+    if revision is None or (revision == "HEAD" and not repository.find_commit("HEAD")):
         return Tree.of_commit(repository, "", "HEAD")
-    for _ in range(_MOST_FETCHES * fetch):
-        _fetch_if_missing(repository, revision)
-    commit = repository.commit(revision)
+    commit = _commit(repository, revision + checked * revision.endswith("..."), fetch)
     return Tree.of_commit(
         repository, commit, commit[:12] if revision == commit or "..." in revision else revision
     )
 
 
+def _commit(repository: Repository, revision: str, fetch: bool) -> str:
+    for _ in range(_MOST_FETCHES * fetch):
+        _fetch_if_missing(repository, revision)
+    return repository.commit(revision)
+
+
 def _merge_base_with(branch: str) -> Revision:
-    return Revision(f"{branch}...", f"where HEAD diverged from {branch}")
+    return Revision(f"{branch}...", f"where the checked commit diverged from {branch}")
 
 
-def _named_by_ci(repository: Repository) -> Revision | None:
-    environment = os.environ
-    if not (head := repository.find_commit("HEAD")):
+def _of_pre_commit(repository: Repository) -> Revision | None:
+    start, is_push = os.environ.get("PRE_COMMIT_FROM_REF"), ci_services.pushed_by_pre_commit()
+    if not start:
+        return Revision(None, "none, as the push starts a history") if is_push else None
+    branch = os.environ.get("PRE_COMMIT_REMOTE_BRANCH", "").removeprefix("refs/heads/")
+    remote = f"refs/remotes/{os.environ.get('PRE_COMMIT_REMOTE_NAME')}/"
+    trunk = repository.answer("symbolic-ref", f"{remote}HEAD").removeprefix(remote)
+    # What a forced push drops from the trunk is a change too. Another branch is only being rebased.
+    if branch in ([trunk] if trunk else ["main", "master"]):
+        return Revision(start, "the commit before this push")
+    return _merge_base_with(start)
+
+
+def _of_pull_request(repository: Repository) -> Revision | None:
+    if not (request := ci_services.pull_request()):
         return None
-    if start := environment.get("PRE_COMMIT_FROM_REF"):
-        return _merge_base_with(start)
-    if environment.get("GITHUB_REF", "").endswith("/merge") and environment.get("GITHUB_SHA") == head:
-        # The first parent of a pull request's trial merge needs no history to be found.
-        return Revision(_parent(repository), "the pull request's target")
-    for variable in _TARGET_BRANCH_VARIABLES:
-        if target := environment.get(variable):
-            return _merge_base_with(f"origin/{target.removeprefix('refs/heads/')}")
-    branch, trunk, before = _github_push() or [environment.get(each, "") for each in _GITLAB_PUSH_VARIABLES]
-    # Checked against the push before, a branch would pass as soon as anything follows its break.
-    if branch and trunk and branch != trunk:
+    head, parents = repository.find_commit("HEAD"), _parents(repository)
+    # The first parent of a trial merge needs no history to be found.
+    if parents and (head == request.trial_merge or parents[1:] == [request.head]):
+        return Revision(parents[0], "the pull request's target")
+    if request.base:
+        return Revision(request.base, "where the pull request starts", is_target=True)
+    return _merge_base_with(f"origin/{request.target}")._replace(is_target=True)
+
+
+def _of_push(repository: Repository, fetch: bool) -> Revision | None:
+    """Checked against the push before, a branch would pass as soon as anything follows its break."""
+    push = ci_services.push()
+    trunk = push.trunk or (_remote_trunk(repository) if push.branch and fetch else "")
+    if push.branch and trunk and push.branch != trunk:
         return _merge_base_with(f"origin/{trunk}")
-    # A first push has only zeros for the commit before it.
-    if re.fullmatch(r"(?!0+$)[0-9a-f]{40,}", before):
-        return Revision(before, "the commit before this push")
-    return None
-
-
-def _github_push() -> tuple[str, str, str] | None:
-    """The branch, the default branch and the commit before. A merge queue gives only the last."""
-    if not (file := os.environ.get("GITHUB_EVENT_PATH")):
+    if not push.before:
         return None
-    try:
-        event = json.loads(Path(file).read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"GITHUB_EVENT_PATH: {error}; name the revision with --against") from error
-    if "before" not in event:
-        return "", "", event.get("merge_group", {}).get("base_sha", "")
-    branch = event.get("ref", "").partition("refs/heads/")[2]
-    return branch, event.get("repository", {}).get("default_branch", ""), event["before"]
+    if push.branch and not trunk and (fork := _fork(repository)):
+        return fork
+    # A job that runs a second time may name its own commit.
+    is_own = repository.find_commit(push.before) == repository.find_commit("HEAD")
+    return None if is_own else Revision(push.before, "the commit before this push")
+
+
+def _remote_trunk(repository: Repository) -> str:
+    listing = repository.answer("ls-remote", "--symref", "origin", "HEAD")
+    return found[1] if (found := re.match(r"ref: refs/heads/(\S+)", listing)) else ""
 
 
 def _fork(repository: Repository) -> Revision | None:
@@ -107,18 +137,17 @@ def _fork(repository: Repository) -> Revision | None:
 
 def _last_change(repository: Repository, is_model: Callable[[str], bool], staged: bool) -> Revision:
     """A CI job's checkout could never fail against its own commit, unless the job has edited a model."""
-    is_ci = any(os.environ.get(name, "").lower() not in ("", "0", "false") for name in _CI_VARIABLES)
-    if is_ci and not staged and repository.find_commit("HEAD"):
+    if ci_services.is_ci() and not staged and (parents := _parents(repository)):
         edits = repository.records("status", "--porcelain", "-uno", "--no-renames")
         if not any(is_model(record[3:]) for record in edits):
-            return Revision(_parent(repository), "HEAD's parent, so only the last commit is checked")
+            return Revision(parents[0], "HEAD's parent, so only the last commit is checked")
     return Revision("HEAD")
 
 
-def _parent(repository: Repository) -> str:
+def _parents(repository: Repository) -> list[str]:
     """From the commit's own text, since a shallow clone makes out that it has no parents."""
-    header = repository.text("cat-file", "commit", "HEAD").partition("\n\n")[0]
-    return found[1] if (found := re.search(r"^parent (\w+)$", header, re.MULTILINE)) else "HEAD"
+    header = repository.answer("cat-file", "commit", "HEAD").partition("\n\n")[0]
+    return re.findall(r"^parent (\w+)$", header, re.MULTILINE)
 
 
 def _fetch_if_missing(repository: Repository, revision: str) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import posixpath
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,9 @@ from onnxdiff.git.repository import Repository
 
 FILE, LINK, SUBMODULE = "100644", "120000", "160000"
 _MOST_LINKS = 40
+# Up to this size, hashing a file costs less than starting git for it.
+_HASHED_TOGETHER_BYTES = 1 << 18
+_C_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 
 
 class Entry(NamedTuple):
@@ -28,6 +32,15 @@ class Entry(NamedTuple):
 
 def beside(path: str, location: str) -> str:
     return posixpath.normpath(posixpath.join(posixpath.dirname(path), location))
+
+
+def folders_around(paths: Iterable[str]) -> set[str]:
+    """Each folder that holds one of the paths at any depth. The root is the empty string."""
+    folders: set[str] = set()
+    for path in paths:
+        while path and (path := path.rpartition("/")[0]) not in folders:
+            folders.add(path)
+    return folders
 
 
 @contextmanager
@@ -52,6 +65,7 @@ class Tree:
         self.commit = commit
         self.prefix = f"{revision}:" if revision else ""
         self._large_files = LargeFiles(repository)
+        self._small_files_on_disk: list[str] = []
 
     @classmethod
     def of_commit(cls, repository: Repository, commit: str, revision: str) -> Tree:
@@ -95,8 +109,19 @@ class Tree:
         if (entry := self.entries.get(real)) is None:
             return f"untracked {real}"
         if not entry.blob:
-            entry = self.entries[real] = Entry(entry.mode, self.repository.text("hash-object", "--", real))
-        return entry.blob
+            self._hash(real)
+        return self.entries[real].blob
+
+    def _hash(self, path: str) -> None:
+        """Give a file on disk its id, and with it the small ones that have none."""
+        unknown = (each for each in self._small_files_on_disk if not self.entries[each].blob)
+        paths = list(dict.fromkeys([path, *unknown]))
+        self._small_files_on_disk.clear()
+        # git reads a line that starts with a quotation mark as a C string.
+        lines = "".join(f'"{each.translate(_C_ESCAPES)}"\n' for each in paths)
+        blobs = self.repository.text("hash-object", "--stdin-paths", feed=lines).split()
+        for each, blob in zip(paths, blobs, strict=True):
+            self.entries[each] = Entry(self.entries[each].mode, blob)
 
     def absence(self, path: str) -> str:
         """Why the tree cannot give the file, if it cannot."""
@@ -155,11 +180,15 @@ class Tree:
 
 
 class Checkout(Tree):
-    """The tracked files as they are on disk or, if `staged`, as they would be committed."""
+    """The tracked files as they are on disk or, if `staged`, as they would be committed.
 
-    def __init__(self, repository: Repository, *, staged: bool) -> None:
-        super().__init__(repository, {}, "")
-        self.staged = staged
+    With a `commit` they are that commit's, as if it were staged. What git ignores comes from the disk.
+    """
+
+    def __init__(self, repository: Repository, *, staged: bool, commit: str = "") -> None:
+        super().__init__(repository, {}, commit[:12], commit)
+        self.staged = staged or bool(commit)
+        self._digests: dict[str, str] = {}
         self.untracked: set[str] = set()
         self._edited: set[str] = set()
         self._from_disk: set[str] = set()
@@ -179,6 +208,9 @@ class Checkout(Tree):
                 self._edited.add(path)
             if staged and state == " A":
                 del self.entries[path]
+        if commit:
+            index, self.entries = self.entries, Tree.of_commit(repository, commit, "").entries
+            self._edited.update(path for path, _ in index.items() ^ self.entries.items())
         self._read_disk(path for path in self._edited if path in self.entries and not self._is_staged(path))
 
     def _is_staged(self, path: str) -> bool:
@@ -189,18 +221,39 @@ class Checkout(Tree):
         self.untracked.update(untracked)
         self._read_disk(untracked)
 
+    @cached_property
+    def _others(self) -> dict[str, bool]:
+        """The files and folders on disk that git does not track, and whether it ignores each."""
+        options = "--porcelain", "-unormal", "--ignored=matching", "--no-renames", "--ignore-submodules"
+        records = self.repository.records("status", *options)
+        return {each[3:].rstrip("/"): each[0] == "!" for each in records if each[0] in "?!"}
+
     def is_ignored(self, path: str) -> bool:
         """Such a file is kept out of git on purpose, and by some other means."""
-        return bool(
-            self.repository.answer("ls-files", "--others", "--ignored", "--exclude-standard", "--", path)
-        )
+        return any(map(self._others.get, (path, *folders_around([path]))))
+
+    @cached_property
+    def folders_with_untracked(self) -> set[str]:
+        """Those in which, at any depth, a path may lead to content that git does not hold."""
+        outward = (link for link in self.links if self.resolve(link) not in self.entries)
+        return folders_around([*self._others, *outward])
+
+    def digest_on_disk(self, path: str) -> str:
+        if path not in self._digests:
+            with (self.repository.root / path).open("rb") as stream:
+                self._digests[path] = hashlib.file_digest(stream, "sha256").hexdigest()
+        return self._digests[path]
 
     def _read_disk(self, paths: Iterable[str]) -> None:
         for path in paths:
             self._from_disk.add(path)
             file = self.repository.root / path
-            if file.is_symlink() or file.is_file():
-                self.entries[path] = Entry(LINK if file.is_symlink() else FILE, "")
+            if file.is_symlink():
+                self.entries[path] = Entry(LINK, "")
+            elif file.is_file():
+                self.entries[path] = Entry(FILE, "")
+                if file.stat().st_size <= _HASHED_TOGETHER_BYTES and os.access(file, os.R_OK):
+                    self._small_files_on_disk.append(path)
             else:
                 del self.entries[path]
 
@@ -213,13 +266,38 @@ class Checkout(Tree):
             with super().checked_out(path) as copy:
                 yield copy
 
+    @contextmanager
+    def copy_of(self, models: list[str]) -> Iterator[Path]:
+        """Data that git ignores has only the one version on disk, so a copy of its model needs that."""
+        with super().copy_of(models) as folder:
+            data = {beside(model, each) for model in models for each in data_locations(folder / model)}
+            for path in data - self.entries.keys():
+                source, target = self.repository.root / path, folder / path
+                if self.is_ignored(path) and source.is_file() and not target.exists():
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    link_or_copy(source.resolve(), target)
+            yield folder
+
+    def data_of(self, model: str) -> list[str]:
+        """The paths of its external data, of which none is read. A model that is not at hand has none."""
+        locations = []
+        if self.absence(model) or self._disk_serves(model):
+            locations = data_locations(self.repository.root / model)
+        else:
+            with scratch_folder(self.prefix) as folder, suppress(RunError):
+                self.write({model: folder / model})
+                locations = data_locations(folder / model)
+        return [beside(model, each) for each in locations]
+
     def _disk_serves(self, path: str) -> bool:
         file, entry = self.repository.root / path, self.entries.get(path)
         if pointer_in(file) or (entry and not file.exists()):
             return False
         if self.staged:
-            is_own = self.resolve(path) == path and path not in self._edited
-            return is_own and (bool(entry) or self.is_ignored(path))
+            real, is_clean = self.resolve(path), path not in self._edited
+            if real in self.entries:
+                return real == path and is_clean
+            return is_clean and (real != path or self.is_ignored(path))
         # Where a system has no symbolic links, git writes a text file with the target's name.
         return not (entry and entry.mode == LINK) or file.is_symlink()
 
@@ -230,4 +308,4 @@ class Checkout(Tree):
             super()._write(path, chunks, target)
 
     def _not_fetched(self, path: str) -> RunError:
-        return unpulled(path)
+        return super()._not_fetched(path) if self.commit else unpulled(path)

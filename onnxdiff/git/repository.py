@@ -7,7 +7,7 @@ import re
 import shlex
 import subprocess
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -29,6 +29,9 @@ class MissingRevision(InputError):
 @dataclass(frozen=True)
 class Repository:
     root: Path
+    keeps_readers: bool = False
+    """A process that has read blobs stays for the next ones, until `close`."""
+    _readers: list[subprocess.Popen[bytes]] = field(default_factory=list, compare=False, init=False)
 
     @classmethod
     def around(cls, folder: Path) -> Repository:
@@ -112,23 +115,46 @@ class Repository:
 
     def blobs(self, ids: Iterable[str]) -> Iterator[Iterator[bytes]]:
         """Each blob in chunks, which must be read to their end before the next blob is taken."""
-        pipe = subprocess.PIPE
-        with subprocess.Popen([*_GIT, "cat-file", "--batch"], cwd=self.root, stdin=pipe, stdout=pipe) as git:
-            requests, replies = git.stdin, git.stdout
-            assert requests and replies
+        if not (ids := list(ids)):
+            return
+        try:
+            git = self._readers.pop()
+        except IndexError:
+            pipe = subprocess.PIPE
+            git = subprocess.Popen([*_GIT, "cat-file", "--batch"], cwd=self.root, stdin=pipe, stdout=pipe)
+        try:
+            yield from (_chunks(git, blob) for blob in ids)
+        except BaseException:
+            _stop(git)
+            raise
+        if self.keeps_readers:
+            self._readers.append(git)
+        else:
+            _stop(git)
 
-            def chunks(blob: str) -> Iterator[bytes]:
-                requests.write(f"{blob}\n".encode())
-                requests.flush()
-                header = replies.readline().split()
-                left = int(header[2]) if len(header) == 3 else -1
-                while left > 0 and (chunk := replies.read(min(left, _CHUNK))):
-                    left -= len(chunk)
-                    yield chunk
-                if left or replies.read(1) != b"\n":
-                    raise RunError(f"git cannot read the object {blob}")
+    def close(self) -> None:
+        while self._readers:
+            _stop(self._readers.pop())
 
-            yield from map(chunks, ids)
+
+def _chunks(git: subprocess.Popen[bytes], blob: str) -> Iterator[bytes]:
+    requests, replies = git.stdin, git.stdout
+    assert requests and replies
+    requests.write(f"{blob}\n".encode())
+    requests.flush()
+    header = replies.readline().split()
+    left = int(header[2]) if len(header) == 3 else -1
+    while left > 0 and (chunk := replies.read(min(left, _CHUNK))):
+        left -= len(chunk)
+        yield chunk
+    if left or replies.read(1) != b"\n":
+        raise RunError(f"git cannot read the object {blob}")
+
+
+def _stop(git: subprocess.Popen[bytes]) -> None:
+    """Closing its input would not do, since a forked worker may hold that pipe too."""
+    with git:
+        git.kill()
 
 
 def _error_line(stderr: bytes) -> str:

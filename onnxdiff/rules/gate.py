@@ -53,6 +53,21 @@ DATA_UNTRACKED = Rule(
     "A tracked model needs a data file that git does not track, so no other clone can load it.",
     "Add the file with `git add`.",
 )
+CONTENT_UNPINNED = Rule(
+    "content-unpinned",
+    Area.WEIGHTS,
+    Severity.BREAKING,
+    "A model's data, or the target of its link, is outside git, and no accepted finding has its content.",
+    "If the content is right, pin it with `onnxdiff check --accept`. It then fails only when it changes.",
+)
+PULL_REQUEST_UNCHECKED = Rule(
+    "pull-request-unchecked",
+    Area.GRAPH,
+    Severity.WARNING,
+    "The job is for a pull request, but its checkout has no commit that the target lacks.",
+    "Check out the pull request, or name the revision with --against.",
+    undecided=True,
+)
 DATA_AMBIGUOUS = Rule(
     "external-data-ambiguous",
     Area.WEIGHTS,

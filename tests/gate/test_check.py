@@ -1,11 +1,15 @@
+import multiprocessing
 import os
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import onnx
 import pytest
 
+from onnxdiff.gate import checking
+from onnxdiff.gate.config import load_config
 from tests.git.repos import check, model, needs_lfs
 from tests.support import cli, parse, posix_only, refusal
 
@@ -172,10 +176,68 @@ def test_data_that_was_not_added(repo):
         "m.onnx: its external data file 'w.bin' is missing.",
     )
     repo.write(".gitignore", "*.bin")
-    assert check()[:2] == check("--staged")[:2] == (0, ["model-new"])
+    assert check()[:2] == check("--staged")[:2] == (1, ["content-unpinned", "model-new"])
+    check("--accept")
     repo.commit()
     repo.save(data="w.bin", op="Tanh")
     assert check()[:2] == (3, ["model-unchecked"])
+
+
+@pytest.mark.parametrize("ignored", ["*.bin", "deep/", "models/deep/w.bin", "nothing"])
+@pytest.mark.parametrize("options", [[], ["--staged"]])
+def test_data_outside_git_is_pinned_by_its_content(repo, ignored, options):
+    repo.save("models/m.onnx", data="deep/w.bin").write(".gitignore", ignored)
+    repo.git("add", "models/m.onnx")
+    repo.git("commit", "--message", "without the data")
+    assert check(*options)[:2] == (1, ["content-unpinned"])
+    assert check("--accept").code == 0
+    assert check(*options)[:2] == (0, [])
+    repo.write("models/deep/w.bin", np.full(1024, np.nan, np.float32).tobytes())
+    assert check(*options)[:2] == (1, ["content-unpinned", "acceptance-stale"])
+
+
+def test_a_pin_outlasts_a_clone_that_lacks_the_data(repo):
+    repo.save(data="w.bin").write(".gitignore", "*.bin").commit()
+    check("--accept")
+    repo.commit()
+    clone = repo.clone()
+    result = check("--accept")
+    assert (result[:2], result.report["summary"]["not here"][:5]) == ((0, []), "w.bin")
+    assert clone.git("status", "--porcelain") == ""
+
+
+def test_a_staged_model_finds_its_ignored_data_while_the_file_is_edited(repo):
+    repo.save(data="w.bin").write(".gitignore", "*.bin").git("add", ".")
+    repo.save(data="w.bin", op="Tanh")
+    assert check("--staged").rules == ["content-unpinned", "model-new"]
+
+
+def test_many_changed_models_start_no_more_processes_than_a_few(repo, monkeypatch):
+    started, start = [], subprocess.Popen.__init__
+    monkeypatch.setattr(subprocess.Popen, "__init__", lambda *a, **k: started.append(a[1]) or start(*a, **k))
+    counts = []
+    for count in (2, 12):
+        for scale in (1, 2):
+            repo.commit()
+            for index in range(count):
+                repo.save(f"{index}/m.onnx", data="w.bin" * (index % 2), scale=scale)
+        started.clear()
+        assert check().rules == ["weight-changed"] * count
+        counts.append(len(started))
+    assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("method", ["spawn", pytest.param("fork", marks=posix_only)])
+def test_workers_give_the_same_report(repo, method):
+    repo.save("a.onnx").save("b.onnx", data="w.bin").save("c.onnx").save("d.onnx", op="Erf").commit()
+    repo.save("a.onnx", output="z").save("b.onnx", data="w.bin", scale=2).write("c.onnx", "damaged")
+    config, request = load_config(repo.root), checking.Request(run=True)
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as workers:
+        for _ in range(2):
+            report = checking.check(config, request, workers)
+            assert report == checking.check(config, request)
+            assert {"output-renamed", "output-differs"} <= {each.rule for each in report.findings}
+            repo.save("c.onnx", scale=3)
 
 
 def test_staged_and_working_files_are_told_apart(repo):
@@ -234,10 +296,14 @@ def test_a_link_out_of_the_repository_cannot_be_compared(repo):
     repo.save("../a.onnx").save("../b.onnx", output="z")
     (repo.root / "m.onnx").symlink_to("../a.onnx")
     repo.commit()
-    assert check().code == 0
+    assert check()[:2] == (1, ["content-unpinned"])
+    assert check("--accept").code == check().code == check("--staged").code == 0
+    repo.save("../a.onnx", scale=2)
+    assert check().code == 1
     (repo.root / "m.onnx").unlink()
     (repo.root / "m.onnx").symlink_to("../b.onnx")
-    assert (check().code, check().messages) == (3, "m.onnx is a link to ../a.onnx, which is not in HEAD.")
+    result = check("--accept")
+    assert (result.code, result.messages) == (3, "m.onnx is a link to ../a.onnx, which is not in HEAD.")
 
 
 def test_a_submodule_is_named_and_not_entered(repo):

@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from tests.git.repos import Repo
+from tests.git.repos import Repo, check
 from tests.support import ROOT, posix_only
 
 HOOKS = (ROOT / ".pre-commit-hooks.yaml").read_text()
@@ -48,6 +48,51 @@ def test_the_hook_runs_under_pre_commit(repo, tmp_path):
     command = sys.executable, "-m", "pre_commit", "try-repo", hooks.root, "onnxdiff-system"
     code, out = run(*command, PRE_COMMIT_HOME=str(tmp_path / "cache"))
     assert (code, "model-deleted" in out) == (1, True)
+
+
+@pytest.fixture
+def pushing(repo, tmp_path, monkeypatch):
+    """A clone whose pushes go through pre-commit."""
+    pytest.importorskip("pre_commit")
+    monkeypatch.setenv("PRE_COMMIT_HOME", str(tmp_path / "cache"))
+    hooks = {"repos": [{"repo": "local", "hooks": yaml.safe_load(HOOKS)[1:]}]}
+    repo.write(".pre-commit-config.yaml", yaml.safe_dump(hooks)).save().commit()
+    repo.git("switch", "--detach")
+    clone = repo.clone("--branch=main")
+    assert run(sys.executable, "-m", "pre_commit", "install", "--hook-type", "pre-push")[0] == 0
+    return clone
+
+
+def test_the_pre_push_hook_checks_the_branch_that_is_pushed(pushing):
+    pushing.git("switch", "-c", "feature")
+    pushing.save(output="z").commit()
+    pushing.git("switch", "main")
+    pushing.configure("exclude = ['nothing']").commit()
+    code, out = run("git", "push", "origin", "feature")
+    assert (code, "output-renamed" in out) == (1, True)
+    pushing.git("switch", "feature")
+    pushing.configure("baseline = 'ok.json'")
+    assert check("--accept").code == 0
+    pushing.commit()
+    pushing.git("switch", "main")
+    assert run("git", "push", "origin", "feature")[0] == 0
+
+
+def test_the_pre_push_hook_is_not_misled_by_the_index_or_by_force(pushing):
+    pushing.save(output="z").commit()
+    pushing.save().git("add", ".")
+    assert "output-renamed" in run("git", "push")[1]
+    pushing.save("later.onnx").commit()
+    assert run("git", "push")[0] == 0
+    assert "model-deleted" in run("git", "push", "--force", "origin", "main~2:main")[1]
+
+
+def test_the_pre_push_hook_checks_a_new_history(pushing):
+    pushing.git("checkout", "--orphan", "fresh")
+    pushing.save(op="Unknown").commit()
+    pushing.git("switch", "main")
+    code, out = run("git", "push", "origin", "fresh")
+    assert (code, "model-invalid" in out) == (1, True)
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")

@@ -154,3 +154,124 @@ def test_an_event_file_that_is_not_there_is_named(repo, monkeypatch):
     monkeypatch.setenv("GITHUB_EVENT_PATH", "absent.json")
     assert "absent.json" in refusal("check")
     assert check("--against", "HEAD").code == 0
+
+
+@pytest.fixture
+def in_ci(monkeypatch, tmp_path):
+    def set_up(event=None, **variables):
+        if event is not None:
+            (tmp_path / "event.json").write_text(json.dumps(event))
+            variables["GITHUB_EVENT_PATH"] = str(tmp_path / "event.json")
+        for name, value in {"CI": "true", **variables}.items():
+            monkeypatch.setenv(name, value)
+
+    return set_up
+
+
+ON_MAIN = {"repository": {"default_branch": "main"}}
+
+
+@pytest.mark.parametrize(
+    ("event", "variables"),
+    [
+        (
+            {"ref": "refs/heads/fix/merge", "before": "0" * 40, **ON_MAIN},
+            {"GITHUB_REF": "refs/heads/fix/merge"},
+        ),
+        ({"inputs": {}, **ON_MAIN}, {"GITHUB_REF": "refs/heads/feature"}),
+        (None, {"BUILD_SOURCEBRANCH": "refs/heads/feature"}),
+        (None, {"BITBUCKET_BRANCH": "feature"}),
+        (None, {"BUILDKITE_BRANCH": "feature", "BUILDKITE_PIPELINE_DEFAULT_BRANCH": "main"}),
+        (None, {"TRAVIS_BRANCH": "feature", "TRAVIS_PULL_REQUEST": "false"}),
+        (None, {"TRAVIS_BRANCH": "main", "TRAVIS_PULL_REQUEST": "7"}),
+        (None, {"DRONE_BRANCH": "feature", "DRONE_TARGET_BRANCH": "feature", "DRONE_REPO_BRANCH": "main"}),
+        (None, {"DRONE_BRANCH": "main", "DRONE_TARGET_BRANCH": "main", "DRONE_PULL_REQUEST": "7"}),
+        (None, {"CODEBUILD_WEBHOOK_BASE_REF": "refs/heads/main"}),
+    ],
+)
+def test_a_break_before_the_last_commit_of_a_branch_is_found(forked, in_ci, event, variables):
+    clone = forked[0].clone("--depth=1", "--branch=feature")
+    in_ci(event, GITHUB_SHA=clone.git("rev-parse", "HEAD"), **variables)
+    assert check("--fetch")[:2] == (1, ["output-renamed"])
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"GIT_PREVIOUS_SUCCESSFUL_COMMIT": "{}", "BRANCH_NAME": "main"},
+        {"TRAVIS_COMMIT_RANGE": "{:.12}...0123456789ab", "TRAVIS_BRANCH": "main"},
+        {"BUILDKITE_BRANCH": "gh-readonly-queue/release/1/pr-7-{}"},
+        # From a fork's main, origin/main is the merge request itself.
+        {"CI_MERGE_REQUEST_TARGET_BRANCH_NAME": "main", "CI_MERGE_REQUEST_DIFF_BASE_SHA": "{}"},
+    ],
+)
+def test_the_commit_that_a_service_names_is_used(repo, in_ci, variables):
+    before = repo.save().commit()
+    repo.save(output="z").commit()
+    repo.commit()
+    repo.clone()
+    in_ci(**{name: value.format(before) for name, value in variables.items()})
+    assert check()[:2] == (1, ["output-renamed"])
+
+
+def test_a_forced_push_is_checked_against_what_it_replaced(forked, in_ci):
+    repo, fork = forked
+    before = repo.git("rev-parse", "main")
+    repo.git("branch", "kept")
+    repo.git("reset", "--hard", fork)
+    repo.clone("--depth=1")
+    in_ci({"ref": "refs/heads/main", "before": before, "forced": True, **ON_MAIN})
+    assert check("--fetch")[:2] == (1, ["model-deleted"])
+
+
+def test_deleting_a_tag_does_not_compare_the_trunk_with_it(forked, in_ci):
+    in_ci(
+        {"ref": "refs/tags/try", "before": forked[0].git("rev-parse", "feature"), "deleted": True, **ON_MAIN}
+    )
+    assert check().code == 0
+
+
+def pull_request(repo, **more):
+    sides = {"base": "main", "head": "feature"}
+    named = {side: {"ref": ref, "sha": repo.git("rev-parse", ref)} for side, ref in sides.items()}
+    return {"pull_request": named | more, **ON_MAIN}
+
+
+@pytest.mark.parametrize("checkout", ["main", "feature", "trial"])
+@pytest.mark.parametrize("policy", ["", "against = 'origin/main...'"])
+def test_under_pull_request_target_the_pull_request_is_checked(forked, in_ci, checkout, policy):
+    repo, _ = forked
+    repo.git("switch", "-c", "trial")
+    repo.git("merge", "feature")
+    in_ci(pull_request(repo), GITHUB_EVENT_NAME="pull_request_target", GITHUB_BASE_REF="main")
+    repo.clone("--depth=1", f"--branch={checkout}").configure(policy)
+    assert check("--fetch")[:2] == (1, ["output-renamed"])
+
+
+def test_such_a_pull_request_brings_its_accepted_findings_but_not_its_policy(forked, in_ci):
+    repo, _ = forked
+    repo.git("switch", "feature")
+    check("--against", "main...", "--accept")
+    repo.save("new.onnx", op="Unknown").configure("exclude = ['new.onnx']").commit()
+    repo.git("switch", "main")
+    in_ci(pull_request(repo), GITHUB_EVENT_NAME="pull_request_target", GITHUB_BASE_REF="main")
+    repo.clone("--depth=1")
+    assert "fetch it with" in refusal("check")
+    assert check("--fetch")[:2] == (1, ["model-new", "model-invalid"])
+    assert "--accept writes to the working tree" in refusal("check", "--accept")
+
+
+def test_a_merged_pull_request_is_checked_against_its_old_target(forked, in_ci):
+    repo, _ = forked
+    in_ci(pull_request(repo, merged=True), GITHUB_BASE_REF="main", GITHUB_REF="refs/heads/main")
+    repo.git("merge", "--squash", "feature")
+    repo.commit()
+    repo.clone("--depth=1")
+    assert check("--fetch")[:2] == (1, ["output-renamed"])
+
+
+def test_a_pull_request_that_is_not_checked_out_is_no_pass(forked, in_ci):
+    forked[0].clone()
+    in_ci(CHANGE_TARGET="main")
+    assert check("--accept")[:2] == (3, ["pull-request-unchecked"])
+    assert check("--against", "HEAD").code == 0
