@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +14,9 @@ from onnxdiff.findings import Area, Finding, Report, Severity
 from onnxdiff.gate.baseline import fingerprints
 from onnxdiff.gate.changed_models import Changes, Pair
 from onnxdiff.gate.config import Run
+from onnxdiff.gate.globs import MODEL_SUFFIX
 from onnxdiff.gate.policy import violations
-from onnxdiff.git.data_files import data_locations
-from onnxdiff.git.file_trees import Tree, beside
+from onnxdiff.git.file_trees import Checkout, Tree
 from onnxdiff.opsets.domains import opsets_text
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import gate as rules
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
     from onnxdiff.model import Model
     from onnxdiff.schema.usage import Usage
+
+_IN_MEMORY_BYTES = 1 << 22
 
 
 @dataclass(slots=True)
@@ -90,7 +92,7 @@ class ModelJob:
         if is_same and not (has_policy or self.with_usage):
             self._content_outside_git(result, is_same=True)
             return
-        with current.checked_out(pair.new) as file, opened(file, pair.new, _Damaged) as model:
+        with _model_in(current, pair.new, pair.new, _Damaged) as model:
             self._content_outside_git(result, is_same=is_same)
             try:
                 result.findings += violations(model, self.changes.config)
@@ -106,31 +108,17 @@ class ModelJob:
                 result.findings += self._checker_findings(pair, model, None)
             elif not is_same:
                 result.status = "changed"
-                self._compare(pair, model, file, result)
+                self._compare(pair, model, result)
 
-    def _compare(self, pair: Pair, model: Model, file: Path, result: CheckedModel) -> None:
+    def _compare(self, pair: Pair, model: Model, result: CheckedModel) -> None:
         base = self.changes.base
         runs = self.changes.config.runs_of(self.changes.relative(pair.new))
         result.was_run = self.run or bool(runs)
-        with (
-            base.checked_out(pair.old) as old_file,
-            opened(old_file, base.prefix + pair.old, RunError) as old,
-        ):
-            found: dict[str, Finding] = {}
-            for run in runs or [Run((), {})]:
-                report = self._comparison(old, model, run, result.was_run)
-                findings = list(report.findings)
-                if result.was_run:
-                    findings = list(self._tied_to_edits(findings, pair.new, file))
-                if runs[1:]:
-                    findings = [_naming(run, each) for each in findings]
-                fresh = {
-                    k: f for k, f in zip(fingerprints(findings), findings, strict=True) if k not in found
-                }
-                found |= fresh
-                if result.figures is None or any(each.area is Area.BEHAVIOR for each in fresh.values()):
-                    result.figures = report.data
-            result.findings += found.values()
+        with _model_in(base, pair.old, base.prefix + pair.old, RunError) as old:
+            reports = [self._comparison(old, model, run, result.was_run) for run in runs or [Run((), {})]]
+            result.findings += _merged(runs, reports) if runs[1:] else reports[0].findings
+            differing = (each for each in reports if any(f.area is Area.BEHAVIOR for f in each.findings))
+            result.figures = next(differing, reports[0]).data
             result.findings += self._checker_findings(pair, model, old)
 
     def _comparison(self, old: Model, new: Model, run: Run, execute: bool) -> Report:
@@ -139,14 +127,19 @@ class ModelJob:
         options = {**self.changes.config.tolerances, **run.options, **self.options}
         options["dims"] = {**run.options.get("dims", {}), **self.options.get("dims", {})}
         try:
-            return compare_models(old, new, run=execute, options=RunOptions(**options), digests=self.digests)
+            report = compare_models(
+                old, new, run=execute, options=RunOptions(**options), digests=self.digests
+            )
         except InputError as error:
             raise InputError(f"{new.name}: {str(error).removeprefix(f'{new.name}: ')}") from error
+        if not execute:
+            return report
+        return replace(report, findings=tuple(self._tied_to_edits(report.findings, new.name)))
 
-    def _tied_to_edits(self, findings: Sequence[Finding], path: str, file: Path) -> Iterator[Finding]:
+    def _tied_to_edits(self, findings: Sequence[Finding], path: str) -> Iterator[Finding]:
         """Computed figures vary by machine, so what a run found is identified by the edits behind it."""
         edits = [each for each in findings if each.area not in (Area.BEHAVIOR, Area.COSMETIC)]
-        causes = sorted(fingerprints(edits)) or _content_ids(self.changes.current, path, file)
+        causes = sorted(fingerprints(edits)) or _content_ids(self.changes.current, path)
         identity = {"digest": hashlib.sha256(" ".join(causes).encode()).hexdigest(), "place": ""}
         for each in findings:
             yield replace(each, details={**each.details, **identity}) if each.area is Area.BEHAVIOR else each
@@ -204,10 +197,41 @@ def _unpinned(path: str, digest: str) -> Finding:
     return rules.CONTENT_UNPINNED.finding(path, "", message, group=group, details={"digest": digest})
 
 
-def _naming(run: Run, finding: Finding) -> Finding:
-    if finding.area is not Area.BEHAVIOR:
-        return finding
-    return replace(finding, message=f"{finding.message.removesuffix('.')} (run {run.number}).")
+def _merged(runs: Sequence[Run], reports: Sequence[Report]) -> list[Finding]:
+    """Each finding once. What was found by executing names the first entry that showed it."""
+    found: dict[str, Finding] = {}
+    for run, report in zip(runs, reports, strict=True):
+        for key, finding in zip(fingerprints(report.findings), report.findings, strict=True):
+            message = f"{finding.message.removesuffix('.')} (run {run.number})."
+            found.setdefault(
+                key, replace(finding, message=message) if finding.area is Area.BEHAVIOR else finding
+            )
+    return list(found.values())
+
+
+@contextmanager
+def _model_in(tree: Tree, path: str, name: str, failure: type[Exception]) -> Iterator[Model]:
+    if model := _small_model(tree, path):
+        model.name = model.weights.origin = name
+        yield model
+    else:
+        with tree.checked_out(path) as file, opened(file, name, failure) as model:
+            yield model
+
+
+def _small_model(tree: Tree, path: str) -> Model | None:
+    """One that needs no other file. A copy on disk would cost more than its comparison."""
+    from google.protobuf.message import DecodeError
+    from onnx import ModelProto
+
+    from onnxdiff.model import load
+
+    content = tree.small_file(path, _IN_MEMORY_BYTES) if path.endswith(MODEL_SUFFIX) else None
+    if content and b"location" not in content:
+        # What is wrong with it is best said of the file.
+        with suppress(DecodeError, InputError):
+            return load(ModelProto.FromString(content))
+    return None
 
 
 @contextmanager
@@ -227,8 +251,8 @@ def opened(file: Path, name: str, failure: type[Exception]) -> Iterator[Model]:
             source.release()
 
 
-def _content_ids(tree: Tree, path: str, file: Path) -> list[str]:
-    return [tree.content_id(each) for each in (path, *(beside(path, name) for name in data_locations(file)))]
+def _content_ids(tree: Checkout, path: str) -> list[str]:
+    return [tree.content_id(each) for each in (path, *tree.data_of(path))]
 
 
 def added(path: str, model: Model) -> Finding:

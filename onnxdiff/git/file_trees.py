@@ -137,6 +137,16 @@ class Tree:
             else f"{path} is not in {place}"
         )
 
+    def small_file(self, path: str, most: int) -> bytes | None:
+        """What git stores for a plain file of up to `most` bytes, which may be a Git LFS pointer."""
+        entry = self.entries.get(path)
+        if entry is None or entry.mode in (LINK, SUBMODULE):
+            return None
+        return self._read(path, most)
+
+    def _read(self, path: str, most: int) -> bytes | None:
+        return self.repository.small_blob(self.entries[path].blob, most)
+
     @contextmanager
     def checked_out(self, path: str) -> Iterator[Path]:
         """The file, with any external data beside it. It is for reading only."""
@@ -300,6 +310,13 @@ class Checkout(Tree):
             return is_clean and (real != path or self.is_ignored(path))
         # Where a system has no symbolic links, git writes a text file with the target's name.
         return not (entry and entry.mode == LINK) or file.is_symlink()
+
+    def _read(self, path: str, most: int) -> bytes | None:
+        if self.staged and path not in self._from_disk:
+            return super()._read(path, most)
+        with suppress(FileNotFoundError), (self.repository.root / path).open("rb") as stream:
+            return stream.read() if os.fstat(stream.fileno()).st_size <= most else None
+        return None
 
     def _write(self, path: str, chunks: Iterable[bytes], target: Path) -> None:
         if path in self._from_disk:

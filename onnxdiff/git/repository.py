@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -115,15 +116,28 @@ class Repository:
 
     def blobs(self, ids: Iterable[str]) -> Iterator[Iterator[bytes]]:
         """Each blob in chunks, which must be read to their end before the next blob is taken."""
-        if not (ids := list(ids)):
-            return
+        if ids := list(ids):
+            with self._reader() as git:
+                yield from (_chunks(git, blob, _request(git, blob)) for blob in ids)
+
+    def small_blob(self, blob: str, most: int) -> bytes | None:
+        """None if it has more than `most` bytes, which are then not read."""
+        with suppress(_TooLarge), self._reader() as git:
+            if (size := _request(git, blob)) > most:
+                raise _TooLarge
+            return b"".join(_chunks(git, blob, size))
+        return None
+
+    @contextmanager
+    def _reader(self) -> Iterator[subprocess.Popen[bytes]]:
+        """After an error it is not used again, since a reply may be half read."""
         try:
             git = self._readers.pop()
         except IndexError:
             pipe = subprocess.PIPE
             git = subprocess.Popen([*_GIT, "cat-file", "--batch"], cwd=self.root, stdin=pipe, stdout=pipe)
         try:
-            yield from (_chunks(git, blob) for blob in ids)
+            yield git
         except BaseException:
             _stop(git)
             raise
@@ -137,17 +151,25 @@ class Repository:
             _stop(self._readers.pop())
 
 
-def _chunks(git: subprocess.Popen[bytes], blob: str) -> Iterator[bytes]:
-    requests, replies = git.stdin, git.stdout
-    assert requests and replies
-    requests.write(f"{blob}\n".encode())
-    requests.flush()
-    header = replies.readline().split()
-    left = int(header[2]) if len(header) == 3 else -1
-    while left > 0 and (chunk := replies.read(min(left, _CHUNK))):
+class _TooLarge(Exception):
+    pass
+
+
+def _request(git: subprocess.Popen[bytes], blob: str) -> int:
+    """The blob's size, or -1 if git lacks it."""
+    assert git.stdin and git.stdout
+    git.stdin.write(f"{blob}\n".encode())
+    git.stdin.flush()
+    header = git.stdout.readline().split()
+    return int(header[2]) if len(header) == 3 else -1
+
+
+def _chunks(git: subprocess.Popen[bytes], blob: str, left: int) -> Iterator[bytes]:
+    assert git.stdout
+    while left > 0 and (chunk := git.stdout.read(min(left, _CHUNK))):
         left -= len(chunk)
         yield chunk
-    if left or replies.read(1) != b"\n":
+    if left or git.stdout.read(1) != b"\n":
         raise RunError(f"git cannot read the object {blob}")
 
 
