@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +18,8 @@ from onnxdiff.util.atomic import replacing
 
 SNAPSHOT_FORMAT = 1
 KIND = "onnxdiff-snapshot"
+# A hundred times a release's snapshot. It bounds the search through a model in JSON.
+_LARGEST_BYTES = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -96,17 +99,20 @@ def in_order(operators: Iterable[Operator]) -> tuple[Operator, ...]:
 
 
 def is_snapshot_file(path: Path) -> bool:
-    """Whether it is JSON that starts as a snapshot does. Models can be JSON too."""
+    """Whether it is a JSON object with a snapshot's `kind`, in any order of keys. Models can be JSON too."""
     try:
         # What is read from a pipe would be lost to whoever reads it next.
         if not path.is_file():
             return False
         with path.open("rb") as stream:
             start = stream.read(4096)
+            encoding = json.detect_encoding(start)
+            if not start.decode(encoding, "replace").lstrip().startswith("{"):
+                return False
+            content = start + stream.read(_LARGEST_BYTES)
     except (OSError, ValueError):
         return False
-    text = start.decode(json.detect_encoding(start), "replace")
-    return text.lstrip().startswith("{") and f'"{KIND}"' in text
+    return bool(re.search(rf'"kind"\s*:\s*"{KIND}"', content.decode(encoding, "replace")))
 
 
 def read_snapshot(path: str | PathLike[str]) -> Snapshot:
