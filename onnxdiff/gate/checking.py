@@ -87,7 +87,8 @@ def _check(request: Request, checkout: Checkout | None, results: Results, execut
         _check_models(request, accepted, results, executor)
     if config.snapshot and request.schemas:
         with _as_checked(checkout, config.snapshot) as file:
-            _check_schemas(file, results.name_of(config.snapshot), request.schemas, results)
+            known = {key for each in accepted for key in each.fingerprints}
+            _check_schemas(file, results.name_of(config.snapshot), request.schemas, known, results)
     findings = [finding for model in results.models for finding in model.findings] + results.schema_findings
     findings += _unchecked_pull_request(results)
     marked = dict(zip(baseline.fingerprints(findings), findings, strict=True))
@@ -166,7 +167,7 @@ def _unchecked_pull_request(results: Results) -> Iterator[Finding]:
         yield rules.PULL_REQUEST_UNCHECKED.finding("HEAD", "", message)
 
 
-def _check_schemas(snapshot: Path, file: str, source: str, results: Results) -> None:
+def _check_schemas(snapshot: Path, file: str, source: str, accepted: set[str], results: Results) -> None:
     config = results.config
     if not snapshot.exists():
         raise InputError(f"{snapshot}: the snapshot is missing; `onnxdiff check --init` writes it")
@@ -182,8 +183,14 @@ def _check_schemas(snapshot: Path, file: str, source: str, results: Results) -> 
             SCHEMAS_UNREAD.finding(source, "", f"{str(error).rstrip('.')}.", file=file)
         ]
         return
-    usages = [model.usage for model in results.models if model.usage] if config.used_operators_only else None
-    results.schema_findings = [replace(finding, file=file) for finding in diff_snapshots(old, new, usages)]
+    findings = [replace(finding, file=file) for finding in diff_snapshots(old, new)]
+    if config.used_operators_only:
+        usages = [model.usage for model in results.models if model.usage]
+        reaching = [replace(finding, file=file) for finding in diff_snapshots(old, new, usages)]
+        # An accepted change that reaches no model is still there, so its entry is not stale.
+        marked = zip(baseline.fingerprints(findings), findings, strict=True)
+        findings = reaching + [each for key, each in marked if key in accepted and each not in reaching]
+    results.schema_findings = findings
     results.releases = old.release, new.release
 
 

@@ -12,12 +12,14 @@ from onnxdiff.findings import Finding, Severity
 from onnxdiff.opsets.domains import domain_label
 from onnxdiff.rules.schemas import MODEL_UNSUPPORTED
 from onnxdiff.schema.records import element_type
-from onnxdiff.schema.usage import Call, Usage, obstacles
+from onnxdiff.schema.usage import UNKNOWN, Call, Usage, obstacles
 from onnxdiff.util import progress
 from onnxdiff.util.wording import counted, listed
 
 if TYPE_CHECKING:
-    from onnxdiff.model import Model, ModelSource
+    from onnx import AttributeProto
+
+    from onnxdiff.model import Model, ModelSource, Node
     from onnxdiff.releases.sources import Source
 
 
@@ -65,18 +67,33 @@ def _usage(model: Model) -> Usage:
     names = {number: type_string(helper.make_tensor_type_proto(number, None)) for number in known}
     element_types = {tensor.data_type for tensor in tensors(model.proto)}
     element_types.update(map(model.graph.elem_type, model.graph.inputs))
-    calls = set()
-    # A function's nodes have types only as its calls see them.
-    for node in (*model.walk(), *(model.graph.executed() if model.functions else ())):
-        if node.function is None and node.opset is not None:
-            inputs = [node.scope.elem_type(name) if name else 0 for name in node.inputs]
-            element_types.update(inputs, map(node.scope.elem_type, filter(None, node.outputs)))
-            types = tuple(names.get(number, "") for number in inputs)
-            calls.add(
-                Call(node.domain, node.op_type, node.opset, tuple(sorted(node.attribute_protos())), types)
-            )
-    used_types = frozenset(element_type(names[number]) for number in element_types if number in names)
-    return Usage(model.proto.ir_version, dict(model.opsets), frozenset(calls), used_types)
+    used_types = {element_type(names[number]) for number in element_types if number in names}
+    # A function's nodes have types and attributes only as its calls see them.
+    executed = list(model.graph.executed())
+    called = {node.function_key for node in executed if node.body}
+    others = [*(scope for key, scope in model.functions.items() if key not in called), *model.training_graphs]
+    nodes = (*executed, *(node for scope in others for node in scope.walk()))
+    calls = {_call(node) for node in nodes if node.function is None and node.opset is not None}
+    types = {each for call in calls for each in (*call.input_types, *call.output_types)} - {"", UNKNOWN}
+    used_types.update(map(element_type, types))
+    return Usage(model.proto.ir_version, dict(model.opsets), frozenset(calls), frozenset(used_types))
+
+
+def _call(node: Node) -> Call:
+    from onnxdiff.opsets.types import type_string
+
+    inputs, outputs = (
+        tuple(name and (type_string(node.scope.type(name)) or UNKNOWN) for name in names)
+        for names in (node.inputs, node.outputs)
+    )
+    attributes = sorted((name, _text(proto)) for name, proto in node.attribute_protos().items())
+    return Call(node.domain, node.op_type, node.opset or 0, tuple(attributes), inputs, outputs)
+
+
+def _text(attribute: AttributeProto) -> str:
+    if attribute.ref_attr_name or attribute.type not in (attribute.INT, attribute.STRING):
+        return UNKNOWN
+    return str(attribute.i) if attribute.type == attribute.INT else attribute.s.decode(errors="replace")
 
 
 def loading(old: Source, new: Source, usages: Mapping[str, Usage]) -> tuple[list[Finding], str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,25 +11,26 @@ from typing import Any
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Finding, Severity
 from onnxdiff.opsets.domains import ML_DOMAIN, domain_label
+from onnxdiff.opsets.semantics import OperatorVersion
 from onnxdiff.rules import schemas as rules
 from onnxdiff.schema.operator_versions import changes_in_place, changes_undone, removal_of, version_changes
 from onnxdiff.schema.records import Operator
 from onnxdiff.schema.signature import Change
 from onnxdiff.schema.snapshot import Snapshot
-from onnxdiff.schema.usage import Usage
+from onnxdiff.schema.usage import Call, Usage
 from onnxdiff.util.wording import listed
 
 
 def diff_snapshots(old: Snapshot, new: Snapshot, usages: Sequence[Usage] | None = None) -> list[Finding]:
-    """With `usages`, only what touches the operator versions, opsets and types of those models."""
+    """With `usages`, only what reaches the nodes, opsets and types of those models."""
     old, new = comparable(old, new)
     findings = [*_opset_ranges(old, new, usages), *_ir_version(old, new, usages)]
     findings += _element_types(old, new, usages)
     used = None if usages is None else _used_versions(old, new, usages)
     for key in sorted(old.histories.keys() | new.histories.keys()):
-        for operator, finding in _history_findings(old, new, *key):
-            if used is None or (operator.domain, operator.name, operator.version) in used:
-                findings.append(finding)
+        for operator, change in _history_changes(old, new, *key):
+            if used is None or any(map(change.reaches, used.get(operator.key, ()))):
+                findings.append(_finding(operator, change))
     return sorted(findings, key=lambda finding: finding.rule != rules.SEMANTICS_CHANGED.id)
 
 
@@ -40,13 +42,18 @@ def comparable(old: Snapshot, new: Snapshot) -> tuple[Snapshot, Snapshot]:
     return (old.within(domains), new.within(domains)) if domains else (old, new)
 
 
-def _used_versions(old: Snapshot, new: Snapshot, usages: Sequence[Usage]) -> set[tuple[str, str, int]]:
-    calls = {(call.domain, call.op_type, call.opset) for usage in usages for call in usage.calls}
-    if old.opset_view and new.opset_view:
-        # The model is to move between the two, so its own opset does not matter.
-        names = {call[:2] for call in calls}
-        return {op.key for op in (*old.operators, *new.operators) if (op.domain, op.name) in names}
-    return {operator.key for call in calls for side in (old, new) if (operator := side.resolve(*call))}
+def _used_versions(old: Snapshot, new: Snapshot, usages: Sequence[Usage]) -> dict[OperatorVersion, set[Call]]:
+    used = defaultdict(set)
+    for call in {call for usage in usages for call in usage.calls}:
+        for side in (old, new):
+            if old.opset_view and new.opset_view:
+                # The model is to move between the two, so its own opset does not matter.
+                versions = side.histories.get((call.domain, call.op_type), [])
+            else:
+                versions = list(filter(None, [side.resolve(call.domain, call.op_type, call.opset)]))
+            for operator in versions:
+                used[operator.key].add(call)
+    return used
 
 
 def _opset_ranges(old: Snapshot, new: Snapshot, usages: Sequence[Usage] | None) -> Iterator[Finding]:
@@ -101,21 +108,21 @@ def _element_types(old: Snapshot, new: Snapshot, usages: Sequence[Usage] | None)
             yield replace(finding, old=names) if side == "old" else replace(finding, new=names)
 
 
-def _history_findings(
+def _history_changes(
     old: Snapshot, new: Snapshot, domain: str, name: str
-) -> Iterator[tuple[Operator, Finding]]:
-    """The findings about one operator, each with the version whose users it concerns."""
+) -> Iterator[tuple[Operator, Change]]:
+    """The changes to one operator, each with the version whose users it concerns."""
     before = {operator.version: operator for operator in old.histories.get((domain, name), [])}
     after = {operator.version: operator for operator in new.histories.get((domain, name), [])}
     for version, operator in before.items():
         if version not in after:
-            yield from ((operator, _finding(operator, change)) for change in _removal(old, new, operator))
+            yield from ((operator, change) for change in _removal(old, new, operator))
         elif operator != after[version]:
             for change in changes_in_place(operator, after[version]):
-                yield operator, _finding(operator, replace(change, text=f"{change.text}, in place"))
+                yield operator, replace(change, text=f"{change.text}, in place")
     for version, operator in after.items():
         if version not in before:
-            yield from ((operator, finding) for finding in _addition(old, new, operator))
+            yield from ((operator, change) for change in _addition(old, new, operator))
 
 
 def _removal(old: Snapshot, new: Snapshot, operator: Operator) -> list[Change]:
@@ -127,7 +134,7 @@ def _removal(old: Snapshot, new: Snapshot, operator: Operator) -> list[Change]:
     return [removal_of(operator)]
 
 
-def _addition(old: Snapshot, new: Snapshot, operator: Operator) -> Iterator[Finding]:
+def _addition(old: Snapshot, new: Snapshot, operator: Operator) -> Iterator[Change]:
     domain, name, version = operator.key
     was_released = domain in old.opsets and version <= old.opsets[domain][1]
     # In a released opset, the new version takes the place of whatever models there resolved to.
@@ -136,11 +143,9 @@ def _addition(old: Snapshot, new: Snapshot, operator: Operator) -> Iterator[Find
     if was_released and (previous or domain in ("", ML_DOMAIN)):
         text = f"is added to opset {version}, which was already released"
         was = previous and previous.version
-        yield _finding(
-            operator, Change(rules.RELEASED_OPSET_EXTENDED, text, was, version, part=_outline(operator))
-        )
+        yield Change(rules.RELEASED_OPSET_EXTENDED, text, was, version, part=_outline(operator))
     elif not previous:
-        yield _finding(operator, Change(rules.OPERATOR_ADDED, "is new", new=version, part=_outline(operator)))
+        yield Change(rules.OPERATOR_ADDED, "is new", new=version, part=_outline(operator))
     if previous:
         # Models keep their opset through a new release, and meet a later version only when converted.
         is_met = was_released or (old.opset_view and new.opset_view)
@@ -148,9 +153,10 @@ def _addition(old: Snapshot, new: Snapshot, operator: Operator) -> Iterator[Find
         for change in version_changes(
             previous, operator, new.element_types_in_use - old.element_types_in_use
         ):
-            finding = _finding(operator, change)
-            is_softened = finding.severity is Severity.BREAKING and not reaches_models
-            yield replace(finding, severity=Severity.WARNING) if is_softened else finding
+            is_softened = (
+                change.severity or change.rule.severity
+            ) is Severity.BREAKING and not reaches_models
+            yield replace(change, severity=Severity.WARNING) if is_softened else change
 
 
 def _outline(operator: Operator) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from onnxdiff.findings import Rule, Severity
 from onnxdiff.opsets.semantics import NEW_RESTRICTIONS, SEMANTIC_CHANGES
 from onnxdiff.rules import schemas as rules
+from onnxdiff.schema.reach import CONDITIONS, always
 from onnxdiff.schema.records import Operator
 from onnxdiff.schema.signature import Change, signature_changes
 from onnxdiff.util.wording import listed
@@ -21,11 +22,13 @@ def version_changes(old: Operator, new: Operator, novel: Set[str] = frozenset())
     if new.deprecated and not old.deprecated:
         return [_DEPRECATED]
     changes = signature_changes(old, new, novel)
+    reaches = CONDITIONS.get(new.key, always)
     if restriction := NEW_RESTRICTIONS.get(new.key):
-        changes.insert(0, Change(rules.RESTRICTION_ADDED, _with_reason("refuses more nodes", restriction)))
+        text = _with_reason("refuses more nodes", restriction)
+        changes.insert(0, Change(rules.RESTRICTION_ADDED, text, reaches=reaches))
     if semantics := SEMANTIC_CHANGES.get(new.key):
         text = _with_reason("changes semantics", semantics)
-        changes.insert(0, Change(rules.SEMANTICS_CHANGED, text, old.version, new.version))
+        changes.insert(0, Change(rules.SEMANTICS_CHANGED, text, old.version, new.version, reaches=reaches))
     return changes or [_same_signature(rules.VERSION_ADDED, old, new)]
 
 
@@ -43,11 +46,14 @@ def changes_undone(earlier: Operator, operator: Operator) -> list[Change]:
     if earlier.deprecated:
         changes = [_DEPRECATED]
     changes = [replace(change, text=f"{_GOES_BACK}, which {change.text}") for change in changes]
+    reaches = CONDITIONS.get(operator.key, always)
     if operator.key in SEMANTIC_CHANGES:
-        changes.insert(0, removal_of(operator))
+        changes.insert(0, replace(removal_of(operator), reaches=reaches))
     if restriction := NEW_RESTRICTIONS.get(operator.key):
         text = _with_reason("is gone, and so is this rule", restriction)
-        changes.append(Change(rules.VERSION_REMOVED, text, operator.version, severity=Severity.WARNING))
+        changes.append(
+            Change(rules.VERSION_REMOVED, text, operator.version, severity=Severity.WARNING, reaches=reaches)
+        )
     return changes or [_same_signature(rules.VERSION_REMOVED, operator, earlier, f"{_GOES_BACK}, which ")]
 
 

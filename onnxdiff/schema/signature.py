@@ -11,10 +11,14 @@ from typing import Any
 
 from onnxdiff.findings import Rule, Severity
 from onnxdiff.rules import schemas as rules
+from onnxdiff.schema import reach
+from onnxdiff.schema.reach import Reach, Slot
 from onnxdiff.schema.records import Operator, Parameter, element_type
 from onnxdiff.util.wording import listed, natural_order
 
 Record = dict[str, dict[Any, dict[str, Any]]]
+Slots = dict[tuple[str, int], list[Slot]]
+"""By a record's section and key, the parameter in each of the two operators that has it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +32,8 @@ class Change:
     """Where it is not the rule's: what the change would do to a model that met it unconverted."""
     part: Any = None
     """What it is about, where the rule and the two values leave that open. An acceptance is tied to it."""
+    reaches: Reach = reach.always
+    """Whether it concerns a node that uses the operator in this way."""
 
 
 def signature_changes(old: Operator, new: Operator, novel: Set[str] = frozenset()) -> list[Change]:
@@ -37,14 +43,15 @@ def signature_changes(old: Operator, new: Operator, novel: Set[str] = frozenset(
     """
     pairs = {"input": _pair(old.inputs, new.inputs), "output": _pair(old.outputs, new.outputs)}
     before, after = _record(old, pairs, 0), _record(new, pairs, 1)
-    matched = [
-        (f"{side} {parameters[1][now].name}", parameters[0][was], parameters[1][now])
-        for side, parameters in (("input", (old.inputs, new.inputs)), ("output", (old.outputs, new.outputs)))
-        for was, now in pairs[side]
-        if was is not None and now is not None
-    ]
-    changes = [*_attributes_made_inputs(before, after), *_record_changes(before, after)]
-    return [*changes, *_type_changes(old, new, matched, novel), *_newly_tied_types(old, new, matched)]
+    slots = {
+        (side, key): [Slot(op, side, at) for op, at in zip((old, new), pair, strict=True) if at is not None]
+        for side in pairs
+        for key, pair in enumerate(pairs[side])
+    }
+    kept = (both for both in slots.values() if both[1:])
+    matched = [(f"{now.side} {now.parameter.name}", was, now) for was, now in kept]
+    changes = [*_attributes_made_inputs(before, after, slots), *_record_changes(before, after, slots)]
+    return [*changes, *_type_changes(matched, novel), *_newly_tied_types(matched)]
 
 
 def _pair(old: Sequence[Parameter], new: Sequence[Parameter]) -> list[tuple[int | None, int | None]]:
@@ -77,7 +84,7 @@ def _record(operator: Operator, pairs: dict[str, list[tuple[int | None, int | No
     return record
 
 
-def _attributes_made_inputs(before: Record, after: Record) -> Iterator[Change]:
+def _attributes_made_inputs(before: Record, after: Record, slots: Slots) -> Iterator[Change]:
     """An attribute that becomes an input is one edit, so both halves leave the records."""
     added = {
         entry["name"].lower(): key for key, entry in after["input"].items() if key not in before["input"]
@@ -85,34 +92,60 @@ def _attributes_made_inputs(before: Record, after: Record) -> Iterator[Change]:
     for name in sorted(before["attribute"].keys() - after["attribute"].keys()):
         if name.lower() in added:
             del before["attribute"][name]
-            entry = after["input"].pop(added.pop(name.lower()))
+            entry = after["input"].pop(key := added.pop(name.lower()))
             text = f"takes {name} as an input, not as an attribute"
-            yield Change(rules.ATTRIBUTE_BECAME_INPUT, text, name, entry["name"])
+            reaches = reach.either(reach.sets(name), _addition("input", entry, slots["input", key]).reaches)
+            yield Change(rules.ATTRIBUTE_BECAME_INPUT, text, name, entry["name"], reaches=reaches)
 
 
-def _record_changes(before: Record, after: Record) -> Iterator[Change]:
+def _record_changes(before: Record, after: Record, slots: Slots) -> Iterator[Change]:
     for section, was in before.items():
         now = after[section]
-        removal = rules.ATTRIBUTE_REMOVED if section == "attribute" else rules.PARAMETER_REMOVED
         describe = _attribute_change if section == "attribute" else _parameter_change
-        for name in (was[key]["name"] for key in was if key not in now):
-            yield Change(removal, f"loses the {section} {name}", old=name, part=section)
-        yield from (_addition(section, now[key]) for key in now if key not in was)
+        yield from (
+            _removal(section, was[key], slots.get((section, key), [])) for key in was if key not in now
+        )
+        yield from (
+            _addition(section, now[key], slots.get((section, key), [])) for key in now if key not in was
+        )
         for key in sorted(was.keys() & now.keys()):
             name = now[key]["name"]
             for field in sorted(field for field, value in was[key].items() if value != now[key][field]):
                 if change := describe(f"{section} {name}", field, was[key][field], now[key][field]):
-                    yield replace(change, part=[section, name, field])
+                    reaches = _reach_of(name, field, slots.get((section, key), []))
+                    yield replace(change, part=[section, name, field], reaches=reaches)
 
 
-def _addition(section: str, entry: dict[str, Any]) -> Change:
+def _reach_of(name: str, field: str, slots: list[Slot]) -> Reach:
+    """Of a change to one field of a parameter or, without `slots`, of an attribute."""
+    if not slots:
+        return reach.sets(name) if field == "type" else reach.omits(name)
+    if field == "homogeneous":
+        return reach.mixes_types(slots[1])
+    if field == "min_count":
+        fewest = max(slot.parameter.min_count or 0 for slot in slots)
+        return lambda call: len(slots[1].written(call)) < fewest
+    if field == "option" and not any((slot.parameter.min_count or 0) > 1 for slot in slots):
+        return reach.has_other_count(*slots)
+    return reach.always if field == "option" else reach.uses(*slots)
+
+
+def _removal(section: str, entry: dict[str, Any], slots: list[Slot]) -> Change:
+    name = entry["name"]
+    rule = rules.PARAMETER_REMOVED if slots else rules.ATTRIBUTE_REMOVED
+    reaches = reach.uses(*slots) if slots else reach.sets(name)
+    return Change(rule, f"loses the {section} {name}", old=name, part=section, reaches=reaches)
+
+
+def _addition(section: str, entry: dict[str, Any], slots: list[Slot]) -> Change:
     if section == "attribute":
-        rule, is_needed = rules.ATTRIBUTE_ADDED, entry["required"]
+        rule, is_needed, is_used = rules.ATTRIBUTE_ADDED, entry["required"], reach.sets(entry["name"])
     else:
         rule, is_needed = rules.PARAMETER_ADDED, entry["option"] == "single" or bool(entry["min_count"])
+        is_used = reach.uses(*slots)
     text = f"gains the {'required' if is_needed else 'optional'} {section} {entry['name']}"
-    severity = Severity.BREAKING if is_needed else None
-    return Change(rule, text, new=entry["name"], severity=severity, part={section: entry})
+    severity, reaches = (Severity.BREAKING, reach.always) if is_needed else (None, is_used)
+    return Change(rule, text, new=entry["name"], severity=severity, part={section: entry}, reaches=reaches)
 
 
 def _attribute_change(what: str, field: str, was: Any, now: Any) -> Change:
@@ -150,21 +183,33 @@ def _parameter_change(what: str, field: str, was: Any, now: Any) -> Change | Non
     return Change(rules.ARITY_CHANGED, text, was, now, None if is_stricter else Severity.INFO)
 
 
-Matched = Sequence[tuple[str, Parameter, Parameter]]
+Matched = Sequence[tuple[str, Slot, Slot]]
 
 
-def _type_changes(old: Operator, new: Operator, matched: Matched, novel: Set[str]) -> Iterator[Change]:
+def _allowed(slot: Slot) -> frozenset[str]:
+    return slot.operator.types_of(slot.parameter)
+
+
+def _type_changes(matched: Matched, novel: Set[str]) -> Iterator[Change]:
     """Types are compared for each parameter, because type variables are freely renamed and split."""
-    types = [(what, old.types_of(was), new.types_of(now)) for what, was, now in matched]
+
+    def reaches(types: dict[str, list[str]]) -> Reach:
+        return reach.has_type(
+            (slot, types[what]) for what, *both in matched if what in types for slot in both
+        )
+
+    types = [(what, _allowed(was), _allowed(now)) for what, was, now in matched]
     if lost := {what: sorted(was - now) for what, was, now in types if was - now}:
-        yield Change(rules.TYPES_REMOVED, f"loses {_type_names(lost)}", old=lost)
+        yield Change(rules.TYPES_REMOVED, f"loses {_type_names(lost)}", old=lost, reaches=reaches(lost))
     for is_novel in (True, False):
         gains = (
             (what, sorted(each for each in now - was if (element_type(each) in novel) == is_novel))
             for what, was, now in types
         )
         if gained := {what: names for what, names in gains if names}:
-            yield Change(rules.TYPES_ADDED, f"gains {_type_names(gained)}", new=gained)
+            yield Change(
+                rules.TYPES_ADDED, f"gains {_type_names(gained)}", new=gained, reaches=reaches(gained)
+            )
 
 
 def _type_names(by_parameter: dict[str, list[str]]) -> str:
@@ -179,12 +224,14 @@ def _type_names(by_parameter: dict[str, list[str]]) -> str:
     return listed([*sorted(tensors, key=natural_order), *sorted(containers)], most=10)
 
 
-def _newly_tied_types(old: Operator, new: Operator, matched: Matched) -> Iterator[Change]:
-    inputs = [entry for entry in matched if entry[0].startswith("input")]
-    for (_, was_first, first), (_, was_second, second) in combinations(inputs, 2):
-        could_differ = (
-            was_first.type != was_second.type and len(old.types_of(was_first) | old.types_of(was_second)) > 1
-        )
-        if could_differ and first.type == second.type and len(new.types_of(first)) > 1:
+def _newly_tied_types(matched: Matched) -> Iterator[Change]:
+    inputs = [(was, now) for _, was, now in matched if now.side == "input"]
+    for olds, news in (zip(*two, strict=True) for two in combinations(inputs, 2)):
+        could_differ = olds[0].parameter.type != olds[1].parameter.type
+        could_differ &= len(_allowed(olds[0]) | _allowed(olds[1])) > 1
+        first, second = (slot.parameter for slot in news)
+        if could_differ and first.type == second.type and len(_allowed(news[0])) > 1:
             text = f"needs the inputs {first.name} and {second.name} to have one type"
-            yield Change(rules.TYPES_TIED, text, new=[first.name, second.name])
+            yield Change(
+                rules.TYPES_TIED, text, new=[first.name, second.name], reaches=reach.mixes_types(*olds)
+            )

@@ -9,6 +9,8 @@ from onnxdiff.opsets.domains import domain_label
 from onnxdiff.schema.records import Operator
 from onnxdiff.schema.snapshot import Snapshot
 
+UNKNOWN = "?"
+
 
 @dataclass(frozen=True, slots=True, order=True)
 class Call:
@@ -17,9 +19,11 @@ class Call:
     domain: str
     op_type: str
     opset: int
-    attributes: tuple[str, ...] = ()
+    attributes: tuple[tuple[str, str], ...] = ()
+    """Names, with the value as text if it is one integer or one string, and otherwise `UNKNOWN`."""
     input_types: tuple[str, ...] = ()
-    """Such as `tensor(float)`, and "" where it is unknown or the input is left out."""
+    """Such as `tensor(float)`, or `UNKNOWN`, or "" where the input is left out."""
+    output_types: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,19 +64,22 @@ def _obstacles(usage: Usage, snapshot: Snapshot) -> Iterator[str]:
 def _mismatches(call: Call, operator: Operator) -> Iterator[str]:
     if operator.deprecated:
         yield f"{operator.label} is deprecated"
-    for name in call.attributes:
+    written = dict(call.attributes)
+    for name in written:
         # The checker lets through attributes that start with two underscores.
         if name not in operator.attributes and not name.startswith("__"):
             yield f"{operator.label} has no attribute {name}"
     for name, attribute in operator.attributes.items():
-        if attribute.required and name not in call.attributes:
+        if attribute.required and name not in written:
             yield f"{operator.label} needs the attribute {name}"
     count, inputs = len(call.input_types), operator.inputs
     is_open_ended = bool(inputs) and inputs[-1].option == "variadic"
     if any(each.option == "single" for each in inputs[count:]) or (count > len(inputs) and not is_open_ended):
         yield f"{operator.label} does not take {count} inputs"
         return
-    for position, given in enumerate(call.input_types):
-        parameter = inputs[min(position, len(inputs) - 1)]
-        if given and given not in operator.types_of(parameter):
-            yield f"{operator.label} does not take {given} as {parameter.name}"
+    sides = ("take", call.input_types, inputs), ("give", call.output_types, operator.outputs)
+    for verb, types, parameters in sides:
+        repeated = parameters[-1:] * len(types) if parameters and parameters[-1].option == "variadic" else ()
+        for given, parameter in zip(types, parameters + repeated, strict=False):
+            if given not in ("", UNKNOWN, *operator.types_of(parameter)):
+                yield f"{operator.label} does not {verb} {given} as {parameter.name}"

@@ -7,7 +7,7 @@ from onnxdiff.gate.config import load_config
 from onnxdiff.schema.records import Attribute
 from tests.git.repos import check
 from tests.schema.builders import operator, registry
-from tests.support import cli, refusal
+from tests.support import cli, parse, refusal
 
 CUSTOM_OPERATOR = """
 from onnx import defs, helper
@@ -68,6 +68,17 @@ def test_schema_findings_can_be_limited_to_the_operators_in_use(repo):
         each["subject"] for each in result.report["findings"] if each["rule"] == "schema-operator-removed"
     ]
     assert (result.code, removed) == (1, ["Gelu"])
+
+
+def test_a_type_that_goes_fails_only_for_a_model_that_has_it(repo):
+    repo.configure("snapshot = 'schemas.json'\nused-operators-only = true")
+    check("--init", "--schemas", "onnx==1.19.1")
+    repo.save(op="Erf").commit()
+    assert check("--schemas", "onnx==1.20.0")[:2] == (0, [])
+    repo.write(
+        "i.onnx", parse("g (int8[2] x) => (int8[2] y) { y = Erf(x) }", 13).SerializeToString()
+    ).commit()
+    assert check("--schemas", "onnx==1.20.0")[:2] == (1, ["schema-types-removed"])
 
 
 def test_init_writes_a_start_that_passes_and_overwrites_nothing(repo):

@@ -81,4 +81,4 @@ def test_committed_snapshots_wheels_and_models_are_release_operands(repo):
     assert cli("compare", "HEAD:schemas.json", "onnx==1.19.1").code == 0
     assert cli("compare", f"HEAD:{path.name}", path, "--only", "source").code == 0
     report = onnxdiff.compare("HEAD:schemas.json", "onnx==1.20.0", model="HEAD:m.onnx")
-    assert [finding.where for finding in report.findings] == ["Erf-13"]
+    assert report.summary["model"].startswith("uses 2 operators")

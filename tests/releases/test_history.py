@@ -97,8 +97,11 @@ def test_loading_depends_on_the_types_that_the_model_uses():
     floats, integers = (
         releases("1.19.1", "1.20.0", model=parse(ERF.format(t), 13)) for t in ("float", "int32")
     )
-    assert breaking(floats) == {("schema-types-removed", "Erf-13")}
-    assert breaking(integers) == breaking(floats) | {("schema-model-unsupported", "onnx 1.20.0")}
+    assert (floats.outcome, floats.findings) == (0, ())
+    assert breaking(integers) == {
+        ("schema-types-removed", "Erf-13"),
+        ("schema-model-unsupported", "onnx 1.20.0"),
+    }
     assert releases("1.19.1", "1.20.0", model=parse(ERF.format("float"), 12)).outcome == 0
 
 
@@ -159,6 +162,48 @@ def test_between_opsets_a_model_narrows_by_operator():
     )
     assert {each.subject for each in report.findings} == {"Softmax"}
     assert places(report, "schema-meaning-changed") == ["Softmax-13"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "nodes", "is_reached"),
+    [
+        ("float[2] x", "t = other.Op(x) y = Erf(t)", False),
+        ("float[2] x", "t = other.Op(x) u = Erf(t) y = other.Op(u)", True),
+        ("float[2] x", "t = local.F(x) y = Neg(t)", False),
+        ("float[2] x, int8[2] i", "y = local.F(x) t = local.F(i)", True),
+    ],
+)
+def test_a_type_is_followed_into_functions_and_counts_where_unknown(inputs, nodes, is_reached):
+    function = '<domain: "local", opset_import: ["": 13]> F (p) => (q) { q = Erf(p) }' * ("local" in nodes)
+    model = parse(f"g ({inputs}) => (float[2] y) {{ {nodes} }} {function}", 13, local=1, other=1)
+    assert (
+        places(releases("1.19.1", "1.20.0", model=model), "schema-types-removed") == ["Erf-13"] * is_reached
+    )
+
+
+@pytest.mark.parametrize(
+    ("spared", "reached", "rule"),
+    [
+        ("Softmax<axis = -1>(x)", "Softmax<axis = 1>(x)", "schema-meaning-changed"),
+        (
+            "MaxPool<kernel_shape = [2]>(x)",
+            "MaxPool<kernel_shape = [2], ceil_mode = 1>(x)",
+            "schema-meaning-changed",
+        ),
+        ("Squeeze(x)", "Squeeze<axes = [0]>(x)", "schema-attribute-became-input"),
+        ("Split<split = [1]>(x)", "Split(x)", "schema-restriction-added"),
+    ],
+)
+def test_between_opsets_a_change_needs_the_attributes_that_it_is_about(spared, reached, rule):
+    for node, count in ((spared, 0), (reached, 1)):
+        model = parse(f"g (float[1, 2, 3] x) => (float[?, ?, ?] y) {{ y = {node} }}", 11)
+        assert len(of_rule(onnxdiff.compare("opset:11", "opset:22", model=model), rule)) == count
+
+
+def test_a_release_that_lacks_an_output_type_cannot_load_the_model():
+    model = parse("g (float[2] x) => (float8e4m3fn[2] y) { y = Cast<to = 17>(x) }", 13, 8)
+    (finding, *_) = of_rule(releases("1.15.0", "1.16.1", model=model), "schema-model-unsupported")
+    assert finding.details["reasons"] == ["Cast-13 does not give tensor(float8e4m3fn) as output"]
 
 
 def test_show_lists_each_version_with_its_conversion():
