@@ -13,7 +13,7 @@ import numpy as np
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Outcome, Report, Table
 from onnxdiff.inputs.samples import Samples
-from onnxdiff.model import Model, ModelSource, load
+from onnxdiff.model import Model, ModelSource, loaded
 from onnxdiff.model.io.writing import check_destination
 from onnxdiff.opsets.types import type_name
 from onnxdiff.options import RunOptions
@@ -26,13 +26,13 @@ from onnxdiff.util.wording import counted
 
 def run_model(source: ModelSource, options: RunOptions, output: Path | None = None) -> Report:
     """Raises `RunError` when the model does not run. `output` is an `.npz` file to write."""
-    model = load(source)
-    if output:
-        _check_output(model, output, options)
-    samples = Samples([model], options)
-    given, generated = samples.given, samples.generated
-    session = open_session(model, options, limited=samples.limited)
-    feeds, outputs = samples.first_that_runs(lambda feeds: (feeds, session.run(feeds)))
+    with loaded(source) as model:
+        if output:
+            _check_output(model, output, options)
+        samples = Samples([model], options)
+        given, generated = samples.given, samples.generated
+        session = open_session(model, options, limited=samples.limited)
+        feeds, outputs = samples.first_that_runs(lambda feeds: (feeds, session.run(feeds)))
 
     origins = [f"{len(given)} given"] * bool(given) + [
         f"{len(generated)} generated with seed {options.seed}"

@@ -23,7 +23,11 @@ _OLDEST_IN_USE = 9
 
 def inspect(model: ModelSource) -> Report:
     """A model's opsets and operators, the opsets that it converts to, and what blocks the others."""
-    loaded = load(model)
+    with load(model) as loaded:
+        return _inspect(loaded)
+
+
+def _inspect(loaded: Model) -> Report:
     loaded.require_known_opsets()
     loaded.require_single_definitions()
     counts = Counter((node.domain, node.op_type, node.version) for node in loaded.walk())

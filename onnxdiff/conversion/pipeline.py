@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from onnx import ModelProto
 
@@ -31,7 +32,7 @@ from onnxdiff.util.wording import counted, listed
 
 @dataclass(frozen=True, slots=True)
 class Conversion:
-    """A converted model. Its weights still lie in the source's files."""
+    """A converted model. Its weights still lie in the source's files, which it holds until it is closed."""
 
     report: Report
     _model: Model = field(repr=False)
@@ -43,6 +44,15 @@ class Conversion:
     def save(self, path: str | os.PathLike[str], *, in_place: bool = False) -> list[Path]:
         """Write the model and any data file. Only `in_place` may replace the source."""
         return writing.save(self._model, path, in_place=in_place)
+
+    def close(self) -> None:
+        self._model.weights.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
 
 
 def convert(
@@ -59,12 +69,17 @@ def convert(
     Raises `ConversionError` when the target cannot express the model or the result differs from it,
     and its subclass `VerificationError` when a rewrite could not be verified.
     """
-    return convert_model(
-        load(model),
-        parse_target(to, ir_version),
-        ConvertOptions(verify, inline_functions),
-        RunOptions(**execution),
-    )
+    with ExitStack() as on_failure:
+        source = on_failure.enter_context(load(model))
+        conversion = convert_model(
+            source,
+            parse_target(to, ir_version),
+            ConvertOptions(verify, inline_functions),
+            RunOptions(**execution),
+        )
+        source.weights.require_unchanged()
+        on_failure.pop_all()
+    return conversion
 
 
 def convert_model(source: Model, target: Target, how: ConvertOptions, options: RunOptions) -> Conversion:

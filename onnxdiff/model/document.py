@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
+from typing import Self
 
 from onnx import FunctionProto, ModelProto
 
@@ -22,7 +23,10 @@ MAX_EXPANDED_NODES = 2_000_000
 
 
 class Model:
-    """The protobuf is the truth, and is never changed: an edit makes a new model over the same weights."""
+    """The protobuf is the truth, and is never changed: an edit makes a new model over the same weights.
+
+    Whoever loads one uses it in `with`. That closes its files, and raises if one has changed in the meantime.
+    """
 
     def __init__(self, proto: ModelProto, weights: Weights, path: Path | None = None) -> None:
         self.proto = proto
@@ -35,6 +39,16 @@ class Model:
             (plain_domain(function.domain), function.name, function.overload): function
             for function in proto.functions
         }
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        try:
+            if kind is None or issubclass(kind, Exception):
+                self.weights.require_unchanged()
+        finally:
+            self.weights.close()
 
     @cached_property
     def graph(self) -> Scope:

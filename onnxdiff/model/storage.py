@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import mmap
 import os
 import threading
@@ -18,6 +19,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto
 
 from onnxdiff.errors import InputError
+from onnxdiff.util import atomic, sigbus
 
 Bytes = NDArray[np.uint8]
 
@@ -28,37 +30,72 @@ _WINDOW_BYTES = 1 << 14
 class SourceFile:
     """One descriptor for all the tensors in a file. It notices when the file changes underneath."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, status: os.stat_result | None = None) -> None:
+        """With `status`, it is the file that had it, and starts out released."""
         self.path = path
         self._absolute = path.absolute()
         self._lock = threading.Lock()
-        self._held: FileIO | None = FileIO(path)
-        self._close = weakref.finalize(self, self._held.close)
-        self._status = os.fstat(self._held.fileno())
-        self.size = self._status.st_size
+        self._held: FileIO | None = None
+        if status is None:
+            self._held = FileIO(path)
+            weakref.finalize(self, self._held.close)  # For a caller of the API who does not close.
+            status = os.fstat(self._held.fileno())
+        self._status = status
+        self._mappings = sigbus.Mappings(self._absolute, self._status)
+        self._was_mapped = False
+        self.size, self.mode = self._status.st_size, self._status.st_mode
 
     def release(self) -> None:
-        """Give the descriptor back; each later use opens the file anew."""
-        self._held = None
-        self._close()
+        """Give the descriptor back; each later use opens the file anew.
+
+        Raises `InputError` if a mapping has read past the end of the file, since that gave zeros.
+        """
+        held, self._held, self._was_mapped = self._held, None, False
+        if held:
+            held.close()
+        if self._mappings.own and atomic.OPEN_FILES_ARE_LOCKED:
+            gc.collect()  # A mapping cannot be closed under an array, and a dead one may lie in a cycle.
+        if self._mappings.faults:
+            raise self._changed()
 
     def is_at(self, path: Path) -> bool:
         return path.exists() and os.path.samestat(path.stat(), self._status)
 
+    def is_named(self, path: Path) -> bool:
+        """Whether `path` is its name, whichever file has that name by now."""
+        return path.name == self.path.name and path.parent.resolve() == self._absolute.parent.resolve()
+
+    def is_current(self) -> bool:
+        """Whether its path still leads to it, as it was."""
+        return self._absolute.exists() and atomic.is_same_content(self._absolute.stat(), self._status)
+
+    def require_unchanged(self) -> None:
+        """A read checks for itself. This is for what was computed from a mapping, or by another runtime."""
+        if self._held or self._was_mapped:
+            with self.opened():
+                pass
+
     @contextmanager
     def opened(self) -> Iterator[FileIO]:
+        held = self._held
         try:
-            stream = self._held or FileIO(self._absolute)
+            stream = held or FileIO(self._absolute)
         except OSError as error:
             raise InputError(f"{self.path}: {error.strerror}") from error
         try:
-            status = os.fstat(stream.fileno())
-            if (status.st_size, status.st_mtime_ns) != (self.size, self._status.st_mtime_ns):
-                raise InputError(f"{self.path}: the file changed while it was in use")
+            self._check(stream)
             yield stream
+            self._check(stream)
         finally:
-            if stream is not self._held:
+            if not held:
                 stream.close()
+
+    def _check(self, stream: FileIO) -> None:
+        if self._mappings.faults or not atomic.is_same_content(os.fstat(stream.fileno()), self._status):
+            raise self._changed()
+
+    def _changed(self) -> InputError:
+        return InputError(f"{self.path}: the file changed while it was in use")
 
     def read_into(self, buffer: Bytes, offset: int) -> None:
         rest = buffer.data
@@ -71,14 +108,21 @@ class SourceFile:
                         stream.seek(offset)
                         count = stream.readinto(rest) or 0
                 if not count:
-                    raise InputError(f"{self.path}: the file changed while it was in use")
+                    raise self._changed()
                 rest, offset = rest[count:], offset + count
 
     def map(self, offset: int, length: int) -> Bytes:
         lead = offset % mmap.ALLOCATIONGRANULARITY
         with self.opened() as stream:
-            pages = mmap.mmap(stream.fileno(), lead + length, access=mmap.ACCESS_READ, offset=offset - lead)
-        return np.frombuffer(pages, np.uint8, length, lead)
+            try:
+                pages = mmap.mmap(
+                    stream.fileno(), lead + length, access=mmap.ACCESS_READ, offset=offset - lead
+                )
+            except ValueError as error:
+                raise self._changed() from error
+        data = np.frombuffer(pages, np.uint8, length, lead)
+        self._mappings.own[pages], self._was_mapped = data.ctypes.data - lead, True
+        return data
 
 
 class FileWindow:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import secrets
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -50,10 +51,21 @@ class Weights:
     def __init__(self, origin: str) -> None:
         self.origin = origin
         self.files: list[SourceFile] = []
-        """Every file that the model depends on."""
+        """Every file that the model depends on, its own first."""
         self.blobs: dict[str, Blob] = {}
         self.size = 0
         """The bytes of all blobs."""
+
+    def close(self) -> None:
+        """Give the files back. Their weights can still be read, as long as they stay where they are."""
+        with ExitStack() as stack:
+            for file in self.files:
+                stack.callback(file.release)
+
+    def require_unchanged(self) -> None:
+        """Raises `InputError` if what was computed so far may come from a file that has changed."""
+        for file in self.files:
+            file.require_unchanged()
 
     def stub(self, tensor: TensorProto, blob: Blob) -> None:
         location = f"{STUB_PREFIX}{len(self.blobs)}#"

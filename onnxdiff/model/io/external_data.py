@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import posixpath
+from io import FileIO
 from pathlib import Path, PureWindowsPath
 
 from onnx import ModelProto, TensorProto
@@ -21,7 +23,21 @@ def external_tensors(proto: ModelProto) -> list[TensorProto]:
 
 
 def location_of(tensor: TensorProto) -> str:
-    return str({entry.key: entry.value for entry in tensor.external_data}.get("location", ""))
+    return _entry(tensor, "location")
+
+
+def checksum_of(tensor: TensorProto) -> str:
+    """The SHA-1 digest that the tensor claims for the whole of its data file, if any."""
+    return _entry(tensor, "checksum").strip().lower()
+
+
+def _entry(tensor: TensorProto, key: str) -> str:
+    return str({entry.key: entry.value for entry in tensor.external_data}.get(key, ""))
+
+
+def sha1_of(stream: FileIO) -> str:
+    stream.seek(0)
+    return hashlib.file_digest(stream, lambda: hashlib.sha1(usedforsecurity=False)).hexdigest()
 
 
 def leaves_folder(location: str) -> bool:
@@ -33,6 +49,7 @@ def leaves_folder(location: str) -> bool:
 def attach_external_data(proto: ModelProto, weights: Weights, path: Path | None) -> None:
     """Turn each external tensor into a stub, or, if it is small, into an inline tensor."""
     files: dict[str, SourceFile] = {}
+    digests: dict[str, str] = {}
     for tensor in external_tensors(proto):
         location, size = location_of(tensor), byte_size(tensor)
         if path is None:
@@ -44,6 +61,16 @@ def attach_external_data(proto: ModelProto, weights: Weights, path: Path | None)
             if len(files) > _HELD_FILES:
                 files[location].release()
         blob = Blob(files[location], _offset(path, tensor, files[location]), size, placement_of(tensor))
+        if claimed := checksum_of(tensor):
+            if location not in digests:
+                with files[location].opened() as stream:
+                    digests[location] = sha1_of(stream)
+            if claimed != digests[location]:
+                raise InputError(
+                    f"{path}: its external data file {location!r} has the SHA-1 digest {digests[location]}, "
+                    f"not the checksum {claimed[:64]!r} of tensor {tensor.name!r}: "
+                    "it is damaged, or belongs to another model"
+                )
         if size > INLINE_BYTES:
             weights.stub(tensor, blob)
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 
 from google.protobuf.message import DecodeError, EncodeError
@@ -41,17 +42,31 @@ def load(source: ModelSource) -> Model:
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"expected a path or a ModelProto, not {type(source).__name__}")
     path = Path(source)
-    try:
-        return _open(path)
-    except OSError as error:
-        raise InputError(f"{error.filename or path}: {error.strerror}") from error
+    weights = Weights(str(path))
+    with ExitStack() as on_failure:
+        on_failure.callback(weights.close)
+        try:
+            model = _open(path, weights)
+        except OSError as error:
+            raise InputError(f"{error.filename or path}: {error.strerror}") from error
+        on_failure.pop_all()
+    in_use = {id(blob.source) for blob in weights.blobs.values()}
+    for file in weights.files:
+        if id(file) not in in_use:
+            file.release()
+    return model
 
 
-def _open(path: Path) -> Model:
+def loaded(source: ModelSource) -> AbstractContextManager[Model]:
+    """`load`, for use in `with`. A `Model` stays open, since it is its caller's."""
+    return nullcontext(source) if isinstance(source, Model) else load(source)
+
+
+def _open(path: Path, weights: Weights) -> Model:
     if not path.is_file():
         cause = "is a folder" if path.is_dir() else "not a regular file" if path.exists() else "no such file"
         raise InputError(f"{path}: {cause}")
-    file, weights = SourceFile(path), Weights(str(path))
+    file = SourceFile(path)
     weights.files.append(file)
     if not file.size:
         raise InputError(f"{path}: the file is empty")

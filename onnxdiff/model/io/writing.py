@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import filecmp
+import hashlib
 import itertools
 import os
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
+from functools import reduce
+from io import FileIO
+from operator import and_
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,10 +22,11 @@ from onnx import ModelProto, TensorProto
 from onnxdiff.errors import InputError
 from onnxdiff.model.document import Model
 from onnxdiff.model.io import text, wire
-from onnxdiff.model.io.external_data import location_of
+from onnxdiff.model.io.external_data import checksum_of, location_of, sha1_of
+from onnxdiff.model.io.reading import load
 from onnxdiff.model.storage import Blob, SourceFile
 from onnxdiff.model.traversal import tensors
-from onnxdiff.model.weights import STUB_PREFIX, place
+from onnxdiff.model.weights import STUB_PREFIX, Weights, place
 from onnxdiff.util import atomic, progress
 
 PROTOBUF_LIMIT = 2**31 - 1
@@ -51,28 +57,27 @@ def save(model: Model, path: str | os.PathLike[str], *, in_place: bool = False) 
     """
     path = Path(path)
     check_destination(model, path, in_place=in_place)
-    if text.format_of(path):
-        with atomic.replacing(path) as stream:
-            stream.write(text.serialize(to_proto(model), path))
-        return [path]
-
-    skeleton = model.proto.SerializeToString()
-    moved, placements, total = _layout(model, skeleton, path, in_place)
-    with (
-        progress.task(f"Writing {path.name}", total) as advance,
-        atomic.staged(path) as temporary,
-        atomic.staged(path) as data,
-    ):
-        if moved:
-            offsets = _write_data_file(data, moved, advance)
-            data_path = _name_for(data, path)
-            for blob, offset in zip(moved, offsets, strict=True):
-                placements[id(blob)] = _external_placement(data_path.name, offset, blob.length)
-        with temporary.open("xb") as stream:
-            _write(stream, _filled(model, skeleton, lambda blob: placements.get(id(blob))), advance)
-        if os.name == "nt":  # Windows does not replace a file that is open.
-            for file in model.weights.files:
-                file.release()
+    is_own = in_place and model.path is not None and model.weights.files[0].is_named(path)
+    moved: list[Blob] = []
+    with atomic.staged(path) as temporary, atomic.staged(path) as data:
+        if text.format_of(path):
+            pieces: list[wire.Piece] = [text.serialize(to_proto(model), path)]
+        else:
+            skeleton = model.proto.SerializeToString()
+            moved, placements = _layout(model, skeleton, path, in_place)
+            if moved:
+                data_path, external = _write_data_file(data, path, moved, is_own)
+                placements |= external
+            pieces = _filled(model, skeleton, lambda blob: placements.get(id(blob)))
+        files = model.weights.files
+        with atomic.created(temporary, path, _mode(files if text.format_of(path) else files[:1])) as stream:
+            _write(stream, pieces, path)
+        written = temporary.stat()
+        model.weights.require_unchanged()
+        if is_own:
+            files[0].release()
+            if stale := [file.path for file in files if not file.is_current()]:
+                raise InputError(f"{stale[0]}: the file changed during the conversion; nothing was written")
         try:
             if moved and not os.path.lexists(data_path):
                 data.rename(data_path)
@@ -81,18 +86,55 @@ def save(model: Model, path: str | os.PathLike[str], *, in_place: bool = False) 
             # An interrupt may come just after either rename, so the files are asked which took place.
             if moved and temporary.exists() and not data.exists():
                 data_path.unlink()
+    if is_own:
+        model.path = path
+        _move_weights(model.weights, SourceFile(path, written), pieces)
     return [path, data_path] if moved else [path]
+
+
+def _mode(sources: Iterable[object]) -> int:
+    """For a new file. As with `cp`, a copy of what is private is private."""
+    return reduce(and_, (file.mode for file in sources if isinstance(file, SourceFile)), 0o666) | 0o600
+
+
+def has_content(path: Path, model: Model) -> bool:
+    """Whether the file is that model, wherever each keeps its weights."""
+    try:
+        with load(path) as stored:
+            return _digest(stored) == _digest(model)
+    except InputError:
+        return False
+
+
+def _digest(model: Model) -> bytes:
+    digest = hashlib.sha256()
+    for piece in _filled(model, model.proto.SerializeToString(), lambda blob: None):
+        if isinstance(piece, bytes):
+            digest.update(piece)
+        else:
+            for start in range(0, piece.length, _COPY_BYTES):
+                digest.update(piece.read(start, start + _COPY_BYTES).data)
+    return digest.digest()
+
+
+def _move_weights(weights: Weights, file: SourceFile, pieces: list[wire.Piece]) -> None:
+    """The weights that lay in the model's replaced file now lie in the new one, which holds the pieces."""
+    starts = itertools.accumulate((wire.size_of([piece]) for piece in pieces), initial=0)
+    offsets = {id(piece): start for piece, start in zip(pieces, starts, strict=False)}
+    for location, blob in weights.blobs.items():
+        if blob.source is weights.files[0] and id(blob) in offsets:
+            weights.blobs[location] = replace(blob, source=file, offset=offsets[id(blob)])
+    weights.files[0] = file
 
 
 def _layout(
     model: Model, skeleton: bytes, path: Path, in_place: bool
-) -> tuple[list[Blob], dict[int, TensorProto], int]:
-    """The blobs for a new data file, the placements of those that stay in theirs, and the bytes to copy."""
+) -> tuple[list[Blob], dict[int, TensorProto]]:
+    """The blobs for a new data file, and the placements of those that stay in theirs."""
     blobs = _blobs_in(model, skeleton)
     too_large = len(skeleton) + sum(b.length for b in blobs if not b.is_external) > PROTOBUF_LIMIT
     kept = {id(b): b.placement for b in blobs if in_place and _stays_reachable(b, path)}
-    copied = [blob for blob in blobs if id(blob) not in kept]
-    return [b for b in copied if b.is_external or too_large], kept, sum(blob.length for blob in copied)
+    return [b for b in blobs if id(b) not in kept and (b.is_external or too_large)], kept
 
 
 def check_destination(model: Model, path: Path, *, in_place: bool = False) -> None:
@@ -124,8 +166,10 @@ def _stays_reachable(blob: Blob, path: Path) -> bool:
     )
 
 
-def _write_data_file(path: Path, blobs: list[Blob], advance: progress.Advance) -> list[int]:
-    """Returns the offset of each blob."""
+def _write_data_file(
+    temporary: Path, model_path: Path, blobs: list[Blob], is_own: bool
+) -> tuple[Path, dict[int, TensorProto]]:
+    """Returns the name that it is to get, and the placement of each blob."""
     pieces: list[wire.Piece] = []
     offsets, end = [], 0
     for blob in blobs:
@@ -133,9 +177,18 @@ def _write_data_file(path: Path, blobs: list[Blob], advance: progress.Advance) -
         pieces += [bytes(padding), blob]
         offsets.append(end + padding)
         end += padding + blob.length
-    with path.open("xb") as stream:
-        _write(stream, pieces, advance)
-    return offsets
+    mode = _mode(blob.source for blob in blobs)
+    with atomic.created(temporary, model_path if is_own else None, mode) as stream:
+        _write(stream, pieces, model_path)
+    path, checksum = _name_for(temporary, model_path), {}
+    # A checksum covers a whole file, so the source's is void here. A model that had one gets a new one.
+    if any(checksum_of(blob.placement) for blob in blobs):
+        with FileIO(temporary) as written:
+            checksum["checksum"] = sha1_of(written)
+    return path, {
+        id(blob): _external_placement(location=path.name, offset=offset, length=blob.length, **checksum)
+        for blob, offset in zip(blobs, offsets, strict=True)
+    }
 
 
 def _name_for(data: Path, model_path: Path) -> Path:
@@ -179,26 +232,27 @@ def _inline_placement(blob: Blob) -> TensorProto:
     return TensorProto(data_location=TensorProto.DEFAULT) if blob.is_external else blob.placement
 
 
-def _external_placement(location: str, offset: int, length: int) -> TensorProto:
+def _external_placement(**entries: object) -> TensorProto:
     placement = TensorProto(data_location=TensorProto.EXTERNAL)
-    for key, value in (("location", location), ("offset", offset), ("length", length)):
+    for key, value in entries.items():
         placement.external_data.add(key=key, value=str(value))
     return placement
 
 
-def _write(stream: BinaryIO, pieces: Iterable[wire.Piece], advance: progress.Advance) -> None:
-    for piece in pieces:
-        if isinstance(piece, bytes):
-            stream.write(piece)
-            continue
-        done = 0
-        while done < piece.length:
-            count = _copy_in_kernel(piece, done, stream) or stream.write(
-                piece.read(done, done + _COPY_BYTES).data
-            )
-            done += count
-            advance(count)
-    atomic.flush_to_disk(stream)
+def _write(stream: BinaryIO, pieces: list[wire.Piece], path: Path) -> None:
+    total = sum(piece.length for piece in pieces if isinstance(piece, Blob))
+    with progress.task(f"Writing {path.name}", total) as advance:
+        for piece in pieces:
+            if isinstance(piece, bytes):
+                stream.write(piece)
+                continue
+            done = 0
+            while done < piece.length:
+                count = _copy_in_kernel(piece, done, stream) or stream.write(
+                    piece.read(done, done + _COPY_BYTES).data
+                )
+                done += count
+                advance(count)
 
 
 def _copy_in_kernel(blob: Blob, start: int, stream: BinaryIO) -> int:

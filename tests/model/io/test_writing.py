@@ -1,8 +1,10 @@
 import errno
+import hashlib
 import itertools
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import onnx
 import pytest
@@ -93,6 +95,100 @@ def test_in_place_replaces_a_link_and_keeps_the_mode(tmp_path):
     assert (tmp_path / "m.onnx").stat().st_mode == (tmp_path / "real.onnx").stat().st_mode
 
 
+@posix_only
+@pytest.mark.parametrize("place", [["--in-place"], []])
+@pytest.mark.parametrize("is_external", [False, True])
+def test_a_private_model_is_never_readable_by_others(tmp_path, monkeypatch, place, is_external):
+    (save_external if is_external else onnx.save)(linear(), tmp_path / "m.onnx")
+    for path in tmp_path.iterdir():
+        path.chmod(0o600)
+    modes, write = [], writing._write
+    monkeypatch.setattr(
+        writing, "_write", lambda to, *rest: (modes.append(os.fstat(to.fileno()).st_mode), write(to, *rest))
+    )
+    assert cli("upgrade", tmp_path / "m.onnx", "--to", "21", *place).code == 0
+    assert modes
+    assert {mode & 0o777 for mode in modes + [path.stat().st_mode for path in tmp_path.iterdir()]} == {0o600}
+
+
+as_root = pytest.mark.skipif(not hasattr(os, "geteuid") or os.geteuid(), reason="only root gives files away")
+
+
+@as_root
+def test_in_place_keeps_the_owner_and_the_group(tmp_path):
+    onnx.save(linear(), path := tmp_path / "m.onnx")
+    os.chown(path, 1234, 5678)
+    path.chmod(0o640)
+    assert cli("upgrade", path, "--to", "21", "--in-place").code == 0
+    assert (path.stat().st_uid, path.stat().st_gid, path.stat().st_mode & 0o777) == (1234, 5678, 0o640)
+
+
+@as_root
+def test_a_group_that_cannot_be_kept_passes_on_no_rights(tmp_path):
+    onnx.save(linear(), path := tmp_path / "m.onnx")
+    os.chown(path, 0, 5678)
+    path.chmod(0o664)
+    with mock.patch("os.fchown", side_effect=PermissionError):
+        assert cli("upgrade", path, "--to", "21", "--in-place").code == 0
+    assert path.stat().st_mode & 0o777 == 0o644
+
+
+def test_in_place_keeps_extended_attributes(tmp_path):
+    onnx.save(linear(), path := tmp_path / "m.onnx")
+    try:
+        os.setxattr(path, "user.origin", b"run 7")
+    except (AttributeError, OSError):
+        pytest.skip("the file system has none")
+    assert cli("upgrade", path, "--to", "21", "--in-place").code == 0
+    assert os.getxattr(path, "user.origin") == b"run 7"
+
+
+def test_a_conversion_still_has_its_weights_after_it_replaced_its_source(tmp_path, windows_files):
+    onnx.save(everything(), path := tmp_path / "m.onnx")
+    with convert(path, 21, verify=False) as conversion:
+        expected = conversion.to_proto()
+        for _ in range(2):
+            conversion.save(path, in_place=True)
+            assert conversion.to_proto() == onnx.load(path) == expected
+        with pytest.raises(InputError, match="is the source model"):
+            conversion.save(path)
+
+
+def with_checksum(folder, spell=str):
+    model = onnx.load(save_external(linear(), folder / "m.onnx"), load_external_data=False)
+    # Bytes that no tensor uses count too, and make the digest another than that of a copy.
+    (data := folder / "weights.bin").write_bytes(data.read_bytes() + b"tail")
+    digest = spell(hashlib.sha1(data.read_bytes()).hexdigest())
+    model.graph.initializer[0].external_data.add(key="checksum", value=digest)
+    onnx.save(model, folder / "m.onnx")
+    return folder / "m.onnx"
+
+
+@pytest.mark.parametrize("spell", [str, str.upper])
+@pytest.mark.parametrize("name", ["m.onnx", "m.opset21.onnx"])
+def test_a_written_checksum_is_that_of_the_file_that_it_names(tmp_path, name, spell):
+    assert (
+        cli(
+            "upgrade", with_checksum(tmp_path, spell), "--to", "21", *["--in-place"] * (name == "m.onnx")
+        ).code
+        == 0
+    )
+    (tensor,) = (
+        t for t in onnx.load(tmp_path / name, load_external_data=False).graph.initializer if t.name == "w"
+    )
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    assert (
+        entries["checksum"].lower() == hashlib.sha1((tmp_path / entries["location"]).read_bytes()).hexdigest()
+    )
+
+
+@pytest.mark.parametrize("command", ["upgrade --to 21", "inspect", "run"])
+def test_a_wrong_checksum_is_refused(tmp_path, command):
+    path, data = with_checksum(tmp_path), tmp_path / "weights.bin"
+    data.write_bytes(b"\1" + data.read_bytes()[1:])
+    assert "'weights.bin' has the SHA-1 digest" in refusal(*command.split(), path)
+
+
 def prepared(folder, is_external):
     folder.mkdir(exist_ok=True)
     for name, seed in (("m.onnx", 1), ("out.onnx", 2)):
@@ -163,7 +259,7 @@ for moment in itertools.count():
     if (status := os.wait()[1]) != 9:
         sys.exit(bool(status))
 """
-FILE_CALLS = ["open", "write", "flush", "copy_file_range", "fsync", "chmod", "rename", "replace", "unlink"]
+FILE_CALLS = ["open", "write", "flush", "copy_file_range", "fsync", "fchmod", "rename", "replace", "unlink"]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="forks a process for each moment")
