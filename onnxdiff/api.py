@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import fields, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +16,7 @@ from onnxdiff.rules.selection import Selection
 
 if TYPE_CHECKING:
     from onnxdiff.model import ModelSource
+    from onnxdiff.util.jobs import Workers
 
 
 def compare(
@@ -29,6 +29,7 @@ def compare(
     files: bool = False,
     trust: bool = False,
     model: ModelSource | Iterable[ModelSource] | None = None,
+    executor: Workers = None,
     **options: Any,
 ) -> Report:
     """Say what changed from `a` to `b`: two models, two folders of models, or two onnx releases.
@@ -36,6 +37,7 @@ def compare(
     `run` executes the models too. `only` and `ignore` name areas or rules, and decide the outcome as well.
     `options` are `inputs`, `dims`, `seed`, `rtol`, `atol`, `device` and `runtime`.
     `files`, `trust` and `model` are for releases. `model` is a model or a folder of them, or several.
+    `executor` is for folders, as in `convert_many`.
     """
     selection, run_options = Selection.of(only, ignore), RunOptions(**options)
     given = [f.name for f in fields(RunOptions) if _is_given(run_options, f.name)]
@@ -44,6 +46,8 @@ def compare(
     with ExitStack() as stack:
         old, new = _local(a, stack), _local(b, stack)
         is_release = _is_release(old), _is_release(new)
+        if executor is not None and not (_is_folder(old) and _is_folder(new)):
+            _refuse(["scheduler" if isinstance(executor, str) else "jobs"], "applies only to two folders")
         if all(is_release):
             _refuse(["run"] * run + given, "does not apply to onnx releases")
             from onnxdiff.releases.compare import compare_releases
@@ -58,7 +62,7 @@ def compare(
             _refuse(for_releases, "applies only to onnx releases")
             refuse_without_run(() if run else given)
             _refuse_comparing_nothing(selection, run)
-            report = _compare_models(old, new, run=run, options=run_options, selection=selection)
+            report = _compare_models(old, new, executor, run=run, options=run_options, selection=selection)
     return replace(report, title=f"{_label(a, 'the old model')} -> {_label(b, 'the new model')}")
 
 
@@ -115,21 +119,24 @@ def _mismatch(release: object, other: object, local: object) -> InputError:
     )
 
 
-def _compare_models(old: Any, new: Any, **arguments: Any) -> Report:
-    from onnxdiff.diff import compare_folders, compare_models
-    from onnxdiff.model import load
+def _is_folder(operand: object) -> bool:
+    return isinstance(operand, str | os.PathLike) and os.path.isdir(operand)  # noqa: PTH112 (may not raise)
 
-    is_folder = [isinstance(o, str | os.PathLike) and os.path.isdir(o) for o in (old, new)]  # noqa: PTH112
-    if all(is_folder):
-        return compare_folders(
-            Path(old), Path(new), partial(compare_models, **arguments), arguments["selection"]
-        )
-    if any(is_folder):
-        folder, other = (old, new) if is_folder[0] else (new, old)
-        raise InputError(
-            f"cannot compare the folder {folder} with {load(other).name}: give two folders or two models"
-        )
-    return compare_models(load(old), load(new), **arguments)
+
+def _compare_models(old: Any, new: Any, workers: Workers, **arguments: Any) -> Report:
+    from onnxdiff.diff import compare_folders, compare_models
+    from onnxdiff.model import loaded
+
+    if _is_folder(old) and _is_folder(new):
+        return compare_folders(Path(old), Path(new), workers=workers, **arguments)
+    if _is_folder(old) or _is_folder(new):
+        folder, other = (old, new) if _is_folder(old) else (new, old)
+        with loaded(other) as model:
+            raise InputError(
+                f"cannot compare the folder {folder} with {model.name}: give two folders or two models"
+            )
+    with loaded(old) as first, loaded(new) as second:
+        return compare_models(first, second, **arguments)
 
 
 def _local(operand: ModelSource, stack: ExitStack) -> Any:

@@ -57,11 +57,14 @@ def compare(
         list[str] | None,
         typer.Option("--model", metavar="MODEL", help="Releases: only what concerns it. May be repeated."),
     ] = None,
+    jobs: flags.Jobs = 1,
+    scheduler: flags.Scheduler = None,
     output_format: flags.OutputFormat = None,
     report_file: flags.ReportFile = None,
     verbose: flags.Verbose = False,
 ) -> None:
     """Say what changed between two models, two folders of models, or two onnx releases or opsets."""
+    workers = flags.workers(jobs, scheduler)
     from onnxdiff import api
 
     out = Output(context)
@@ -74,6 +77,7 @@ def compare(
         files=files,
         trust=trust,
         model=model or None,
+        executor=workers,
         inputs=inputs,
         dims=flags.parse_dims(dims),
         seed=seed,

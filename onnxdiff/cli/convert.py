@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -42,7 +41,6 @@ Inline = Annotated[
     bool, typer.Option("--inline-functions", help="Replace calls of local functions by their nodes.")
 ]
 IrVersion = Annotated[int | None, typer.Option("--ir-version", metavar="N", help="The IR version to write.")]
-Jobs = Annotated[int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Models to convert at a time.")]
 
 
 def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
@@ -57,7 +55,8 @@ def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
         no_verify: NoVerify = False,
         inline_functions: Inline = False,
         ir_version: IrVersion = None,
-        jobs: Jobs = 1,
+        jobs: flags.Jobs = 1,
+        scheduler: flags.Scheduler = None,
         inputs: flags.Inputs = None,
         dim: flags.Dims = None,
         seed: flags.Seed = 0,
@@ -69,9 +68,7 @@ def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
         report_file: flags.ReportFile = None,
         verbose: flags.Verbose = False,
     ) -> None:
-        if jobs > 1:
-            # Read when NumPy loads. Workers that each start a thread per core only wait for one another.
-            os.environ.setdefault("OPENBLAS_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // jobs)))
+        workers = flags.workers(jobs, scheduler)
         from onnxdiff.conversion.batch.jobs import plan
         from onnxdiff.conversion.batch.runner import Order, run_all, run_one
         from onnxdiff.conversion.targets.parsing import parse_target
@@ -93,16 +90,8 @@ def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
             paths or _default_models(), order.target.opsets, output, in_place, are_named=bool(paths)
         )
         out.spare(path for job in planned for path in (job.source, job.destination))
-        if len(planned) == 1 and planned[0].is_named:
-            report = run_one(planned[0], order)
-        elif jobs == 1:
-            report = run_all(planned, order, None)
-        else:
-            from onnxdiff.conversion.batch.workers import Workers
-
-            with Workers(min(jobs, len(planned))) as pool:
-                report = run_all(planned, order, pool)
-        out.finish(report)
+        is_single = len(planned) == 1 and planned[0].is_named and scheduler is None
+        out.finish(run_one(planned[0], order) if is_single else run_all(planned, order, workers))
 
     return convert
 

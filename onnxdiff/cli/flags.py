@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -41,6 +42,24 @@ Rtol = Annotated[float | None, typer.Option("--rtol", help="Relative tolerance."
 Atol = Annotated[float | None, typer.Option("--atol", help="Absolute tolerance.")]
 Device = Annotated[str, typer.Option("--device", metavar="cpu|cuda|cuda:N", help="Where models run.")]
 Runtime = Annotated[str, typer.Option("--runtime", metavar="bundled|onnxruntime", help="What runs them.")]
+Jobs = Annotated[int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Models to work on at a time.")]
+Scheduler = Annotated[
+    str | None,
+    typer.Option("--scheduler", metavar="ADDRESS", help="A Dask scheduler whose workers see the same files."),
+]
+
+
+def workers(jobs: int, scheduler: str | None) -> int | str | None:
+    """Call it before NumPy is imported."""
+    if jobs == 1:
+        return scheduler
+    if scheduler is not None:
+        raise InputError(
+            "--jobs and --scheduler do not go together: the cluster has its own number of workers"
+        )
+    # Workers that each start a thread per core only wait for one another.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // jobs)))
+    return jobs
 
 
 def parse_dims(dims: list[str] | None) -> dict[str, int]:

@@ -2,36 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+from onnxdiff.diff.models import compare_models
 from onnxdiff.diff.summary import by_area
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Finding, Outcome, Report, Table
-from onnxdiff.model import Model, load
+from onnxdiff.model import load
 from onnxdiff.model.io.discovery import models_in
+from onnxdiff.options import RunOptions
 from onnxdiff.rules import models as rules
 from onnxdiff.rules.selection import Selection, outcome_of
-from onnxdiff.util import progress
+from onnxdiff.util.jobs import Workers, map_jobs, rebased
 from onnxdiff.util.wording import counted
 
-Comparer = Callable[[Model, Model], Report]
+
+class _Pair(NamedTuple):
+    name: str
+    old: Path | None
+    new: Path | None
 
 
-def compare_folders(old: Path, new: Path, compare: Comparer, selection: Selection) -> Report:
+def compare_folders(
+    old: Path, new: Path, *, run: bool, options: RunOptions, selection: Selection, workers: Workers = None
+) -> Report:
     ours, theirs = ({path.relative_to(f).as_posix(): path for path in models_in(f)} for f in (old, new))
     if not ours and not theirs:
         raise InputError(f"neither {old} nor {new} holds a model")
-    names = sorted(ours.keys() | theirs.keys())
+    pairs = [_Pair(name, ours.get(name), theirs.get(name)) for name in sorted(ours.keys() | theirs.keys())]
+    compared = map_jobs(
+        partial(_compare_pair, run, options, selection), pairs, workers, "Comparing models", _lost
+    )
     findings: list[Finding] = []
     results: dict[str, tuple[Outcome, str]] = {}
-    with progress.task("Comparing models", len(names)) as advance:
-        for name in names:
-            found, text = _compare_pair(name, ours.get(name), theirs.get(name), compare, selection)
-            findings += (replace(finding, file=name) for finding in found)
-            results[name] = outcome_of(found), text
-            advance(1)
+    for pair, (found, text) in zip(pairs, compared, strict=True):
+        findings += (replace(finding, file=pair.name) for finding in found)
+        results[pair.name] = outcome_of(found), text
     files = {area: {finding.file for finding in found} for area, found in by_area(findings).items() if found}
     rows = tuple((name, text) for name, (outcome, text) in results.items() if outcome is not Outcome.PASSED)
     records = [{"file": name, "exit_code": int(o), "verdict": text} for name, (o, text) in results.items()]
@@ -59,23 +68,27 @@ def _verdict(outcomes: list[Outcome], selection: Selection) -> str:
 
 
 def _compare_pair(
-    name: str, old: Path | None, new: Path | None, compare: Comparer, selection: Selection
+    run: bool, options: RunOptions, selection: Selection, pair: _Pair, folder: Path
 ) -> tuple[list[Finding], str]:
+    name, old, new = pair
     if old is None or new is None:
         rule, verb = (rules.MODEL_ADDED, "added") if new else (rules.MODEL_REMOVED, "removed")
         finding = rule.finding(name, name, f"The model was {verb}.", group=f"model {verb}")
         return selection.keep([finding]), f"It was {verb}."
-    models = []
     try:
-        with progress.listening(None):
-            for path in (old, new):
-                models.append(load(path))
-            report = compare(*models)
+        with load(folder / old) as first, load(folder / new) as second:
+            report = compare_models(
+                first, second, run=run, options=rebased(options, folder, "inputs"), selection=selection
+            )
     except InputError as error:
-        # No selection leaves this out: nothing at all is known of the model.
-        finding = rules.MODEL_UNREADABLE.finding(name, name, f"{str(error).rstrip('.')}.")
-        return [finding], "It could not be read."
-    finally:
-        for file in (file for model in models for file in model.weights.files):
-            file.release()
+        return _unknown(name, str(error)), "It could not be read."
     return list(report.findings), report.verdict
+
+
+def _lost(pair: _Pair, cause: str) -> tuple[list[Finding], str]:
+    return _unknown(pair.name, f"{pair.name}: {cause}"), "It could not be compared."
+
+
+def _unknown(name: str, cause: str) -> list[Finding]:
+    """No selection leaves this out: nothing at all is known of the model."""
+    return [rules.MODEL_UNREADABLE.finding(name, name, f"{cause.rstrip('.')}.")]

@@ -98,6 +98,6 @@ NOT_CONVERTED = Rule(
     "model-not-converted",
     Area.GRAPH,
     Severity.BREAKING,
-    "One of several models could not be read or written.",
+    "One of several models could not be read or written, or its worker was killed twice.",
     "Fix the cause that the message names, and convert that model again.",
 )

@@ -58,7 +58,7 @@ MODEL_UNREADABLE = Rule(
     "model-unreadable",
     Area.GRAPH,
     _BREAKING,
-    "One model of a folder could not be read, so it was not compared.",
+    "One model of a folder could not be read, or its worker was killed twice, so it was not compared.",
     "Fix the cause that the message names.",
     undecided=True,
 )

@@ -1,10 +1,14 @@
-"""Pausing Python's search for reference cycles."""
+"""When Python searches for reference cycles."""
 
 from __future__ import annotations
 
 import gc
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_FULL_SEARCH_SECONDS = 1.0
+_last_full_search = time.monotonic()
 
 
 @contextmanager
@@ -16,3 +20,16 @@ def gc_enabled(is_on: bool) -> Iterator[None]:
         yield
     finally:
         (gc.enable if was_on else gc.disable)()
+
+
+def collect_between_jobs() -> None:
+    """A graph index is full of cycles, and a few of its objects can hold gigabytes that Python overlooks.
+
+    Searching the young objects takes next to no time. A long job's may have aged, but it can afford more.
+    """
+    global _last_full_search
+    if time.monotonic() - _last_full_search < _FULL_SEARCH_SECONDS:
+        gc.collect(1)
+    else:
+        gc.collect()
+        _last_full_search = time.monotonic()

@@ -1,10 +1,12 @@
 import contextlib
 import json
+import multiprocessing
 import os
+import shutil
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +14,10 @@ import onnx
 import pytest
 
 import onnxdiff
-from tests.model.samples import linear, save_external
-from tests.support import FIXTURES, cli, parse
+from onnxdiff.conversion.batch import runner
+from onnxdiff.util import atomic
+from tests.model.samples import linear, save_external, weight
+from tests.support import FIXTURES, ROOT, cli, parse, posix_only, refusal
 
 
 @pytest.fixture(autouse=True)
@@ -154,33 +158,167 @@ def test_inspect_gives_ranges_blockers_and_the_oldest_release():
     assert "RegexFullMatch blocks opset 1-19" in out
 
 
+def weights_of(path):
+    return onnx.load(path).graph.initializer[0].raw_data
+
+
+def test_a_batch_skips_an_output_only_if_it_is_what_it_would_write():
+    Path("zoo").mkdir()
+    save_external(linear(), Path("zoo/m.onnx"))
+    batch, data = ("upgrade", "zoo", "--to", "21"), Path("zoo/weights.bin")
+    assert cli(*batch).code == 0
+    Path("zoo/m.onnx").touch()
+    assert "1 skipped" in cli(*batch).out
+    assert cli(*batch, "--ir-version", "11").code == 2
+
+    before = data.stat()
+    data.write_bytes(weight("w", seed=1).raw_data)
+    os.utime(data, ns=(before.st_atime_ns, before.st_mtime_ns))
+    code, out, _ = cli(*batch)
+    assert (code, "is not what m.onnx converts to now" in out) == (2, True)
+    assert weights_of("zoo/m.opset21.onnx") == weight("w").raw_data
+    assert cli(*batch, "--force").code == 0
+    assert weights_of("zoo/m.opset21.onnx") == weight("w", seed=1).raw_data
+
+    Path("zoo/m.opset21.onnx.1.data").unlink()
+    assert cli(*batch).code == 2
+
+
+def meanwhile(monkeypatch, action):
+    """It happens after the model was converted, and before the result is written."""
+    convert = runner.convert_model
+    monkeypatch.setattr(runner, "convert_model", lambda *given: (convert(*given), action())[0])
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["m.onnx", "m.onnxtxt", "weights.bin"])
+@pytest.mark.parametrize("change", ["replace", "rewrite", "delete"])
+def test_in_place_leaves_a_model_alone_that_changed_meanwhile(monkeypatch, name, change):
+    model = Path("m.onnx" if name == "weights.bin" else name)
+    (save_external if name == "weights.bin" else onnx.save)(linear(), model)
+    left = {}
+
+    def action():
+        Path("next").write_bytes(b"someone else's work")
+        {"replace": os.replace, "rewrite": shutil.copy, "delete": lambda _, to: to.unlink()}[change](
+            "next", Path(name)
+        )
+        left.update({file: Path(file).read_bytes() for file in files()})
+
+    meanwhile(monkeypatch, action)
+    assert f"{name}: the file changed" in refusal("upgrade", model, "--to", "21", "--in-place")
+    assert {file: Path(file).read_bytes() for file in files()} == left
+
+
+def test_an_output_that_appears_meanwhile_is_not_overwritten(monkeypatch):
+    onnx.save(linear(), "m.onnx")
+    meanwhile(monkeypatch, lambda: Path("m.opset21.onnx").write_text("mine"))
+    assert "already exists" in refusal("upgrade", "m.onnx", "--to", "21")
+    assert Path("m.opset21.onnx").read_text() == "mine"
+
+
+def python(script, *arguments, **options):
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "OPENBLAS_NUM_THREADS": "1"}
+    command = [sys.executable, "-c", script, *arguments]
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True, **options)
+
+
 STUCK_WRITERS = """
-import signal, time
-from pathlib import Path
+import multiprocessing, os, signal, sys, time
+from onnxdiff.cli import main
 from onnxdiff.util import atomic
-from onnxdiff.conversion.batch.workers import Workers
 
-def write(number):
-    with atomic.replacing(Path(f"{number}.onnx")):
-        print(flush=True)
-        time.sleep(60)
-
-if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    with Workers(2) as pool:
-        list(pool.map(write, range(6)))
+multiprocessing.set_start_method("fork")
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+atomic.flush_to_disk = lambda stream: (os.write(1, b"."), time.sleep(60))
+main()
 """
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Windows cannot send these signals")
-@pytest.mark.parametrize("signal_name", ["SIGINT", "SIGKILL"])
-def test_workers_stop_with_their_parent_and_leave_nothing(signal_name):
-    Path("stuck.py").write_text(STUCK_WRITERS)
-    with subprocess.Popen([sys.executable, "stuck.py"], stdout=subprocess.PIPE) as parent:
-        assert parent.stdout.read(2) == b"\n\n"
-        parent.send_signal(getattr(signal, signal_name))
-        parent.communicate(timeout=30)
-    assert files() == ["stuck.py"]
+@posix_only
+@pytest.mark.parametrize(
+    ("jobs", "name", "to_all"),
+    [
+        (1, "SIGHUP", False),
+        (2, "SIGHUP", True),
+        (2, "SIGTERM", True),
+        (2, "SIGINT", False),
+        (2, "SIGKILL", False),
+    ],
+)
+def test_a_stopped_batch_leaves_neither_workers_nor_files(monkeypatch, tmp_path_factory, jobs, name, to_all):
+    monkeypatch.setenv("TMPDIR", str(scratch := tmp_path_factory.mktemp("scratch")))
+    for number in range(4):
+        onnx.save(linear(), f"{number}.onnx")
+    before = files()
+    with python(STUCK_WRITERS, "upgrade", "--to", "21", f"--jobs={jobs}", start_new_session=True) as parent:
+        assert parent.stdout.read(jobs) == "." * jobs
+        assert len(files()) > len(before)
+        (os.killpg if to_all else os.kill)(parent.pid, getattr(signal, name))
+        # The pipe ends only when the workers have.
+        assert parent.communicate(timeout=30)[0] == ""
+    assert (parent.returncode != 0, files(), list(scratch.iterdir())) == (True, before, [])
+
+
+@pytest.mark.skipif(multiprocessing.get_all_start_methods()[0] != "fork", reason="workers inherit the fault")
+def test_a_worker_that_is_killed_while_it_writes_costs_nothing(monkeypatch):
+    for number in range(4):
+        onnx.save(linear(seed=number), f"{number}.onnx")
+    monkeypatch.setattr(atomic, "flush_to_disk", lambda stream: os.kill(os.getpid(), signal.SIGKILL))
+    code, out, _ = cli("upgrade", "--to", "21", "--in-place", "--jobs", "2")
+    assert (code, "4 converted." in out) == (0, True)
+    assert [(opset_of(name), weights_of(name)) for name in files()] == [
+        (21, weight("w", seed=number).raw_data) for number in range(4)
+    ]
+
+
+def test_a_model_whose_worker_is_lost_for_good_is_no_pass():
+    class Dead(ThreadPoolExecutor):
+        def submit(self, *arguments):
+            raise BrokenExecutor("the pool is broken")
+
+    onnx.save(linear(), "m.onnx")
+    report = onnxdiff.convert_many("m.onnx", 21, executor=Dead())
+    assert (report.outcome, report.findings[0].message) == (3, "m.onnx: the pool is broken")
+
+
+MEASURED = """
+import atexit, pathlib, resource
+from onnxdiff.cli import main
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (24, 24))
+atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]))
+main()
+"""
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@linux_only
+@pytest.mark.parametrize("command", ["upgrade zoo --to 21 --in-place", "compare zoo zoo --run"])
+def test_a_batch_holds_the_files_of_one_model(command):
+    Path("zoo").mkdir()
+    for number in range(40):
+        save_external(linear(), Path(f"zoo/{number}.onnx"), f"{number}.bin")
+    with python(MEASURED, *command.split()) as process:
+        out = process.communicate()[0]
+    assert (process.returncode, "40 converted" in out or "cosmetics in 40 models" in out) == (0, True), out
+
+
+@linux_only
+def test_a_batch_needs_the_memory_of_one_model():
+    model = linear()
+    model.doc_string = "x" * (20 << 20)  # Unlike weights, it is held in memory.
+    for number in range(6):
+        onnx.save(model, f"{number}.onnx")
+
+    def peak_kilobytes(*paths):
+        with python(MEASURED, "upgrade", *paths, "--to", "21", "--dry-run") as process:
+            out = process.communicate()[0]
+        assert process.returncode == 0
+        return int(out.split()[-1])
+
+    assert peak_kilobytes(".") < peak_kilobytes("0.onnx") + (60 << 10)
 
 
 def test_workers_in_another_folder_find_the_models_and_inputs():

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterable
-from concurrent.futures import Executor, as_completed
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,14 +15,15 @@ from onnxdiff.conversion.engine.model_versions import ir_needs
 from onnxdiff.conversion.pipeline import convert_model
 from onnxdiff.conversion.targets.parsing import To, parse_target
 from onnxdiff.conversion.targets.target import Target
-from onnxdiff.errors import ConversionError, InputError, OnnxdiffError
+from onnxdiff.errors import ConversionError, InputError, OnnxdiffError, RunError
 from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
 from onnxdiff.model import Model, load
-from onnxdiff.model.io.writing import check_destination
+from onnxdiff.model.io.writing import check_destination, has_content
 from onnxdiff.opsets.domains import domain_label
 from onnxdiff.options import ConvertOptions, RunOptions
 from onnxdiff.rules.conversions import NOT_CONVERTED
-from onnxdiff.util import progress
+from onnxdiff.util import atomic
+from onnxdiff.util.jobs import Workers, map_jobs, rebased
 from onnxdiff.util.wording import counted
 
 Direction = Literal["up", "down"]
@@ -61,7 +62,7 @@ def convert_many(
     verify: bool = True,
     inline_functions: bool = False,
     ir_version: int | None = None,
-    executor: Executor | None = None,
+    executor: Workers = None,
     **execution: Any,
 ) -> Report:
     """Convert files and folders, and write the results. A failure does not stop the others.
@@ -83,55 +84,45 @@ def convert_many(
     return run_all(jobs, order, executor)
 
 
-def run_all(jobs: list[Job], order: Order, executor: Executor | None) -> Report:
-    reports: dict[int, Report] = {}
-    with progress.task("Converting", len(jobs)) as advance:
-        if executor is None:
-            for index, job in enumerate(jobs):
-                reports[index] = _attempt(job, order, Path())
-                advance(1)
-        else:
-            futures = {executor.submit(_attempt, job, order, Path.cwd()): i for i, job in enumerate(jobs)}
-            try:
-                for future in as_completed(futures):
-                    index, error = futures[future], future.exception()
-                    reports[index] = _failure(jobs[index], error) if error else future.result()
-                    advance(1)
-            finally:
-                for future in futures:
-                    future.cancel()
-    return _summarise(jobs, [reports[index] for index in range(len(jobs))], order)
+def run_all(jobs: list[Job], order: Order, workers: Workers) -> Report:
+    with atomic.sweeping(job.destination.parent for job in jobs) as tag:
+        reports = map_jobs(partial(_attempt, order, tag), jobs, workers, "Converting", _lost)
+    return _summarise(jobs, reports, order)
 
 
-def _attempt(job: Job, order: Order, folder: Path) -> Report:
-    if folder.absolute() != Path.cwd():
-        job = replace(job, source=folder / job.source, destination=folder / job.destination)
-        if isinstance(inputs := order.options.inputs, str | os.PathLike):
-            order = replace(order, options=replace(order.options, inputs=folder / inputs))
+def _attempt(order: Order, tag: str, job: Job, folder: Path) -> Report:
+    moved = rebased(job, folder, "source", "destination")
     try:
-        with progress.listening(None):
-            return run_one(job, order)
+        with atomic.tagged(tag):
+            return run_one(moved, replace(order, options=rebased(order.options, folder, "inputs")))
     except Exception as error:  # A bug of ours is reported as that, and the other models go on.
         return _failure(job, error)
 
 
+def _lost(job: Job, cause: str) -> Report:
+    return _failure(job, RunError(f"{job.source}: {cause}"))
+
+
 def run_one(job: Job, order: Order) -> Report:
     """Raises `InputError`; a refusal is a report."""
-    model = load(job.source)
-    if reason := _reason_to_skip(job, order, model):
-        return Report("conversion", model.name, Outcome.PASSED, f"Skipped: {reason}.", data={"skipped": True})
+    with load(job.source) as model:
+        try:
+            if reason := _reason_to_skip(job, order, model):
+                data = {"skipped": True}
+                return Report("conversion", model.name, Outcome.PASSED, f"Skipped: {reason}.", data=data)
+            return _convert(job, order, model)
+        except ConversionError as error:
+            return replace(error.report, summary={**error.report.summary, "written": "nothing"})
+
+
+def _convert(job: Job, order: Order, model: Model) -> Report:
     if job.destination.parent.exists() or not job.makes_folders:
         check_destination(model, job.destination, in_place=order.in_place)
-    if _would_overwrite(job, order) and not order.dry_run:
-        raise InputError(
-            f"{job.destination}: already exists; use --force to replace it, or -o for another name"
-        )
-    try:
-        conversion = convert_model(model, order.target, order.how, order.options)
-    except ConversionError as error:
-        return replace(error.report, summary={**error.report.summary, "written": "nothing"})
+    _refuse_to_overwrite(job, order)
+    conversion = convert_model(model, order.target, order.how, order.options)
     report, written = conversion.report, []
     if not order.dry_run:
+        _refuse_to_overwrite(job, order)  # It may have come in the meantime.
         try:
             job.destination.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -139,6 +130,12 @@ def run_one(job: Job, order: Order) -> Report:
         written = [str(path) for path in conversion.save(job.destination, in_place=order.in_place)]
     summary = {**report.summary, "written": ", ".join(written) or "nothing (dry run)"}
     return replace(report, summary=summary, data={**report.data, "written": written})
+
+
+def _refuse_to_overwrite(job: Job, order: Order) -> None:
+    if _would_overwrite(job, order) and not order.dry_run:
+        state = "already exists" + f", and is not what {job.source.name} converts to now" * (not job.is_named)
+        raise InputError(f"{job.destination}: {state}; use --force to replace it, or -o for another name")
 
 
 def _would_overwrite(job: Job, order: Order) -> bool:
@@ -162,8 +159,10 @@ def _reason_to_skip(job: Job, order: Order, model: Model) -> str:
         is_imported = order.target.opsets.keys() & model.opsets.keys()
         return f"it is already at {order.target}" if is_imported else "it does not use that domain"
     if not job.is_named and _would_overwrite(job, order) and job.destination.is_file():
-        is_newer = job.destination.stat().st_mtime_ns >= job.source.stat().st_mtime_ns
-        return f"{job.destination.name} is already there (--force replaces it)" if is_newer else ""
+        # Times of change cannot tell: `cp -p` and `mv` keep them, and they know nothing of the options.
+        result = convert_model(model, order.target, replace(order.how, verify=False), order.options)
+        if has_content(job.destination, result._model):
+            return f"{job.destination.name} is already there, and up to date"
     return ""
 
 
@@ -173,7 +172,7 @@ def _changes_ir_version(model: Model, target: Target) -> bool:
     return target.lowers_ir_version and max(ir_needs(model.proto, model).values()) < model.proto.ir_version
 
 
-def _failure(job: Job, error: BaseException) -> Report:
+def _failure(job: Job, error: Exception) -> Report:
     is_ours = isinstance(error, OnnxdiffError)
     cause = str(error) if is_ours else f"{job.source}: onnxdiff failed with {error!r}"
     outcome = Outcome(error.exit_code) if isinstance(error, OnnxdiffError) else Outcome.UNDECIDED

@@ -1,0 +1,112 @@
+"""`--scheduler`, on a cluster of this machine's own whose workers are in another folder."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from onnxdiff.util import jobs
+from tests.model.samples import linear, save_external, weight
+from tests.support import ROOT, cli, refusal
+
+distributed = pytest.importorskip("distributed")
+dask = pytest.importorskip("dask")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    settings = {"env": {"PYTHONPATH": str(ROOT)}, "local_directory": str(folder), "silence_logs": 60}
+    local = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+    }
+    with contextlib.chdir(folder):
+        started = distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local, **settings)
+    with started:
+        yield started
+
+
+@pytest.fixture(autouse=True)
+def models(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder, shift in (("old", 0), ("new", 1)):
+        Path(folder).mkdir()
+        for number in range(6):
+            model = linear(seed=number + shift * (number % 2))
+            save_external(model, Path(folder, f"{number}.onnx"), f"{number}.bin")
+    np.savez("x.npz", x=np.ones((2, 16), np.float32))
+
+
+def kill_one_worker_in(cluster, module, function):
+    """The first worker to call it is killed. Returns the file that tells of that."""
+
+    def arm(marker):
+        import importlib
+
+        home = importlib.import_module(module)
+        original = getattr(home, function)
+
+        def dying(*arguments, **keywords):
+            with contextlib.suppress(FileExistsError):
+                marker.touch(exist_ok=False)
+                os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+            return original(*arguments, **keywords)
+
+        setattr(home, function, dying)
+
+    with distributed.Client(cluster, set_as_default=False) as client:
+        client.wait_for_workers(2)
+        client.run(arm, marker := Path("killed").absolute())
+    return marker
+
+
+def test_a_folder_converts_although_a_worker_is_killed_while_it_writes(cluster):
+    killed = kill_one_worker_in(cluster, "onnxdiff.util.atomic", "flush_to_disk")
+    command = ("upgrade", "old", "--to", "21", "-o", "out", "--inputs", "x.npz")
+    code, out, _ = cli(*command, "--scheduler", cluster.scheduler_address)
+    assert (code, "6 converted." in out, killed.exists()) == (0, True, True)
+    assert len(list(Path("out").iterdir())) == 12
+    for number in range(6):
+        model = onnx.load(f"out/{number}.onnx")
+        assert model.opset_import[0].version == 21
+        assert model.graph.initializer[0].raw_data == weight("w", seed=number).raw_data
+
+
+def test_folders_compare_the_same_here_in_processes_and_past_a_killed_worker(cluster):
+    killed = kill_one_worker_in(cluster, "onnxdiff.diff.folders", "compare_models")
+    command = ("compare", "old", "new", "--run", "--inputs", "x.npz", "--format", "json")
+    here = cli(*command)
+    assert json.loads(here.out)["verdict"] == "3 of 6 models differ."
+    assert cli(*command, "--jobs", "2")[:2] == here[:2]
+    assert cli(*command, "--scheduler", cluster.scheduler_address)[:2] == here[:2]
+    assert killed.exists()
+
+
+def test_a_machine_with_another_version_is_named():
+    ours, none = ({"packages": {"onnxdiff": version}} for version in ("1.0", None))
+    with pytest.raises(jobs.InputError, match=r"worker 2 needs onnxdiff 1\.0, but has none"):
+        jobs._require_our_version(
+            {"client": ours, "scheduler": ours, "workers": {"1": ours, "worker 2": none}}
+        )
+
+
+def test_bad_usage_is_refused(monkeypatch):
+    folders = ("compare", "old", "new")
+    with socket.socket() as deaf, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        assert "no Dask scheduler answers" in refusal(*folders, "--scheduler", address)
+        assert "do not go together" in refusal(*folders, "--scheduler", address, "--jobs", "2")
+        assert "only to two folders" in refusal("compare", "old/0.onnx", "new/0.onnx", "--scheduler", address)
+        assert "needs an address" in refusal(*folders, "--scheduler", "")
+        monkeypatch.setitem(sys.modules, "distributed", None)
+        assert "the dask extra" in refusal(*folders, "--scheduler", address)
