@@ -81,6 +81,14 @@ class Cosmetics:
     def findings(self) -> list[Finding]:
         return [*self._name_findings(), *self._order_findings(), *self._declaration_findings(), *self._fields]
 
+    @property
+    def has_other_declarations(self) -> bool:
+        return bool(self._declarations)
+
+    @property
+    def renamed_values(self) -> dict[str, str]:
+        return {old: new for names in self._values.values() for old, new in names.items()}
+
     def _rename(self, noun: str, old: str, new: str) -> None:
         if old != new:
             self._renamed[noun][old, new] = None

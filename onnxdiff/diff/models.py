@@ -13,12 +13,13 @@ from onnxdiff.diff.graph.surroundings import regions_of
 from onnxdiff.diff.identical_nodes import without_common_nodes
 from onnxdiff.diff.interface import Interface
 from onnxdiff.diff.opsets import opset_findings, opset_records
+from onnxdiff.diff.validity import contradicted_declarations, invalid_attributes
 from onnxdiff.diff.weights import modules
-from onnxdiff.diff.weights.compare import compare_weights
+from onnxdiff.diff.weights.compare import WeightPair, compare_weights
 from onnxdiff.findings import Area, Report, Table
 from onnxdiff.model import Model
 from onnxdiff.options import RunOptions
-from onnxdiff.rules.models import WEIGHTS_UNPAIRED
+from onnxdiff.rules.models import CONSTANT_CHANGED, WEIGHTS_UNPAIRED
 from onnxdiff.rules.selection import EVERYTHING, Selection, outcome_of
 from onnxdiff.util.gc import gc_enabled
 from onnxdiff.util.wording import counted
@@ -38,7 +39,7 @@ def compare_models(
 ) -> Report:
     """With `digests`, a finding's `old` and `new` identify the values of the weights that it concerns."""
     # The nodes that an excerpt leaves out are in both models.
-    common = len(old.proto.graph.node)
+    common, whole = len(old.proto.graph.node), (old, new)
     if not run and (excerpts := without_common_nodes(old, new)):
         old, new = excerpts
     sizes = [sum(1 for _ in model.walk()) + common - len(old.proto.graph.node) for model in (old, new)]
@@ -52,9 +53,14 @@ def compare_models(
         *interface.findings,
         *opset_findings(old, new, alignment, opsets),
         *(change.finding for change in changes),
-        *weights.findings,
-        *Cosmetics(structure, interface, weights.pairs).findings,
     ]
+    cosmetics = Cosmetics(structure, interface, weights.pairs)
+    if selection.covers(Area.GRAPH):
+        # Inference takes longer than the rest, and other values in a large weight cannot alter its result.
+        if findings or cosmetics.has_other_declarations or any(map(_may_alter_types, weights.changed)):
+            findings += contradicted_declarations(*whole, cosmetics.renamed_values)
+        findings += invalid_attributes(structure)
+    findings += [*weights.findings, *cosmetics.findings]
     if any(weights.unmatched) and not selection.covers(Area.GRAPH):
         removed, added = weights.unmatched
         message = f"{counted(removed, 'weight')} went and {added:,} came with their nodes, uncompared."
@@ -97,6 +103,11 @@ def compare_models(
         tuple(tables),
         data,
     )
+
+
+def _may_alter_types(pair: WeightPair) -> bool:
+    """Scales and limits have at most one value for each axis."""
+    return pair.is_recast or pair.rule is CONSTANT_CHANGED or pair.old.count <= 8
 
 
 def _ranked(changes: list[Change]) -> list[Change]:

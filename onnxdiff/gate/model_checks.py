@@ -20,6 +20,7 @@ from onnxdiff.git.file_trees import Checkout, Tree
 from onnxdiff.opsets.domains import opsets_text
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import gate as rules
+from onnxdiff.rules.models import ATTRIBUTE_INVALID, DECLARATION_CONTRADICTED
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from onnxdiff.schema.usage import Usage
 
 _IN_MEMORY_BYTES = 1 << 22
+# They judge edits. Stored fingerprints of what a run found do not include them.
+_NOT_EDITS = (ATTRIBUTE_INVALID.id, DECLARATION_CONTRADICTED.id)
 
 
 @dataclass(slots=True)
@@ -139,6 +142,7 @@ class ModelJob:
     def _tied_to_edits(self, findings: Sequence[Finding], path: str) -> Iterator[Finding]:
         """Computed figures vary by machine, so what a run found is identified by the edits behind it."""
         edits = [each for each in findings if each.area not in (Area.BEHAVIOR, Area.COSMETIC)]
+        edits = [each for each in edits if each.rule not in _NOT_EDITS]
         causes = sorted(fingerprints(edits)) or _content_ids(self.changes.current, path)
         identity = {"digest": hashlib.sha256(" ".join(causes).encode()).hexdigest(), "place": ""}
         for each in findings:

@@ -91,6 +91,21 @@ NODES_REPLACED = _graph(
 )
 OPERATOR_CHANGED = _graph("operator-changed", "A node has another operator, or calls another function.")
 ATTRIBUTE_CHANGED = _graph("attribute-changed", "An attribute has another value, defaults included.")
+ATTRIBUTE_INVALID = Rule(
+    "attribute-invalid",
+    Area.GRAPH,
+    _BREAKING,
+    "A node now has `pads` beside `auto_pad`, or a default written out at the wrong length. "
+    "On a pooling node, which onnxruntime still loads, the first is a warning.",
+    "Remove the attribute.",
+)
+DECLARATION_CONTRADICTED = Rule(
+    "declaration-contradicted",
+    Area.GRAPH,
+    _BREAKING,
+    "A declared type or shape now contradicts the graph. A runtime that believes it goes wrong.",
+    "Delete the stale `value_info`, and infer shapes again.",
+)
 INPUT_REWIRED = _graph("input-rewired", "A node or an output reads another value, one more, or one fewer.")
 INPUTS_SWAPPED = _graph(
     "inputs-swapped",

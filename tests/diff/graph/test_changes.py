@@ -50,7 +50,7 @@ LOOP = (
         (BRANCHES % "a", BRANCHES % "b", "input-rewired"),
         (BRANCHES % "a", BRANCHES.replace("Abs", "Sin") % "a", "operator-changed"),
         (LOOP % "Add(v, x)", LOOP % "Add(v, v)", "input-rewired"),
-        (LOOP % "Add(v, x)", LOOP % "Add(i, x)", "input-rewired"),
+        (LOOP % "Pow(x, v)", LOOP % "Pow(x, i)", "input-rewired"),
     ],
 )
 def test_one_edit_is_one_finding(old, new, rule):
