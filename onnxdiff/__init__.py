@@ -5,7 +5,14 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from onnxdiff.errors import ConversionError, InputError, OnnxdiffError, RunError, VerificationError
+from onnxdiff.errors import (
+    ConversionError,
+    DeviceError,
+    InputError,
+    OnnxdiffError,
+    RunError,
+    VerificationError,
+)
 from onnxdiff.findings import Area, Finding, Outcome, Report, Severity
 
 if TYPE_CHECKING:
@@ -19,6 +26,7 @@ __all__ = [
     "Area",
     "Conversion",
     "ConversionError",
+    "DeviceError",
     "Finding",
     "InputError",
     "OnnxdiffError",

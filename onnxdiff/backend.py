@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,7 +15,8 @@ from onnxdiff.opsets.domains import plain_domain
 from onnxdiff.opsets.schemas import newest_opset
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import Session, open_session
-from onnxdiff.runtime.engines.bundled.devices import DEVICE_FAULT, cuda_index, import_cupy
+from onnxdiff.runtime.engines.bundled.cupy_setup import import_cupy
+from onnxdiff.runtime.engines.bundled.devices import cuda_index
 from onnxdiff.runtime.engines.bundled.plan import compiled
 
 __all__ = [
@@ -45,9 +45,6 @@ class PreparedModel(BackendRep):
         model = self.session.model
         outputs = self.session.run(_by_name(model, inputs))
         self.session.seed += 1
-        for node, reason in self.session.host_nodes.items():
-            if reason.startswith(DEVICE_FAULT):
-                warnings.warn(f"{node.where} ran on the host: {reason}", RuntimeWarning, stacklevel=2)
         return self._outputs(*(outputs[name] for name in model.graph.outputs))
 
 

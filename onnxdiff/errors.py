@@ -24,6 +24,12 @@ class RunError(OnnxdiffError):
     exit_code = 3
 
 
+class DeviceError(OnnxdiffError):
+    """The GPU or its libraries failed. It is no `RunError`, since it says nothing about the model."""
+
+    exit_code = 3
+
+
 class ConversionError(OnnxdiffError):
     """A conversion was refused, or its result computes something else. `report` has every finding."""
 

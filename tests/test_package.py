@@ -21,7 +21,7 @@ def test_the_public_api():
     assert {name for name in onnxdiff.__all__ if getattr(onnxdiff, name)} == {
         *("compare", "convert", "convert_many", "inspect", "backend"),
         *("Area", "Conversion", "Finding", "Outcome", "Report", "Severity"),
-        *("ConversionError", "InputError", "OnnxdiffError", "RunError", "VerificationError"),
+        *("ConversionError", "DeviceError", "InputError", "OnnxdiffError", "RunError", "VerificationError"),
     }
 
 

@@ -29,6 +29,13 @@ Built = TypeVar("Built")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class NeedsHost(Exception):
+    """A kernel has no form on the device for these types or attributes. The message says what CuPy lacks.
+
+    The node then runs on NumPy, and is counted. Any other error that only the device raises ends the run.
+    """
+
+
 class Call(Protocol):
     """What a kernel that has a keyword parameter named `call` is told about its node."""
 

@@ -1,20 +1,32 @@
 """A stand-in for CuPy that computes with NumPy, and is as strict as CuPy or stricter.
 
 Its arrays cannot be handed to NumPy, NumPy arrays cannot be mixed with them, and it has neither
-strings nor narrow types. An index array that is out of range wraps. It shows that a kernel keeps to
-its namespace, not what a GPU computes.
+strings nor narrow types. An index array that is out of range wraps, and a write that would race raises.
+Where CuPy 14 is known to give another type or value than NumPy, so does it. It shows that a kernel keeps
+to its namespace, not what a GPU computes.
 """
 
 import contextlib
+import functools
+import os
 import sys
 from types import SimpleNamespace
 
+import ml_dtypes
 import numpy as np
+import pytest
+
+from onnxdiff import backend
+
+ON_GPU = bool(os.environ.get("ONNXDIFF_TEST_GPU"))
+"""Set by `.ci/gpu`. The kernels' tests then use the GPU, and without one they fail."""
+
+needs_gpu = pytest.mark.skipif(not (ON_GPU or backend.supports_device("CUDA")), reason="needs CuPy and a GPU")
 
 # What NumPy has and CuPy 14.3 lacks, or has only in part.
 _LACKING = {
     *("accumulate", "block", "char", "einsum_path", "errstate", "fromiter", "frompyfunc", "geomspace"),
-    *("insert", "matvec", "multiply.at", "ndenumerate", "nditer", "spacing", "strings", "unstack"),
+    *("insert", "matvec", "ndenumerate", "nditer", "spacing", "strings", "unstack"),
     *("vecdot", "vecmat"),
 }
 _LACKING_KEYWORDS = {"initial", "mode", "stable", "where"}
@@ -50,7 +62,12 @@ class DeviceArray:
         return _wrapped(self._data[self._subscript(index)])
 
     def __setitem__(self, index, value):
-        self._data[self._subscript(index)] = _unwrapped(value)
+        subscript = self._subscript(index)
+        if any(isinstance(part, np.ndarray) for part in subscript):
+            places = np.arange(self.size).reshape(self.shape)[subscript]
+            if np.size(_unwrapped(value)) > 1 and np.unique(places).size < places.size:
+                raise AssertionError("assignment through duplicate indices is undefined on the device")
+        self._data[subscript] = _unwrapped(value)
 
     def _subscript(self, index):
         parts = list(_unwrapped(index if isinstance(index, tuple) else (index,), strict=False))
@@ -116,6 +133,35 @@ for _name in (*(side + name for side in ("", "r", "i") for name in _BINARY), *_O
     setattr(DeviceArray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
 
 
+def _where(condition, a, b):
+    chosen = np.where(condition, a, b)
+    return chosen.astype(np.float32) if chosen.dtype == ml_dtypes.bfloat16 else chosen
+
+
+def _fmod(a, b):
+    dtype = np.result_type(a, b)
+    return np.fmod(a, b, dtype=np.float64).astype(dtype) if dtype.kind in "iu" else np.fmod(a, b)
+
+
+def _remainder(a, b):
+    return a % b if np.result_type(a, b).kind in "iu" else a - np.floor(a / b) * b
+
+
+def _at(ufunc, target, index, values):
+    """Atomic updates, which come in no fixed order."""
+    types = ("int32", "uint32", "int64", "uint64", "float32", "float64", *["float16"] * (ufunc is np.add))
+    if ufunc not in (np.add, np.maximum, np.minimum) or target.dtype.name not in types:
+        raise TypeError(f"the device has no {ufunc.__name__}.at for {target.dtype}")
+    if ufunc is not np.add and target.dtype.kind == "f":
+        ufunc, values = np.fmax if ufunc is np.maximum else np.fmin, np.float32(values)
+    places = np.arange(target.size).reshape(target.shape)[index]
+    backwards = np.unravel_index(places.ravel()[::-1], target.shape)
+    ufunc.at(target, backwards, np.broadcast_to(values, places.shape).ravel()[::-1])
+
+
+_UNLIKE_NUMPY = {"fmod": _fmod, "mod": _remainder, "remainder": _remainder, "where": _where}
+
+
 class _Mirror:
     """A NumPy module or function that takes and gives device arrays."""
 
@@ -129,7 +175,9 @@ class _Mirror:
         path = f"{self._path}.{name}".lstrip(".")
         if name.startswith("_") or name in _LACKING or path in _LACKING:
             raise AttributeError(f"the device has no {path}")
-        found = getattr(self._original, name)
+        if name == "at":
+            return _on_device(functools.partial(_at, self._original))
+        found = _UNLIKE_NUMPY.get(path) or getattr(self._original, name)
         is_plain = isinstance(found, type | float | int) or found is None
         return found if is_plain else _Mirror(found, path)
 
@@ -138,27 +186,51 @@ class _Device(contextlib.nullcontext):
     mem_info = (1 << 30, 1 << 30)
 
 
+class CompileException(Exception):
+    pass
+
+
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
 class FakeCupy(_Mirror):
     ndarray = DeviceArray
 
     def __init__(self, count):
         super().__init__(np)
         self.uploads = []
+        self.downloads = []
         self.devices = []
         self.cuda = SimpleNamespace(
             Device=lambda index: self.devices.append(index) or _Device(),
-            runtime=SimpleNamespace(getDeviceCount=lambda: count),
+            compiler=SimpleNamespace(CompileException=CompileException),
+            driver=SimpleNamespace(CUDADriverError=CUDARuntimeError),
+            memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
+            runtime=SimpleNamespace(
+                CUDARuntimeError=CUDARuntimeError,
+                getDeviceCount=lambda: count,
+                runtimeGetVersion=lambda: 13000,
+            ),
         )
 
     def asarray(self, value, dtype=None):
         if isinstance(value, DeviceArray):
             return DeviceArray(np.asarray(value._data, dtype))
         self.uploads.append(np.shape(value))
-        return DeviceArray(np.array(value, dtype))
+        copy = np.array(value, dtype)
+        if not copy.ndim and copy == 0:
+            copy.fill(0)  # Even for -0.
+        return DeviceArray(copy)
 
     array = asarray
 
     def asnumpy(self, value):
+        self.downloads.append(value.shape)
         return np.array(_unwrapped(value, strict=False))
 
 
@@ -167,3 +239,11 @@ def install(monkeypatch, count=1):
     fake = FakeCupy(count)
     monkeypatch.setitem(sys.modules, "cupy", fake)
     return fake
+
+
+@contextlib.contextmanager
+def unless_on_gpu():
+    with pytest.MonkeyPatch.context() as patch:
+        if not ON_GPU:
+            install(patch)
+        yield

@@ -10,7 +10,14 @@ import numpy as np
 from onnxdiff.runtime.kernels.common.axes import checked_axis, integers
 from onnxdiff.runtime.kernels.common.checks import check_rank
 from onnxdiff.runtime.kernels.common.estimates import nbytes, numbers
-from onnxdiff.runtime.kernels.common.numeric import HALF_TYPES, is_integer, is_portable, narrow, numpy_type
+from onnxdiff.runtime.kernels.common.numeric import (
+    HALF_TYPES,
+    is_integer,
+    is_portable,
+    narrow,
+    numpy_type,
+    select,
+)
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
 
@@ -61,4 +68,5 @@ def one_hot(xp: Namespace, indices: Array, depth: Array, values: Array, *, axis:
         raise ValueError("depth must be positive, and values must hold an off value and an on value")
     positions = xp.expand_dims(indices.astype(np.int64), axis)
     labels = xp.arange(classes).reshape(classes, *[1] * (indices.ndim - axis))
-    return xp.where(xp.where(positions < 0, positions + classes, positions) == labels, values[1:], values[:1])
+    is_hot = xp.where(positions < 0, positions + classes, positions) == labels
+    return select(xp, is_hot, values[1:], values[:1])

@@ -36,6 +36,7 @@ NODES = [
     ("Slice", [DATA, ints(1), ints(2)], {}),
     ("Tile", [DATA, ints(2, 1)], {}),
     ("TopK", [DATA, ints(2)], {"outputs": 2}),
+    ("Trilu", [DATA, np.int64(-1)], {}),
     ("Unique", [DATA], {"axis": 1}),
     ("Where", [ROWS > 0, DATA, DATA], {}),
 ]

@@ -8,7 +8,6 @@ import pytest
 from packaging.version import Version
 
 from onnxdiff import backend
-from onnxdiff.runtime.engines.bundled.devices import DEVICE_FAULT
 from tests.runtime import fake_cupy
 
 EXCLUDED = {
@@ -24,6 +23,9 @@ EXCLUDED = {
         "Its divisor counts the overhang of ceil_mode beyond the pads; onnxruntime and PyTorch do not."
     ),
 }
+
+if fake_cupy.ON_GPU:
+    EXCLUDED[r"test_regex"] = "It never reaches the GPU, and needs a library that images for GPUs lack."
 
 if Version(onnx.__version__) < Version("1.24"):
     EXCLUDED |= dict.fromkeys(
@@ -44,7 +46,6 @@ class Recording(backend.OnnxdiffBackend):
     """It runs on the device that the test picks, and gives the runner no excuse to skip a model."""
 
     device = "CPU"
-    session = None
 
     @classmethod
     def is_compatible(cls, model, device="CPU", **kwargs):
@@ -52,9 +53,7 @@ class Recording(backend.OnnxdiffBackend):
 
     @classmethod
     def prepare(cls, model, device="CPU", **kwargs):
-        prepared = super().prepare(model, cls.device, **kwargs)
-        cls.session = prepared.session
-        return prepared
+        return super().prepare(model, cls.device, **kwargs)
 
 
 @pytest.fixture(scope="module")
@@ -78,11 +77,6 @@ def faults(cases):
             case()
         except Exception as error:
             found.append(f"{name}: {' '.join(str(error).split())[:250]}")
-        else:
-            reasons = Recording.session.host_nodes.items()
-            found += [
-                f"{name}: {node.op_type}: {why}" for node, why in reasons if why.startswith(DEVICE_FAULT)
-            ]
     return "\n".join(found)
 
 
@@ -97,7 +91,7 @@ def test_no_kernel_calls_numpy_on_a_device_array(cases, monkeypatch):
     assert len(fake.uploads) > len(cases)
 
 
-@pytest.mark.skipif(not backend.supports_device("CUDA"), reason="needs CuPy and a GPU")
+@fake_cupy.needs_gpu
 def test_on_cuda(cases, monkeypatch):
     monkeypatch.setattr(Recording, "device", "CUDA")
     assert not (found := faults(cases)), found

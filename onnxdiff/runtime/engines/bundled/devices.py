@@ -1,20 +1,23 @@
-"""Where kernels run: on NumPy, or on CuPy with the host to fall back on."""
+"""Where kernels run: on NumPy, or on CuPy with the host for what a GPU is not meant to do."""
 
 from __future__ import annotations
 
 import os
 import re
+import weakref
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
 
-from onnxdiff.errors import DATA_ERRORS, InputError
+from onnxdiff.errors import DeviceError, InputError
 from onnxdiff.model import Node
 from onnxdiff.opsets import traits
-from onnxdiff.runtime.kernels.common.numeric import is_portable
-from onnxdiff.runtime.registry import Array, Kernel, Namespace
+from onnxdiff.runtime.engines.bundled.cupy_setup import import_cupy, install_command
+from onnxdiff.runtime.kernels.common.numeric import NO_SUCH_TYPE, is_portable
+from onnxdiff.runtime.registry import Array, Kernel, NeedsHost
+from onnxdiff.runtime.values import read_only
 from onnxdiff.runtime.weight_cache import Stored, WeightCache
 from onnxdiff.util.wording import one_line
 
@@ -24,8 +27,9 @@ _READ_LITTLE = traits.GATHERING | traits.READS_ONLY_SHAPE
 _SHAPE_ELEMENTS = 64
 _COMPUTE_TYPE_DEFAULT = 1
 
-DEVICE_FAULT = "CuPy failed"
-"""Starts the reason for a node that was meant to run on the device."""
+
+class _FailedOnDevice(Exception):
+    """A kernel raised its argument on the device, and runs on the host."""
 
 
 def cuda_index(device: str) -> int | None:
@@ -35,27 +39,11 @@ def cuda_index(device: str) -> int | None:
     return int(match[2] or 0) if match[1] == "cuda" else None
 
 
-def import_cupy(index: int) -> Namespace:
-    """CuPy, once it is known to reach that GPU."""
-    try:
-        import cupy
-
-        runtime = cupy.cuda.runtime  # Any folder named cupy imports, as an empty package.
-    except (ImportError, AttributeError) as error:
-        raise InputError(
-            "CUDA needs CuPy, the cuda extra, which cannot be imported: pip install cupy-cuda12x"
-        ) from error
-    try:
-        count = runtime.getDeviceCount()
-    except RuntimeError as error:
-        raise InputError(f"CUDA needs an NVIDIA GPU and its driver, and CuPy finds none: {error}") from error
-    if index >= count:
-        raise InputError(f"there is no device cuda:{index}: CuPy finds {count}")
-    return cupy
-
-
 class Host:
     """The CPU."""
+
+    faults: tuple[type[Exception], ...] = ()
+    """The errors that the device is to blame for, and not the node."""
 
     def __init__(self, weights: WeightCache) -> None:
         self.weights = weights
@@ -67,8 +55,13 @@ class Host:
     def to_device(self, value: Any) -> Any:
         return value
 
-    def to_host(self, value: Any) -> Any:
+    def to_host(self, value: Any, *, keep: bool = False) -> Any:
+        """With `keep`, the result is read-only, and serves later calls for as long as the value lives."""
         return self.weights.peek(value) if type(value) is Stored else value
+
+    def explain(self, fault: Exception) -> str:
+        """The cause of one of the `faults`, and what to do about it."""
+        return one_line(fault)
 
     def launch(
         self, node: Node, kernel: Kernel, inputs: list[Any], attributes: Mapping[str, Any], is_warm: bool
@@ -88,29 +81,42 @@ class Cuda(Host):
     def __init__(self, weights: WeightCache, index: int, host_nodes: dict[Node, str]) -> None:
         super().__init__(weights)
         self._cupy = import_cupy(index)
-        self._device = self._cupy.cuda.Device(index)
-        if os.environ.get("CUPY_TF32", "0") != "0":
-            # Only this variable turns TF32 on, and CuPy may have read it already.
-            self._cupy._core.set_compute_type(np.float32, _COMPUTE_TYPE_DEFAULT)
-        try:
-            # CuPy loads its compiler and cuBLAS on first use. Without them every node would fall to the host.
-            with self._device:
-                probe = self._cupy.ones((2, 2), np.float32)
-                (probe @ probe).sum().item()
-        except Exception as error:
-            raise InputError(
-                f"CuPy cannot compute on cuda:{index}: install the CUDA Toolkit, "
-                f"or pip install 'cupy-cuda12x[ctk]': {error}"
-            ) from error
+        cuda = self._cupy.cuda
+        self.faults = (
+            _FailedOnDevice,
+            cuda.compiler.CompileException,
+            cuda.driver.CUDADriverError,
+            cuda.memory.OutOfMemoryError,
+            cuda.runtime.CUDARuntimeError,
+        )
+        self._name, self._device = f"cuda:{index}", cuda.Device(index)
         self._host_nodes = host_nodes
         self._resident: dict[Hashable, Array] = {}
-        free, _ = self._device.mem_info
+        self._downloaded: dict[int, Array] = {}
+        with self.active():
+            if os.environ.get("CUPY_TF32", "0") != "0":
+                # Only this variable turns TF32 on, and CuPy may have read it already.
+                self._cupy._core.set_compute_type(np.float32, _COMPUTE_TYPE_DEFAULT)
+            free, _ = self._device.mem_info
         self._room = free // 2
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        with super().active(), self._device:
-            yield
+        """A node names itself in an error. Outside one, moving feeds in and outputs out can fail too."""
+        try:
+            with super().active(), self._device:
+                yield
+        except self.faults as fault:
+            raise DeviceError(self.explain(fault)) from fault
+
+    def explain(self, fault: Exception) -> str:
+        error = fault.args[0] if isinstance(fault, _FailedOnDevice) else fault
+        cause = f"{type(error).__name__}: {one_line(error)[:300].rstrip('. ')}"
+        remedy = "Give smaller inputs"
+        if not isinstance(error, MemoryError):
+            command = install_command(self._cupy.cuda.runtime.runtimeGetVersion() // 1000)
+            remedy = f"Install CuPy with all its CUDA libraries ({command})"
+        return f"CuPy failed on {self._name}: {cause}. {remedy}, or use --device cpu"
 
     def to_device(self, value: Any) -> Any:
         """Whatever CuPy cannot hold stays as it is."""
@@ -118,12 +124,22 @@ class Cuda(Host):
             return [self.to_device(item) for item in value]
         if type(value) is Stored and _fits_device(value):
             return self._weight(value)
-        return self._cupy.asarray(value) if isinstance(value, np.ndarray) and _fits_device(value) else value
+        if not (isinstance(value, np.ndarray) and _fits_device(value)):
+            return value
+        # CuPy fills a scalar in, which turns -0 into 0, and copies a vector.
+        return self._cupy.asarray(value) if value.ndim else self._cupy.asarray(value[None]).reshape(())
 
-    def to_host(self, value: Any) -> Any:
+    def to_host(self, value: Any, *, keep: bool = False) -> Any:
         if isinstance(value, list):
-            return [self.to_host(item) for item in value]
-        return self._cupy.asnumpy(value) if isinstance(value, self._cupy.ndarray) else super().to_host(value)
+            return [self.to_host(item, keep=keep) for item in value]
+        if not isinstance(value, self._cupy.ndarray):
+            return super().to_host(value)
+        if (copy := self._downloaded.get(id(value))) is None:
+            copy = self._cupy.asnumpy(value)
+            if keep:
+                copy = self._downloaded[id(value)] = read_only(copy)
+                weakref.finalize(value, self._downloaded.pop, id(value))
+        return copy
 
     def launch(
         self, node: Node, kernel: Kernel, inputs: list[Any], attributes: Mapping[str, Any], is_warm: bool
@@ -131,23 +147,31 @@ class Cuda(Host):
         if node.op_type in traits.PASSES_TENSORS_ON:
             return kernel.function(self._cupy, *self._placed(kernel, inputs, move=False), **attributes)
         data = [value for position, value in enumerate(inputs) if position not in kernel.host_inputs]
-        reason = ""
-        if any(map(self._is_bulk, data)):
-            if kernel.host_only:
-                reason = "the operator runs only on the host"
-            elif not all(map(_fits_device, data)):
-                reason = "CuPy has no such element type"
-            else:
-                try:
-                    return kernel.function(self._cupy, *self._placed(kernel, inputs, move=True), **attributes)
-                except (*DATA_ERRORS, MemoryError, RuntimeError, ImportError, OSError) as error:
-                    reason = f"{DEVICE_FAULT}: {type(error).__name__}: {one_line(error)[:200]}"
+        if not any(map(self._is_bulk, data)):
+            return self._launch_on_host(node, kernel, inputs, attributes, is_warm)
+        if kernel.host_only:
+            reason = "the operator runs only on the host"
+        elif not all(map(_fits_device, data)):
+            reason = NO_SUCH_TYPE
+        else:
+            try:
+                return kernel.function(self._cupy, *self._placed(kernel, inputs, move=True), **attributes)
+            except NeedsHost as need:
+                reason = str(need)
+            except self.faults:
+                raise
+            except Exception as error:  # The errors of CUDA's libraries have no base class of their own.
+                # If the node itself is at fault, the host raises in its turn, and says why.
+                self._launch_on_host(node, kernel, inputs, attributes, is_warm)
+                raise _FailedOnDevice(error) from error
+        self._host_nodes[node] = reason
+        return self._launch_on_host(node, kernel, inputs, attributes, is_warm)
+
+    def _launch_on_host(
+        self, node: Node, kernel: Kernel, inputs: list[Any], attributes: Mapping[str, Any], is_warm: bool
+    ) -> Any:
         on_host = [value if type(value) is Stored else self.to_host(value) for value in inputs]
-        # If the node itself is at fault, the host raises in its turn.
-        outputs = super().launch(node, kernel, on_host, attributes, is_warm)
-        if reason:
-            self._host_nodes[node] = reason
-        return outputs
+        return super().launch(node, kernel, on_host, attributes, is_warm)
 
     def _placed(self, kernel: Kernel, inputs: list[Any], *, move: bool) -> list[Any]:
         placed = []

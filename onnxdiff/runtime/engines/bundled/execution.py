@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxdiff.errors import DATA_ERRORS
+from onnxdiff.errors import DATA_ERRORS, DeviceError
 from onnxdiff.model import Node, Scope
 from onnxdiff.runtime.engines.bundled.devices import Host
 from onnxdiff.runtime.engines.bundled.instructions import Instruction, Run
-from onnxdiff.runtime.engines.bundled.plan import Plan, failure
+from onnxdiff.runtime.engines.bundled.plan import Plan, cannot_run, failure
 from onnxdiff.runtime.weight_cache import Stored
 
 
@@ -53,11 +53,13 @@ class Frame:
                     outputs[position] = np.array(value, object if isinstance(value, str) else None)
             if run.limits:
                 run.limits.check_outputs(inputs, outputs, self.alive())
+        except run.device.faults as fault:
+            raise DeviceError(f"{cannot_run(node, inputs)}: {run.device.explain(fault)}") from fault
         except (*DATA_ERRORS, MemoryError, RuntimeError) as error:
             raise failure(node, error, inputs) from error
         if run.observe and self.observed:
             read = _OnHost({name: values[name] for name in node.reads if name and name in values}, run.device)
-            run.observe(node, read, [run.device.to_host(value) for value in outputs])
+            run.observe(node, read, [run.device.to_host(value, keep=True) for value in outputs])
         values.update(zip(node.outputs, outputs, strict=True))
         values[""] = None
         for name in instruction.frees:
@@ -143,7 +145,7 @@ class _OnHost(Mapping[str, Any]):
         self._device = device
 
     def __getitem__(self, name: str) -> Any:
-        return self._device.to_host(self._values[name])
+        return self._device.to_host(self._values[name], keep=True)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)

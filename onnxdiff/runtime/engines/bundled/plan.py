@@ -46,15 +46,20 @@ def compiled(node: Node) -> Instruction:
 
 
 def failure(node: Node, error: Exception, inputs: Sequence[Any] = ()) -> OnnxdiffError:
-    """The error that a user sees: the node's path, its operator version and the shapes of its inputs."""
-    operator = f"{node.op_type}-{node.version}" if node.version else node.op_type
-    given = f" on {', '.join(map(describe, inputs[:8]))}{', ...' * (len(inputs) > 8)}" if inputs else ""
+    """The error that a user sees."""
     cause = one_line(error)
     if isinstance(error, MemoryError):
         cause = f"out of memory: {cause}".removesuffix(": ")
     elif not isinstance(error, Unsupported | ValueError):
         cause = f"{type(error).__name__}: {cause}"
-    return RunError(f"{node.scope.model.name}: cannot run {node.where} ({operator}{given}): {cause}")
+    return RunError(f"{cannot_run(node, inputs)}: {cause}")
+
+
+def cannot_run(node: Node, inputs: Sequence[Any]) -> str:
+    """How an error starts: the node's path, its operator version and the shapes of its inputs."""
+    operator = f"{node.op_type}-{node.version}" if node.version else node.op_type
+    given = f" on {', '.join(map(describe, inputs[:8]))}{', ...' * (len(inputs) > 8)}" if inputs else ""
+    return f"{node.scope.model.name}: cannot run {node.where} ({operator}{given})"
 
 
 def _with_weights_late(instructions: list[Instruction], scope: Scope) -> list[Instruction]:

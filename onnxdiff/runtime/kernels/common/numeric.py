@@ -12,13 +12,15 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from onnxdiff.runtime.kernels.common.checks import check_choice
-from onnxdiff.runtime.registry import Array, Namespace
+from onnxdiff.runtime.registry import Array, Namespace, NeedsHost
 
 HALF_TYPES = frozenset({np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)})
 FLOAT_ELEMENT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
 _NARROW_INTEGERS = frozenset(
     map(np.dtype, (ml_dtypes.int2, ml_dtypes.uint2, ml_dtypes.int4, ml_dtypes.uint4))
 )
+
+NO_SUCH_TYPE = "CuPy has no such element type"
 
 # Elements per pass of a many-step formula, so that its temporaries stay in the CPU's cache.
 _BLOCK = 32768
@@ -48,8 +50,9 @@ def numpy_type(element_type: int) -> np.dtype[Any]:
         raise ValueError(f"{element_type} is not a tensor element type") from None
 
 
-def on_host(xp: Namespace, x: Array) -> Array:
-    return x if xp is np else xp.asnumpy(x)
+def require_host(xp: Namespace, reason: str) -> None:
+    if xp is not np:
+        raise NeedsHost(reason)
 
 
 def is_portable(dtype: np.dtype[Any]) -> bool:
@@ -86,6 +89,11 @@ def widen(x: Array) -> Array:
 def narrow(result: Array, dtype: Any) -> Array:
     """The result in the operator's own type, without a copy when it already is."""
     return result if result.dtype == dtype else result.astype(dtype)
+
+
+def select(xp: Namespace, condition: Array, a: Array, b: Array) -> Array:
+    """`where` in the type of its operands: CuPy's own widens bfloat16."""
+    return narrow(xp.where(condition, a, b), a.dtype)
 
 
 def in_float32(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -151,4 +159,5 @@ def _from_c_library(xp: Namespace, function: Callable[[float], float], x: Array)
     def each(block: Array) -> Array:
         return np.fromiter(map(function, block.tolist()), np.float64, block.size)
 
-    return xp.asarray(blockwise(np, each, on_host(xp, x)))
+    require_host(xp, "erf of float64 comes from the C library")
+    return blockwise(np, each, x)

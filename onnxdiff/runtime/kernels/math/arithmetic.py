@@ -15,6 +15,7 @@ from onnxdiff.runtime.kernels.common.numeric import (
     is_integer,
     limits,
     narrow,
+    require_host,
     truncated_quotient,
     widen,
 )
@@ -72,6 +73,8 @@ def _power(xp: Namespace, base: Array, exponent: Array) -> Array:
         return xp.where(negative & (xp.abs(base) != 1), 0, powers)
     if base.dtype == exponent.dtype:
         return xp.power(base, exponent)
+    if is_integer(base):
+        require_host(xp, "CUDA's pow can fall just short of a whole number")
     return xp.power(base.astype(np.float64), exponent.astype(np.float64))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from onnxdiff.runtime.kernels.common.broadcasting import broadcasting_kernel, register_binary
 from onnxdiff.runtime.kernels.common.checks import check_choice
+from onnxdiff.runtime.kernels.common.numeric import select
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
 register_binary("And", lambda xp, a, b: a & b)
@@ -21,7 +22,7 @@ broadcasting_kernel("BitwiseOr")(lambda xp, a, b: a | b)
 broadcasting_kernel("BitwiseXor")(lambda xp, a, b: a ^ b)
 kernel("Not", "BitwiseNot")(lambda xp, x: ~x)
 kernel("IsNaN")(lambda xp, x: xp.isnan(x))
-broadcasting_kernel("Where")(lambda xp, condition, a, b: xp.where(condition, a, b))
+broadcasting_kernel("Where")(select)
 
 
 @kernel("IsInf")

@@ -14,6 +14,7 @@ from onnxdiff.runtime.kernels.common.checks import check_below, check_choice, ch
 from onnxdiff.runtime.kernels.common.estimates import PER_NODE, WITHOUT_BLAS, nbytes, numbers
 from onnxdiff.runtime.kernels.common.numeric import in_float32, is_integer, narrow, widen
 from onnxdiff.runtime.kernels.common.windows import Sweep
+from onnxdiff.runtime.kernels.tensor.scatter import assign_rows
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
 # From this many taps on, reducing each window beats one pass over all windows per tap.
@@ -152,5 +153,5 @@ def max_unpool(xp: Namespace, x: Array, indices: Array, output_shape: Array = No
     shape = [*x.shape[:2], *(axis.size for axis in axes)] if output_shape is None else integers(output_shape)
     y = xp.zeros(math.prod(shape), x.dtype)
     check_below("I", indices, y.size)
-    y[indices.reshape(-1)] = x.reshape(-1)
+    assign_rows(xp, y, indices.reshape(-1), x.reshape(-1))
     return y.reshape(shape)

@@ -14,12 +14,13 @@ from onnxdiff.opsets.types import bits_per_element
 from onnxdiff.runtime.kernels.common.checks import check_choice
 from onnxdiff.runtime.kernels.common.estimates import OBJECT_BYTES, elements
 from onnxdiff.runtime.kernels.common.numeric import (
+    NO_SUCH_TYPE,
     is_integer_type,
     is_portable,
     limits,
     narrow,
     numpy_type,
-    on_host,
+    require_host,
     widen,
 )
 from onnxdiff.runtime.registry import Array, Namespace, kernel
@@ -54,14 +55,16 @@ def bit_cast(xp: Namespace, x: Array, *, to: int) -> Array:
     bits = bits_per_element(to)
     if not bits or bits != bits_per_element(helper.np_dtype_to_tensor_dtype(x.dtype)):
         raise ValueError(f"{x.dtype} and {dtype} are not numeric types of the same width")
+    if not is_portable(dtype):
+        require_host(xp, NO_SUCH_TYPE)
     if bits < 8:
         # The unused bits of each byte are not part of the value.
         return np.asarray(x.view(np.uint8) & (2**bits - 1)).view(dtype)
-    return (x if is_portable(dtype) else on_host(xp, x)).view(dtype)
+    return x.view(dtype)
 
 
 def convert(xp: Namespace, x: Array, dtype: DType, *, saturate: int = 1, round_mode: str = "up") -> Array:
-    """What Cast makes of a tensor. Strings and narrow types come back as host arrays."""
+    """What Cast makes of a tensor."""
     if x.dtype == dtype:
         return x
     if x.dtype.kind == "O":
@@ -71,7 +74,8 @@ def convert(xp: Namespace, x: Array, dtype: DType, *, saturate: int = 1, round_m
     if is_portable(dtype):
         return narrow(x, dtype)
 
-    x = widen(on_host(xp, x))
+    require_host(xp, NO_SUCH_TYPE)
+    x = widen(x)
     if dtype.kind == "O":
         return np.array(list(map(_formatted, x.ravel().tolist())), object).reshape(x.shape)
     if is_integer_type(dtype):

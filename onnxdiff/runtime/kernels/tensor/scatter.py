@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from onnxdiff.runtime.kernels.common.axes import checked_axis
 from onnxdiff.runtime.kernels.common.checks import check_choice, check_shape
-from onnxdiff.runtime.kernels.common.numeric import is_integer, narrow, on_host, widen
+from onnxdiff.runtime.kernels.common.numeric import is_integer, narrow, require_host, widen
 from onnxdiff.runtime.kernels.tensor.gather import element_coordinates, tuple_coordinates
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
@@ -27,39 +29,70 @@ def scatter_tuples(
 ) -> Array:
     coordinates = tuple_coordinates(xp, data, indices)
     check_shape("updates", updates, indices.shape[:-1] + data.shape[len(coordinates) :])
-    # The extra axis gives scalar coordinates and empty tuples an array to be indexed by.
-    whole = xp.zeros((1, *indices.shape[:-1]), np.int64)
-    return _scatter(xp, data[None], (whole, *coordinates), updates[None], reduction)[0, ...]
+    return _scatter(xp, data, coordinates, updates, reduction)
 
 
 def _scatter(xp: Namespace, data: Array, where: tuple[Array, ...], updates: Array, reduction: str) -> Array:
-    if reduction == "none":
-        result = data.copy()
-        result[where] = updates
-        return result
+    """`where` names the leading axes. They become one, and the updates a list in row-major order."""
     check_choice("reduction", reduction, ("none", *_COMBINERS, "mean"))
-    if xp is not np and (reduction in ("mean", "mul") or widen(data).dtype not in (np.float32, np.float64)):
-        # CuPy has no `multiply.at`, and atomic updates for only some types.
-        host_where = tuple(on_host(xp, part) for part in where)
-        return xp.asarray(_scatter(np, on_host(xp, data), host_where, on_host(xp, updates), reduction))
-    if reduction == "mean":
-        return _scatter_mean(data, where, updates)
-    result = widen(data).copy()
-    getattr(xp, _COMBINERS[reduction]).at(result, where, widen(updates))
-    return narrow(result, data.dtype)
+    sizes, rest = data.shape[: len(where)], data.shape[len(where) :]
+    targets = xp.zeros(updates.shape[: updates.ndim - len(rest)], np.int64)
+    for axis, coordinate in enumerate(where):
+        targets += coordinate.astype(np.int64, copy=False) * math.prod(sizes[axis + 1 :])
+    rows = data.copy().reshape(math.prod(sizes), *rest)
+    targets, updates = targets.reshape(-1), updates.reshape(targets.size, *rest)
+    if reduction == "none":
+        assign_rows(xp, rows, targets, updates)
+    elif reduction == "mean":
+        rows = _mean_rows(xp, rows, targets, updates)
+    else:
+        rows = _reduce_rows(xp, widen(rows), targets, widen(updates), reduction)
+    return narrow(rows, data.dtype).reshape(data.shape)
 
 
-def _scatter_mean(data: Array, where: tuple[Array, ...], updates: Array) -> Array:
-    def total(start: Array, terms: Array) -> Array:
-        return _scatter(np, start, where, terms, "add")
+def assign_rows(xp: Namespace, rows: Array, targets: Array, updates: Array) -> None:
+    """`rows[targets] = updates`, where the last of several updates stays. On a GPU they would race."""
+    if xp is not np:
+        order = xp.argsort(targets, kind="stable")
+        kept = order[_run_ends(xp, targets[order])]
+        targets, updates = targets[kept], updates[kept]
+    rows[targets] = updates
 
-    if data.dtype.kind in "bcO":
+
+def _reduce_rows(xp: Namespace, rows: Array, targets: Array, updates: Array, reduction: str) -> Array:
+    """Combine each update into its row, in place."""
+    combine = getattr(xp, _COMBINERS[reduction])
+    if xp is np:
+        combine.at(rows, targets, updates)
+        return rows
+    # CuPy's `at` lacks most types, rounds float64, drops NaN and adds in no fixed order. So the updates of
+    # a row are put side by side, and each pass doubles how many of them the last one stands for.
+    order = xp.argsort(targets, kind="stable")
+    targets, updates, reach = targets[order], updates[order], 1
+    while (later := xp.flatnonzero(targets[reach:] == targets[:-reach]) + reach).size:
+        updates[later] = combine(updates[later - reach], updates[later])
+        reach *= 2
+    ends = _run_ends(xp, targets)
+    rows[targets[ends]] = combine(rows[targets[ends]], updates[ends])
+    return rows
+
+
+def _run_ends(xp: Namespace, ascending: Array) -> Array:
+    """Where each run of equal values has its last."""
+    is_end = xp.ones(len(ascending), bool)
+    is_end[:-1] = ascending[:-1] != ascending[1:]
+    return xp.flatnonzero(is_end)
+
+
+def _mean_rows(xp: Namespace, rows: Array, targets: Array, updates: Array) -> Array:
+    if rows.dtype.kind in "bcO":
         raise ValueError("the mean needs integer or floating-point data")
-    # Python's integers hold the sum of int64 values without overflow.
-    exact = (object if data.itemsize == 8 else np.int64) if is_integer(data) else np.float64
-    counts = total(np.ones(data.shape, exact), np.ones(updates.shape, exact))
-    sums = total(data.astype(exact), updates.astype(exact))
-    return narrow(sums // counts if is_integer(data) else sums / counts, data.dtype)
+    exact = (object if rows.itemsize == 8 else np.int64) if is_integer(rows) else np.float64
+    if exact is object:
+        require_host(xp, "only Python's integers hold the sum of 64-bit ones")
+    counts = _reduce_rows(xp, xp.ones(rows.shape, exact), targets, xp.ones(updates.shape, exact), "add")
+    sums = _reduce_rows(xp, rows.astype(exact), targets, updates.astype(exact), "add")
+    return sums // counts if is_integer(rows) else sums / counts
 
 
 @kernel("TensorScatter", host_inputs=(2,))

@@ -10,7 +10,7 @@ import numpy as np
 from onnxdiff.runtime.kernels.common.axes import along, checked_axes, checked_axis, integers
 from onnxdiff.runtime.kernels.common.checks import check_choice, check_rank
 from onnxdiff.runtime.kernels.common.estimates import numbers, resized_nbytes
-from onnxdiff.runtime.kernels.common.numeric import zero_of
+from onnxdiff.runtime.kernels.common.numeric import select, zero_of
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
 
@@ -109,4 +109,4 @@ def triangle(xp: Namespace, x: Array, k: Array = None, *, upper: int) -> Array:
     rows, columns = x.shape[-2:]
     diagonal = 0 if k is None else min(max(k.item(), -rows), columns)
     row, column = xp.arange(rows)[:, None] + diagonal, xp.arange(columns)
-    return xp.where(column >= row if upper else column <= row, x, xp.full((), zero_of(x.dtype), x.dtype))
+    return select(xp, column >= row if upper else column <= row, x, xp.full((), zero_of(x.dtype), x.dtype))

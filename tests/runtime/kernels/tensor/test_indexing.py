@@ -1,13 +1,15 @@
 import math
 import tracemalloc
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from onnxdiff import backend
 from onnxdiff.runtime.kernels.tensor.gather import gather
-from tests.runtime.single_node import assert_agrees, assert_refused, assert_same, run
+from tests.runtime.single_node import assert_agrees, assert_refused, assert_same, build, on_device, run
 from tests.runtime.tensor_cases import axis_of, floats, ints, pick, shapes, tensors
 
 FILLED = shapes(min_dims=1, min_side=1)
@@ -65,6 +67,38 @@ def test_scatter_nd_matches_onnxruntime(x, shape, data):
         data.draw(tensors(shape + x.shape[depth:], [x.dtype])),
     )
     assert_agrees("ScatterND", 18, x, indices, updates, reduction=pick(data, *REDUCTIONS))
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 2), st.sampled_from([-2, 0.1, 1, 3, math.nan])), max_size=12),
+    st.sampled_from(REDUCTIONS),
+    st.sampled_from(["float64", "int8"]),
+)
+def test_updates_to_one_place_apply_in_order(pairs, reduction, dtype):
+    combine = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}.get(reduction)
+    indices, updates = ints(*(index for index, _ in pairs)), np.float64([value for _, value in pairs])
+    updates = updates if dtype == "float64" else np.nan_to_num(updates).astype(dtype)
+    x = np.array([0.3, 1, -1]).astype(dtype)
+    expected = x.copy()
+    for index, update in zip(indices, updates, strict=True):
+        expected[index] = combine(expected[index], update) if combine else update
+    # The CPU's result and the device's must both hold to the last digits.
+    for op_type, where in (("ScatterElements", indices), ("ScatterND", indices[:, None])):
+        model, feeds = build(op_type, 18, [x, where, updates], 1, {"reduction": reduction})
+        for (actual,) in (backend.run_model(model, feeds), on_device(model, feeds)):
+            assert_same(actual, expected, 1e-12)
+
+
+def test_the_last_update_is_the_last_in_row_major_order():
+    indices, updates = ints([[0], [1]], [[1], [2]]), floats([1, 2], [3, 4])
+    views = np.asfortranarray(indices), np.asfortranarray(updates)
+    assert run("ScatterND", 18, floats(0, 0, 0), *views).tolist() == [1, 3, 4]
+    assert run("MaxUnpool", 11, floats([[5, 6]]), ints([[1, 1]]), kernel_shape=[2]).tolist() == [[[0, 6, 0]]]
+
+
+def test_one_hot_keeps_bfloat16():
+    values = np.array([2, 3], ml_dtypes.bfloat16)
+    assert_same(run("OneHot", 28, ints(1), np.int64(2), values), values[None])
 
 
 def test_scattered_mean_counts_the_original_and_rounds_down():
