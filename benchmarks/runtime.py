@@ -1,20 +1,25 @@
 """The bundled runtime beside onnx.reference and onnxruntime, on real models.
 
     python benchmarks/fetch_models.py FOLDER
-    python benchmarks/runtime.py FOLDER [--device cuda]
+    python benchmarks/runtime.py FOLDER
+    python benchmarks/runtime.py [FOLDER] --device cuda
 
 Times are the best of several runs, with the files in the page cache. Every engine has its default
-threads, and onnxruntime its default optimisations.
+threads, and onnxruntime its default optimisations. A CUDA device is timed against the CPU instead, on
+generated models where the folder lacks the real ones, and must give the same results.
 """
 
 from __future__ import annotations
 
 import argparse
+import sys
+import tempfile
 import time
 import timeit
 from collections.abc import Callable
 from pathlib import Path
 
+import networks
 import numpy as np
 import onnxruntime
 from onnx.reference import ReferenceEvaluator
@@ -27,6 +32,8 @@ Feeds = dict[str, np.ndarray]
 Engine = Callable[[Feeds], list[np.ndarray]]
 
 TOKENS = 128
+# Far above the rounding of float32, and below that of TF32.
+DEVICE_ERROR = 1e-4
 
 
 def bundled(path: Path, device: str = "cpu") -> Engine:
@@ -114,30 +121,38 @@ def first_answer(models: Path) -> None:
         row(f"distilgpt2, load + run {length} tokens", ours, "onnxruntime", theirs)
 
 
-def against_cpu(models: Path, device: str) -> None:
-    for name in ("resnet50", "distilgpt2"):
-        path, feeds = models / f"{name}.onnx", workloads(batch=32)[name]
-        fast, slow = bundled(path, device), bundled(path)
-        note = f"relative error {error(fast(feeds), slow(feeds)):.1e}"
-        row(
-            f"{name}, batch 32, {device}",
-            warm_seconds(fast, feeds),
-            "cpu",
-            warm_seconds(slow, feeds, 2),
-            note,
-        )
+def against_cpu(models: Path | None, device: str, batch: int) -> bool:
+    """Whether the device gave the CPU's results."""
+    errors = []
+    for name, generate in (("resnet50", networks.resnet50), ("distilgpt2", networks.distilgpt2)):
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            path, feeds = Path(models or scratch, f"{name}.onnx"), workloads(batch)[name]
+            if not path.exists():
+                name, path = f"generated {name}", Path(scratch, path.name)
+                generate(path)
+            fast, slow = bundled(path, device), bundled(path)
+            errors.append(error(fast(feeds), slow(feeds)))
+            ours, theirs = warm_seconds(fast, feeds), warm_seconds(slow, feeds, 2)
+            row(f"{name}, batch {batch}", ours, "cpu", theirs, f"relative error {errors[-1]:.1e}")
+    return all(found < DEVICE_ERROR for found in errors)
 
 
-def main(models: Path, device: str = "cpu") -> None:
-    against_onnxruntime(models)
-    against_reference(models)
-    first_answer(models)
-    if device.lower() != "cpu":
-        against_cpu(models, device)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("models", type=Path, nargs="?")
+    parser.add_argument("--device", default="cpu", help="time this CUDA device against the CPU")
+    parser.add_argument("--batch", type=int, default=32, help="for a CUDA device")
+    arguments = parser.parse_args()
+    if arguments.device.lower() != "cpu":
+        if not against_cpu(arguments.models, arguments.device, arguments.batch):
+            sys.exit(f"{arguments.device} differs from the CPU by more than {DEVICE_ERROR}")
+    elif arguments.models:
+        against_onnxruntime(arguments.models)
+        against_reference(arguments.models)
+        first_answer(arguments.models)
+    else:
+        parser.error("give the folder of the models")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("models", type=Path)
-    parser.add_argument("--device", default="cpu", help="also time this CUDA device against the CPU")
-    main(**vars(parser.parse_args()))
+    main()
