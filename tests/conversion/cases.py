@@ -107,6 +107,13 @@ def refusal(nodes, opset, to, /, expected=None, dynamic=False, **values):
     return str(refused.value)
 
 
+def notes(nodes, opset, to, /, expected=None, dynamic=False, **values):
+    """The messages of the conversion's `meaning-chosen` findings, in one string."""
+    source, _ = build(nodes, opset, values, expected, dynamic=dynamic)
+    findings = onnxdiff.convert(source, to=to, verify=False).report.findings
+    return " ".join(finding.message for finding in findings if finding.rule == "meaning-chosen")
+
+
 def assert_same(actual, expected, tolerance=None):
     actual = as_array(actual)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)

@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from onnx import TensorProto, helper
 
 from onnxdiff.conversion.builders.indexing import diagonal_offsets, from_the_front, is_never_negative
 from onnxdiff.conversion.builders.precision import HALF_TYPES
-from onnxdiff.conversion.builders.tensors import cast, flat, iota, take, with_trailing_axes
+from onnxdiff.conversion.builders.tensors import (
+    LARGEST_TABLE,
+    cast,
+    flat,
+    iota,
+    is_integer,
+    scalar,
+    take,
+    vector,
+    with_trailing_axes,
+)
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.engine.subgraphs import LOOP_CONTROLS, subgraph, tensor_type
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
@@ -53,25 +65,55 @@ def cast_to_stash_type(node: Node, edit: Edit) -> None:
 
 @adapter("Range", below=11, does=DECOMPOSED)
 def decompose_range(node: Node, edit: Edit) -> None:
-    op, (start, _, delta) = edit.op, node.inputs
-    if (known := edit.known_value(node.outputs[0])) is not None:
+    op, (start, limit, delta) = edit.op, node.inputs
+    if (known := edit.known_value(node.outputs[0])) is not None and known.size <= LARGEST_TABLE:
         edit.replace(node, op.Constant(value=known))
         return
-    first, stop, stride = (cast(edit, name, np.float64) for name in node.inputs)
     is_from_zero, is_by_one = (edit.known_value(name) == value for name, value in ((start, 0), (delta, 1)))
-    span = stop if is_from_zero else op.Sub(stop, first)
-    steps = op.Ceil(span if is_by_one else op.Div(span, stride))
-    values = cast(edit, _count_up(edit, flat(edit, cast(edit, op.Relu(steps), np.int64))), edit.dtype(start))
+    if is_from_zero and is_by_one and is_integer(edit, limit) and is_never_negative(edit, limit):
+        count = limit
+    else:
+        count = op.Relu(_steps(edit, "" if is_from_zero else start, limit, "" if is_by_one else delta))
+    values = cast(edit, _count_up(edit, cast(edit, count, np.int64)), edit.dtype(start))
     values = values if is_by_one else op.Mul(values, delta)
     edit.replace(node, values if is_from_zero else op.Add(values, start))
 
 
-def _count_up(edit: Edit, length: str) -> str:
+def _steps(edit: Edit, start: str, limit: str, delta: str) -> str:
+    """How many steps reach the limit, as a double. They are from 0 and of 1 where that input is ""."""
     op = edit.op
+
+    def double(x: str) -> str:
+        return cast(edit, x, np.float64)
+
+    span = op.Sub(double(limit), double(start)) if start else double(limit)
+    rough = op.Div(span, double(delta)) if delta else span
+    rough = op.Ceil(rough) if delta or not is_integer(edit, limit) else rough
+    if edit.dtype(limit) != np.int64:
+        return rough
+    # A double cannot hold every int64, so only what is left of a step is divided in doubles.
+    exact = op.Sub(limit, start) if start else limit
+    if delta:
+        whole = op.Div(exact, delta)
+        exact = op.Add(
+            double(whole), op.Ceil(op.Div(double(op.Sub(exact, op.Mul(whole, delta))), double(delta)))
+        )
+    if not start or (is_never_negative(edit, start) and is_never_negative(edit, limit)):
+        return double(exact)
+    return op.Where(op.Less(op.Abs(span), np.float64(2**63 - 2**12)), double(exact), rough)
+
+
+def _count_up(edit: Edit, count: str) -> str:
+    op = edit.op
+    if (known := edit.known_value(count)) is not None:
+        # Two short tables, added crosswise, stand for the long one.
+        length, width = known.item(), math.isqrt(known.item()) + 1
+        grid = op.Add(np.arange(0, length, width, dtype=np.int64)[:, None], np.arange(width, dtype=np.int64))
+        return op.Slice(flat(edit, grid), [0], [length])
     if edit.target_opset >= 9:
-        return take(edit, op.NonZero(op.ConstantOfShape(length, value=np.ones(1, bool))), 0)
+        return take(edit, op.NonZero(op.ConstantOfShape(vector(edit, count), value=np.ones(1, bool))), 0)
     body = subgraph(edit, [*LOOP_CONTROLS, tensor_type(np.int64, 0)], lambda _, i, go, kept: [go, kept, i])
-    return flat(edit, op.Loop(op.Reshape(length, []), np.True_, 0, body=body, outputs=2)[1])
+    return flat(edit, op.Loop(scalar(edit, count), np.True_, 0, body=body, outputs=2)[1])
 
 
 @adapter("OneHot", to=11, does="unchanged; indices that may be negative are reported")

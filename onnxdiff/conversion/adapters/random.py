@@ -92,5 +92,6 @@ def _decompose_dropout(node: Node, edit: Edit, ratio: str, training: str) -> Non
 def decompose_bernoulli(node: Node, edit: Edit) -> None:
     """The schema's own body compares the wrong way round, which gives a one with probability 1 - p."""
     op, (p,) = edit.op, node.inputs
+    edit.note("It gives 1 with probability p, as the spec says; onnxruntime does with 1 - p.")
     is_one = op.Less(op.RandomUniformLike(p, seed=node.attribute("seed")), p)
     edit.replace(node, op.Cast(is_one, to=node.attribute("dtype") or edit.elem_type(p)))

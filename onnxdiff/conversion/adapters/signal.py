@@ -12,6 +12,7 @@ from onnxdiff.conversion.builders.precision import narrowed, widened
 from onnxdiff.conversion.builders.tensors import LAST, cast, dim, folded, iota, scalar, vector
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import DECOMPOSED, adapter
+from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node
 
 _OLD_HAMMING = {"alpha": 25 / 46, "beta": 21 / 46}
@@ -94,6 +95,14 @@ def decompose_dft(node: Node, edit: Edit) -> None:
     op, x, rank = edit.op, widened(edit, node.inputs[0]), edit.rank(node.inputs[0])
     axis = node.attribute("axis") % rank
     inverse, onesided = node.attribute("inverse"), node.attribute("onesided")
+    edit.note(
+        "Which parts of a transform become NaN or infinite, if a sample is, depends on the algorithm.",
+        on=EdgeCase.NON_FINITE,
+    )
+    if inverse and onesided and node.input(1):
+        edit.note(
+            "A one-sided spectrum is cut or padded to suit dft_length; onnxruntime mirrors it as it is."
+        )
     rows = dim(edit, x, axis)
     length = op.Mul(op.Sub(rows, 1), 2) if inverse and onesided else rows
     length = _int64(edit, node.inputs[1]) if node.input(1) else length
@@ -124,8 +133,9 @@ def _basis(node: Node, edit: Edit, sizes: tuple[str, str, str], length: str, ele
     quarters = op.Mul(op.Sub(part, [0] if gives_reals else [0, 1]), length)
     quarters = op.Add(op.Mul(op.Mul(row, 4 if inverse else -4), column), quarters)
     points = cast(edit, length, elem_type)
-    turns = op.Div(cast(edit, op.Mod(quarters, op.Mul(length, 4)), elem_type), points)
-    basis = op.Cos(scaled(edit, turns, math.pi / 2))
+    # As the sine of at most a quarter turn, the cosine is exactly zero where it should be.
+    quarters = op.Sub(op.Abs(op.Sub(op.Mod(quarters, op.Mul(length, 4)), op.Mul(length, 2))), length)
+    basis = op.Sin(scaled(edit, op.Div(cast(edit, quarters, elem_type), points), math.pi / 2))
     if gives_reals:
         has_mirror = op.And(op.Greater(row, 0), op.Less(op.Mul(row, 2), length))
         basis = op.Mul(basis, op.Add(cast(edit, has_mirror, elem_type), edit.like(1, basis)))

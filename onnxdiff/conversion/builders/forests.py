@@ -152,3 +152,14 @@ def as_float32(thresholds: NDArray[Any], modes: list[str]) -> NDArray[np.float32
         np.isin(modes, [MODES[mode] for mode in pair]) for pair in ((_LEQ, _GT, _LEAF), (_LT, _GTE))
     )
     return np.select([rounds_down | (below == above), rounds_up], [below, above], np.float32(np.nan))
+
+
+def may_lack_a_vote(forest: Forest) -> NDArray[np.bool_]:
+    """For each target, whether every tree has a leaf that does not vote for it."""
+    sources, trees, _ = _unrolled(forest, forest.roots)
+    leaves, trees = ~sources[sources < 0], trees[sources < 0]
+    is_voted = np.zeros((len(forest.vote_bounds) - 1, forest.targets), bool)
+    is_voted[np.arange(len(is_voted)).repeat(np.diff(forest.vote_bounds)), forest.vote_targets] = True
+    always = np.ones((len(forest.roots), forest.targets), bool)
+    np.logical_and.at(always, trees, is_voted[leaves])
+    return np.asarray(~always.any(axis=0))

@@ -38,7 +38,7 @@ def is_never_negative(edit: Edit, name: str) -> bool:
                 return False
         elif node and op_type in _KEEPING:
             pending.append(node.inputs[0])
-        elif node and op_type in ("Concat", "Range"):
+        elif node and op_type in ("Add", "Concat", "Div", "Mul", "Range"):
             pending += node.inputs[:: 2 if op_type == "Range" else 1]
         else:
             return False

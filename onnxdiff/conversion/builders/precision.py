@@ -35,3 +35,10 @@ def replace_in_float32(node: Node, edit: Edit, formula: Callable[[str], str]) ->
 def fits_float32(values: np.ndarray) -> bool:
     with np.errstate(over="ignore"):
         return np.array_equal(values.astype(np.float32), values, equal_nan=True)
+
+
+def may_be_nan(edit: Edit, x: str) -> bool:
+    if edit.overlay.elem_type(x) not in (0, *FLOAT_TYPES):
+        return False
+    known = edit.known_value(x)
+    return known is None or bool(np.isnan(known).any())

@@ -16,11 +16,21 @@ from onnxdiff.conversion.builders.layers import along, padded, permuted, scaled
 from onnxdiff.conversion.builders.precision import FLOAT_TYPES, narrowed, widened
 from onnxdiff.conversion.builders.tensors import cast, dim, folded, iota, take, unsqueezed
 from onnxdiff.conversion.edit import Edit, Refusal
+from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node
 
 CROP = "tf_crop_and_resize"
 # onnxruntime takes a position this close to the middle of two pixels for a tie.
 _ROUNDS_UP_ABOVE = {"ceil": 0, "round_prefer_floor": 0.5 + 1e-6, "round_prefer_ceil": 0.5 - 1e-6}
+_TRACE = 2.0**-60
+
+
+def note_non_finite_samples(edit: Edit) -> None:
+    edit.note(
+        "Interpolation is undefined where a pixel or a position is NaN or infinite, "
+        "and the result may differ from onnxruntime's there.",
+        on=EdgeCase.NON_FINITE,
+    )
 
 
 def _tap_weights(edit: Edit, distance: str, cubic_a: float | None) -> str:
@@ -128,6 +138,35 @@ def known_scales(node: Node, edit: Edit) -> list[float | None]:
     return [common] * len(scales)
 
 
+def _kept_sizes(node: Node, edit: Edit) -> list[bool]:
+    """For each axis that is resampled, whether it may keep its size all the same."""
+    request, scales, shape = (
+        request_of(node, edit),
+        known_scales(node, edit),
+        edit.known_shape(node.inputs[0]),
+    )
+    if request.sizes and request.policy == "stretch" and request.transformation != CROP:
+        return []
+    if shape is None or scales == [None]:
+        return [True]
+    kept = []
+    for axis, scale in zip(axes_of(node, edit), scales, strict=True):
+        size = shape[axis]
+        if scale is None or (scale == 1 and request.transformation == CROP):
+            kept.append(True)
+        elif scale != 1:
+            # Scales are rounded down and sizes to the nearest. A size of 1 is the last to change by scales.
+            length, rounding = size if isinstance(size, int) else 1, 0.5 if request.sizes else 0
+            kept.append(int(np.float32(length) * np.float32(scale) + rounding) == length)
+    return kept
+
+
+def note_kept_size(node: Node, edit: Edit, *, of_any_axis: bool) -> None:
+    """onnxruntime copies an input that keeps its shape, and with antialias each axis that keeps its size."""
+    if (kept := _kept_sizes(node, edit)) and (any if of_any_axis else all)(kept):
+        edit.note("An input that keeps its size is still resampled, as the spec says; onnxruntime copies it.")
+
+
 class _Stretch(NamedTuple):
     """One axis. The names are of floating-point scalars; `width` is `outputs` before it was rounded."""
 
@@ -227,8 +266,9 @@ def _blend(node: Node, edit: Edit, x: str, positions: str, stretch: _Stretch) ->
     if node.attribute("exclude_outside"):
         is_inside = op.And(op.Greater(places, edit.like(-1, one)), op.Less(places, stretch.length))
         weights = op.Mul(weights, cast(edit, is_inside, edit.elem_type(one)))
-    # A tap of no weight reads a pixel that counts anyway, so that it does not spread a NaN.
-    places = op.Where(op.Greater(op.Abs(weights), edit.like(0, one)), places, low)
+    # A tap of no weight reads a pixel that counts anyway, and a trace of a weight keeps an infinity there.
+    has_weight = op.Greater(op.Abs(weights), edit.like(0, one))
+    places, weights = op.Where(has_weight, places, low), op.Where(has_weight, weights, edit.like(_TRACE, one))
     trailing = range(2, edit.rank(node.inputs[0]) - stretch.axis + 1)
     weights = cast(edit, op.Div(weights, op.ReduceSum(weights, [0])), edit.elem_type(x))
     weights = folded(edit, unsqueezed(edit, weights, trailing))
@@ -242,8 +282,10 @@ def decompose_resize(node: Node, edit: Edit) -> None:
         if edit.elem_type(y) not in FLOAT_TYPES:
             raise Refusal("the target lacks this interpolation, and the spec does not say how integers round")
         y = widened(edit, y)
+        note_non_finite_samples(edit)
         # In float32 a position far into a large image is off by a ten-thousandth of a pixel.
         work = TensorProto.DOUBLE
+    note_kept_size(node, edit, of_any_axis=bool(node.attribute("antialias")))
     outside = []
     for stretch in _stretches(node, edit, request, work):
         positions = _positions(edit, stretch, request.transformation)

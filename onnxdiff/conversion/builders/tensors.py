@@ -14,6 +14,8 @@ from onnxdiff.model.edit.node_edit import Operand
 
 LAST = np.iinfo(np.int64).max
 """As the end of a Slice: up to and including the last element."""
+LARGEST_TABLE = 1 << 14
+"""The most elements of a computed constant. A larger one is computed in the graph, not stored."""
 
 # onnxruntime has no Where for these, or none in its older releases.
 _SELECTED_AS = {"int8": "int32", "int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
@@ -54,7 +56,7 @@ def select(edit: Edit, condition: str, a: str, b: str) -> str:
 def folded(edit: Edit, x: str) -> str:
     """A constant in the place of a value that is known, even if it is too long to be folded unasked."""
     value = edit.known_value(x)
-    return x if value is None else edit.constant(value)
+    return x if value is None or value.size > LARGEST_TABLE else edit.constant(value)
 
 
 def dim(edit: Edit, x: str, axis: Operand) -> str:

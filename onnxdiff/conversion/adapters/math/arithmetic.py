@@ -7,10 +7,11 @@ from functools import reduce
 import numpy as np
 from onnx import TensorProto
 
-from onnxdiff.conversion.builders.precision import replace_in_float32
+from onnxdiff.conversion.builders.precision import HALF_TYPES, may_be_nan, replace_in_float32
 from onnxdiff.conversion.builders.tensors import cast, is_integer, same_shape, scalar, select
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
+from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node
 
 _VARIADIC = ("Max", "Min", "Sum", "Mean")
@@ -27,7 +28,7 @@ _ERF_POLYNOMIAL = (
     -5.66906569e-6,
     1.41896278e-7,
 )
-_ERF_IS_ONE_FROM = 4
+_ERF_IS_ONE_FROM = 5
 
 no_rewrite("Abs", "Ceil", "Floor", "Mod", "Pow", to=13, below=13, why="only the description and types differ")
 no_rewrite("Add", "Sub", "Mul", "Div", to=14, below=14, why="only the description and types differ")
@@ -105,6 +106,10 @@ def _decompose_clip(node: Node, edit: Edit) -> None:
     is_float = edit.overlay.elem_type(x) and edit.dtype(x).kind == "f"
     for (_, position, sign), limit in zip(_BOUNDS, (edit.op.Max, edit.op.Min), strict=True):
         if bound := node.input(position):
+            if may_be_nan(edit, bound):
+                edit.note(
+                    "A bound of NaN is undefined. It gives NaN; onnxruntime ignores it.", on=EdgeCase.NAN
+                )
             x = limit(x, scalar(edit, bound))
         elif is_float:
             # A bound that is left out is the type's limit, which infinity is clipped to.
@@ -192,6 +197,11 @@ def decompose_sign(node: Node, edit: Edit) -> None:
     op, (x,) = edit.op, node.inputs
     zero, dtype = edit.like(0, x), edit.dtype(x)
     sign = op.Sub(cast(edit, op.Greater(x, zero), dtype), cast(edit, op.Less(x, zero), dtype))
+    if edit.elem_type(x) in HALF_TYPES:
+        edit.note(
+            "The sign of NaN is undefined. It is NaN, as in float32; onnxruntime gives 0 for half types.",
+            on=EdgeCase.NAN,
+        )
     # Clipping to zero leaves NaN as it is.
     edit.replace(node, sign if is_integer(edit, x) else op.Add(sign, op.Clip(x, zero, zero)))
 

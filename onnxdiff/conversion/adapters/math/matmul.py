@@ -11,9 +11,10 @@ from onnx import TensorProto
 
 from onnxdiff.conversion.builders.layers import permuted, scaled
 from onnxdiff.conversion.builders.precision import FLOAT_TYPES, narrowed, widened
-from onnxdiff.conversion.builders.tensors import cast, dim, iota, take, unsqueezed, vector
+from onnxdiff.conversion.builders.tensors import cast, dim, iota, same_size, take, unsqueezed, vector
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
+from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node
 
 no_rewrite("Gemm", to=6, below=6, why="only the description differs")
@@ -95,12 +96,19 @@ def decompose_einsum(node: Node, edit: Edit) -> None:
     wanted = _labels(right if arrow else implicit, sum(not label.isalpha() for label in counts))
 
     terms = [_without_repeats(edit, term) for term in terms]
+    axes = sum(len(term.labels) for term in terms)
     for position, term in enumerate(terms):
         elsewhere = {label for other in terms[:position] + terms[position + 1 :] for label in other.labels}
         # An axis of 1 broadcasts, which the inner axis of MatMul does not.
         shape = edit.known_shape(term.value) or ()
         stretched = {label for label, length in zip(term.labels, shape, strict=False) if length == 1}
         terms[position] = _summed(edit, term, {*wanted, *(elsewhere - stretched)})
+    is_reordered = len(terms) > 2 or (len(terms) == 2 and sum(len(term.labels) for term in terms) < axes)
+    if is_reordered and edit.overlay.elem_type(terms[0].value) in FLOAT_TYPES:
+        edit.note(
+            "The order of its sums and products is open, and decides whether an infinity gives NaN.",
+            on=EdgeCase.INFINITY,
+        )
     result, *pending = terms
     while pending:
         other = pending.pop(0)
@@ -156,6 +164,7 @@ def _product(edit: Edit, left: _Term, right: _Term, needed: Collection[str]) -> 
         return _Term(edit.op.Mul(_arranged(edit, left, outer), _arranged(edit, right, outer)), outer)
     row = next((label for label in reversed(left.labels) if label not in right.labels), None)
     column = next((label for label in reversed(right.labels) if label not in left.labels), None)
+    left, right = _stretched(edit, left, right, inner), _stretched(edit, right, left, inner)
     if len(inner) > 1:
         left, right = (_with_one_inner_axis(edit, term, inner) for term in (left, right))
     # All other axes stay apart as MatMul's batch axes, so that no size is needed.
@@ -168,6 +177,19 @@ def _product(edit: Edit, left: _Term, right: _Term, needed: Collection[str]) -> 
     if spare := [axis for axis, label in enumerate(labels) if label is None]:
         product = edit.op.Squeeze(product, spare)
     return _Term(product, [label for label in labels if label])
+
+
+def _stretched(edit: Edit, term: _Term, other: _Term, inner: list[str]) -> _Term:
+    """An open inner axis may turn out to be 1, and must then be as long as that of the other term."""
+    own, others = (dict(zip(t.labels, edit.known_shape(t.value) or (), strict=False)) for t in (term, other))
+    doubtful = [
+        x for x in inner if not isinstance(own.get(x), int) and not same_size(own.get(x), others.get(x))
+    ]
+    if not doubtful:
+        return term
+    trailing = term.labels[min(map(term.labels.index, doubtful)) :]
+    sizes = (dim(edit, other.value, [other.labels.index(x)]) if x in doubtful else 1 for x in trailing)
+    return _Term(edit.op.Expand(term.value, vector(edit, *sizes)), term.labels)
 
 
 def _with_one_inner_axis(edit: Edit, term: _Term, inner: list[str]) -> _Term:

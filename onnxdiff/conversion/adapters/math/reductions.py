@@ -6,6 +6,7 @@ import numpy as np
 
 from onnxdiff.conversion.adapters.common.axes import LATE_REDUCTIONS, normalize_axis
 from onnxdiff.conversion.builders.indexing import from_the_front, marks, may_be_none
+from onnxdiff.conversion.builders.precision import may_be_nan
 from onnxdiff.conversion.builders.tensors import (
     LAST,
     cast,
@@ -21,6 +22,7 @@ from onnxdiff.conversion.builders.tensors import (
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.engine.subgraphs import subgraph, tensor_type
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
+from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node
 
 no_rewrite(*LATE_REDUCTIONS, "ArgMax", "ArgMin", to=13, below=13, why="only the description and types differ")
@@ -57,6 +59,8 @@ def _reduce_along_marked_axes(node: Node, edit: Edit, axes: str, keeps_all: bool
     if not rank:
         edit.replace(node, *edit.variant(node, x))
         return
+    if node.op_type in ("ReduceMax", "ReduceMin"):
+        _note_nan(node, edit)
     is_reduced = cast(edit, marks(edit, axes, [0] * rank, 1), bool)
     if not keeps_all and may_be_none(edit, axes):
         is_reduced = op.Or(is_reduced, op.Equal(op.Size(axes), 0))
@@ -72,8 +76,18 @@ def _reduce_along_marked_axes(node: Node, edit: Edit, axes: str, keeps_all: bool
 def lower_select_last_index(node: Node, edit: Edit) -> None:
     if node.attribute("select_last_index"):
         x, axis = node.inputs[0], node.attribute("axis")
+        _note_nan(node, edit)
         (first,) = edit.variant(node, reverse(edit, x, axis), select_last_index=None)
         edit.replace(node, edit.op.Sub(edit.op.Sub(dim(edit, x, axis), 1), first))
+
+
+def _note_nan(node: Node, edit: Edit) -> None:
+    if may_be_nan(edit, node.inputs[0]):
+        edit.note(
+            "The spec does not order NaN. In onnxruntime it wins or not by where it stands, "
+            "and the result meets the values in another order.",
+            on=EdgeCase.NAN,
+        )
 
 
 @adapter("TopK", to=10, does="k becomes an input")
@@ -100,13 +114,25 @@ def lower_top_k(node: Node, edit: Edit) -> None:
     # The default of -1 has always been legal.
     if node.attribute("axis") != -1:
         normalize_axis(node, edit)
-    if not node.attribute("largest"):
-        dtype = edit.dtype(x)
-        if is_integer(edit, x) and dtype.itemsize == 8:
-            raise Refusal(f"TopK cannot take {dtype} at opset {edit.target_opset}")
-        wide = cast(edit, x, np.result_type(dtype, np.float32)) if is_integer(edit, x) else x
-        values, indices = edit.variant(node, op.Neg(wide), k, largest=None)
-        edit.replace(node, cast(edit, op.Neg(values), dtype), indices)
+    if node.attribute("largest"):
+        return
+    dtype = edit.dtype(x)
+    if is_integer(edit, x) and dtype.itemsize == 8:
+        raise Refusal(f"TopK cannot take {dtype} at opset {edit.target_opset}")
+    keys = op.Neg(cast(edit, x, np.result_type(dtype, np.float32)) if is_integer(edit, x) else x)
+    if has_nan := may_be_nan(edit, x):
+        edit.note(
+            "The spec does not order NaN. It comes after every number, as in onnxruntime, "
+            "but ties with infinity.",
+            on=EdgeCase.NAN,
+        )
+        keys = op.Where(op.IsNaN(x), edit.like(-np.inf, x), keys)
+    negated, indices = edit.variant(node, keys, k, largest=None)
+    if has_nan and edit.known_shape(x) is not None:
+        values = edit.at(11).GatherElements(x, indices, axis=node.attribute("axis"))
+    else:
+        values = cast(edit, op.Neg(negated), dtype)
+    edit.replace(node, values, indices)
 
 
 @adapter("CumSum", below=11, does=DECOMPOSED)

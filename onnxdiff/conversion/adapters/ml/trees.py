@@ -101,6 +101,8 @@ def regressor_to_tree_ensemble(node: Node, edit: Edit) -> None:
     y = _ensemble(node, edit, forest, base if aggregate == "SUM" else base[:0], aggregate)
     if aggregate != "SUM" and base.any():
         y = edit.op.Add(y, edit.like(base, y))
+    if forest.targets > 1 and base.any() and np.any(forests.may_lack_a_vote(forest) * base):
+        edit.note("A target without a vote gets its base value, as the spec says; onnxruntime gives 0.")
     if forest.targets == 1 and transform not in ("NONE", "PROBIT"):
         edit.note(f"A single target goes through {transform}, as the spec says; onnxruntime skips that.")
     edit.replace(node, _transformed(edit, cast(edit, y, np.float32), transform, forest.targets))
@@ -138,6 +140,8 @@ def tree_ensemble_to_regressor(node: Node, edit: Edit) -> None:
     regressor, is_double = edit.at(3, ML_DOMAIN).TreeEnsembleRegressor, edit.dtype(x) == np.float64
     if transform in ("SOFTMAX", "LOGISTIC"):
         edit.note("onnxruntime swaps SOFTMAX and LOGISTIC in TreeEnsemble; this conversion follows the spec.")
+    if forest.member_values.size:
+        edit.note("A set holds only its members, as the spec says; onnxruntime may drop an input's fraction.")
     attributes = forests.by_ids(forest, edit.dtype(x), tells_leaves=is_double)
     if not is_double:
         y = regressor(x, aggregate_function=aggregate, **attributes)

@@ -6,14 +6,16 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
+import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.builders.layers import fixed_size, permuted, scaled
-from onnxdiff.conversion.builders.precision import narrowed, widened
-from onnxdiff.conversion.builders.tensors import LAST, cast, dim, iota, is_used, take, vector
+from onnxdiff.conversion.builders.precision import FLOAT_TYPES, narrowed, widened
+from onnxdiff.conversion.builders.tensors import LAST, cast, dim, iota, is_used, same_size, take, vector
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
+from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node
 
 _MASK, _PAST_KEY, _PAST_VALUE, _LENGTHS = range(3, 7)
@@ -45,6 +47,7 @@ def _fold_into_mask(node: Node, edit: Edit) -> None:
     if edit.target_opset < 23:
         decompose_attention(node, edit)
         return
+    _note_positions(node, edit)
     q = node.inputs[0]
     # onnxruntime does not broadcast a mask over the queries.
     shape = vector(edit, dim(edit, q, [-2]), _key_count(node, edit, [-2]))
@@ -55,6 +58,8 @@ def _fold_into_mask(node: Node, edit: Edit) -> None:
 
 @adapter("Attention", below=23, does=DECOMPOSED)
 def decompose_attention(node: Node, edit: Edit) -> None:
+    _note_positions(node, edit)
+    _note_lowest_rows(node, edit)
     q, k, v = node.inputs[:3]
     if is_packed := edit.rank(q) == 3:
         q, k, v = (
@@ -80,9 +85,7 @@ def decompose_attention(node: Node, edit: Edit) -> None:
     weights = cast(edit, cast(edit, weights, precision), work)
     if _may_hide_a_whole_row(node, edit):
         # The spec asks for zeros there, where Softmax gives NaN.
-        peak = bias if edit.known_shape(bias) == () else edit.op.ReduceMax(bias, [-1])
-        is_hidden = edit.op.Less(peak, edit.like(np.finfo(edit.dtype(queries)).min, queries))
-        weights = edit.op.Where(is_hidden, edit.like(0, queries), weights)
+        weights = edit.op.Where(_hidden_rows(edit, bias), edit.like(0, queries), weights)
     stages.append(weights)
 
     y = edit.op.MatMul(weights, values)
@@ -92,6 +95,42 @@ def decompose_attention(node: Node, edit: Edit) -> None:
     shown = narrowed(edit, stages[node.attribute("qk_matmul_output_mode")], q)
     extras = (value if is_used(node, edit, place) else "" for place, value in enumerate((k, v, shown), 1))
     edit.replace(node, narrowed(edit, y, q), *extras)
+
+
+def _hidden_rows(edit: Edit, bias: str) -> str:
+    """Only zeros and ones are reduced: in OpenVINO and tract the maximum of a row of -inf is finite."""
+    is_hidden = edit.op.Less(bias, np.finfo(edit.dtype(bias)).min)
+    if edit.known_shape(bias) == ():
+        return is_hidden
+    return cast(edit, edit.op.ReduceMin(cast(edit, is_hidden, np.float32), [-1]), bool)
+
+
+def _note_positions(node: Node, edit: Edit) -> None:
+    if node.input(_LENGTHS):
+        edit.note(
+            "A NaN or infinite key beyond nonpad_kv_seqlen gives NaN, as in the function body; "
+            "onnxruntime skips it.",
+            on=EdgeCase.NON_FINITE,
+        )
+    if node.attribute("is_causal") and node.input(_PAST_KEY):
+        queries, keys = ((edit.known_shape(name) or (None, None))[-2] for name in node.inputs[:2])
+        if fixed_size(edit, node.inputs[0], -2) in (1, None) and keys != 1 and not same_size(queries, keys):
+            edit.note(
+                "A single causal query after a cache sees only the first new key, as the spec says; "
+                "onnxruntime lets it see all new keys."
+            )
+
+
+def _note_lowest_rows(node: Node, edit: Edit) -> None:
+    mask = node.input(_MASK)
+    if not mask or edit.overlay.elem_type(mask) not in FLOAT_TYPES:
+        return
+    lowest, known = float(ml_dtypes.finfo(edit.dtype(mask)).min), edit.known_value(mask)
+    if known is None or ((known == lowest).any() and _may_hide_a_whole_row(node, edit, lowest)):
+        edit.note(
+            "A query whose mask is finfo.min for every key that it sees attends to them evenly, "
+            "as the spec says; onnxruntime gives zeros."
+        )
 
 
 def _split_heads(node: Node, edit: Edit, packed: str, attribute: str) -> str:
@@ -172,7 +211,7 @@ def _hidden_by_position(node: Node, edit: Edit) -> str:
     return reduce(edit.op.Or, reasons) if reasons else ""
 
 
-def _may_hide_a_whole_row(node: Node, edit: Edit) -> bool:
+def _may_hide_a_whole_row(node: Node, edit: Edit, hides: float = -math.inf) -> bool:
     if node.input(_LENGTHS) or _window(node)[0] >= 0:
         return True
     if not node.input(_MASK):
@@ -180,7 +219,7 @@ def _may_hide_a_whole_row(node: Node, edit: Edit) -> bool:
     mask = edit.known_value(node.inputs[_MASK])
     if mask is None or not mask.size:
         return True
-    is_open = np.atleast_1d(mask if mask.dtype == bool else mask.astype(float) > -math.inf)
+    is_open = np.atleast_1d(mask if mask.dtype == bool else mask.astype(float) > hides)
     is_clipped = node.attribute("is_causal") or _window(node)[1] >= 0
     return not (is_open[..., 0] if is_clipped else is_open.any(axis=-1)).all()
 
@@ -191,6 +230,8 @@ def decompose_rotary_embedding(node: Node, edit: Edit) -> None:
     x, is_packed = widened(edit, original), edit.rank(original) == 3
     if is_packed:
         x = _split_heads(node, edit, x, "num_heads")
+    if fixed_size(edit, node.input(3) or node.inputs[1], 0) == 1 != fixed_size(edit, original, 0):
+        edit.note("Positions with a batch of one are broadcast, as in the function body; onnxruntime fails.")
     tables = [edit.op.Gather(name, node.input(3)) if node.input(3) else name for name in node.inputs[1:3]]
     cos, sin = (edit.op.Unsqueeze(widened(edit, name), [2 if is_packed else 1]) for name in tables)
     part = node.attribute("rotary_embedding_dim")

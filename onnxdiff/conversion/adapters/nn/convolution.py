@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxdiff.conversion.builders.layers import along, fixed_size, padded, permuted
 from onnxdiff.conversion.builders.precision import narrowed, widened
-from onnxdiff.conversion.builders.resampling import blend_taps, sample_taps
+from onnxdiff.conversion.builders.resampling import blend_taps, note_non_finite_samples, sample_taps
 from onnxdiff.conversion.builders.tensors import LAST, cast, dim, folded, iota, take, vector
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
@@ -69,6 +69,7 @@ def decompose_deform_conv(node: Node, edit: Edit) -> None:
     op, groups = edit.op, node.attribute("offset_group")
     x, w, offsets, bias, mask = (widened(edit, node.input(position)) for position in range(5))
     rank = edit.rank(w) - 2
+    note_non_finite_samples(edit)
     strides, dilations = (node.attribute(name) or [1] * rank for name in ("strides", "dilations"))
     pads = node.attribute("pads") or [0] * rank
     sizes, kernel, windows = (op.Slice(op.Shape(name), [2], [LAST]) for name in (x, w, offsets))

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from onnxdiff.conversion.builders.layers import along, fixed_size, permuted, scaled
 from onnxdiff.conversion.builders.precision import FLOAT_TYPES, narrowed, widened
-from onnxdiff.conversion.builders.resampling import blend_taps, read_pixels, sample_taps
+from onnxdiff.conversion.builders.resampling import (
+    blend_taps,
+    note_non_finite_samples,
+    read_pixels,
+    sample_taps,
+)
 from onnxdiff.conversion.builders.tensors import cast, dim, folded, iota
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import DECOMPOSED, adapter
@@ -35,7 +40,10 @@ def _rename_mode(node: Node, edit: Edit, names: dict[str, str]) -> None:
 @adapter("GridSample", below=16, does=DECOMPOSED)
 def decompose_grid_sample(node: Node, edit: Edit) -> None:
     op, x, grid, mode = edit.op, node.inputs[0], widened(edit, node.inputs[1]), node.attribute("mode")
-    rank = 2 if node.version == 16 else edit.rank(x) - 2
+    # Version 16 speaks only of 4-D input, but onnxruntime takes volumes too.
+    shape = edit.known_shape(x) or edit.known_shape(grid)
+    rank = (len(shape) if shape else 4 if node.version == 16 else edit.rank(x)) - 2
+    note_non_finite_samples(edit)
     lengths = [cast(edit, dim(edit, x, axis + 2), edit.elem_type(grid)) for axis in range(rank)]
     positions = [
         _in_pixels(node, edit, op.Gather(grid, rank - 1 - axis, axis=rank + 1), length)

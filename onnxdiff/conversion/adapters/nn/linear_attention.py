@@ -32,23 +32,21 @@ def decompose_linear_attention(node: Node, edit: Edit) -> None:
     query_heads, key_heads = node.attribute("q_num_heads"), node.attribute("kv_num_heads")
     heads = node.attribute("v_num_heads") or key_heads
     key_width, value_width = op.Div(dim(edit, key, [2]), key_heads), op.Div(dim(edit, value, [2]), heads)
-    # Runtimes cannot scan an empty sequence, so one that may be empty ends in a token that changes nothing.
-    spare = 0 if fixed_size(edit, query, 1) else 1
+    # Runtimes cannot scan an empty sequence, so that gets one token that changes nothing.
+    may_be_empty, length = not fixed_size(edit, query, 1), dim(edit, query, [1])
+    scanned_length = op.Add(length, cast(edit, op.Equal(length, 0), np.int64))
 
     def tokens(name: str, *shape: int | str) -> str:
         x = cast(edit, name, np.float32)
-        return op.Reshape(op.Pad(x, [0, 0, 0, 0, 1, 0]) if spare else x, vector(edit, [0, 0], *shape))
+        x = op.Slice(op.Pad(x, [0, 0, 0, 0, 1, 0]), [0], scanned_length, [1]) if may_be_empty else x
+        return op.Reshape(x, vector(edit, [0, 0], *shape))
 
     def without_spare(sequence: str) -> str:
-        return op.Slice(sequence, [0], [-1], [1]) if spare else sequence
+        return op.Slice(sequence, [0], length, [1]) if may_be_empty else sequence
 
     q, k = tokens(query, key_heads, query_heads // key_heads, key_width), tokens(key, key_heads, 1, key_width)
     if heads != key_heads:
         q, k = (repeated(edit, name, 2, heads // key_heads, heads) for name in (q, k))
-    if scale := node.attribute("scale"):
-        q = scaled(edit, q, scale)
-    else:
-        q = op.Div(q, op.Sqrt(cast(edit, key_width, np.float32)))
     scanned = [q, k, tokens(value, heads, 1, value_width)]
     if decay := node.input(_DECAY):
         scanned.append(op.Exp(tokens(decay, heads, op.Div(dim(edit, decay, [2]), heads), 1)))
@@ -65,6 +63,10 @@ def decompose_linear_attention(node: Node, edit: Edit) -> None:
         state, *scanned, outputs=1 + kept, body=body, num_scan_inputs=len(scanned), **axes
     )
     y = without_spare(op.Reshape(y, vector(edit, [0, 0], op.Mul(value_width, max(heads, query_heads)))))
+    if scale := node.attribute("scale"):
+        y = scaled(edit, y, scale)
+    else:
+        y = op.Div(y, op.Sqrt(cast(edit, key_width, np.float32)))
     stored = edit.elem_type(node.input(_PAST) or query)
     history = (cast(edit, name, stored) for name in (last, *map(without_spare, states)))
     edit.replace(node, cast(edit, y, edit.elem_type(query)), *history)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from onnxdiff.conversion.builders.layers import along, fixed_size, repeated, scaled
 from onnxdiff.conversion.builders.precision import HALF_TYPES, narrowed, widened
@@ -45,6 +45,22 @@ def _stashed(node: Node, edit: Edit) -> str:
     return widened(edit, cast(edit, x, node.attribute("stash_type") or edit.elem_type(x)))
 
 
+def _never_narrowed(node: Node, edit: Edit) -> str:
+    """The input in the stash type, unless that is narrower than its own."""
+    x, stash_type = widened(edit, node.inputs[0]), node.attribute("stash_type")
+    if stash_type == TensorProto.DOUBLE:
+        return cast(edit, x, stash_type)
+    if (
+        stash_type
+        and helper.tensor_dtype_to_np_dtype(stash_type).itemsize < edit.dtype(node.inputs[0]).itemsize
+    ):
+        edit.note(
+            "It is computed in the type of its input, as in onnxruntime; "
+            "the spec asks for the narrower stash_type."
+        )
+    return x
+
+
 def _trailing_axes(node: Node, edit: Edit) -> list[int]:
     axis = node.attribute("axis")
     return list(range(axis, 0 if axis < 0 else edit.rank(node.inputs[0])))
@@ -59,16 +75,17 @@ def _affine(edit: Edit, standardized: str, scale: str, bias: str) -> str:
 
 @adapter("LayerNormalization", below=17, does=DECOMPOSED)
 def decompose_layer_norm(node: Node, edit: Edit) -> None:
-    deviations, mean, variance = _moments(edit, _stashed(node, edit), _trailing_axes(node, edit))
+    deviations, mean, variance = _moments(edit, _never_narrowed(node, edit), _trailing_axes(node, edit))
     spread = _guarded_root(node, edit, variance)
     y = _affine(edit, edit.op.Div(deviations, spread), node.inputs[1], node.input(2))
     statistics = (mean, edit.op.Reciprocal(spread) if is_used(node, edit, 2) else "")
-    edit.replace(node, y, *(cast(edit, value, node.attribute("stash_type")) for value in statistics))
+    stash_type = node.attribute("stash_type") or TensorProto.FLOAT
+    edit.replace(node, y, *(cast(edit, value, stash_type) for value in statistics))
 
 
 @adapter("RMSNormalization", below=23, does=DECOMPOSED)
 def decompose_rms_norm(node: Node, edit: Edit) -> None:
-    x = _stashed(node, edit)
+    x = _never_narrowed(node, edit)
     spread = _guarded_root(node, edit, _mean_square(edit, x, _trailing_axes(node, edit)))
     edit.replace(node, _affine(edit, edit.op.Div(x, spread), node.inputs[1], ""))
 
@@ -114,6 +131,8 @@ def decompose_group_norm(node: Node, edit: Edit) -> None:
 
 @adapter(_MVN, below=9, does=DECOMPOSED)
 def decompose_mvn(node: Node, edit: Edit) -> None:
+    if node.version != 29:
+        edit.note("Values that are all equal give 0, as the spec says; onnxruntime gives NaN.")
     deviations, _, variance = _moments(edit, widened(edit, node.inputs[0]), node.attribute("axes") or None)
     spread = edit.op.Add(edit.op.Sqrt(variance), edit.like(node.attribute("epsilon", _MVN_EPSILON), variance))
     edit.replace(node, narrowed(edit, edit.op.Div(deviations, spread), node.inputs[0]))
@@ -199,7 +218,8 @@ def drop_spatial(node: Node, edit: Edit) -> None:
     is_spatial = node.attribute("spatial")
     edit.set_attributes(node, spatial=None)
     x, *parameters = node.inputs
-    if is_spatial or len(edit.known_shape(x) or ()) == 2:
+    # Exporters also write spatial=0 beside parameters that are per channel.
+    if is_spatial or len(edit.known_shape(x) or ()) == 2 or len(edit.known_shape(parameters[0]) or ()) == 1:
         return
     flat = (edit.op.Reshape(name, [-1]) for name in parameters)
     y, *statistics = edit.variant(node, edit.op.Flatten(x), *flat)

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxdiff.conversion.builders.layers import along, fixed_size, padded, scaled
-from onnxdiff.conversion.builders.precision import narrowed, widened
+from onnxdiff.conversion.builders.precision import may_be_nan, narrowed, widened
 from onnxdiff.conversion.builders.tensors import cast, dim, is_used, keep_outputs, take
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import adapter, no_rewrite
+from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node
 from onnxdiff.opsets import traits
 
@@ -62,6 +63,11 @@ class _Sweep(NamedTuple):
         if self.size is not None and self.drops_a_window:
             return 0
         return max(min(self.overhang, self.span - 1 - self.after), 0)
+
+    @property
+    def may_gain_a_window(self) -> bool:
+        """Whether ceil_mode may give none, where rounding toward zero with the `extra` padding gives one."""
+        return self.size is None and self.extra > 0 and self.span - self.before - self.after > self.stride
 
 
 def _sweeps(node: Node, edit: Edit) -> list[_Sweep]:
@@ -121,6 +127,11 @@ def _round_down(node: Node, edit: Edit) -> None:
         else:
             _gather_windows(node, edit)
         return
+    if any(sweep.may_gain_a_window for sweep in sweeps):
+        edit.note(
+            "An axis that is too short for any window gets one, as runtimes round their count toward zero.",
+            on=EdgeCase.SIZES,
+        )
     if node.attribute("count_include_pad"):
         _pad_in_front(node, edit, sweeps)
         before, after = [0] * len(sweeps), [sweep.extra for sweep in sweeps]
@@ -143,7 +154,9 @@ def _with_derived_padding(node: Node, edit: Edit) -> list[_Sweep]:
     sweeps = _sweeps(node, edit)
     for axis, sweep in enumerate(sweeps if _pads_to_same(node) else ()):
         length = 1 if sweep.stride == 1 else edit.size(node.inputs[0], axis + 2)
-        total = max(sweep.span - 1 - (length - 1) % sweep.stride, 0)
+        if (total := sweep.span - 1 - (length - 1) % sweep.stride) < 0:
+            edit.note("SAME never pads by less than zero; onnxruntime does if the stride exceeds the window.")
+            total = 0
         before = total // 2 if node.attribute("auto_pad") == "SAME_UPPER" else total - total // 2
         sweeps[axis] = sweep._replace(before=before, after=total - before)
     return sweeps
@@ -173,6 +186,11 @@ def _gather_windows(node: Node, edit: Edit) -> None:
         edit.note("SAME pads for the dilated window, as the spec says; onnxruntime leaves the dilation out.")
     op, x, sweeps = edit.op, node.inputs[0], _with_derived_padding(node, edit)
     y, is_max, power = widened(edit, x), node.op_type == "MaxPool", node.attribute("p")
+    if is_max and may_be_nan(edit, x):
+        edit.note(
+            "The maximum of a window with NaN, or with only padding or -inf, may differ from onnxruntime's.",
+            on=EdgeCase.NON_FINITE,
+        )
     dtype = edit.dtype(y)
     fill = 0 if not is_max else np.iinfo(dtype).min if dtype.kind in "iu" else -math.inf
     is_same, rounds_up = _pads_to_same(node), node.attribute("ceil_mode")

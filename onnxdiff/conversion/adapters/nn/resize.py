@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.builders.layers import fixed_size
 from onnxdiff.conversion.builders.precision import FLOAT_TYPES
-from onnxdiff.conversion.builders.resampling import CROP, axes_of, decompose_resize, known_scales, request_of
+from onnxdiff.conversion.builders.resampling import (
+    CROP,
+    axes_of,
+    decompose_resize,
+    known_scales,
+    note_kept_size,
+    request_of,
+)
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import adapter, no_rewrite
 from onnxdiff.model import Node
@@ -84,6 +93,11 @@ def _are_whole(scales: list[float | None]) -> bool:
     return all(scale is not None and scale % 1 == 0 for scale in scales)
 
 
+def _are_exact(scales: list[float | None]) -> bool:
+    """Whether float32 puts no position just beside a tie, which half_pixel would take for one."""
+    return all(scale and (scale % 1 == 0 or math.log2(scale) % 1 == 0) for scale in scales)
+
+
 @adapter("Resize", below=10, does="replaced by Upsample, or decomposed")
 def resize_to_upsample(node: Node, edit: Edit) -> None:
     if _grows(known_scales(node, edit)):
@@ -101,6 +115,7 @@ def set_old_sampling(node: Node, edit: Edit) -> None:
         if _shrinks(known):
             rounding = "ceil"
         else:
+            note_kept_size(node, edit, of_any_axis=True)
             shrinking = edit.op.Min(scales, np.float32(1))
             x = edit.at(11).Resize(x, _EMPTY, shrinking, **_old_sampling(mode, "ceil"))
             scales = edit.op.Max(scales, np.float32(1))
@@ -151,7 +166,7 @@ def drop_empty_inputs_and_tf_mode(node: Node, edit: Edit) -> None:
     request = request_of(node, edit)
     if request.transformation == "tf_half_pixel_for_nn":
         rounding = _WITHOUT_HALF_PIXEL.get(node.attribute("nearest_mode"))
-        if request.mode != "nearest" or not rounding:
+        if request.mode != "nearest" or not rounding or not _are_exact(known_scales(node, edit)):
             decompose_resize(node, edit)
             return
         edit.set_attributes(node, coordinate_transformation_mode="half_pixel", nearest_mode=rounding)
@@ -173,6 +188,8 @@ def lower_axes_and_antialias(node: Node, edit: Edit) -> None:
     if not (scales or sizes) or _antialiases(node, edit):
         decompose_resize(node, edit)
         return
+    if node.attribute("antialias") and request.mode != "nearest":
+        note_kept_size(node, edit, of_any_axis=True)
     if node.attribute("axes") or request.policy != "stretch":
         axes, rank = axes_of(node, edit), edit.rank(x)
 

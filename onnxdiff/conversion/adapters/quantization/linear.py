@@ -10,6 +10,7 @@ from onnxdiff.conversion.builders.precision import HALF_TYPES, narrowed, widened
 from onnxdiff.conversion.builders.tensors import cast, dim, scalar
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
+from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node
 from onnxdiff.opsets.types import type_name, type_string
 from onnxdiff.opsets.validation import signature_at
@@ -75,9 +76,10 @@ def _stored_wider(edit: Edit, value: str) -> str:
 
 
 def saturated(edit: Edit, whole_numbers: str, elem_type: int) -> str:
-    limits = np.iinfo(helper.tensor_dtype_to_np_dtype(elem_type))
-    bounds = (edit.like(bound, whole_numbers) for bound in (limits.min, limits.max))
-    return edit.op.Cast(edit.op.Clip(whole_numbers, *bounds), to=elem_type)
+    """NaN becomes the lowest value, as in onnxruntime. A Cast would leave it undefined."""
+    op, limits = edit.op, np.iinfo(helper.tensor_dtype_to_np_dtype(elem_type))
+    low, high = (edit.like(bound, whole_numbers) for bound in (limits.min, limits.max))
+    return op.Cast(op.Where(op.Greater(whole_numbers, low), op.Min(whole_numbers, high), low), to=elem_type)
 
 
 def _quantized_type(node: Node, edit: Edit) -> int:
@@ -153,21 +155,35 @@ def cast_inputs_to_float(node: Node, edit: Edit) -> None:
 def decompose_quantize(node: Node, edit: Edit) -> None:
     elem_type, work = _quantized_type(node, edit), _division_type(node, edit)
     x, scale = (cast(edit, name, work) for name in node.inputs[:2])
-    dtype = helper.tensor_dtype_to_np_dtype(elem_type)
+    dtype, zero_point = helper.tensor_dtype_to_np_dtype(elem_type), _zero_point(node, edit)
+    # A QuantizeLinear with a scale of 1 rounds and saturates as the node did.
+    saturates = node.version != 10 and edit.target_opset >= 10 and _takes(_Q, edit.target_opset, 2, elem_type)
+    if not saturates and not np.issubdtype(dtype, np.integer):
+        raise Refusal(f"opset {edit.target_opset} cannot quantize to {type_name(elem_type)}")
     ratio = edit.op.Div(x, _spread(node, edit, scale))
-    ratio = widened(edit, edit.op.Round(ratio) if "int" in dtype.name else ratio)
-    if zero_point := _zero_point(node, edit):
+    if "int" in dtype.name and (zero_point or not saturates or work != _FLOAT):
+        ratio = edit.op.Round(ratio)
+    ratio = widened(edit, ratio)
+    if zero_point:
         zero_point = cast(edit, _as_float(edit, zero_point), edit.elem_type(ratio))
         ratio = edit.op.Add(ratio, _spread(node, edit, zero_point))
-    if np.issubdtype(dtype, np.integer):
-        edit.replace(node, saturated(edit, ratio, elem_type))
-        return
-    if not _takes(_Q, max(edit.target_opset, 10), 2, elem_type):
-        raise Refusal(f"opset {edit.target_opset} cannot quantize to {type_name(elem_type)}")
-    shifted = cast(edit, ratio, _FLOAT)
-    unit = np.float32(1), np.zeros((), dtype)
-    y = edit.at(edit.target_opset).QuantizeLinear(shifted, *unit, saturate=node.attribute("saturate"))
+    if saturates:
+        unit = np.float32(1), np.zeros((), dtype)
+        saturate = None if "int" in dtype.name else node.attribute("saturate")
+        y = edit.at(edit.target_opset).QuantizeLinear(cast(edit, ratio, _FLOAT), *unit, saturate=saturate)
+    else:
+        y = saturated(edit, ratio, elem_type)
     edit.replace(node, y)
+
+
+@adapter("DynamicQuantizeLinear", below=11, does=DECOMPOSED)
+def decompose_dynamic_quantize(node: Node, edit: Edit) -> None:
+    edit.note(
+        "The range of an input with NaN or infinity is undefined. The result follows the function body; "
+        "onnxruntime skips NaN.",
+        on=EdgeCase.NON_FINITE,
+    )
+    edit.expand(node)
 
 
 @adapter(_Q, _DQ, below=13, does="axis is dropped, or it is decomposed if per-axis")

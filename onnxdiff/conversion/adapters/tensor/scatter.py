@@ -6,10 +6,12 @@ import numpy as np
 
 from onnxdiff.conversion.adapters.tensor.gather import element_positions, rows_and_positions
 from onnxdiff.conversion.builders.indexing import positions_along
+from onnxdiff.conversion.builders.precision import may_be_nan
 from onnxdiff.conversion.builders.tensors import LAST, cast, dim, flat, iota, reshape, take, vector
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.engine.subgraphs import LOOP_CONTROLS, subgraph, tensor_type
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
+from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node
 
 _BOTH = ("ScatterElements", "ScatterND")
@@ -50,6 +52,10 @@ def lower_reduction(node: Node, edit: Edit) -> None:
     reduction, x = node.attribute("reduction"), node.inputs[0]
     if _FIRST_VERSIONS.get(reduction) != node.version:
         return
+    if reduction in ("max", "min") and (may_be_nan(edit, x) or may_be_nan(edit, node.inputs[2])):
+        edit.note(
+            "The spec does not order NaN. It wins; in onnxruntime an update replaces it.", on=EdgeCase.NAN
+        )
     combine = _ON_BOOLEANS[reduction] if edit.dtype(x).kind == "b" else reduction.title()
     table, rows, updates = _as_rows(node, edit)
     known = edit.known_value(rows)

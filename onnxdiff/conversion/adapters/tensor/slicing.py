@@ -59,7 +59,12 @@ def bounds_to_attributes(node: Node, edit: Edit) -> None:
         for position, name in ((3, "axes"), (2, "ends"), (1, "starts")):
             edit.input_to_attribute(node, position, name)
         return
-    op = edit.op
+    op, last = edit.op, edit.known_value(ends)
+    may_go_back = strides is None or (strides < 0).any()
+    if may_go_back and (last is None or np.isin(last, (2**31 - 1, 2**63 - 1)).any()):
+        edit.note(
+            "Backwards, an end of INT_MAX gives nothing, as the spec says; onnxruntime goes to the start."
+        )
     axes = axes or iota(edit, op.Size(starts))
     steps = steps or op.Expand([1], op.Shape(starts))
     bounds = [cast(edit, name, np.int64) for name in (starts, ends, steps)]

@@ -49,9 +49,12 @@ class _Visibility:
     left: int
     right: int
 
-    def hidden(self, xp: Namespace, samples: slice, queries: slice, keys: int) -> Array:
-        """Booleans that broadcast to (samples, key heads, query heads of each, queries, keys), or None."""
-        key = xp.arange(keys)
+    def bias(self, xp: Namespace, block: tuple[slice, ...], scores: Array, mask: Array) -> Array:
+        """What the mask and the positions add to a block of scores, or None.
+
+        Its axes are the samples, the key heads, the query heads of each, the queries and the keys.
+        """
+        key, samples, queries = xp.arange(scores.shape[-1]), block[0], block[3]
         offsets = self.offsets[samples].reshape(-1, 1, 1, 1, 1)
         position = offsets + xp.arange(queries.start, queries.stop)[:, None]
         hidden = None if self.lengths is None else key >= self.lengths[samples].reshape(-1, 1, 1, 1, 1)
@@ -59,7 +62,9 @@ class _Visibility:
             if bound >= 0:
                 beyond = sign * key > sign * position + min(bound, _UNBOUNDED)
                 hidden = beyond if hidden is None else hidden | beyond
-        return hidden
+        if hidden is None:
+            return mask
+        return xp.where(hidden, scores.dtype.type(-math.inf), scores.dtype.type(0) if mask is None else mask)
 
 
 def _bias(xp: Namespace, mask: Array, shape: tuple[int, ...], dtype: Array, *, pad_short: bool) -> Array:
@@ -72,16 +77,17 @@ def _bias(xp: Namespace, mask: Array, shape: tuple[int, ...], dtype: Array, *, p
     return xp.broadcast_to(bias, shape)
 
 
-def _probabilities(xp: Namespace, scores: Array, precision: int | None) -> Array:
-    """The softmax of the last axis, in place where it can be. A row with no visible key is all zeros."""
+def _probabilities(xp: Namespace, scores: Array, bias: Array, precision: int | None) -> Array:
+    """The softmax of the last axis, in place where it can be. A row that the bias hides is all zeros."""
     stated = scores.dtype if precision is None else numpy_type(precision)
     weights = widen(narrow(scores, stated))
     if weights.size:
         peak = weights.max(axis=-1, keepdims=True)
-        weights -= xp.where(peak == -math.inf, 0, peak)
+        weights -= peak
         xp.exp(weights, out=weights)
-        total = weights.sum(axis=-1, keepdims=True)
-        weights /= xp.where(total == 0, 1, total)
+        weights /= weights.sum(axis=-1, keepdims=True)
+        if bias is not None and not xp.isfinite(peak).all():
+            xp.copyto(weights, 0, where=(bias == -math.inf).all(axis=-1, keepdims=True))
     return narrow(narrow(weights, stated), scores.dtype)
 
 
@@ -156,7 +162,9 @@ def attention(
 
     # Query heads that share a key head get an axis of their own, so that no key is copied.
     rows = (batch, key_heads, equal_share("the number of key heads", heads, key_heads), length)
-    queries = (widen(q) * (1 / math.sqrt(max(width, 1)) if scale is None else scale)).reshape(*rows, width)
+    queries = (widen(q) / math.sqrt(max(width, 1)) if scale is None else widen(q) * scale).reshape(
+        *rows, width
+    )
     keys, values = widen(k).swapaxes(2, 3)[:, :, None], narrow(v, queries.dtype)[:, :, None]
     score_shape = (batch, heads, length, total)
     if mask is not None:
@@ -174,12 +182,11 @@ def attention(
         if softcap:
             scores = softcap * xp.tanh(scores / softcap)
         show(1, block, scores)
-        if mask is not None:
-            scores += mask[block]
-        if (hidden := visibility.hidden(xp, block[0], block[3], total)) is not None:
-            xp.copyto(scores, -math.inf, where=hidden)
+        bias = visibility.bias(xp, block, scores, None if mask is None else mask[block])
+        if bias is not None:
+            scores += bias
         show(2, block, scores)
-        scores = _probabilities(xp, scores, softmax_precision or None)
+        scores = _probabilities(xp, scores, bias, softmax_precision or None)
         show(3, block, scores)
         y[block] = matmul(xp, scores, values[block[:2]])
     y = y.reshape(batch, heads, length, value_width)

@@ -30,7 +30,7 @@ def grid_sample(
     old = call.version < 20
     check_choice("mode", mode, ("nearest", "bilinear", "bicubic") if old else ("nearest", "linear", "cubic"))
     check_choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
-    check_rank("X", x, 4 if old else 3, or_more=not old)
+    check_rank("X", x, 4 if old else 3, or_more=True)
     check_rank("grid", grid, x.ndim)
     batch, channels, *sizes = x.shape
     check_shape("grid", grid, (batch, *grid.shape[1:-1], len(sizes)))

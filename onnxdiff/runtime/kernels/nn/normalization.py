@@ -31,10 +31,11 @@ def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
     return deviations, mean, _mean(deviations * deviations, axes)
 
 
-def _stashed(x: Array, stash_type: int) -> Array:
-    """The input as the statistics see it. Half types are still summed in float32."""
-    check_choice("stash_type", stash_type, FLOAT_ELEMENT_TYPES)
-    return widen(narrow(x, numpy_type(stash_type)))
+def _stashed(x: Array, stash_type: int, *, may_narrow: bool = False) -> Array:
+    """The input as the statistics see it. Half types are summed in float32, and 0 names no type."""
+    check_choice("stash_type", stash_type, (0, *FLOAT_ELEMENT_TYPES))
+    is_cast = stash_type == TensorProto.DOUBLE or (may_narrow and stash_type)
+    return widen(narrow(x, numpy_type(stash_type)) if is_cast else x)
 
 
 def _per_channel(name: str, parameter: Array, x: Array) -> Array:
@@ -57,7 +58,7 @@ def batch_normalization(
     check_rank("X", x, 1, or_more=True)
     data = widen(x[:, None] if x.ndim == 1 else x)
     stored_mean, stored_variance = parameters[2:]
-    per_element = not spatial and (call.version >= 7 or stored_mean.ndim > 1)
+    per_element = not spatial and stored_mean.ndim > 1
     shaped = []
     for name, parameter in zip(("scale", "B", "mean", "var"), parameters, strict=True):
         if per_element:
@@ -122,7 +123,7 @@ def group_normalization(
         check_shape("bias", bias, (num_groups,))
         data, scale, bias = x, scale.repeat(size), bias.repeat(size)
     else:
-        data = _stashed(x, stash_type)
+        data = _stashed(x, stash_type, may_narrow=True)
     y = narrow(_standardize_groups(xp, data, num_groups, size, epsilon), x.dtype)
     y *= _per_channel("scale", scale, x)
     y += _per_channel("bias", bias, x)
@@ -147,7 +148,7 @@ def layer_normalization(
     y *= scale
     if bias is not None:
         y += widen(bias)
-    stash = numpy_type(stash_type)
+    stash = numpy_type(stash_type or TensorProto.FLOAT)
     return narrow(y, x.dtype), narrow(mean, stash), narrow(inverse_deviation, stash)
 
 

@@ -22,6 +22,8 @@ _DROPPED = "tf_half_pixel_for_nn"
 _TRANSFORMATIONS = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", _CROP, _DROPPED)
 # A position that float32 puts this close to the middle of two pixels is a tie.
 _TIE = 1e-6
+# A weight that changes no sum of finite values.
+_TRACE = 2.0**-60
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda position: np.ceil(position - 0.5 - _TIE),
     "round_prefer_ceil": lambda position: np.floor(position + 0.5 + _TIE),
@@ -141,8 +143,9 @@ class _Sampling:
         weights = cubic_weight(np, distance, self.cubic_coeff_a) if is_cubic else np.maximum(1 - distance, 0)
         if self.exclude_outside:
             weights *= (indices >= 0) & (indices < stretch.size)
-        # A tap of no weight reads the nearest pixel, so that it does not spread a neighbour's NaN.
+        # A tap of no weight must neither spread a neighbour's NaN nor make one of an infinity.
         indices = np.where(weights == 0, np.rint(positions), indices)
+        weights[weights == 0] = _TRACE
         return np.clip(indices, 0, stretch.size - 1).astype(np.int64), weights / weights.sum(axis=0)
 
 

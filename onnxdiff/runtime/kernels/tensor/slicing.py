@@ -37,8 +37,8 @@ def split_(
     axis = checked_axis(axis, x.ndim)
     length, count = x.shape[axis], len(call.outputs)
     sizes = [] if split is None else [int(size) for size in integers(split)]
-    if call.version >= 18 and num_outputs != (None if sizes else count):
-        raise ValueError("either split or num_outputs is needed, and num_outputs must count the outputs")
+    if num_outputs is not None and (sizes or num_outputs != count):
+        raise ValueError("num_outputs must count the outputs, and cannot be given together with split")
     if num_outputs:
         chunk = -(-length // count)
         sizes = [chunk] * (count - 1) + [length - chunk * (count - 1)]

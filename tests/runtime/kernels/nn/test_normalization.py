@@ -83,7 +83,7 @@ def test_layer_and_rms_normalization(rng, shape, axis, biased):
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float64])
 def test_layer_normalization_keeps_its_statistics_in_the_stash_type(dtype):
     y, mean, _ = run("LayerNormalization", 17, np.array([[-512, 1536]], dtype), np.ones(2, dtype), outputs=3)
-    assert (y.dtype, y.astype(float).tolist()) == (dtype, [[-1, 1]])
+    assert (y.dtype, y.astype(np.float32).tolist()) == (dtype, [[-1, 1]])
     assert_close(mean, floats([[512]]))
 
 

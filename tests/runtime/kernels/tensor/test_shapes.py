@@ -176,7 +176,7 @@ def test_experimental_fills_take_their_shape_from_the_input():
         ("each of 1 axes", "Tile", [ints(1, 2)], {}),
         ("same length", "Slice", [ints(0), ints(1, 1)], {}),
         ("cannot split", "Split", [ints(1, 1)], {"outputs": 2}),
-        ("num_outputs", "Split", [], {"outputs": 3}),
+        ("num_outputs", "Split", [], {"outputs": 3, "num_outputs": 2}),
         ("remove more", "Pad", [ints(-4, 0)], {}),
         ("nothing to pad with", "Pad", [ints(-3, 1)], {"mode": "edge"}),
         ("mode is", "Pad", [ints(0, 1)], {"mode": "mean"}),
