@@ -4,7 +4,7 @@ from onnx import helper, numpy_helper
 
 import onnxdiff
 from tests.conversion.cases import assert_same, check_conversion, floats, op_types
-from tests.support import run_onnxruntime
+from tests.support import rules_of, run_onnxruntime
 
 ML = "ai.onnx.ml"
 WORDS = np.array(["b", "a", "none", "c"], object)
@@ -123,6 +123,16 @@ def test_a_regressor_goes_up_and_back(aggregate, targets, transform, dtype):
     convert_along(model, x, 5, 3)
 
 
+@pytest.mark.parametrize(("base", "is_reported"), [([0.5, 0.5, 0.0], False), ([0.0, 0.0, 0.5], True)])
+def test_the_base_value_of_a_target_without_a_vote_is_reported(base, is_reported):
+    model = model_of(
+        "TreeEnsembleRegressor", 3, X, n_targets=3, base_values=base, **old_trees("target", [0, 1])
+    )
+    result = onnxdiff.convert(model, to={ML: 5})
+    assert ("meaning-chosen" in rules_of(result.report)) == is_reported
+    assert (run_onnxruntime(result.to_proto(), {"x": X})[0][:, 2] == base[2]).all()
+
+
 @pytest.mark.parametrize("transform", ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"])
 def test_a_classifier_of_three_classes(transform):
     trees = old_trees("class", range(3), low=0)
@@ -166,6 +176,7 @@ def test_sets_and_shared_leaves(dtype):
         n_targets=2,
     )
     convert_along(model, X.astype(dtype), 3, 1)
+    assert "meaning-chosen" in rules_of(onnxdiff.convert(model, to={ML: 3}).report)
 
 
 def precise_stump(mode, x):

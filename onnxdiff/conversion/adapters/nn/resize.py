@@ -15,6 +15,7 @@ from onnxdiff.conversion.builders.resampling import (
     decompose_resize,
     known_scales,
     note_kept_size,
+    note_non_finite_samples,
     request_of,
 )
 from onnxdiff.conversion.edit import Edit, Refusal
@@ -189,6 +190,7 @@ def lower_axes_and_antialias(node: Node, edit: Edit) -> None:
         decompose_resize(node, edit)
         return
     if node.attribute("antialias") and request.mode != "nearest":
+        note_non_finite_samples(edit)
         note_kept_size(node, edit, of_any_axis=True)
     if node.attribute("axes") or request.policy != "stretch":
         axes, rank = axes_of(node, edit), edit.rank(x)
