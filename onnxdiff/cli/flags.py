@@ -32,7 +32,8 @@ ReportFile = Annotated[
 ]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show every finding, not one screen.")]
 Inputs = Annotated[
-    Path | None, typer.Option("--inputs", metavar="FILE.npz", help="Inputs by name; the rest are generated.")
+    Path | None,
+    typer.Option("--inputs", metavar="FILE", help="An .npz of inputs by name, or an .npy of the only one."),
 ]
 Dims = Annotated[
     list[str] | None, typer.Option("--dim", metavar="NAME=N", help="The size of a named dimension.")

@@ -4,51 +4,74 @@ from __future__ import annotations
 
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
+from numpy.lib.format import MAGIC_PREFIX, read_array
 from onnx import TypeProto, helper
 
 from onnxdiff.errors import InputError
 from onnxdiff.opsets.types import shape_of
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime.feeds import has_shape
-from onnxdiff.util.wording import listed
+from onnxdiff.util.wording import listed, one_line
+
+# A RuntimeError is an encrypted member or an unknown compression. An array's header is parsed as Python.
+_DAMAGE = (ValueError, TypeError, EOFError, zlib.error, MemoryError, RuntimeError, SyntaxError, TokenError)
 
 
-def given_inputs(options: RunOptions, declared: Mapping[str, TypeProto]) -> dict[str, Any]:
-    """Each as the type that the model declares."""
+def given_inputs(
+    options: RunOptions, declared: Mapping[str, TypeProto], required: Collection[str] = ()
+) -> dict[str, Any]:
+    """Each as the type that the model declares. `required` leaves out the inputs that have a default."""
     if options.inputs is None:
         return {}
     if isinstance(options.inputs, Mapping):
         source, values = "inputs", dict(options.inputs)
     else:
-        source, values = str(options.inputs), _read_npz(Path(options.inputs))
+        source, values = str(options.inputs), _read(Path(options.inputs), required or declared)
     for name in values:
         if name not in declared:
             names = listed(declared) or "none"
             raise InputError(f"{source}: {name!r} is not an input of the model, whose inputs are: {names}")
-    return {name: _conform(value, declared[name], f"{source}: {name!r}") for name, value in values.items()}
+    given = {name: _conform(value, declared[name], f"{source}: {name!r}") for name, value in values.items()}
+    for name, value in given.items():
+        for dim, size in zip(shape_of(declared[name]) or (), getattr(value, "shape", ()), strict=False):
+            if isinstance(dim, str) and options.dims.get(dim, size) != size:
+                raise InputError(
+                    f"--dim {dim}={options.dims[dim]} contradicts {source}, where {name!r} has {size}"
+                )
+    return given
 
 
-def _read_npz(path: Path) -> dict[str, Any]:
+def _read(path: Path, names: Collection[str]) -> dict[str, Any]:
+    """An `.npz` has arrays by name, and an `.npy` the model's only input."""
     try:
-        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
-            return {name: archive[name] for name in archive.files}
+        with path.open("rb") as stream:
+            if not stream.peek(len(MAGIC_PREFIX)).startswith(MAGIC_PREFIX):
+                with np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
+                    return {name: archive[name] for name in archive.files}
+            if len(names) != 1:
+                raise InputError(
+                    f"{path}: it has one array, but the model's inputs are: {listed(names) or 'none'}. "
+                    "Name them with numpy.savez(path, name=array)"
+                )
+            return dict.fromkeys(names, read_array(stream, allow_pickle=False))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from error
     except zipfile.BadZipFile as error:
         raise InputError(
-            f"{path}: not a whole .npz file: write it with numpy.savez(path, name=array)"
+            f"{path}: not a whole .npz or .npy file: write it with numpy.savez(path, name=array)"
         ) from error
-    except (ValueError, EOFError, zlib.error, MemoryError) as error:
-        is_pickled = "pickle" in str(error)
+    except _DAMAGE as error:
+        is_pickled = "allow_pickle=False" in str(error)
         cause = (
             "it holds pickled objects, which are never loaded: save text as str arrays"
             if is_pickled
-            else error
+            else f"it cannot be read: {one_line(error)}"
         )
         raise InputError(f"{path}: {cause}") from error
 
@@ -57,6 +80,8 @@ def _conform(value: Any, declared: TypeProto, label: str) -> Any:
     if declared.HasField("optional_type") and value is not None:
         return _conform(value, declared.optional_type.elem_type, label)
     if declared.HasField("sequence_type"):
+        if getattr(value, "shape", None) == ():
+            raise InputError(f"{label} is a scalar, but the model takes a sequence")
         return [_conform(item, declared.sequence_type.elem_type, label) for item in value]
     if not declared.tensor_type.elem_type:
         return value
@@ -67,7 +92,13 @@ def _conform(value: Any, declared: TypeProto, label: str) -> Any:
     if array.dtype == dtype:
         return array
     if dtype.kind == "O" and array.dtype.kind in "US":
-        return (np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array).astype(object)
+        try:
+            return (np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array).astype(object)
+        except UnicodeDecodeError as error:
+            text = error.object[:40]
+            raise InputError(
+                f"{label} holds {text!r}, which is not UTF-8, as ONNX requires of strings"
+            ) from error
     if array.dtype.kind == "V" and array.dtype.itemsize == dtype.itemsize and dtype.isbuiltin != 1:
         return array.view(dtype)  # NumPy saves bfloat16 and its kin as plain bytes.
     if array.dtype.kind in "biuf" and dtype.kind != "O":
