@@ -73,13 +73,23 @@ def test_github_annotates_the_file_at_the_level_of_the_severity():
     ]
 
 
+@given(st.tuples(*[st.integers(0, 14)] * 3), st.sampled_from(Outcome))
+def test_github_shows_every_finding_within_ten_annotations_of_a_level(counts, outcome):
+    severities = [severity for severity, count in zip(Severity, counts, strict=True) for _ in range(count)]
+    findings = [finding(f"Change {index}.", severity=each) for index, each in enumerate(severities)]
+    text = rendered(report(*findings, outcome=outcome), "github")
+    assert all(text.count(f"::{level} ") <= 10 for level in ("error", "warning", "notice"))
+    assert all(text.count(each.message) == 1 for each in findings)
+
+
 def test_github_and_junit_are_bounded_and_say_what_is_left_out():
     source = report(*(finding(f"Change {index}.") for index in range(1500)))
     lines = rendered(source, "github").splitlines()
-    assert len(lines) == 50
-    assert "1,452 findings left out" in lines[-1]
+    listed = len(re.findall(r"Change \d+", "".join(lines)))
+    assert f"{1500 - listed:,} findings left out" in lines[-1]
+    assert 3900 < len(lines[-1].partition("::Change")[2].replace("%0A", "\n")) < 4090
     assert "500 findings left out" in junit(source).find(".//failure").text
-    assert len(rendered(source, "github", verbose=True).splitlines()) == 1501
+    assert len(rendered(source, "github", verbose=True).splitlines()) == 1502
     assert junit(source, verbose=True).get("tests") == "1501"
 
 
