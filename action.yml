@@ -6,7 +6,7 @@ branding:
 
 inputs:
   against:
-    description: The revision to hold the models against. By default, the base of the pull request or push.
+    description: The revision to check the models against. By default, the base of the pull request or push.
     default: ""
   fail-on:
     description: The least severity that fails, breaking, warning or info. By default, the configuration's.
@@ -15,7 +15,7 @@ inputs:
     description: Where the configuration is looked for.
     default: .
   python:
-    description: The Python, 3.11 or newer, to install into. Its onnx is the one held against the snapshot.
+    description: The job's Python, 3.11 or newer. Its onnx is checked against the snapshot, and nothing is installed into it.
     default: python
 
 outputs:
@@ -30,23 +30,38 @@ runs:
   using: composite
   steps:
     - name: Install onnxdiff
+      id: install
       shell: bash
       env:
         PYTHON: ${{ inputs.python }}
       run: |
-        "$PYTHON" -P -m pip install --quiet "$GITHUB_ACTION_PATH"
+        home="$RUNNER_TEMP/onnxdiff-$RANDOM$RANDOM"
+        "$PYTHON" -I -m venv "$home"
+        own="$home/bin/python"
+        [ -e "$own" ] || own="$home/Scripts/python.exe"
+        "$own" -I -m pip install --quiet --disable-pip-version-check "$GITHUB_ACTION_PATH"
+        # The job's packages come after its own, so that a run finds the job's onnxruntime or CuPy.
+        packages=$("$own" -I -c 'import sysconfig; print(sysconfig.get_path("purelib"), end="")')
+        "$PYTHON" -P -c 'import sys; print(*sys.path, sep="\n")' > "$packages/zz-job.pth"
+        job=$("$PYTHON" -P -c '
+        import importlib.util, sys
+        has_onnx = getattr(importlib.util.find_spec("onnx"), "origin", None)
+        print("onnx@" + sys.executable if has_onnx else "installed", end="")')
+        echo "python=$own" >> "$GITHUB_OUTPUT"
+        echo "schemas=$job" >> "$GITHUB_OUTPUT"
     - name: Check
       id: check
       shell: bash
       working-directory: ${{ inputs.working-directory }}
       env:
-        PYTHON: ${{ inputs.python }}
+        PYTHON: ${{ steps.install.outputs.python }}
+        SCHEMAS: ${{ steps.install.outputs.schemas }}
         AGAINST: ${{ inputs.against }}
         FAIL_ON: ${{ inputs.fail-on }}
       run: |
         report="$RUNNER_TEMP/onnxdiff-$RANDOM.md"
         code=0
-        "$PYTHON" -P -m onnxdiff check --fetch --format github --markdown "$report" \
+        "$PYTHON" -I -m onnxdiff check --fetch "--schemas=$SCHEMAS" --format github --markdown "$report" \
           ${AGAINST:+"--against=$AGAINST"} ${FAIL_ON:+"--fail-on=$FAIL_ON"} || code=$?
         echo "exit-code=$code" >> "$GITHUB_OUTPUT"
         if [ -f "$report" ]; then

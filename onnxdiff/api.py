@@ -142,7 +142,7 @@ def _compare_models(old: Any, new: Any, workers: Workers, **arguments: Any) -> R
 def _local(operand: ModelSource, stack: ExitStack) -> Any:
     """For `REV:path`, a copy that lasts as long as the stack. Anything else as it is."""
     text = _label(operand, "")
-    if ":" not in text:
+    if ":" not in text or (text.startswith("onnx@") and _is_release(text)):
         return operand
     from onnxdiff.git.revision_paths import checked_out, is_revision_path
 

@@ -18,7 +18,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      # Install your own requirements here, so that their onnx is the one held against the snapshot.
+      # Install your own requirements here, so that their onnx is the one checked against the snapshot.
       - id: gate
         uses: OWNER/onnxdiff@REF
         with:

@@ -22,6 +22,7 @@ from onnxdiff.gate.reporting import Results, report_of
 from onnxdiff.gate.revisions import Revision, base_tree, checked_commit, default_revision
 from onnxdiff.git.file_trees import Checkout, scratch_folder
 from onnxdiff.git.repository import Repository
+from onnxdiff.releases.sources import INSTALLED, interpreter_of
 from onnxdiff.rules import catalogue
 from onnxdiff.rules import gate as rules
 from onnxdiff.rules.schemas import SCHEMAS_UNREAD
@@ -46,7 +47,7 @@ class Request:
     staged: bool = False
     fetch: bool = False
     accept: bool = False
-    schemas: str | None = "installed"
+    schemas: str | None = INSTALLED
     """What is checked against the snapshot. None leaves schemas out."""
     run: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -75,7 +76,8 @@ def check(config: Config, request: Request, executor: Executor | None = None) ->
 
 def _check(request: Request, checkout: Checkout | None, results: Results, executor: Executor | None) -> None:
     config = results.config
-    if request.schemas not in (None, "installed") and not config.snapshot:
+    is_installed = request.schemas in (None, INSTALLED) or interpreter_of(request.schemas or "")
+    if not (is_installed or config.snapshot):
         raise InputError(
             "--schemas needs a `snapshot` to compare them with; `onnxdiff check --init` writes one"
         )

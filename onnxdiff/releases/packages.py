@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 import struct
+import sys
 import tempfile
 import zipfile
 import zlib
@@ -18,7 +19,8 @@ from io import BytesIO
 from pathlib import Path
 from typing import cast
 
-from onnxdiff.errors import InputError
+from onnxdiff.errors import InputError, RunError
+from onnxdiff.releases.probe_process import started_probe
 
 MAX_UNPACKED_BYTES = 512 * 2**20
 MAX_MEMBERS = 100_000
@@ -28,6 +30,13 @@ _SCHEMA_SOURCE = re.compile(r"onnx/(defs/.*\.(cc|h)|onnx\.proto)")
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 _LEAVES_ITS_FOLDER = re.compile(r"^[/\\]|:|(^|[/\\])\.\.[. ]*($|[/\\])")
 _ZIP_ERRORS = (zipfile.BadZipFile, EOFError, OSError, RuntimeError, ValueError, struct.error)
+_LOCATE = """
+import sys
+sys.path = [entry for entry in sys.path if entry]
+import importlib.util, json, pathlib
+origin = getattr(importlib.util.find_spec("onnx"), "origin", None)
+pathlib.Path(sys.argv[1]).write_text(json.dumps([origin, sys.path]))
+"""
 
 
 class Package(ABC):
@@ -157,19 +166,18 @@ class Wheel(Package):
 
 
 class Installed(Package):
-    """The onnx of this environment."""
+    """The onnx of this environment, or of another interpreter's."""
 
-    label = "installed"
-
-    def __init__(self) -> None:
+    def __init__(self, python: str = "") -> None:
         from importlib.metadata import distributions
         from importlib.util import find_spec
 
-        spec = find_spec("onnx")
-        installs = [each for name in ("onnx", "onnx-weekly") for each in distributions(name=name)]
-        if spec is None or spec.origin is None or not installs:
-            raise InputError("installed: onnx is not installed")
-        self._root = Path(spec.origin).parent.parent
+        self.label = f"onnx@{python}" if python else "installed"
+        origin, path = _locate(python) if python else (getattr(find_spec("onnx"), "origin", None), sys.path)
+        installs = [each for name in ("onnx", "onnx-weekly") for each in distributions(name=name, path=path)]
+        if not (origin and installs):
+            raise InputError(f"{self.label}: onnx is not installed")
+        self._root = Path(origin).parent.parent
         self.metadata = cast(Message, installs[0].metadata)
         paths = (path for top in ("onnx", "onnx.libs") for path in (self._root / top).rglob("*"))
         self.names = {
@@ -183,3 +191,14 @@ class Installed(Package):
 
     def on_disk(self) -> AbstractContextManager[Path]:
         return nullcontext(self._root)
+
+
+def _locate(python: str) -> tuple[str | None, list[str]]:
+    """Where that interpreter would import onnx from, and its search path."""
+    try:
+        with started_probe([python, "-B", "-c", _LOCATE]) as result:
+            origin, path = result()
+    except (OSError, RunError) as error:
+        cause = getattr(error, "strerror", error)
+        raise InputError(f"onnx@{python}: that Python cannot be run: {cause}") from error
+    return origin, path

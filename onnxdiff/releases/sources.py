@@ -1,9 +1,11 @@
-"""What can name a registry: `installed`, `onnx==X`, a wheel, `opset:N` or a snapshot file."""
+"""What can name a registry: `installed`, `onnx@PYTHON`, `onnx==X`, a wheel, `opset:N` or a snapshot file."""
 
 from __future__ import annotations
 
 import os
 import re
+import shutil
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -20,6 +22,7 @@ from onnxdiff.schema.snapshot import Snapshot, is_snapshot_file, read_snapshot
 
 INSTALLED = "installed"
 _RELEASE = re.compile(r"onnx\s*([=<>~!]=?)\s*(.*)", re.IGNORECASE)
+_IN_INTERPRETER = re.compile(r"onnx@([^{].*)")
 _OPSET = re.compile(r"opset:\s*(?:([\w.]+):)?([^:]*)", re.IGNORECASE)
 
 
@@ -54,9 +57,15 @@ class Source:
         return self.snapshot
 
 
+def interpreter_of(operand: str) -> str:
+    """The PYTHON of `onnx@PYTHON`, or else empty. A file of that name goes first."""
+    found = _IN_INTERPRETER.fullmatch(operand.strip())
+    return found[1] if found and not os.path.lexists(operand) else ""
+
+
 def is_source(operand: str | PathLike[str]) -> bool:
     text = os.fspath(operand).strip()
-    named = text == INSTALLED or _RELEASE.fullmatch(text) or _OPSET.fullmatch(text)
+    named = text == INSTALLED or interpreter_of(text) or _RELEASE.fullmatch(text) or _OPSET.fullmatch(text)
     return bool(named) or text.lower().endswith(".whl") or is_snapshot_file(Path(operand))
 
 
@@ -70,10 +79,12 @@ def open_source(
 ) -> Source:
     """`modules` register custom schemas when imported from `folder`; `contrib` adds onnxruntime's."""
     text = os.fspath(operand).strip()
-    if text == INSTALLED:
-        return _open_installed(modules, contrib, folder)
+    if (python := interpreter_of(text)) or text == INSTALLED:
+        return _open_installed(modules, contrib, folder, python)
     if modules or contrib:
-        raise InputError(f"{text}: custom and contrib schemas can be added only to `installed`")
+        raise InputError(
+            f"{text}: custom and contrib schemas can be added only to `installed` or onnx@PYTHON"
+        )
     if release := _RELEASE.fullmatch(text):
         return _open_release(text, release[2] if release[1] == "==" else "")
     if opset := _OPSET.fullmatch(text):
@@ -96,18 +107,25 @@ def load_snapshot(source: str | PathLike[str], **options: Any) -> Snapshot:
     return opened.schemas()
 
 
-def _open_installed(modules: Sequence[str] = (), contrib: bool = False, folder: Path | None = None) -> Source:
+def _open_installed(
+    modules: Sequence[str] = (), contrib: bool = False, folder: Path | None = None, python: str = ""
+) -> Source:
     from onnxdiff.releases.extract import extract
 
-    package = Installed()
+    # Modules are imported in another folder. A link is not followed, as a virtual environment is one.
+    python = python and str(Path(shutil.which(os.path.expanduser(python)) or python).absolute())  # noqa: PTH111
+    package = Installed(python)
     try:
-        snapshot = extract(package, modules=modules, contrib=contrib, folder=folder)
+        snapshot = extract(
+            package, modules=modules, contrib=contrib, folder=folder, python=python or sys.executable
+        )
     except RunError as error:
         if not (modules or contrib):
-            return Source(INSTALLED, None, str(error), package)
+            return Source(package.label, None, str(error), package)
         added = ", ".join([*modules, *["onnxruntime"] * contrib])
         raise InputError(f"the schemas of {added} cannot be loaded: {error}") from error
-    return Source(f"installed onnx {package.version}", snapshot, package=package)
+    label = f"onnx {package.version} of {python}" if python else f"installed onnx {package.version}"
+    return Source(label, snapshot, package=package)
 
 
 def _open_release(text: str, spelling: str) -> Source:

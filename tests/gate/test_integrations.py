@@ -113,7 +113,17 @@ def test_the_script_of_the_action(repo, tmp_path):
     repo.save(op="Tanh").commit()
     repo.clone("--depth=1")
     files = {name: str(tmp_path / name) for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY")}
-    given = {"PYTHON": sys.executable, "RUNNER_TEMP": str(tmp_path), "CI": "true", **files}
+    # The script shuts out PYTHONPATH, which may be how these tests find the code under test.
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\nshift\nexec "{sys.executable}" "$@"\n')
+    python.chmod(0o755)
+    given = {
+        "PYTHON": str(python),
+        "SCHEMAS": f"onnx@{sys.executable}",
+        "RUNNER_TEMP": str(tmp_path),
+        **files,
+    }
+    given["CI"] = "true"
     script = "bash", "-eo", "pipefail", "-c", steps[-1]["run"]
 
     code, out = run(*script, AGAINST="", FAIL_ON="warning", **given)

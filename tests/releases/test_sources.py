@@ -1,5 +1,7 @@
 import gzip
 import json
+import shutil
+import venv
 
 import onnx
 import pytest
@@ -8,7 +10,8 @@ from onnxdiff.releases import shipped
 from onnxdiff.releases.compare import compare_releases
 from onnxdiff.releases.sources import is_source, load_snapshot
 from onnxdiff.schema.snapshot import read_snapshot, write_snapshot
-from tests.support import cli
+from tests.schema.builders import loadable, wheel
+from tests.support import cli, posix_only
 
 CUSTOM = """
 from onnx import defs, helper
@@ -103,3 +106,18 @@ def test_contrib_operators_are_added_and_standard_ones_kept(installed):
 @pytest.mark.parametrize("source", ["onnx>=1.16", "onnx=1.16.1"])
 def test_a_release_that_is_not_exact_is_not_taken_for_a_file(source):
     assert "expected an exact version" in cli("compare", source, source).err
+
+
+@posix_only
+def test_the_onnx_of_another_interpreter_is_read_with_its_modules(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    venv.create("job", symlinks=True)
+    assert "onnx is not installed" in cli("compare", "onnx@job/bin/python", "installed").err
+    assert "cannot be run" in cli("compare", "onnx@absent/python", "installed").err
+    packages = next(tmp_path.glob("job/lib/*/site-packages"))
+    shutil.unpack_archive(wheel(tmp_path, "9.0", loadable("float")), packages, "zip")
+    (packages / "job_ops.py").write_text("import onnx.onnx_cpp2py_export as e; e.schema.name = 'Own'")
+    for modules, name in (([], "Twist"), (["job_ops"], "Own")):
+        snapshot = load_snapshot("onnx@job/bin/python", modules=modules, folder=packages.parent)
+        assert (snapshot.release, [each.name for each in snapshot.operators]) == ("9.0", [name])
