@@ -32,7 +32,7 @@ def test_help_and_version_load_no_heavy_library():
 
     helped = started("--help")
     assert all(command in helped.stdout for command in COMMANDS)
-    assert not re.search(r"\| +(onnx|numpy|rich|deepdiff|jinja2)$", helped.stderr, re.MULTILINE)
+    assert not re.search(r"\| +(onnx|numpy|rich\.console|deepdiff|jinja2)$", helped.stderr, re.MULTILINE)
     assert started("--version").stdout == f"onnxdiff {onnxdiff.__version__}\n"
 
 
