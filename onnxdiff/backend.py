@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from onnx import IR_VERSION, GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
@@ -44,8 +44,19 @@ class PreparedModel(BackendRep):
         """
         model = self.session.model
         outputs = self.session.run(_by_name(model, inputs))
+        model.weights.require_unchanged()
         self.session.seed += 1
         return self._outputs(*(outputs[name] for name in model.graph.outputs))
+
+    def close(self) -> None:
+        """Close the model's files, in which its weights lie."""
+        self.session.model.weights.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
 
 
 class OnnxdiffBackend(Backend):
@@ -55,8 +66,9 @@ class OnnxdiffBackend(Backend):
     def is_compatible(cls, model: ModelSource, device: str = "CPU", **kwargs: Any) -> bool:
         """Whether the device is there, and every node at any depth has an implementation."""
         try:
-            for node in load(model).graph.executed():
-                compiled(node)
+            with load(model) as loaded:
+                for node in loaded.graph.executed():
+                    compiled(node)
         except OnnxdiffError:
             return False
         return cls.supports_device(device)
@@ -71,7 +83,8 @@ class OnnxdiffBackend(Backend):
     def run_model(
         cls, model: ModelSource, inputs: Any, device: str = "CPU", **kwargs: Any
     ) -> tuple[Any, ...]:
-        return cls.prepare(model, device, **kwargs).run(inputs)
+        with cls.prepare(model, device, **kwargs) as prepared:
+            return prepared.run(inputs)
 
     @classmethod
     def run_node(

@@ -67,6 +67,8 @@ def fail_to_load(path):
         fail_to_convert,
         fail_to_load,
         onnxdiff.inspect,
+        onnxdiff.backend.is_compatible,
+        lambda path: onnxdiff.backend.run_model(path, np.ones((1, 16), np.float32)),
         lambda path: onnxdiff.compare(path, path, run=True),
         lambda path: onnxdiff.convert_many(path, 21),
         lambda path: cli("run", path),
