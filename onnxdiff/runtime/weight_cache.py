@@ -63,7 +63,7 @@ class WeightCache:
         """How many runs are being stepped. While there are two, each leaves what it read for the other."""
 
     def read(self, stored: Stored, *, keep: bool = False) -> Array:
-        """The aligned value."""
+        """The aligned value. It is never a mapping, since it may go to BLAS: `util/sigbus.py` says why."""
         if (array := self._kept.get(stored.key)) is not None:
             return array
         if keep and stored.nbytes <= self._room:
@@ -72,9 +72,6 @@ class WeightCache:
             return array
         if (array := self._handed_over.pop(stored.key, None)) is not None:
             return array
-        blob = self._weights.blob(stored.tensor) if isinstance(stored.tensor, TensorProto) else None
-        if blob and blob.length >= _MAPPED_BYTES and not blob.offset % stored.dtype.itemsize:
-            return self.peek(stored)
         array = read_only(self._weights.array(stored.tensor))
         if self.traces:
             self._hand_over(stored, array)

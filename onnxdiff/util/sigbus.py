@@ -4,6 +4,9 @@ Touching a page past a file's new end raises SIGBUS, which ends the process. A P
 help, since it runs only after the instruction has succeeded. So a native handler puts zeros in the place of
 the file's mappings, the computation goes on, and the file's owner raises an error instead of using its
 result. Windows does not let a mapped file be cut.
+
+The handler needs the GIL. NumPy keeps that through a matrix product with a small result while it waits for
+BLAS's threads, so a fault in one of those would hang. What is read whole is therefore read, not mapped.
 """
 
 from __future__ import annotations

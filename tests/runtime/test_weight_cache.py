@@ -72,6 +72,14 @@ def test_two_traces_in_step_read_each_weight_once(tmp_path, reads):
     assert len(reads) == LAYERS
 
 
+def test_a_matrix_product_gets_no_mapping(tmp_path, reads):
+    model = parse("g (float[1, 4096] x) => (float[1, 128] y) { y = MatMul (x, w) }", 18)
+    model.graph.initializer.append(numpy_helper.from_array(np.ones((4096, 128), np.float32), "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True)
+    y = open_session(load(tmp_path / "m.onnx"), RunOptions()).run({"x": np.ones((1, 4096), np.float32)})["y"]
+    assert ((y == 4096).all(), reads) == (True, [4096 * 128 * 4])
+
+
 @pytest.mark.parametrize("padding", range(4))
 def test_gather_does_not_read_its_table_at_any_alignment(tmp_path, reads, padding):
     table = np.arange(1 << 19, dtype=np.float32).reshape(-1, 64)
