@@ -34,6 +34,17 @@ class Sweep(NamedTuple):
         offset = tap * self.dilation
         return slice(offset + first * self.stride, offset + last * self.stride, self.stride)
 
+    def part(self, windows: slice) -> tuple[slice, Sweep]:
+        """The elements that a run of windows covers, and that run as a sweep over those alone."""
+        start = windows.start * self.stride - self.before
+        stop = start + (windows.stop - windows.start - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+        first, last = (min(max(edge, 0), self.size) for edge in (start, stop))
+        before, count = max(-start, 0), windows.stop - windows.start
+        after = max(stop - start - before - (last - first), 0)
+        return slice(first, last), Sweep(
+            last - first, self.taps, self.stride, self.dilation, before, after, count
+        )
+
 
 def per_axis(name: str, values: Sequence[int] | None, length: int, least: int) -> Sequence[int]:
     """An attribute with an entry for each spatial axis. The least that it may hold is also its default."""

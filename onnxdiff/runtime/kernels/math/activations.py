@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from onnxdiff.runtime.kernels.common.checks import check_broadcast, check_one_shape
 from onnxdiff.runtime.kernels.common.numeric import blockwise, gelu, in_float32, is_integer, sigmoid
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
@@ -10,7 +12,8 @@ from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 @kernel("Relu")
 @in_float32
 def relu(xp: Namespace, x: Array) -> Array:
-    return xp.maximum(x, 0)
+    # NumPy has a vectorized loop for two scalar bounds, and none for `maximum` with a scalar.
+    return xp.maximum(x, 0) if is_integer(x) else x.clip(0, math.inf)
 
 
 @kernel("LeakyRelu")

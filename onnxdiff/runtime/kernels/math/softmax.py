@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from onnxdiff.runtime.kernels.common.axes import checked_axis
 from onnxdiff.runtime.kernels.common.blocks import blocks
 from onnxdiff.runtime.kernels.common.checks import check_below, check_choice, check_rank, check_shape
@@ -27,10 +29,18 @@ def softmax(xp: Namespace, x: Array, *, axis: int) -> Array:
         block = stacked[rows].swapaxes(0, 1)
         if y[0].size < _SHORT_ROW:
             block = xp.ascontiguousarray(block)
-        terms = block - block.max(axis=0)
+        terms = block - _peaks(xp, block)
         xp.exp(terms, out=terms)
         xp.divide(terms, terms.sum(axis=0), out=y[rows].swapaxes(0, 1))
     return y.reshape(x.shape)
+
+
+def _peaks(xp: Namespace, x: Array) -> Array:
+    """The largest along the first axis. Where that is contiguous, NumPy finds its place much sooner."""
+    if xp is np and x.strides[0] == x.itemsize and x.shape[2] == 1:
+        rows = x[..., 0].T
+        return rows[np.arange(len(rows)), rows.argmax(axis=1), None]
+    return x.max(axis=0)
 
 
 @kernel("LogSoftmax", since=13)

@@ -19,7 +19,7 @@ from onnxdiff.runtime.kernels.common.windows import Sweep
 from onnxdiff.runtime.registry import Array, Namespace, kernel
 
 # BLAS repacks the weights for every product, which takes this many columns to pay off.
-_COLUMNS = 2048
+_COLUMNS = 1024
 _ALL = slice(None)
 
 
@@ -61,23 +61,35 @@ def convolve(
     filters = _grouped_filters(x, w, bias, group)
     _, height, depth = filters.shape
     batch, rank, counts = len(x), len(axes), [axis.count for axis in axes]
-    padded = windows.pad(xp, x.reshape(batch, group, w.shape[1], *x.shape[2:]), axes)
-    # Axes: group, channel, taps, sample, windows.
-    patches = xp.moveaxis(windows.window_view(xp, padded, axes), 0, 2 + rank)
+    grouped = x.reshape(batch, group, w.shape[1], *x.shape[2:])
     y = xp.empty((batch, group, height, *counts), dtype)
     for groups, samples, *places in blocks(xp, (group, batch, *counts), depth, _COLUMNS):
-        target = xp.moveaxis(y[(samples, groups, _ALL, *places)], 0, 2)
-        width = math.prod(target.shape[2:])
-        block = patches[(groups, *[_ALL] * (1 + rank), samples, *places)]
-        columns = block.reshape(len(target), depth, width)
-        if depth > 1 and (columns.strides[2] != x.itemsize or columns.strides[1] < width * x.itemsize):
-            columns = xp.ascontiguousarray(columns)
+        target = y[(samples, groups, _ALL, *places)].transpose(1, 2, 0, *range(3, 3 + rank))
+        columns = _unfolded(xp, grouped[samples, groups], axes, places)
         if target.shape[2] == 1 and xp is np:
             # Within one sample a block is a run of each output channel, so BLAS can write it in place.
-            multiply(filters[groups], columns, out=target.reshape(len(target), height, width))
+            multiply(filters[groups], columns, out=target.reshape(len(target), height, columns.shape[2]))
         else:
             target[...] = multiply(filters[groups], columns).reshape(target.shape)
+        del columns  # The next block then gets the same memory, which is still in the cache.
     return _add_bias(y.reshape(batch, len(w), *counts), bias)
+
+
+def _unfolded(xp: Namespace, x: Array, axes: Sequence[Sweep], places: Sequence[slice]) -> Array:
+    """For each group, a matrix with a column per sample and window. Only what these cover is padded."""
+    covered, parts = zip(*map(Sweep.part, axes, places), strict=True)
+    patches = windows.window_view(xp, windows.pad(xp, x[(..., *covered)], parts), parts)
+    # The sample goes from the front to behind the group, the channel and the taps.
+    first_window = 3 + len(axes)
+    patches = patches.transpose(*range(1, first_window), 0, *range(first_window, patches.ndim))
+    depth, width = (
+        math.prod(patches.shape[1 : first_window - 1]),
+        math.prod(patches.shape[first_window - 1 :]),
+    )
+    columns = patches.reshape(len(patches), depth, width)
+    if depth > 1 and (columns.strides[2] != x.itemsize or columns.strides[1] < width * x.itemsize):
+        return xp.ascontiguousarray(columns)
+    return columns
 
 
 def _product_for(xp: Namespace, depth: int) -> Callable[..., Array]:
@@ -197,7 +209,7 @@ def deform_conv(
     y = xp.empty((batch, len(w), places), x.dtype)
     for sample in range(batch):
         images = xp.arange(sample * offset_group, (sample + 1) * offset_group).reshape(-1, 1, 1)
-        for (run,) in blocks(xp, (places,), x.shape[1] * taps, _COLUMNS // 8):
+        for (run,) in blocks(xp, (places,), x.shape[1] * taps, _COLUMNS // 4):
             regular = (
                 tap_grid[index] * axis.dilation + place_grid[index, run] * axis.stride - axis.before
                 for index, axis in enumerate(axes)

@@ -11,25 +11,40 @@ from onnxdiff.runtime.kernels.math.matmul import check_multipliable, matmul, mat
 from onnxdiff.runtime.kernels.nn.convolution import conv_flops, conv_size, convolve
 from onnxdiff.runtime.registry import Array, Estimate, Namespace, kernel
 
-# This many products of two numbers up to 255 sum to less than 2**24, where float32 still holds every integer.
-_EXACT_TERMS = 256
+# float32 holds every integer up to this, and so every partial sum of products that stay below it together.
+_EXACT_SUM = 2**24
+_WIDEST = 255
 
 
 def _centred(xp: Namespace, x: Array, zero_point: Array) -> Array:
     if zero_point is None:
         return narrow(x, xp.float32)
     values = x.astype(xp.float32)
-    values -= zero_point.astype(xp.float32)
+    if zero_point.any():
+        values -= zero_point.astype(xp.float32)
     return values
+
+
+def _largest(x: Array, zero_point: Array) -> int:
+    """A bound on the magnitude of the values less their zero points, from the type alone."""
+    if not is_integer(x):
+        return _WIDEST
+    if x.itemsize > 1:
+        raise ValueError(f"it multiplies 8-bit integers, not {x.dtype}")
+    low, high = limits(x.dtype)
+    zeros = [0] if zero_point is None else zero_point.ravel().tolist() or [0]
+    return int(max(high - min(zeros), max(zeros) - low))
 
 
 def _exact_product(
     xp: Namespace, a: Array, b: Array, a_zero: Array = None, b_zero: Array = None, out: Array = None
 ) -> Array:
     """The int32 product of matrices that, less their zero points, hold whole numbers from -255 to 255."""
-    total = None
-    for start in range(0, max(a.shape[-1], 1), _EXACT_TERMS):
-        terms = slice(start, start + _EXACT_TERMS)
+    total, length = None, max(a.shape[-1], 1)
+    passes = -(-length // (_EXACT_SUM // (_largest(a, a_zero) * _largest(b, b_zero))))
+    step = -(-length // passes)
+    for start in range(0, length, step):
+        terms = slice(start, start + step)
         left = _centred(xp, a[..., terms], a_zero)
         right = _centred(xp, b[terms] if b.ndim == 1 else b[..., terms, :], b_zero)
         part = matmul(xp, left, right).astype(xp.int32)

@@ -51,9 +51,10 @@ def quantize(
     lowest, highest = limits(dtype)
     xp.rint(scaled, out=scaled)
     scaled += offset
-    # fmax sends NaN to the lowest value, as onnxruntime does.
-    xp.fmax(scaled, lowest, out=scaled)
-    return convert(xp, xp.minimum(scaled, highest, out=scaled), dtype)
+    xp.clip(scaled, float(lowest), float(highest), out=scaled)
+    # NaN goes to the lowest value, as in onnxruntime.
+    xp.copyto(scaled, float(lowest), where=xp.isnan(scaled))
+    return convert(xp, scaled, dtype)
 
 
 @kernel("DequantizeLinear")

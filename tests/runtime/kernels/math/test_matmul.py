@@ -122,6 +122,15 @@ def test_integer_sums_are_exact_and_wrap_at_32_bits(depth):
     assert run("ConvInteger", 10, full[None, :, None], full[None, :, None]).tolist() == [[[expected]]]
 
 
+@pytest.mark.parametrize("depth", [259, 515, 1033, 2999])
+@pytest.mark.parametrize(("a_zero", "b_zero"), [(0, 0), (128, 0), (0, -128), (100, -20)])
+def test_integer_sums_are_exact_for_any_zero_point(depth, a_zero, b_zero):
+    """The zero points decide how many terms float32 can add at once."""
+    a, b = np.full((4, depth), 255, np.uint8), np.full((depth, 4), 127, np.int8)
+    y = run("MatMulInteger", 10, a, b, np.uint8(a_zero), np.int8(b_zero))
+    assert (y == (255 - a_zero) * (127 - b_zero) * depth).all()
+
+
 @given(generators, st.sampled_from([10, 21]), sizes(4), st.booleans())
 def test_qlinear_matmul(rng, opset, dims, per_column):
     batch, m, k, n = dims
@@ -167,6 +176,7 @@ def test_conv_integer_takes_a_zero_point_per_filter():
 
 def test_mismatched_operands_are_refused():
     assert_refused("cannot be multiplied", "MatMul", 13, floats([[1, 2]]), floats([[1, 2]]))
+    assert_refused("8-bit integers, not int32", "MatMulInteger", 10, np.int32([[1]]), np.int32([[1]]))
     assert_refused("does not broadcast", "Gemm", 13, floats([[1]]), floats([[1]]), floats([1, 2]))
 
 

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from onnxdiff.runtime.kernels.common import blocks
 from tests.runtime.single_node import (
     assert_agrees,
     assert_close,
@@ -68,6 +69,20 @@ def test_inputs_that_take_several_blocks(op_type, shape, group):
     rank = len(shape) - 2
     x, w = normal(rng, *shape), normal(rng, shape[1], shape[1] // group, *[5] * rank)
     assert_agrees(op_type, 11, x, w, normal(rng, shape[1]), group=group, pads=[2] * 2 * rank, tolerance=2e-4)
+
+
+@given(generators, st.integers(1, 2), st.integers(1, 40), st.data())
+def test_a_block_may_lie_anywhere_even_wholly_in_the_padding(monkeypatch, rng, rank, budget, data):
+    monkeypatch.setattr(blocks, "_LARGEST_HOST_BLOCK", budget)
+    x = normal(rng, 2, 4, *data.draw(sizes(rank, 5, 7)))
+    w = normal(rng, 2, 2, *data.draw(sizes(rank, 1, 3)))
+    geometry = data.draw(geometries(rank)) | {"pads": data.draw(sizes(2 * rank, 0, 7))}
+    assert_agrees("Conv", 11, x, w, group=2, **geometry)
+
+
+def test_a_padded_input_is_not_copied_whole():
+    x, w = np.ones((1, 16, 256, 256), np.float32), np.ones((1, 16, 3, 3), np.float32)
+    assert peak_bytes("Conv", 11, x, w, pads=[1] * 4) < x.nbytes / 2
 
 
 def test_scratch_memory_does_not_grow_with_the_kernel():
