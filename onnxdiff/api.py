@@ -29,6 +29,7 @@ def compare(
     files: bool = False,
     trust: bool = False,
     model: ModelSource | Iterable[ModelSource] | None = None,
+    code: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None = None,
     executor: Workers = None,
     **options: Any,
 ) -> Report:
@@ -36,13 +37,13 @@ def compare(
 
     `run` executes the models too. `only` and `ignore` name areas or rules, and decide the outcome as well.
     `options` are `inputs`, `dims`, `seed`, `rtol`, `atol`, `device` and `runtime`.
-    `files`, `trust` and `model` are for releases. `model` is a model or a folder of them, or several.
+    `files`, `trust`, `model` and `code` are for releases. The last two take a file or a folder, or several.
     `executor` is for folders, as in `convert_many`.
     """
     selection, run_options = Selection.of(only, ignore), RunOptions(**options)
     given = [f.name for f in fields(RunOptions) if _is_given(run_options, f.name)]
-    models = _named(model, "model")
-    for_releases = ["files"] * files + ["trust"] * trust + ["model"] * bool(models)
+    models, sources = _named(model, "model"), list(_named(code, "code").values())
+    for_releases = ["files"] * files + ["trust"] * trust + ["model"] * bool(models) + ["code"] * bool(sources)
     with ExitStack() as stack:
         old, new = _local(a, stack), _local(b, stack)
         is_release = _is_release(old), _is_release(new)
@@ -53,7 +54,9 @@ def compare(
             from onnxdiff.releases.compare import compare_releases
 
             models = {name: _local(each, stack) for name, each in models.items()}
-            report = compare_releases(old, new, files=files, trust=trust, models=models, selection=selection)
+            report = compare_releases(
+                old, new, files=files, trust=trust, models=models, code=sources, selection=selection
+            )
             if old is a and new is b:
                 return report
         elif any(is_release):

@@ -57,6 +57,10 @@ def compare(
         list[str] | None,
         typer.Option("--model", metavar="MODEL", help="Releases: only what concerns it. May be repeated."),
     ] = None,
+    code: Annotated[
+        list[str] | None,
+        typer.Option("--code", metavar="PATH", help="Releases: the API breaks that these Python files meet."),
+    ] = None,
     jobs: flags.Jobs = 1,
     scheduler: flags.Scheduler = None,
     output_format: flags.OutputFormat = None,
@@ -77,6 +81,7 @@ def compare(
         files=files,
         trust=trust,
         model=model or None,
+        code=code,
         executor=workers,
         inputs=inputs,
         dims=flags.parse_dims(dims),

@@ -42,8 +42,10 @@ def render(report: Report, verbose: bool) -> str:
 def _annotation(level: str, entry: outline.Entry, verbose: bool) -> str:
     first = entry.first
     file = first.file if all(finding.file == first.file for finding in entry.findings) else ""
+    use = first.details.get("uses", [{}])[0]
+    line = "" if "cell" in use else str(use.get("line", ""))
     lines = [entry.sentence, *(entry.members() if verbose else ())]
-    return _command(level, f"onnxdiff: {first.rule}", lines, file)
+    return _command(level, f"onnxdiff: {first.rule}", lines, file, line)
 
 
 def _gathered(level: str, entries: list[outline.Entry]) -> str:
@@ -55,8 +57,8 @@ def _gathered(level: str, entries: list[outline.Entry]) -> str:
     return _command(level, title, [*lines[:count], *filter(None, [note])])
 
 
-def _command(level: str, title: str, lines: list[str], file: str = "") -> str:
-    properties = {"file": file, "title": clip(title, _LONGEST_TITLE)}
+def _command(level: str, title: str, lines: list[str], file: str = "", line: str = "") -> str:
+    properties = {"file": file, "line": line, "title": clip(title, _LONGEST_TITLE)}
     settings = ",".join(
         f"{name}={printable(value).translate(_PROPERTY_ESCAPES)}"
         for name, value in properties.items()

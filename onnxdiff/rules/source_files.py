@@ -47,7 +47,7 @@ API_BROKEN = Rule(
     Area.SOURCE,
     Severity.BREAKING,
     "A public Python name is gone, or no longer takes the same calls. A new default or base is a warning.",
-    "Search your code for the name.",
+    "`compare --code PATH` says where your code uses it.",
 )
 API_UNREAD = Rule(
     "source-api-unread",
@@ -55,6 +55,14 @@ API_UNREAD = Rule(
     Severity.WARNING,
     "The Python sources of a package could not be parsed, so its API was not compared.",
     "Run onnxdiff on a Python that the package supports.",
+    undecided=True,
+)
+CODE_UNREAD = Rule(
+    "source-code-unread",
+    Area.SOURCE,
+    Severity.WARNING,
+    "A file under --code may use onnx, and could not be parsed.",
+    "Fix its syntax, run onnxdiff on the Python that it is written for, or name the other files.",
     undecided=True,
 )
 REQUIREMENT_CHANGED = Rule(

@@ -34,12 +34,28 @@ def _is_harmless(breakage: Any) -> bool:
     if breakage.kind.name == "CLASS_REMOVED_BASE":
         return _paths(old) - _paths(breakage.obj.bases) <= {"object"}
     if breakage.kind.name == "PARAMETER_CHANGED_DEFAULT":
-        is_named = all(
-            isinstance(each.default, griffe.ExprName | griffe.ExprAttribute) for each in (old, new)
+        return has_same_default(old, new)
+    return is_from_protobuf(breakage.obj)
+
+
+def has_same_default(old: Any, new: Any) -> bool:
+    """A constant is the same however it is imported."""
+    defaults = [each.default for each in (old, new)]
+    if all(isinstance(each, griffe.ExprName | griffe.ExprAttribute) for each in defaults):
+        names = [path.split(".") for path in _paths(defaults)]
+        return len({(name[0], name[-1]) for name in names}) == 1 and (
+            len(names) == 1 or names[0][-1].isupper()
         )
-        return is_named and _paths([old.default]) == _paths([new.default])
-    # The protobuf bindings are not read, so what a star import takes from them would seem to be gone.
-    return bool(breakage.obj.is_alias and re.search(r"_pb2?\b", breakage.obj.target_path))
+    return str(defaults[0]) == str(defaults[1])
+
+
+def is_from_protobuf(member: Any) -> bool:
+    """The bindings are not read, so what a star import takes from them would seem to be gone."""
+    return bool(member.is_alias and re.search(r"_pb2?\b", member.target_path))
+
+
+def loaded(root: str | Path) -> Any:
+    return griffe.load(Path(root, "onnx"), allow_inspection=False, store_source=False)
 
 
 def _paths(expressions: Any) -> set[str]:
@@ -48,9 +64,7 @@ def _paths(expressions: Any) -> set[str]:
 
 def main() -> None:
     gc.disable()
-    old, new = (
-        griffe.load(Path(root, "onnx"), allow_inspection=False, store_source=False) for root in sys.argv[1:3]
-    )
+    old, new = map(loaded, sys.argv[1:3])
     phrases: dict[str, dict[str, bool]] = {}
     for breakage in griffe.find_breaking_changes(old, new):
         template = (_BREAKS | _RISKS).get(breakage.kind.name)

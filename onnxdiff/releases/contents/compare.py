@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from onnxdiff.findings import Finding, Table
@@ -27,13 +28,15 @@ class Contents:
     tables: tuple[Table, ...]
 
 
-def compare_contents(old: Package, new: Package, op_types: Collection[str], *, narrow: bool) -> Contents:
+def compare_contents(
+    old: Package, new: Package, op_types: Collection[str], *, narrow: bool, with_api: bool
+) -> Contents:
     """`op_types` name the reference kernels. With `narrow`, nothing but those kernels is compared."""
     if narrow:
         changes = file_changes(old, new, kernel_files(old, op_types) | kernel_files(new, op_types))
         findings = []
     else:
-        with api_comparison(old, new) as api_findings:
+        with api_comparison(old, new) if with_api else nullcontext(list[Finding]) as api_findings:
             changes = file_changes(old, new, {*old.names, *new.names})
             findings = [*api_findings(), *requirement_findings(old, new)]
     findings += file_findings(changes, KernelNames(op_types))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from onnxdiff.errors import RunError
@@ -23,24 +24,37 @@ _PUBLIC_MODULE = re.compile(
 )
 
 
+def public_modules(package: Package) -> set[str]:
+    return set(filter(_PUBLIC_MODULE.fullmatch, package.names))
+
+
+@contextmanager
+def unpacked_sources(package: Package, names: Collection[str]) -> Iterator[Path]:
+    with package.unpacked(names) as root:
+        if large := next((name for name in names if (root / name).stat().st_size > MAX_SOURCE_BYTES), None):
+            raise RunError(f"{Path(large).name} is past the limit of {MAX_SOURCE_BYTES >> 20} MB")
+        yield root
+
+
 @contextmanager
 def api_comparison(old: Package, new: Package) -> Iterator[Callable[[], list[Finding]]]:
     """Starts the comparison. What it yields waits for the findings, one for each name that breaks."""
-    before, after = (set(filter(_PUBLIC_MODULE.fullmatch, package.names)) for package in (old, new))
+    before, after = public_modules(old), public_modules(new)
     is_same = before == after and all(old.read(path) == new.read(path) for path in before)
     if is_same or "onnx/__init__.py" not in before & after:
         yield list
         return
-    with old.unpacked(before) as old_root, new.unpacked(after) as new_root:
-        paths = (root / name for root, names in ((old_root, before), (new_root, after)) for name in names)
-        if large := next((path for path in paths if path.stat().st_size > MAX_SOURCE_BYTES), None):
-            yield lambda: _unread(f"{large.name} is past the limit of {MAX_SOURCE_BYTES >> 20} MB")
+    with ExitStack() as stack:
+        try:
+            roots = [stack.enter_context(unpacked_sources(*side)) for side in ((old, before), (new, after))]
+        except RunError as error:
+            yield partial(api_unread, str(error))
             return
-        with started_probe([sys.executable, "-P", _PROBE, old_root, new_root]) as result:
+        with started_probe([sys.executable, "-P", _PROBE, *roots]) as result:
             yield lambda: _findings(result)
 
 
-def _unread(cause: str) -> list[Finding]:
+def api_unread(cause: str) -> list[Finding]:
     return [rules.API_UNREAD.finding("onnx", "onnx", f"The Python API was not compared: {cause}.")]
 
 
@@ -49,7 +63,7 @@ def _findings(result: Callable[[], dict[str, dict[str, bool]]]) -> list[Finding]
     try:
         breaks = result()
     except RunError as error:
-        return _unread(str(error))
+        return api_unread(str(error))
     return [
         rules.API_BROKEN.finding(
             name,

@@ -17,7 +17,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 _DEFINITION_START = re.compile(rb"\n\n(?=(?:    )?(?:def |class |@))")
-_UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
+UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _IGNORED_FIELDS = frozenset({"ctx", "annotation", "returns", "type_comment", "kind", "type_ignores"})
 _BLOCKS = frozenset({"body", "orelse", "finalbody"})
 
@@ -41,7 +41,7 @@ def same_program(path: str, old: bytes, new: bytes) -> bool:
     before, after = _DEFINITION_START.split(old), _DEFINITION_START.split(new)
     shared = _separable(before).items() & _separable(after).items()
     skipped = {piece for piece, _ in shared}
-    with suppress(*_UNPARSABLE):
+    with suppress(*UNPARSABLE):
         rests = (b"\n".join(piece for piece in side if piece not in skipped) for side in (before, after))
         is_same, has_same_imports = _compare(place, *rests)
         if not is_same:
@@ -52,7 +52,7 @@ def same_program(path: str, old: bytes, new: bytes) -> bool:
         )
         if old_order == new_order and has_same_imports:
             return True
-    with suppress(*_UNPARSABLE):
+    with suppress(*UNPARSABLE):
         return _compare(place, old, new)[0]
     return False
 
@@ -86,7 +86,7 @@ def imported_modules(path: str, source: bytes) -> set[str]:
     """Dotted paths of which each is a module, or a member of one."""
     try:
         return {target for _, target in _imports(_Place.of(path), parse(source).body)}
-    except _UNPARSABLE:
+    except UNPARSABLE:
         return set()
 
 
