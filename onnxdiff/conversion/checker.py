@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,15 +11,17 @@ import onnx.checker
 import onnx.shape_inference
 from onnx import ModelProto, TypeProto
 
+from onnxdiff.conversion.stale import corrected
+from onnxdiff.conversion.targets.target import Target
 from onnxdiff.errors import DATA_ERRORS, InputError
 from onnxdiff.findings import Finding
-from onnxdiff.model import Model, Node
+from onnxdiff.model import Model, Node, Scope
+from onnxdiff.model.edit.rewrite import Rewrite
 from onnxdiff.model.inference.declarations import contradictions
-from onnxdiff.model.inference.forward import INFERENCE_ERRORS
+from onnxdiff.model.inference.forward import INFERENCE_ERRORS, infer_outputs
 from onnxdiff.model.traversal import bodies
-from onnxdiff.opsets.types import shape_of
-from onnxdiff.rules.conversions import RESULT_INVALID, SOURCE_INVALID, STALE_SHAPE_DROPPED
-from onnxdiff.util.wording import one_line
+from onnxdiff.opsets.validation import signature_at
+from onnxdiff.rules.conversions import RESULT_INVALID, SOURCE_INVALID
 
 
 def checker_error(proto: ModelProto) -> str:
@@ -39,7 +41,7 @@ def node_error(node: Node) -> str:
     try:
         onnx.shape_inference.infer_node_outputs(node.schema, node.bound_proto(), types)
     except INFERENCE_ERRORS as error:
-        return one_line(error)
+        return _brief(error)
     return ""
 
 
@@ -50,11 +52,33 @@ def blaming_invalid(source: Model) -> Iterator[None]:
         yield
     except DATA_ERRORS as error:
         if fault := _deeper_error(source.proto):
-            raise InputError(f"{source.name}: it is not a valid model: {fault}") from error
+            raise _invalid(source, fault) from error
         raise
 
 
-def checked(source: Model, result: Model) -> tuple[Model, list[Finding]]:
+def require_well_formed(source: Model) -> None:
+    """Refuse a value that nothing defines or that two nodes do, and a node that breaks its schema."""
+    source.require_single_definitions()
+    for root in (source.graph, *source.functions.values()):
+        if undefined := root.captured:
+            readers = root.consumers.get(undefined[0])
+            reader = f"{readers[0].where} reads" if readers else "it has the output"
+            raise _invalid(source, f"{reader} {undefined[0]!r}, which nothing defines")
+    for node in source.walk():
+        signature = signature_at(node.domain, node.op_type, node.opset)
+        if signature and not node.function:
+            names = [attribute.name for attribute in listed[:]] if (listed := node.proto.attribute) else ()
+            if error := signature.error(node.inputs, node.outputs, names):
+                raise _invalid(source, f"{error} (at {node.where})")
+
+
+def require_runnable(source: Model) -> None:
+    """For a source that did not run: if it has only standard operators, a checker error is why."""
+    if all(node.schema or node.function for node in source.walk()) and (fault := _deeper_error(source.proto)):
+        raise _invalid(source, fault)
+
+
+def checked(source: Model, result: Model, rewrites: Sequence[Rewrite]) -> tuple[Model, list[Finding]]:
     """The result, rid of any stale declarations and spellings that the checker objects to."""
     if not checker_error(result.proto):
         return result, []
@@ -64,16 +88,50 @@ def checked(source: Model, result: Model) -> tuple[Model, list[Finding]]:
     # A fault that the source has too must not hide one that the conversion brought.
     original, deeper = _repaired(source)[0].proto, _deeper_error(result.proto)
     if not checker_error(original) or (deeper and not _deeper_error(original)):
-        new_fault = deeper or ours
-        return result, [RESULT_INVALID.finding(source.name, "", f"The result fails the checker: {new_fault}")]
+        return result, [_result_invalid(source, rewrites, deeper or ours)]
+    if deeper:
+        _require_allowed_types(source)
     return result, [
         *findings,
-        SOURCE_INVALID.finding(source.name, "", f"Like its source, it fails the checker: {ours}"),
+        SOURCE_INVALID.finding(source.name, "", f"Like its source, it fails the checker: {ours}."),
     ]
 
 
+def _invalid(source: Model, fault: str) -> InputError:
+    return InputError(f"{source.name}: it is not a valid model: {fault}")
+
+
+def _require_allowed_types(source: Model) -> None:
+    """Old exporters put integers in a Constant before it could hold them, and every runtime takes that."""
+    for node in source.graph.executed():
+        if node.schema and node.opset and node.op_type != "Constant" and not node.function:
+            for wrong in Target({node.domain: node.opset}).violations(node):
+                verb = "take" if wrong.is_input else "give"
+                raise _invalid(
+                    source, f"{node.op_type}-{node.version} cannot {verb} {wrong.type} (at {node.where})"
+                )
+
+
+def _result_invalid(source: Model, rewrites: Sequence[Rewrite], fault: str) -> Finding:
+    """In the source's terms: the user never sees the result."""
+    for rewrite in rewrites:
+        for new in rewrite.new:
+            if error := node_error(new):
+                node = rewrite.node
+                message = f"The rewrite of {node.op_type} gives an invalid {new.op_type}: {error}."
+                return RESULT_INVALID.finding(node.op_type, node.where, message)
+    return RESULT_INVALID.finding(source.name, "", f"The result would fail the checker: {fault}.")
+
+
 def _brief(error: Exception) -> str:
-    return one_line(error)[:400]
+    """The first cause, without onnx's tags and its dump of the node."""
+    text = str(error).split("==> Context")[0].strip()
+    if found := re.search(r"\(op_type:(\w+)[^\n]*?\): (.*)", text):
+        text = f"{found[1]}: {found[2]}"
+    text = re.sub(
+        r"\[\w+Error\] |Inference error\(s\): |\(op_type:.*?\): |Node\(.*?\) with schema\(.*?\) ", "", text
+    )
+    return " ".join(text.split())[:300].rstrip(".")
 
 
 def _deeper_error(proto: ModelProto) -> str:
@@ -95,41 +153,23 @@ def _deeper_error(proto: ModelProto) -> str:
 
 
 def _repaired(model: Model) -> tuple[Model, list[Finding]]:
+    """The checker believes the declarations, so those that contradict each other have to go as well."""
     proto = ModelProto()
     proto.CopyFrom(model.proto)
     respell_default_domain(proto)
     repaired = Model(proto, model.weights, model.path)
-    findings = []
-    dropped = defaultdict(set)
-    for stale in contradictions(repaired.graph):
-        scope, value = stale.scope, stale.declared
-        if not stale.is_output:
-            dropped[scope].add(value.name)
-        elif not _open_contradicted_sizes(value.type, stale.actual):
-            continue
-        message = f"The declared type of {value.name} contradicts the graph."
-        findings.append(
-            STALE_SHAPE_DROPPED.finding(value.name, scope.where, message, group="stale shape dropped")
-        )
-    for scope, names in dropped.items():
-        kept = [value for value in scope.proto.value_info if value.name not in names]
-        del scope.proto.value_info[:]
-        scope.proto.value_info.extend(kept)
-    return Model(proto, model.weights, model.path), findings
+    repaired, findings = corrected(repaired, contradictions(repaired.graph))
+    if _deeper_error(repaired.proto):
+        repaired, more = corrected(repaired, contradictions(repaired.graph, _from_declared_inputs))
+        findings += more
+    return repaired, findings
 
 
-def _open_contradicted_sizes(declared: TypeProto, inferred: TypeProto) -> bool:
-    """An output keeps its type, rank and dimension names, so only a wrong size can go."""
-    dims, sizes = declared.tensor_type.shape.dim, shape_of(inferred) or ()
-    pairs = zip(dims, sizes, strict=True) if len(dims) == len(sizes) else ()
-    wrong = [
-        dim
-        for dim, size in pairs
-        if dim.HasField("dim_value") and isinstance(size, int) and dim.dim_value != size
-    ]
-    for dim in wrong:
-        dim.ClearField("dim_value")
-    return bool(wrong)
+def _from_declared_inputs(scope: Scope, name: str) -> TypeProto | None:
+    if (node := scope.producers.get(name)) is None:
+        return None
+    types = {read: scope.declared_type(read) for read in node.reads}
+    return infer_outputs(node, types, {read: scope.small_constant(read) for read in node.inputs}).get(name)
 
 
 def respell_default_domain(proto: ModelProto) -> None:

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from onnx import TypeProto
 
 from onnxdiff.errors import RunError
 from onnxdiff.model import Node, Scope
 from onnxdiff.opsets import traits
+from onnxdiff.opsets.types import shape_of
 
 _MAX_ELEMENTS = 1 << 22
 _Key = tuple[Scope, str]
 
 
 class ConstantFolder:
-    def __init__(self) -> None:
+    def __init__(self, type_of: Callable[[Scope, str], TypeProto | None] | None = None) -> None:
+        """`type_of` tells the sizes that a Shape node reads. By default they are the inferred ones."""
+        self.type_of = type_of or (lambda scope, name: scope.type(name))
         self._values: dict[_Key, NDArray[Any] | None] = {}
         self._is_fixed: dict[_Key, bool] = {}
 
@@ -52,15 +57,22 @@ class ConstantFolder:
         if node is None or node.op_type == "Constant":
             return scope.constant(name)
         if node.op_type in traits.READS_ONLY_SHAPE:
-            return _fixed_sizes(node)
+            return _fixed_sizes(node, self._sizes(node))
         inputs = [self.value(scope, read) if read else None for read in node.inputs]
         picks_sizes = inputs and inputs[0] is None and node.op_type in ("Gather", "Slice")
         if picks_sizes and (shape := scope.producer(node.inputs[0])) and shape.op_type == "Shape":
-            inputs[0] = _sizes(shape)
+            inputs[0] = self._sizes(shape)
         if any(value is None and read for value, read in zip(inputs, node.inputs, strict=True)):
             return None
         value = evaluate(node, inputs).get(name)
         return None if value is None or (picks_sizes and (value < 0).any()) else value
+
+    def _sizes(self, node: Node) -> NDArray[np.int64] | None:
+        """What a Shape node gives, with -1 for each size that is not fixed."""
+        if (shape := shape_of(self.type_of(node.scope, node.input(0)))) is None:
+            return None
+        picked = shape[node.attribute("start") : node.attribute("end")]
+        return np.array([size if isinstance(size, int) else -1 for size in picked], np.int64)
 
 
 def evaluate(node: Node, inputs: list[NDArray[Any] | None]) -> dict[str, NDArray[Any]]:
@@ -92,15 +104,7 @@ def _sources(scope: Scope, name: str) -> list[_Key] | None:
     return None if None in origins else [origin for origin in origins if origin]
 
 
-def _fixed_sizes(node: Node) -> NDArray[np.int64] | None:
-    if (sizes := _sizes(node)) is None or (sizes < 0).any():
+def _fixed_sizes(node: Node, sizes: NDArray[np.int64] | None) -> NDArray[np.int64] | None:
+    if sizes is None or (sizes < 0).any():
         return None
     return sizes if node.op_type == "Shape" else np.asarray(sizes.prod())
-
-
-def _sizes(node: Node) -> NDArray[np.int64] | None:
-    """What a Shape node gives, with -1 for each size that is not fixed."""
-    if (shape := node.scope.shape(node.input(0))) is None:
-        return None
-    picked = shape[node.attribute("start") : node.attribute("end")]
-    return np.array([size if isinstance(size, int) else -1 for size in picked], np.int64)

@@ -74,8 +74,8 @@ class Edit(NodeEdit):
         raise Refusal(f"`{role}` must be constant, but it is only known at run time")
 
     def known_shape(self, name: str) -> Shape | None:
-        shape = self.overlay.shape(name)
-        return self.context.reinference.shape(self.overlay, name) if shape is None else shape
+        """What follows from the graph's inputs. After a refusal, the node is tried with declared shapes."""
+        return self.context.reinference.shape(self.overlay, name)
 
     def shape(self, name: str) -> Shape:
         if (shape := self.known_shape(name)) is None:

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from onnx import helper
 
-from onnxdiff.conversion.checker import blaming_invalid
+from onnxdiff.conversion.checker import blaming_invalid, require_well_formed
 from onnxdiff.conversion.engine.converter import Remark
 from onnxdiff.conversion.opset_ranges import Survey, convertible_domains
 from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
@@ -29,7 +29,7 @@ def inspect(model: ModelSource) -> Report:
 
 def _inspect(loaded: Model) -> Report:
     loaded.require_known_opsets()
-    loaded.require_single_definitions()
+    require_well_formed(loaded)
     counts = Counter((node.domain, node.op_type, node.version) for node in loaded.walk())
     release = _oldest_release(loaded)
     opsets = opsets_text(loaded.opsets)

@@ -15,6 +15,7 @@ from onnxdiff.model.edit.overlay import Names, Overlay
 from onnxdiff.model.index import SMALL_ELEMENTS
 from onnxdiff.model.likeness import likeness
 from onnxdiff.opsets.schemas import newest_opset
+from onnxdiff.opsets.types import shape_of
 
 _Operator = tuple[str, int | None]
 
@@ -32,7 +33,8 @@ class _Trial:
 class Survey:
     """Trial conversions of one domain. Nodes that no adapter could tell apart are tried once."""
 
-    def __init__(self, model: Model, domain: str) -> None:
+    def __init__(self, model: Model, domain: str, may_assume: bool = True) -> None:
+        self._may_assume = may_assume
         self._model = model
         self._domain = domain
         self._folder = ConstantFolder()
@@ -112,14 +114,14 @@ class Survey:
         ):
             return latest
         converter = Converter(self._model, Target({self._domain: opset}))
-        converter.folder = self._folder
+        converter.folder, converter.may_assume = self._folder, self._may_assume
         names = self._names.setdefault(node.scope.root, Names(node.scope.root))
         nodes = converter.convert_node(node, Overlay(node.scope, names))
         result: Rewritten = converter.result
         self._latest[node] = _Trial(
             opset,
             frozenset({node.op_type, *(new.op_type for new in nodes if new.domain == self._domain)}),
-            any(rewrite.descriptions for rewrite in result.rewrites),
+            any(rewrite.descriptions or rewrite.assumptions for rewrite in result.rewrites),
             next((blocker.text for blocker in result.blockers if blocker.node is node), ""),
         )
         return self._latest[node]
@@ -132,6 +134,8 @@ class Survey:
         def describe(scope: Scope, name: str) -> Hashable:
             known, shape = scope.type(name), scope.shape(name)
             role = scope.is_used(name) if name in node.outputs else self._value_likeness(scope, name, folding)
+            if folding and (declared := shape_of(scope.declared_type(name))) is not None:
+                role = role, *(size if isinstance(size, int) else None for size in declared), len(declared)
             if shape is None:
                 return role, known and known.SerializeToString()
             dims = (

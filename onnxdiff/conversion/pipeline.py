@@ -4,30 +4,43 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from onnx import ModelProto
 
 from onnxdiff.conversion import reporting
-from onnxdiff.conversion.checker import blaming_invalid, checked
+from onnxdiff.conversion.checker import blaming_invalid, checked, require_runnable, require_well_formed
 from onnxdiff.conversion.engine.converter import Rewritten, rewrite
 from onnxdiff.conversion.engine.model_versions import ir_needs
 from onnxdiff.conversion.opset_ranges import Survey
+from onnxdiff.conversion.sizes import Size, bytes_text, size_of
+from onnxdiff.conversion.stale import corrected, without_unconfirmed_shapes
 from onnxdiff.conversion.targets.parsing import To, parse_target
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.errors import ConversionError, InputError, VerificationError
 from onnxdiff.findings import Finding, Outcome, Report, Severity
 from onnxdiff.model import Model, ModelSource, load
+from onnxdiff.model.inference.declarations import Contradiction, contradictions
 from onnxdiff.model.io import writing
 from onnxdiff.model.storage import NOT_LOADED
 from onnxdiff.opsets.domains import domain_label
 from onnxdiff.options import ConvertOptions, RunOptions
-from onnxdiff.rules.conversions import CONVERSION_BLOCKED, REWRITE_DISAGREES, REWRITE_UNVERIFIED
+from onnxdiff.rules.conversions import (
+    CONVERSION_BLOCKED,
+    RESULT_INVALID,
+    REWRITE_DISAGREES,
+    REWRITE_UNVERIFIED,
+)
 from onnxdiff.util.wording import counted, listed
+
+if TYPE_CHECKING:
+    from onnxdiff.conversion.verify.verification import Verification
+
+_MOST_RESTARTS = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,42 +96,88 @@ def convert(
 
 
 def convert_model(source: Model, target: Target, how: ConvertOptions, options: RunOptions) -> Conversion:
-    source.require_single_definitions()
+    source.require_known_opsets()
+    require_well_formed(source)
     with blaming_invalid(source):
-        return _convert(source, target, how, options)
+        attempt = _Attempt(source, target, how, options)
+        attempt.correct(contradictions(source.graph), by_running=False)
+        while (conversion := attempt.convert()) is None:
+            pass
+        return conversion
 
 
-def _convert(source: Model, target: Target, how: ConvertOptions, options: RunOptions) -> Conversion:
-    rewritten = rewrite(source, target, inline_functions=how.inline_functions)
-    report = Report("conversion", source.name, Outcome.PASSED, "")
-    if rewritten.blockers:
-        _refuse(report, source, target, rewritten)
+class _Attempt:
+    """A conversion, which starts again whenever a run shows that the source declares something wrongly."""
 
-    if target.ir_version and rewritten.model.proto.ir_version > target.ir_version:
-        _refuse_ir_version(report, target.ir_version, ir_needs(rewritten.model.proto, source))
-    rewritten.model, findings = checked(source, rewritten.model)
-    findings += reporting.change_findings(source, rewritten)
-    summary, data = _changes(source, rewritten)
-    if how.verify and not _has_breaking(findings):
-        from onnxdiff.conversion.verify.verification import verify as verified
+    def __init__(self, source: Model, target: Target, how: ConvertOptions, options: RunOptions) -> None:
+        self._source, self._target, self._how, self._options = source, target, how, options
+        self._size = size_of(source)
+        self._corrections: list[Finding] = []
+        self._may_assume = True
+        self._restarts = 0
 
+    def correct(self, stale: Sequence[Contradiction], *, by_running: bool = True) -> bool:
+        self._source, findings = corrected(self._source, stale, by_running=by_running)
+        self._corrections += findings
+        return bool(findings)
+
+    def convert(self) -> Conversion | None:
+        """None when it has to be tried again."""
+        source, target, how = self._source, self._target, self._how
+        rewritten = rewrite(
+            source, target, inline_functions=how.inline_functions, may_assume=self._may_assume
+        )
+        report = Report("conversion", source.name, Outcome.PASSED, "", tuple(self._corrections))
+        if rewritten.blockers:
+            _refuse(report, source, target, rewritten, self._may_assume)
+        if target.ir_version and rewritten.model.proto.ir_version > target.ir_version:
+            _refuse_ir_version(report, target.ir_version, ir_needs(rewritten.model.proto, source))
+
+        result, opened = without_unconfirmed_shapes(source, rewritten.model, rewritten.rewrites)
+        rewritten.model, faults = checked(source, result, rewritten.rewrites)
+        sizes = self._size, size_of(rewritten.model)
+        findings = [*self._corrections, *opened, *faults, *reporting.change_findings(source, rewritten)]
+        findings += reporting.size_findings(source, *sizes)
+        summary, data = _changes(source, rewritten, *sizes)
+        verification = None
+        if not how.verify:
+            findings += reporting.assumption_findings(rewritten)
+        elif not _has_breaking(findings):
+            if (verification := self._verify(rewritten)) is None:
+                return None
+            findings += reporting.verification_findings(verification, rewritten, self._options)
+            lines, data["verification"] = reporting.verification_summary(verification)
+            summary |= lines
+        report = replace(report, findings=tuple(findings), summary=summary, data=data)
+        _raise_unless_verified(report, target)
+
+        from onnxdiff.runtime.engines.onnxruntime_session import missing_kernels
+
+        findings += reporting.kernel_findings(missing_kernels(rewritten.model))
+        verdict = reporting.verdict(target, rewritten, verification)
+        return Conversion(replace(report, verdict=verdict, findings=tuple(findings)), rewritten.model)
+
+    def _verify(self, rewritten: Rewritten) -> Verification | None:
+        from onnxdiff.conversion.verify.declarations import confirm
+        from onnxdiff.conversion.verify.verification import verify
+
+        source, may_restart = self._source, self._restarts < _MOST_RESTARTS
+        self._restarts += 1
         if any(blob.source is None for blob in source.weights.blobs.values()):
             raise InputError(NOT_LOADED)
-        verification = verified(source, rewritten.model, rewritten.rewrites, options)
-        findings += reporting.verification_findings(verification, rewritten, options)
-        lines, data["verification"] = reporting.verification_summary(verification)
-        summary |= lines
-    report = replace(report, findings=tuple(findings), summary=summary, data=data)
-    _raise_unless_verified(report, target)
-
-    from onnxdiff.runtime.engines.onnxruntime_session import missing_kernels
-
-    warnings = reporting.kernel_findings(missing_kernels(rewritten.model))
-    verdict = f"Converted to {target}, {'verified' if how.verify else 'NOT verified'}."
-    return Conversion(replace(report, verdict=verdict, findings=(*findings, *warnings)), rewritten.model)
+        confirmation = confirm(source, rewritten.rewrites, self._options)
+        if confirmation.is_refuted:
+            self._may_assume = may_restart and self.correct(confirmation.stale)
+            return None
+        verification = verify(source, rewritten.model, rewritten.rewrites, self._options, confirmation)
+        if verification.run is None:
+            require_runnable(source)
+        return None if may_restart and self.correct(verification.stale) else verification
 
 
-def _changes(source: Model, rewritten: Rewritten) -> tuple[dict[str, str], dict[str, Any]]:
+def _changes(
+    source: Model, rewritten: Rewritten, old: Size, new: Size
+) -> tuple[dict[str, str], dict[str, Any]]:
     result, count = rewritten.model, sum(bool(rewrite.descriptions) for rewrite in rewritten.rewrites)
     moves = {
         domain_label(d): [source.opsets.get(d), v]
@@ -126,25 +185,39 @@ def _changes(source: Model, rewritten: Rewritten) -> tuple[dict[str, str], dict[
         if d in rewritten.target.opsets
     }
     ir_versions = [source.proto.ir_version, result.proto.ir_version]
-    steps = [f"{label} {old or 'none'} -> {new}" for label, (old, new) in moves.items()]
+    steps = [f"{label} {start or 'none'} -> {end}" for label, (start, end) in moves.items()]
     steps.append("IR {} -> {}".format(*ir_versions))
     summary = {"opset": ", ".join(steps), "rewritten": counted(count, "node")}
+    summary["size"] = (
+        f"{old.nodes:,} -> {counted(new.nodes, 'node')}, {bytes_text(old.bytes)} -> {bytes_text(new.bytes)}"
+    )
     if (before := len(source.proto.functions)) != (after := len(result.proto.functions)):
         summary["functions"] = (
             f"{before:,} became {after:,}, as their calls differ" if after else f"{before:,} inlined"
         )
-    return summary, {"opsets": moves, "ir_version": ir_versions, "rewritten": count, "verification": None}
+    sizes = {name: [getattr(old, name), getattr(new, name)] for name in Size._fields}
+    return summary, {
+        "opsets": moves,
+        "ir_version": ir_versions,
+        "rewritten": count,
+        **sizes,
+        "verification": None,
+    }
 
 
 def _has_breaking(findings: list[Finding]) -> bool:
     return any(finding.severity is Severity.BREAKING for finding in findings)
 
 
-def _refuse(report: Report, source: Model, target: Target, rewritten: Rewritten) -> NoReturn:
+def _refuse(
+    report: Report, source: Model, target: Target, rewritten: Rewritten, may_assume: bool
+) -> NoReturn:
     nearest = {}
     for domain in target.opsets.keys() & source.opsets.keys():
         blockers = [blocker.node for blocker in rewritten.blockers if blocker.node.domain == domain]
-        if blockers and (opset := Survey(source, domain).nearest(target.opsets[domain], blockers)):
+        if blockers and (
+            opset := Survey(source, domain, may_assume).nearest(target.opsets[domain], blockers)
+        ):
             nearest[domain] = opset
     advice = f"The nearest that works is {Target(nearest)}." if nearest else "No opset that way works."
     count = len(rewritten.blockers)
@@ -155,7 +228,9 @@ def _refuse(report: Report, source: Model, target: Target, rewritten: Rewritten)
         places[finding.group].append(finding.where)
     lines = [f"{report.title}: {verdict}", *(f"  {why} (at {', '.join(at)})" for why, at in places.items())]
     data = {"nearest": {domain_label(domain): opset for domain, opset in nearest.items()}}
-    report = replace(report, outcome=Outcome.FAILED, verdict=verdict, findings=findings, data=data)
+    report = replace(
+        report, outcome=Outcome.FAILED, verdict=verdict, findings=findings + report.findings, data=data
+    )
     raise ConversionError("\n".join(lines), report)
 
 
@@ -174,10 +249,8 @@ def _raise_unless_verified(report: Report, target: Target) -> None:
         start = f" The first node that differs is {faults[0].where}." * (
             faults[0].rule == REWRITE_DISAGREES.id
         )
-        verdict, error = (
-            f"Refused: at {target} the result is not equal to its source.{start}",
-            ConversionError,
-        )
+        fault = "would not be valid" if faults[0].rule == RESULT_INVALID.id else "is not equal to its source"
+        verdict, error = f"Refused: at {target} the result {fault}.{start}", ConversionError
     elif doubts:
         verdict = (
             f"Could not verify the conversion to {target}. Give --inputs that reach the nodes below, "

@@ -10,15 +10,20 @@ import numpy as np
 
 from onnxdiff.conversion.engine.converter import Rewritten
 from onnxdiff.conversion.registry import DECOMPOSED
+from onnxdiff.conversion.sizes import Size, bytes_text
+from onnxdiff.conversion.targets.target import Target
 from onnxdiff.findings import Finding
 from onnxdiff.model import Model, Node
 from onnxdiff.opsets.domains import domain_label
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import conversions as rules
+from onnxdiff.util.wording import counted, listed
 
 if TYPE_CHECKING:
     from onnxdiff.comparator.comparator import Comparison
     from onnxdiff.conversion.verify.verification import Verification
+
+_NOTABLE_BYTES = 256
 
 
 def blocker_findings(rewritten: Rewritten) -> Iterator[Finding]:
@@ -53,6 +58,40 @@ def change_findings(source: Model, rewritten: Rewritten) -> Iterator[Finding]:
         yield rules.MEANING_CHOSEN.finding(note.node.op_type, note.node.where, text, group=text)
 
 
+def size_findings(source: Model, old: Size, new: Size) -> Iterator[Finding]:
+    before, after = old.weight_bytes, new.weight_bytes
+    if after - before > max(before // 10, _NOTABLE_BYTES):
+        message = f"The weights grow from {bytes_text(before)} to {bytes_text(after)}."
+        yield rules.WEIGHTS_GREW.finding(source.name, "", message, old=before, new=after)
+
+
+def assumption_findings(rewritten: Rewritten) -> Iterator[Finding]:
+    for rewrite in rewritten.rewrites:
+        if rewrite.assumptions:
+            node, assumed = rewrite.node, listed(map(str, rewrite.assumptions))
+            message = f"The rewrite of {node.op_type} is right only if {assumed}, as the model declares."
+            group = f"{node.op_type}: the rewrite rests on an unconfirmed declaration"
+            yield rules.DECLARATION_UNCONFIRMED.finding(node.op_type, node.where, message, group=group)
+
+
+def verdict(target: Target, rewritten: Rewritten, verification: Verification | None) -> str:
+    """Of a conversion that passed. It says "verified" only where both models ran and agree."""
+    converted = f"Converted to {target}"
+    if verification is None:
+        count = sum(bool(rewrite.assumptions) for rewrite in rewritten.rewrites)
+        caveat = f", with unconfirmed declarations behind {counted(count, 'rewrite')}" * bool(count)
+        return f"{converted}, NOT verified{caveat}."
+    if (run := verification.conclusive_run) and run.closeness.agrees:
+        return f"{converted}, verified."
+    if run:
+        distance = f"the outputs differ by up to {run.closeness.max_abs:.3g}"
+        return f"{converted}. Each rewrite agrees, but rounding is amplified: {distance}."
+    if not verification.checks:
+        return f"{converted}. No node needed a rewrite; the outputs were NOT compared."
+    largest = max(check.closeness.max_abs for check in verification.checks.values() if check.closeness)
+    return f"{converted}. Only the rewrites ran, and agree to {largest:.3g}; the outputs were NOT compared."
+
+
 def kernel_findings(nodes: list[Node]) -> Iterator[Finding]:
     for (op_type, version), count in Counter((node.op_type, node.version) for node in nodes).items():
         message = (
@@ -70,8 +109,15 @@ def verification_findings(
             message = f"{node.op_type} and its replacement differ: {check.closeness.describe()}."
             group = f"{node.op_type} differs from its replacement"
             yield rules.REWRITE_DISAGREES.finding(node.op_type, node.where, message, group=group)
+        elif doubted := [a for a in rewrite.assumptions if a in verification.confirmation.doubts]:
+            message = (
+                f"The rewrite of {node.op_type} is right only if {doubted[0]}, as the model declares, "
+                f"and {verification.confirmation.doubts[doubted[0]].rstrip('.')}."
+            )
+            group = f"{node.op_type}: the rewrite rests on an unconfirmed declaration"
+            yield rules.REWRITE_UNVERIFIED.finding(node.op_type, node.where, message, group=group)
         elif not check.is_decided:
-            cause = check.obstacle or "it gives only NaN, infinite or empty values"
+            cause = check.obstacle.rstrip(".") or "it gives only NaN, infinite or empty values"
             message = f"The rewrite of {node.op_type} could not be verified: {cause}."
             group = f"{node.op_type}: the rewrite could not be verified"
             yield rules.REWRITE_UNVERIFIED.finding(node.op_type, node.where, message, group=group)
@@ -111,11 +157,7 @@ def verification_summary(verification: Verification) -> tuple[dict[str, str], di
     """Lines for people, and figures for programs."""
     decided = [check for check in verification.checks.values() if check.is_decided]
     real = sum(check.on_real_values for check in decided)
-    run = (
-        verification.run
-        if verification.run and not verification.run.failure and verification.run.closeness.conclusive
-        else None
-    )
+    run = verification.conclusive_run
     lines = {"outputs": _describe_run(run) if run else "not compared"}
     if run:
         lines["inputs"] = (
@@ -127,6 +169,15 @@ def verification_summary(verification: Verification) -> tuple[dict[str, str], di
         lines["covered"] = f"{len(decided):,} of {len(verification.checks):,} nodes" + "".join(
             f", {p}" for p in parts
         )
+    confirmation = verification.confirmation
+    resting = [
+        r
+        for r in verification.checks
+        if r.assumptions and confirmation.doubts.keys().isdisjoint(r.assumptions)
+    ]
+    if resting:
+        runs = counted(confirmation.runs, "run")
+        lines["declared"] = f"shapes behind {counted(len(resting), 'rewrite')}, confirmed in {runs}"
     figures = {
         "whole_model": run is not None,
         "largest_difference": run.closeness.max_abs if run else None,
@@ -134,6 +185,7 @@ def verification_summary(verification: Verification) -> tuple[dict[str, str], di
         "nodes_to_check": len(verification.checks),
         "checked_on_model_values": real,
         "checked_on_generated_values": len(decided) - real,
+        "confirmed_declarations": len(resting),
         "nodes_run_on_host": run.host_nodes if run else 0,
     }
     return lines, figures

@@ -85,7 +85,8 @@ def _converted(model: Model, targets: Mapping[str, int]) -> Rewritten:
 
     moves = {domain: opset for domain, opset in targets.items() if model.opsets[domain] != opset}
     with blaming_invalid(model):
-        return rewrite(model, Target(moves)) if moves else Rewritten(model, Target({}))
+        # Nothing runs here that could confirm a declaration, and a stale one would hide a semantic change.
+        return rewrite(model, Target(moves), may_assume=False) if moves else Rewritten(model, Target({}))
 
 
 def _as_they_are(old: Model, new: Model, digests: bool) -> Alignment:

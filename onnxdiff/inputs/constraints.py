@@ -9,9 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from onnxdiff.inputs.dimensions import Dimensions
+from onnxdiff.inputs.edge_cases import NO_EDGE_CASE, EdgeCase
 from onnxdiff.model import Node, Scope
 from onnxdiff.opsets import traits
 from onnxdiff.opsets.domains import ML_DOMAIN
+from onnxdiff.opsets.types import type_name
+from onnxdiff.opsets.validation import signature_at
 
 # The lowest and highest value of an input: by operator and position, or by its name in any schema.
 _RANGES: list[tuple[tuple[float, float], str]] = [
@@ -20,15 +23,18 @@ _RANGES: list[tuple[tuple[float, float], str]] = [
     ((1.1, math.inf), "Acosh:0"),
     ((-0.9, 0.9), "Acos:0 Asin:0 Atanh:0 Log1p:0"),
     ((0.05, 0.9), "Bernoulli:0 ratio x_scale y_scale w_scale a_scale b_scale iou_threshold score_threshold"),
-    ((0, 0), "axis position batch_indices"),
-    ((0, 1), "starts DynamicSlice:1 pads Range:0 Trilu:1"),
+    ((0, 0), "axis position batch_indices write_indices"),
+    ((0, 1), "position_ids starts DynamicSlice:1 pads Range:0 Trilu:1"),
     ((0, 3), "Pow:1 BitShift:1"),
-    ((1, 1), "steps Range:2 Expand:1 sequence_lens"),
+    ((1, 1), "steps Range:2 Expand:1 sequence_lens nonpad_kv_seqlen"),
     ((2, 2), "ConstantOfShape:0 repeats Loop:0 TopK:1 SplitToSequence:1 block_shape"),
     ((2, 4), "ends DynamicSlice:2 scales sizes depth Range:1 CenterCropPad:1 max_output_boxes_per_class"),
     ((5, 9), "size dft_length"),
 ]
 _LIMITS = {use: limits for limits, uses in _RANGES for use in uses.split()}
+_PARAMETERS = {*_LIMITS, *traits.STRUCTURAL_INPUTS, "indices", "rois", "values", "training_mode"}
+_OVERFLOWS = {"BitShift", "CumProd", "Einsum", "Gemm", "MatMul", "Mul", "Pow", "PRelu", "ReduceL2"}
+_OVERFLOWS |= {"ReduceLogSumExp", "ReduceProd", "ReduceSumSquare"}
 _ROLES = {"Reshape:1": "shape", "axes": "axes", "DynamicSlice:3": "axes"}
 _POSITIVE_NAME = re.compile(
     r"(?i)(^|_)(scale|temperature|speed|rate|ratio|std|sigma|eps(ilon)?|variance)s?($|_)"
@@ -48,6 +54,13 @@ class Constraint:
     """For a list whose elements depend on each other: shape or axes."""
     total: int | None = None
     """What the elements must add up to."""
+    first: int | None = None
+    """What the first element must be."""
+    edge_cases: EdgeCase = ~NO_EDGE_CASE
+    """Those that are valid values. None is for an index, a scale or any other parameter."""
+    is_mask: bool = False
+    is_scores: bool = False
+    """Its rows are reduced, so they may have had a mask added."""
 
     def narrow(self, low: float, high: float) -> None:
         self.low, self.high = max(self.low, low), min(self.high, high)
@@ -55,12 +68,18 @@ class Constraint:
 
 def constraint_on(graphs: list[Scope], name: str, dimensions: Dimensions) -> Constraint:
     constraint = Constraint(low=0.5 if _POSITIVE_NAME.search(name) else -math.inf)
+    constraint.is_mask = "mask" in str(name).lower()
     for node, position in (use for graph in graphs for use in _uses(graph, name)):
         formal = node.schema.inputs if node.schema else []
         uses = (f"{node.op_type}:{position}", formal[position].name if position < len(formal) else "")
         for use in uses:
             constraint.narrow(*_LIMITS.get(use, (-math.inf, math.inf)))
             constraint.role = _ROLES.get(use, constraint.role)
+        constraint.edge_cases &= _edge_cases(node, position, uses[1])
+        constraint.is_mask |= uses[1] == "attn_mask"
+        constraint.is_scores |= node.op_type in traits.SOFTMAXES or node.op_type == "ReduceLogSumExp"
+        if uses[0] == "AffineGrid:1" and (theta := node.scope.shape(node.input(0))):
+            constraint.first = dimensions.known(theta[0])
         if position == 1 and (size := _indexed_size(node, dimensions)) is not None:
             constraint.narrow(0, size - 1)
         if position == 1 and node.op_type == "Split" and (shape := node.scope.shape(node.input(0))):
@@ -70,6 +89,22 @@ def constraint_on(graphs: list[Scope], name: str, dimensions: Dimensions) -> Con
                 if re.match(r"(keys|cats|pool)_|.*_vocabulary", attribute):
                     constraint.words += list(node.attribute(attribute))[:20]
     return constraint
+
+
+def _edge_cases(node: Node, position: int, formal_name: str) -> EdgeCase:
+    signature = signature_at(node.domain, node.op_type, node.opset)
+    is_integer = "int" in type_name(node.scope.elem_type(node.input(position)))
+    if node.op_type == "Range":
+        return EdgeCase.LARGE if is_integer and position < 2 else NO_EDGE_CASE
+    if formal_name in _PARAMETERS or formal_name.endswith("zero_point"):
+        return NO_EDGE_CASE
+    if is_integer and node.op_type not in traits.ELEMENTWISE | traits.BROADCASTING:
+        # An integer that may as well be a float is data. The others index or count.
+        formal = signature.parameters(position + 1, True)[-1:] if signature else []
+        if not (formal and "tensor(float)" in formal[0].allowed):
+            return NO_EDGE_CASE
+    # What overflows an integer type is undefined.
+    return ~EdgeCase.LARGE if is_integer and node.op_type in _OVERFLOWS else ~NO_EDGE_CASE
 
 
 def _uses(graph: Scope, name: str) -> Iterator[tuple[Node, int]]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ast
-import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
-from onnxdiff.model import Node, Scope
+from onnxdiff.inputs import formulas
+from onnxdiff.inputs.required_shapes import Requirement
 from onnxdiff.opsets.types import Shape
 
 
@@ -45,15 +44,14 @@ SIZINGS = (
     Sizing(1, (1,), 0),
 )
 
-_ARITHMETIC: dict[type, Callable[[int, int], int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-}
 # Exporters of language models give the mask one of these names; it spans the cache and the new tokens.
 _WHOLE_SEQUENCE = re.compile(r"total_\w+|past_\w+ \+ 1")
 _SEQUENCE_PARTS = (re.compile(r"past(_\w+)?"), re.compile(r"seq(uence)?(_?len(gth)?)?"))
+
+
+def is_derived(name: str) -> bool:
+    """Whether a dimension follows from others. PyTorch names such a one by its formula."""
+    return bool(_WHOLE_SEQUENCE.fullmatch(name)) or isinstance(formulas.parsed(name), ast.BinOp)
 
 
 class Dimensions:
@@ -64,20 +62,23 @@ class Dimensions:
         self._sizes: dict[str | int, int] = dict(fixed.items())
         self._handed_out = 0
 
-    def shape(self, declared: Shape | None, required: Mapping[int, int]) -> tuple[int, ...]:
-        """`required` has the sizes that the input's consumers need, by axis."""
-        declared = (None,) * self._sizing.rank if declared is None else declared
+    def shape(self, declared: Shape | None, required: Requirement) -> tuple[int, ...]:
+        if declared is None:
+            declared = (None,) * (self._sizing.rank if required.rank is None else required.rank)
         sizes = []
         for axis, dim in enumerate(declared):
-            constraint = required.get(axis, required.get(axis - len(declared)))
+            exactly, least = (
+                by_axis.get(axis, by_axis.get(axis - len(declared)))
+                for by_axis in (required.exactly, required.at_least)
+            )
             if isinstance(dim, int):
                 sizes.append(dim)
             elif dim is None or dim == "?":
-                sizes.append(constraint or self._size(axis, axis))
+                sizes.append(max(self._size(axis, axis), least or 0) if exactly is None else exactly)
             else:
-                sizes.append(
-                    self._sizes.setdefault(dim, constraint) if constraint else self._named(dim, axis)
-                )
+                if dim not in self._sizes:
+                    self._sizes[dim] = max(self._named(dim, axis), least or 0) if exactly is None else exactly
+                sizes.append(self._sizes[dim])
         return tuple(sizes)
 
     def known(self, dim: int | str | None) -> int | None:
@@ -87,24 +88,12 @@ class Dimensions:
         if name not in self._sizes:
             parts = [min(filter(part.fullmatch, self._names), default="") for part in _SEQUENCE_PARTS]
             is_whole = _WHOLE_SEQUENCE.fullmatch(name) and all(parts)
-            try:
-                formula = ast.parse(" + ".join(parts) if is_whole else name[:200], mode="eval")
-                size = self._evaluate(formula.body, axis) if isinstance(formula.body, ast.BinOp) else 0
-            except (SyntaxError, ValueError, ZeroDivisionError):
-                size = 0
+            formula, size = formulas.parsed(" + ".join(parts) if is_whole else name), 0
+            with suppress(ValueError, ZeroDivisionError):
+                if isinstance(formula, ast.BinOp):
+                    size = formulas.evaluate(formula, lambda part: self._named(part, axis))
             self._sizes[name] = size if size > 0 else self._size(axis if self._sizing.by_axis else name, axis)
         return self._sizes[name]
-
-    def _evaluate(self, formula: Any, axis: int) -> int:
-        """PyTorch names a dimension by its formula, such as "2*batch"."""
-        match formula:
-            case ast.Constant(value=int(number)):
-                return number
-            case ast.Name(id=name):
-                return self._named(name, axis)
-            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
-                return _ARITHMETIC[type(op)](self._evaluate(left, axis), self._evaluate(right, axis))
-        raise ValueError("not a formula")
 
     def _size(self, key: str | int, axis: int) -> int:
         if key not in self._sizes:
@@ -114,38 +103,3 @@ class Dimensions:
                 self._sizes[key] = self._sizing.others[self._handed_out % len(self._sizing.others)]
                 self._handed_out += 1
         return self._sizes[key]
-
-
-def required_sizes(graph: Scope, name: str, given: Mapping[str, Any]) -> dict[int, int]:
-    """The sizes, by axis, that the weights and parameters next to an input fix."""
-    required: dict[int, int] = {}
-    for node in graph.consumers.get(name, ()):
-        if node.input(0) == name and node.schema and not node.domain:
-            # A malformed node requires nothing; running it will name its fault.
-            with suppress(LookupError, TypeError):
-                required |= _required_by(node, given)
-    return {axis: size for axis, size in required.items() if isinstance(size, int) and size > 0}
-
-
-def _required_by(node: Node, given: Mapping[str, Any]) -> dict[int, Any]:
-    def weight() -> Any:
-        return node.scope.shape(node.input(1))
-
-    def listed(attribute: str) -> Any:
-        value = given.get(node.input(1), node.scope.small_constant(node.input(1)))
-        return node.attribute(attribute) if value is None else value.tolist()
-
-    match node.op_type:
-        case "Conv":
-            return {1: weight()[1] * node.attribute("group", 1)}
-        case "ConvTranspose" | "BatchNormalization" | "InstanceNormalization" | "GroupNormalization":
-            return {1: weight()[0]}
-        case "MatMul" | "Gemm":
-            return {-2 if node.attribute("transA") else -1: weight()[-1 if node.attribute("transB") else -2]}
-        case "LayerNormalization" | "RMSNormalization":
-            return {-1 - axis: size for axis, size in enumerate(weight()[::-1]) if size != 1}
-        case "Squeeze":
-            return dict.fromkeys(listed("axes"), 1)
-        case "Split":
-            return {node.attribute("axis", 0): sum(listed("split"))}
-    return {}

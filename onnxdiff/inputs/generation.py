@@ -115,4 +115,7 @@ class ValueMaker:
         elif self._is_mild:
             low, high = 0, 1
         high = min(max(high, low), limits.max)
-        return random.integers(min(max(low, limits.min), high), high, shape, endpoint=True)
+        values = random.integers(min(max(low, limits.min), high), high, shape, endpoint=True)
+        if constraint.first is not None and len(shape) == 1:
+            values[:1] = constraint.first
+        return values

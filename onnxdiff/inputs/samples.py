@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from onnx import TypeProto, helper
 
 from onnxdiff.errors import InputError, RunError
-from onnxdiff.inputs.dimensions import SIZINGS, Dimensions, Sizing, required_sizes
+from onnxdiff.inputs.constraints import Constraint, constraint_on
+from onnxdiff.inputs.dimensions import SIZINGS, Dimensions, Sizing, is_derived
+from onnxdiff.inputs.edge_cases import EdgeCase
+from onnxdiff.inputs.edge_values import edge_values
 from onnxdiff.inputs.generation import ValueMaker
 from onnxdiff.inputs.given import given_inputs
+from onnxdiff.inputs.required_shapes import Requirement, requirement_on
 from onnxdiff.model import Model
-from onnxdiff.opsets.types import (
-    Shape,
-    shape_of,
-)
+from onnxdiff.opsets.types import Shape, innermost, is_placeholder, shape_of
 from onnxdiff.options import RunOptions
 
 Feeds = dict[str, Any]
@@ -25,6 +28,7 @@ _Result = TypeVar("_Result")
 
 MAX_GENERATED_ELEMENTS = 1 << 28
 _MAX_INCONCLUSIVE_RUNS = 6
+_MOST_SINGLE_CHANGES = 10
 # Later guesses multiply up quickly, so they stay near the first one, or below this.
 _GUESSED_ELEMENTS = 1 << 20
 
@@ -52,6 +56,15 @@ class Samples:
             raise InputError(
                 f"--dim {name}: the inputs have no such dimension; their named ones are: {listed}"
             )
+        tensors = [
+            name for name in (*self.given, *self.generated) if self._declared[name].HasField("tensor_type")
+        ]
+        self.has_open_sizes = any(
+            isinstance(dim, str) for name in tensors for dim in self._distinct_dims(name, 1)
+        )
+        self.guesses_ranks = any(
+            _shape(self._declared[name]) is None for name in tensors if name not in self.given
+        )
 
     def __iter__(self) -> Iterator[Feeds]:
         """The most conclusive first."""
@@ -97,6 +110,72 @@ class Samples:
             raise RunError(errors[0])
         return results[0]
 
+    def edge_cases(self, base: Feeds) -> Iterator[tuple[EdgeCase, Feeds]]:
+        """Hard samples, made from one that the models accept. They may well reject some of these."""
+        yield from self.edge_values(base)
+        yield from ((EdgeCase.SIZES, feeds) for feeds in self.other_sizes(base))
+
+    def edge_values(self, base: Feeds) -> Iterator[tuple[EdgeCase, Feeds]]:
+        """At the same sizes. Given inputs stay as they are, and so do indices and other parameters."""
+        constraints = {name: self.constraint(name) for name in self.generated}
+        return edge_values(base, constraints, self._options.seed)
+
+    def constraint(self, name: str) -> Constraint:
+        graphs = [model.graph for model in self._models]
+        return constraint_on(graphs, name, Dimensions(SIZINGS[0], {}, self._names))
+
+    def other_sizes(self, base: Feeds) -> Iterator[Feeds]:
+        """With open dimensions of 1, together and each alone, of the other parity, and doubled.
+
+        A given input is cut or repeated to fit.
+        """
+        arrays = {name: value for name, value in base.items() if isinstance(value, np.ndarray)}
+        dims = {name: self._distinct_dims(name, value.ndim) for name, value in arrays.items()}
+        sizes = {
+            dim: size
+            for name, value in arrays.items()
+            for dim, size in zip(dims[name], value.shape, strict=True)
+            if isinstance(dim, str) and not is_derived(dim)
+        }
+        tried = {tuple(value.shape for value in arrays.values())}
+        budget = max(4 * sum(value.size for value in arrays.values()), _GUESSED_ELEMENTS)
+        for changed, is_together in _size_changes(sizes):
+            dimensions = Dimensions(SIZINGS[0], sizes | changed, self._names)
+            shapes: dict[str, tuple[int, ...]] = {}
+            for name in arrays:
+                required = self._requirement(name, shapes) if is_together else Requirement()
+                shapes[name] = _overruled(dimensions.shape(dims[name], required), dims[name], required)
+            if (key := tuple(shapes.values())) not in tried and sum(map(math.prod, key)) <= budget:
+                tried.add(key)
+                maker = ValueMaker(self._models, self._options.seed, dimensions, shapes, is_mild=False)
+                yield base | {
+                    name: _repeated(value, shapes[name])
+                    if name not in self.generated
+                    else maker.value(name, self._declared[name])
+                    for name, value in arrays.items()
+                }
+
+    def variations(self, base: Feeds) -> Iterator[Feeds]:
+        """Those on which an inner value is most likely to take another shape."""
+        yield from self.other_sizes(base)
+        if self.given:
+            # Given values may pin the sizes, as a shape or a length does.
+            yield from Samples(self._models, replace(self._options, inputs=None)).other_sizes(base)
+        yield from (feeds for kind, feeds in self.edge_values(base) if kind is EdgeCase.TIES)
+        if flags := [name for name, v in base.items() if isinstance(v, np.ndarray) and v.dtype.kind == "b"]:
+            yield base | {name: np.asarray(~base[name]) for name in flags}
+        yield from self if self.guesses_ranks else ()
+
+    def _distinct_dims(self, name: str, rank: int) -> Shape:
+        declared = _shape(self._declared[name])
+        return tuple(
+            dim if isinstance(dim, int) or not is_placeholder(dim) else f"?{name}[{axis}]"
+            for axis, dim in enumerate((None,) * rank if declared is None else declared)
+        )
+
+    def _requirement(self, name: str, shapes: dict[str, tuple[int, ...]]) -> Requirement:
+        return requirement_on(self._models[0].graph, name, self.given, shapes)
+
     def _sized(self, sizing: Sizing) -> tuple[Dimensions, dict[str, tuple[int, ...]]]:
         shapes = {name: array.shape for name, array in self.given.items() if isinstance(array, np.ndarray)}
         fixed = dict(self._options.dims)
@@ -105,18 +184,38 @@ class Samples:
             fixed.update((dim, size) for dim, size in sizes if isinstance(dim, str))
         dimensions = Dimensions(sizing, fixed, self._names)
         for name in self.generated:
-            required = required_sizes(self._models[0].graph, name, self.given)
-            shapes[name] = dimensions.shape(_shape(self._declared[name]), required)
+            shapes[name] = dimensions.shape(_shape(self._declared[name]), self._requirement(name, shapes))
         return dimensions, shapes
 
 
-def _inner(known: TypeProto) -> TypeProto:
-    kind = known.WhichOneof("value")
-    return _inner(getattr(known, kind).elem_type) if kind in ("sequence_type", "optional_type") else known
+def _size_changes(sizes: dict[str, int]) -> Iterator[tuple[dict[str, int], bool]]:
+    """Each with whether all dimensions change together."""
+    yield dict.fromkeys(sizes, 1), True
+    yield {dim: size + 1 for dim, size in sizes.items()}, True
+    # Dimensions of one size may be tied without saying so.
+    groups = [[dim for dim in sizes if sizes[dim] == size] for size in dict.fromkeys(sizes.values())]
+    groups += [[dim] for group in groups if len(group) > 1 for dim in group]
+    yield from ((dict.fromkeys(group, 1), False) for group in groups[:_MOST_SINGLE_CHANGES])
+    yield {dim: 2 * size for dim, size in sizes.items()}, True
+
+
+def _overruled(shape: tuple[int, ...], dims: Shape, required: Requirement) -> tuple[int, ...]:
+    """An open size that the model fixes all the same stays."""
+    exactly = required.exactly
+    return tuple(
+        size if isinstance(dim, int) else exactly.get(axis, exactly.get(axis - len(shape), size))
+        for axis, (size, dim) in enumerate(zip(shape, dims, strict=True))
+    )
+
+
+def _repeated(value: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    if value.shape == shape or not value.size:
+        return value
+    return value[np.ix_(*(np.arange(new) % old for new, old in zip(shape, value.shape, strict=True)))]
 
 
 def _shape(known: TypeProto) -> Shape | None:
-    return shape_of(_inner(known))
+    return shape_of(innermost(known))
 
 
 def _narrower(first: TypeProto, second: TypeProto) -> TypeProto:

@@ -44,6 +44,7 @@ _NO_SUBGRAPHS: Mapping[str, Scope] = MappingProxyType({})
 
 class Types(Protocol):
     def of(self, scope: Scope, name: str) -> TypeProto | None: ...
+    def declared(self, scope: Scope, name: str) -> TypeProto | None: ...
 
 
 class ModelView(Protocol):
@@ -361,12 +362,17 @@ class Scope:
         return self.parent.types if self.parent else self.model.infer_types(self)
 
     def type(self, name: str) -> TypeProto | None:
-        """Inferred, without loading weights. See `inference` for what declarations count."""
+        """Inferred from the graph's inputs, without loading weights. No declared shape counts."""
         home = self.home(name)
         return home.own_type(name) if home else None
 
     def own_type(self, name: str) -> TypeProto | None:
         return self.types.of(self, name)
+
+    def declared_type(self, name: str) -> TypeProto | None:
+        """As inferred if every declaration is right. It is a hint: nothing has confirmed it."""
+        home = self.home(name)
+        return home.types.declared(home, name) if home else None
 
     def elem_type(self, name: str) -> int:
         """0 when it is unknown, or the value is no tensor."""

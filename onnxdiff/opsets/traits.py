@@ -71,7 +71,9 @@ ROUNDS = _named(
 """At these a difference in the last bit becomes a whole step, between any two runtimes as well."""
 
 FIXED_RANK = {"DepthToSpace": 4, "RoiAlign": 4, "SpaceToDepth": 4}
-KEEPS_RANK_OF_TWO = _named("Conv ConvTranspose GatherElements GridSample ScatterElements")
+KEEPS_RANK_OF_TWO = _named(
+    "Conv ConvTranspose DeformConv GatherElements GridSample ScatterElements TensorScatter"
+)
 KEEPS_RANK = _named(
     "Attention BatchNormalization CenterCropPad CumSum DFT DequantizeLinear Dropout DynamicQuantizeLinear "
     "Gemm GlobalAveragePool GlobalMaxPool GroupNormalization Hardmax InstanceNormalization LRN "
@@ -82,6 +84,14 @@ KEEPS_RANK = _named(
     frozenset(FIXED_RANK),
 )
 """The first output has the rank of the first input."""
+CONTRIB_KEEPS_SHAPE = _named(
+    "BiasAdd BiasGelu FastGelu Gelu GroupNorm LayerNormalization QuickGelu RotaryEmbedding "
+    "SimplifiedLayerNormalization SkipLayerNormalization SkipSimplifiedLayerNormalization"
+)
+CONTRIB_KEEPS_RANK = _named(
+    "Attention BiasSplitGelu FusedConv FusedGemm MatMulBnb4 MatMulNBits NhwcConv", CONTRIB_KEEPS_SHAPE
+)
+"""onnxruntime's own operators whose first output has the type and the rank of their first input."""
 
 STRUCTURAL_INPUTS = _named(
     "K M axes axis delta depth dft_length ends k limit pads repeats roi scales shape size sizes split start "

@@ -12,6 +12,8 @@ from onnx import TensorProto, TypeProto, helper
 Shape = tuple[int | str | None, ...]
 """Each dimension is a size, a name, or None when nothing is known."""
 
+_PLACEHOLDER = re.compile(r"(?i)(\W+|none|null|any|dyn|dynamic|unk|unknown)_*\d*|_+")
+
 
 @cache
 def bits_per_element(elem_type: int) -> int:
@@ -38,6 +40,24 @@ def type_name(kind: int | np.dtype[Any]) -> str:
 def shape_of(value_type: TypeProto | None) -> Shape | None:
     """None when the rank is unknown."""
     return None if value_type is None else _dims(value_type.tensor_type)
+
+
+def rank_of(value_type: TypeProto | None) -> int | None:
+    if value_type is None or not value_type.tensor_type.HasField("shape"):
+        return None
+    return len(value_type.tensor_type.shape.dim)
+
+
+def innermost(value_type: TypeProto) -> TypeProto:
+    """What a sequence or an optional holds, and any other type itself."""
+    kind = value_type.WhichOneof("value")
+    is_container = kind in ("sequence_type", "optional_type")
+    return innermost(getattr(value_type, kind).elem_type) if is_container else value_type
+
+
+def is_placeholder(name: str | None) -> bool:
+    """Whether a dimension's name only says that it is open. Two such dimensions are unrelated."""
+    return not name or _PLACEHOLDER.fullmatch(str(name)) is not None
 
 
 def _dims(tensor: Any) -> Shape | None:

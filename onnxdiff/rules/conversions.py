@@ -41,8 +41,23 @@ STALE_SHAPE_DROPPED = Rule(
     "stale-shape-dropped",
     Area.COSMETIC,
     Severity.INFO,
-    "A declared type or size contradicted what the graph computes, and was left out of the result.",
-    "Nothing to do.",
+    "A declared type or size contradicted what the graph computes, or nothing confirmed it, "
+    "so it was corrected or left out of the result.",
+    "Nothing to do, unless a caller relies on an output's declared shape.",
+)
+DECLARATION_UNCONFIRMED = Rule(
+    "declaration-unconfirmed",
+    Area.BEHAVIOR,
+    Severity.WARNING,
+    "A rewrite is right only if a declared rank or size is, and no run has confirmed that.",
+    "Convert without --no-verify. Behind com.microsoft operators, use --runtime onnxruntime.",
+)
+WEIGHTS_GREW = Rule(
+    "weights-grew",
+    Area.WEIGHTS,
+    Severity.WARNING,
+    "The converted model stores more weights than its source, as when 4-bit ones become 8-bit.",
+    "If size matters, choose an opset that has the weights' type.",
 )
 MEANING_CHOSEN = Rule(
     "meaning-chosen",

@@ -100,9 +100,9 @@ def check_conversion(nodes, opset, to, /, expected=None, dynamic=True, tolerance
 
 
 def refusal(nodes, opset, to, /, expected=None, dynamic=False, **values):
-    """The message with which the conversion is refused."""
+    """The message with which the conversion, or a node that breaks its schema, is refused."""
     source, _ = build(nodes, opset, values, expected, dynamic=dynamic)
-    with pytest.raises(onnxdiff.ConversionError) as refused:
+    with pytest.raises((onnxdiff.ConversionError, onnxdiff.InputError)) as refused:
         onnxdiff.convert(source, to=to, verify=False)
     return str(refused.value)
 
@@ -144,5 +144,6 @@ def _opsets(opset):
 
 
 def _described(name, array, dynamic):
-    shape = [f"{name}_{axis}" for axis in range(array.ndim)] if dynamic else array.shape
+    # The length of AffineGrid's `size` is a rank, which no form of it can leave open.
+    shape = [f"{name}_{axis}" for axis in range(array.ndim)] if dynamic and name != "size" else array.shape
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape)

@@ -10,6 +10,7 @@ from onnxdiff.model import load
 from onnxdiff.model.edit.assembly import assemble
 from onnxdiff.model.edit.node_edit import NodeEdit
 from onnxdiff.model.edit.overlay import Names, Overlay
+from onnxdiff.opsets.types import shape_of
 from tests.model.samples import everything, nested_functions
 from tests.support import parse
 
@@ -59,7 +60,8 @@ def test_stale_declarations_do_not_override_inference():
         ("n", 4),
         ("n", 4),
     )
-    assert (graph.elem_type("b"), graph.shape("b")) == (TensorProto.INT64, (5, 6))
+    assert (graph.elem_type("b"), graph.shape("b")) == (TensorProto.INT64, None)
+    assert shape_of(graph.declared_type("b")) == (5, 6)
 
 
 @pytest.mark.parametrize(("ir_version", "is_constant"), [(3, True), (4, False)])

@@ -12,16 +12,18 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 from onnxdiff.conversion.constant_folding import ConstantFolder
 from onnxdiff.conversion.edit import Context, Edit, Refusal
 from onnxdiff.conversion.engine import function_constants
+from onnxdiff.conversion.engine.assumptions import Declarations, assuming, with_fewest
 from onnxdiff.conversion.engine.model_versions import drop_unused_imports, set_ir_version, set_opset_imports
 from onnxdiff.conversion.engine.node_converter import NodeConverter
 from onnxdiff.conversion.engine.version_steps import next_step
 from onnxdiff.conversion.reinference import Reinference
 from onnxdiff.conversion.targets.target import Target
+from onnxdiff.inputs.edge_cases import NO_EDGE_CASE, EdgeCase
 from onnxdiff.model import Model, Node, Scope
 from onnxdiff.model.edit.assembly import assemble, inline
 from onnxdiff.model.edit.node_edit import WRITING_OPSET
 from onnxdiff.model.edit.overlay import Names, Overlay
-from onnxdiff.model.edit.rewrite import Rewrite
+from onnxdiff.model.edit.rewrite import Assumption, Rewrite
 from onnxdiff.model.index import FunctionKey
 from onnxdiff.model.traversal import Body, graphs_in
 from onnxdiff.opsets.schemas import opsets_of, schema_at
@@ -35,6 +37,7 @@ _TWO_OPSETS = "It keeps the semantics of its function's opset {}; onnxruntime re
 class Remark:
     node: Node
     text: str
+    undefined_on: EdgeCase = NO_EDGE_CASE
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,11 +64,20 @@ class Rewritten:
 
 
 def rewrite(
-    model: Model, target: Target, *, inline_functions: bool = False, find: Finder | None = None
+    model: Model,
+    target: Target,
+    *,
+    inline_functions: bool = False,
+    find: Finder | None = None,
+    may_assume: bool = True,
 ) -> Rewritten:
-    """Nothing is checked or executed, and `model` is not changed."""
+    """Nothing is checked or executed, and `model` is not changed.
+
+    With `may_assume`, a node that would be refused may rest on declarations. Its rewrite then says so.
+    """
     model.require_known_opsets()
     converter = Converter(model, target, inline_functions, find)
+    converter.may_assume = may_assume
     proto = converter.convert_model()
     result = converter.result
     if not result.blockers:
@@ -90,6 +102,8 @@ class Converter:
         self.folder = ConstantFolder()
         self.reinference = Reinference(self.folder)
         self.result = Rewritten(model, self.target)
+        self.may_assume = True
+        self._declarations = Declarations()
         self._model = model
         self._find = find
         self._inline_functions = inline_functions
@@ -125,10 +139,11 @@ class Converter:
     def convert_expansion(self, body: Scope) -> FunctionProto:
         """A schema's function body at the target. It is one rewrite, so its own are not recorded."""
         outer, self.result = self.result, Rewritten(self._model, self.target)
+        may_assume, self.may_assume = self.may_assume, False
         try:
             function, blockers = self._function(body), self.result.blockers
         finally:
-            self.result = outer
+            self.result, self.may_assume = outer, may_assume
         if blockers:
             raise Refusal(f"it is built with {blockers[0].node.op_type}, and {blockers[0].text}")
         return function
@@ -149,15 +164,33 @@ class Converter:
                 self.result.notes.append(Remark(node, _TWO_OPSETS.format(node.opset, imported)))
             if stays(node.domain, node.op_type, node.opset, opset) and not self.target.restricts(node):
                 return [current]
-            converter = NodeConverter(node, overlay, self)
-            nodes = converter.convert(current, node.opset)
+            (converter, nodes), assumptions = self._converted(node, current, overlay)
         except Refusal as refusal:
             self.result.blockers.append(Remark(node, str(refusal)))
             return [current]
-        self.result.notes += [Remark(node, note.text) for note in dict.fromkeys(converter.notes)]
-        if converter.descriptions or changes_semantics(node.domain, node.op_type, node.opset, opset):
-            self.result.rewrites.append(Rewrite([node], nodes, tuple(converter.descriptions)))
+        self.result.notes += [Remark(node, *note) for note in dict.fromkeys(converter.notes)]
+        descriptions = tuple(converter.descriptions)
+        if descriptions or assumptions or changes_semantics(node.domain, node.op_type, node.opset, opset):
+            self.result.rewrites.append(Rewrite([node], nodes, descriptions, assumptions))
         return nodes
+
+    def _converted(
+        self, node: Node, current: Node, overlay: Overlay
+    ) -> tuple[tuple[NodeConverter, list[Node]], tuple[Assumption, ...]]:
+        """In the form that needs no declaration, if there is one."""
+
+        def attempt(assumptions: Sequence[Assumption]) -> tuple[NodeConverter, list[Node]]:
+            converter = NodeConverter(node, overlay, self)
+            with assuming(assumptions, current, overlay) as assumed:
+                return converter, converter.convert(assumed, node.opset)
+
+        try:
+            return attempt(()), ()
+        except Refusal:
+            offered = self._declarations.offered(node, self) if self.may_assume else []
+            if found := with_fewest(offered, attempt):
+                return found
+            raise
 
     def _body(self, scope: Scope, names: Names, pinned: Collection[str] = ()) -> Body:
         overlay = Overlay(scope, names)
@@ -188,7 +221,7 @@ class Converter:
             if is_read or name in last.scope.outputs or name in pinned:
                 return {}
         self.result.rewrites.append(rewrite)
-        self.result.notes += [Remark(last, note.text) for note in dict.fromkeys(edit.notes + converter.notes)]
+        self.result.notes += [Remark(last, *note) for note in dict.fromkeys(edit.notes + converter.notes)]
         return {node: [] for node in members} | {last: list(rewrite.new)}
 
     def _graph(self, scope: Scope, names: Names, pinned: Collection[str] = ()) -> GraphProto:

@@ -71,7 +71,7 @@ def _equal(node: Node, edit: Edit) -> str | None:
     return op.Not(differs)
 
 
-def _flattened(node: Node, edit: Edit) -> str:
+def flattened(node: Node, edit: Edit) -> str:
     (x,), axis = node.inputs, node.attribute("axis")
     return reshape(edit, x, product(edit, dims(edit, x, 0, axis)), product(edit, dims(edit, x, axis)))
 
@@ -92,6 +92,6 @@ FALLBACKS: dict[str, Callable[[Node, Edit], str | None]] = {
     "Less": _order,
     "Greater": _order,
     "Equal": _equal,
-    "Flatten": _flattened,
+    "Flatten": flattened,
     "Identity": _same_sequence,
 }

@@ -22,7 +22,7 @@ from onnxdiff.model import Model, Node, Scope
 from onnxdiff.model.edit.extraction import excerpt
 from onnxdiff.model.edit.rewrite import Rewrite
 from onnxdiff.model.likeness import likeness
-from onnxdiff.opsets.types import shape_of
+from onnxdiff.opsets.types import Shape, shape_of
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import open_session, runtime_named
 from onnxdiff.runtime.values import type_of
@@ -92,13 +92,34 @@ class RewriteChecker:
     def _check_on_generated_values(self, rewrite: Rewrite) -> Check:
         scope = rewrite.node.scope
         values = {name: self._fixed_value(scope, name) for name in rewrite.inputs}
-        types = {name: _type_of(value, scope, name) for name, value in values.items()}
-        for name, known in types.items():
-            if known.HasField("tensor_type") and not known.tensor_type.HasField("shape"):
-                shape = self._reinference.shape(scope, name)
-                types[name] = helper.make_tensor_type_proto(known.tensor_type.elem_type, shape)
+        values |= {a.name: a.value for a in rewrite.assumptions if a.value is not None}
         fixed = {name: value for name, value in values.items() if value is not None}
-        return self._check(rewrite, types, fixed, on_real_values=False)
+        checks: dict[Hashable, Check] = {}
+        for shapes in self._guessed_shapes(rewrite):
+            types = {name: _type_of(value, scope, name, shapes[name]) for name, value in values.items()}
+            if (key := tuple(known.SerializeToString() for known in types.values())) not in checks:
+                checks[key] = self._check(rewrite, types, fixed, on_real_values=False)
+                if checks[key].is_decided:
+                    return checks[key]
+        return next(iter(checks.values()))
+
+    def _guessed_shapes(self, rewrite: Rewrite) -> Iterator[dict[str, Shape | None]]:
+        """Declarations are only hints here: first for ranks alone, then for sizes too, then not at all."""
+        known = {name: self._known_shape(rewrite, name) for name in rewrite.inputs}
+        scope = rewrite.node.scope
+        unranked = {
+            name: shape_of(scope.declared_type(name)) for name, shape in known.items() if shape is None
+        }
+        yield known | {name: shape and (None,) * len(shape) for name, shape in unranked.items()}
+        yield {name: _merged(shape, shape_of(scope.declared_type(name))) for name, shape in known.items()}
+        yield known
+
+    def _known_shape(self, rewrite: Rewrite, name: str) -> Shape | None:
+        shape = self._reinference.shape(rewrite.node.scope, name)
+        for assumption in rewrite.assumptions:
+            if assumption.name == name:
+                shape = assumption.applied_to(shape)
+        return shape
 
     def _record(self, rewrite: Rewrite, check: Check) -> None:
         self.checks[rewrite] = check
@@ -210,11 +231,22 @@ def _owners(node: Node) -> Iterator[Node]:
         yield (node := owner)
 
 
-def _type_of(value: Any, scope: Scope, name: str) -> TypeProto:
+def _merged(known: Shape | None, declared: Shape | None) -> Shape | None:
+    if known is None or declared is None or len(known) != len(declared):
+        return declared if known is None else known
+    pairs = zip(known, declared, strict=True)
+    return tuple(
+        hint if isinstance(hint, int) and not isinstance(size, int) else size for size, hint in pairs
+    )
+
+
+def _type_of(value: Any, scope: Scope, name: str, shape: Shape | None = None) -> TypeProto:
     if isinstance(value, np.ndarray) and (known := type_of(value)):
         return known
+    if (known := scope.type(name)) and not known.HasField("tensor_type"):
+        return known
     # Nothing is known of what a custom operator gives, and a rewrite that needed to know was refused.
-    return scope.type(name) or helper.make_tensor_type_proto(TensorProto.FLOAT, None)
+    return helper.make_tensor_type_proto(scope.elem_type(name) or TensorProto.FLOAT, shape)
 
 
 def _values_key(value: Any) -> Hashable:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from onnxdiff.comparator.comparator import Comparator, Comparison, Side
+from onnxdiff.conversion.verify.declarations import Confirmation, Recorder, Sightings, confirm
 from onnxdiff.conversion.verify.rewrites import Check, RewriteChecker
 from onnxdiff.errors import RunError
 from onnxdiff.inputs.samples import Feeds, Samples
-from onnxdiff.model import Model
+from onnxdiff.model import Model, Node
 from onnxdiff.model.edit.rewrite import Rewrite
+from onnxdiff.model.inference.declarations import Contradiction
 from onnxdiff.opsets.types import shape_of
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import runtime_named
@@ -25,17 +28,41 @@ class Verification:
     rejects_given_inputs: bool
     has_every_kernel: bool
     """The runtime has, so a result that does not run is at fault."""
+    confirmation: Confirmation
+    stale: Sequence[Contradiction]
+    """The declarations that the whole run contradicts."""
+
+    @property
+    def conclusive_run(self) -> Comparison | None:
+        return self.run if self.run and not self.run.failure and self.run.closeness.conclusive else None
 
 
-def verify(source: Model, result: Model, rewrites: Sequence[Rewrite], options: RunOptions) -> Verification:
+def verify(
+    source: Model,
+    result: Model,
+    rewrites: Sequence[Rewrite],
+    options: RunOptions,
+    confirmation: Confirmation | None = None,
+) -> Verification:
     runtime, samples = runtime_named(options.runtime), Samples([source], options)
     checker = RewriteChecker(source, result, rewrites, options)
+    recorder, seen = Recorder(), Sightings()
     comparator = Comparator(Side(source, runtime), Side(result, runtime), options, samples.limited)
+
+    def observe(node: Node, inputs: Mapping[str, Any], outputs: Sequence[Any]) -> None:
+        recorder.observe(node, inputs, outputs)
+        checker.observe(node, inputs, outputs)
+
+    def attempt(feeds: Feeds) -> Comparison:
+        recorder.finish()
+        found = comparator.compare(feeds, observe=observe if rewrites else None)
+        seen.add(recorder.finish())
+        return found
+
     run, obstacle = None, ""
     try:
         run = samples.first_that_runs(
-            lambda feeds: comparator.compare(feeds, observe=checker.observe if rewrites else None),
-            lambda tried: bool(tried.failure) or tried.closeness.conclusive,
+            attempt, lambda tried: bool(tried.failure) or tried.closeness.conclusive
         )
     except RunError as error:
         obstacle = str(error)
@@ -43,7 +70,17 @@ def verify(source: Model, result: Model, rewrites: Sequence[Rewrite], options: R
     if run and _has_open_size_of_one(source, run.feeds):
         checker.check_other_sizes()
     is_given = bool(samples.given or options.dims)
-    return Verification(run, obstacle, checker.checks, bool(obstacle) and is_given, runtime.has_every_kernel)
+    # A made-up rank, or a made-up input that is read as a shape, shows nothing against a declaration.
+    stale = seen.contradictions() if samples.has_open_sizes and not samples.guesses_ranks else []
+    return Verification(
+        run,
+        obstacle,
+        checker.checks,
+        bool(obstacle) and is_given,
+        runtime.has_every_kernel,
+        confirmation or confirm(source, rewrites, options),
+        stale,
+    )
 
 
 def _has_open_size_of_one(model: Model, feeds: Feeds) -> bool:

@@ -50,6 +50,8 @@ class Overlay(Scope):
         self.base = base
         self.names = names
         self.producers = {}
+        self.assumed: dict[str, TypeProto] = base.parent.assumed if isinstance(base.parent, Overlay) else {}
+        """Types that stand in for the inferred ones during one edit, and in the subgraphs that it builds."""
         self._constant_names: dict[bytes, str] = {}
         self._types: dict[str, TypeProto | None] = {}
 
@@ -80,6 +82,9 @@ class Overlay(Scope):
 
     def is_used(self, name: str) -> bool:
         return self.defines(name) or self.base.is_used(name)
+
+    def type(self, name: str) -> TypeProto | None:
+        return self.assumed.get(name) or super().type(name)
 
     def own_type(self, name: str) -> TypeProto | None:
         if name in self.initializers:

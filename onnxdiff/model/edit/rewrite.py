@@ -5,8 +5,46 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from onnxdiff.model.index import Node
+from onnxdiff.opsets.types import Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Assumption:
+    """What only a declaration says of a value: its rank, and perhaps one of its sizes or its elements."""
+
+    name: str
+    rank: int
+    axis: int | None = None
+    size: int | None = None
+    value: NDArray[Any] | None = None
+
+    @property
+    def is_only_rank(self) -> bool:
+        return self.axis is None and self.value is None
+
+    def applied_to(self, known: Shape | None) -> Shape:
+        shape = (None,) * self.rank if known is None else known
+        return tuple(self.size if axis == self.axis else size for axis, size in enumerate(shape))
+
+    def is_true_of(self, actual: Any) -> bool:
+        if getattr(actual, "ndim", None) != self.rank:
+            return False
+        if self.value is not None:
+            return np.array_equal(actual, self.value)
+        return self.axis is None or actual.shape[self.axis] == self.size
+
+    def __str__(self) -> str:
+        if self.value is not None:
+            return f"{self.name} is {self.value.tolist()}"
+        if self.axis is None:
+            return f"{self.name} has rank {self.rank}"
+        return f"axis {self.axis} of {self.name} has size {self.size}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +56,8 @@ class Rewrite:
     new: Sequence[Node]
     descriptions: tuple[str, ...] = ()
     """Empty for a node that stays as it is although its operator's semantics changed."""
+    assumptions: tuple[Assumption, ...] = ()
+    """It is right only if these are."""
 
     @property
     def node(self) -> Node:

@@ -83,17 +83,38 @@ class BackwardInference:
                 yield len(written[attribute].ints) + more
         if node.op_type in traits.FIXED_RANK:
             yield traits.FIXED_RANK[node.op_type]
-        if node.op_type == "Gemm" and (node.version or 0) < 29:
-            yield 2
+        if (rank := self._rank_by_parameters(node)) is not None:
+            yield rank
         for value in filter(None, alike):
             yield value if (rank := self._rank(node, value)) is None else rank
 
+    def _rank_by_parameters(self, node: Node) -> int | None:
+        written = node.attribute_protos()
+        match node.op_type:
+            case "Gemm" if (node.version or 0) < 29:
+                return 2
+            case "Attention" | "RotaryEmbedding" if written.keys().isdisjoint(("q_num_heads", "num_heads")):
+                return 4
+            case "Pad" if not node.input(3):
+                return self._length(node, 1) // 2 or None
+            case "Resize" | "Upsample" if "axes" not in written:
+                positions = (1,) if len(node.inputs) == 2 and node.version in (9, 10) else (2, 3)
+                return max(self._length(node, position) for position in positions) or None
+        return None
+
+    def _length(self, node: Node, position: int) -> int:
+        """0 when it is not known."""
+        dims = self._tensor(node, node.input(position)).shape.dim
+        return max(dims[0].dim_value, 0) if len(dims) == 1 else 0
+
     def _of_one_rank(self, node: Node) -> tuple[str, ...]:
         op_type, x, y = node.op_type, node.input(0), node.output(0)
+        if op_type == "Attention":
+            return *node.inputs[:3], y
+        if op_type in traits.KEEPS_RANK_OF_TWO or (op_type.endswith("uantizeLinear") and _has_blocks(node)):
+            return x, node.input(1), y
         if op_type in traits.KEEPS_RANK or (op_type == "Compress" and "axis" in node.attribute_protos()):
             return x, y
-        if op_type in traits.KEEPS_RANK_OF_TWO:
-            return x, node.input(1), y
         if op_type == "Concat":
             return *node.inputs, y
         if op_type in ("Split", "TopK"):
@@ -107,3 +128,8 @@ class BackwardInference:
             high = {v for v in node.inputs if (rank := self._rank(node, v)) is None or rank >= least}
             return (*high, y) if len(high) == 1 else ()
         return ()
+
+
+def _has_blocks(node: Node) -> bool:
+    block_size = node.attribute_protos().get("block_size")
+    return block_size is not None and block_size.i > 0

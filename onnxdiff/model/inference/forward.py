@@ -1,25 +1,24 @@
 """Types and shapes of values, inferred on the model without its weights.
 
-`value_info` goes stale when a model is edited, so it is believed only where inference has nothing:
-in full for the outputs of unknown operators, and otherwise for element type and rank alone.
-Where an unknown operator's output is not declared at all, its uses may tell; see `backward`.
+Declarations go stale when a model is edited, so there are two views. The inferred one rests on the graph's
+inputs. From `value_info`, outputs and subgraphs it takes only the element types that nothing else gives,
+since a runtime refuses a model in which those are wrong. The declared one believes all that is written.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
-from functools import cache, cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import onnx.checker
-import onnx.defs
 import onnx.shape_inference
 from numpy.typing import NDArray
 from onnx import (
-    FunctionProto,
     GraphProto,
     ModelProto,
-    NodeProto,
     SparseTensorProto,
     TensorProto,
     TypeProto,
@@ -28,11 +27,11 @@ from onnx import (
     numpy_helper,
 )
 
-from onnxdiff.model.attributes import kind_of
 from onnxdiff.model.index import Node, Scope
+from onnxdiff.model.inference import stand_ins
 from onnxdiff.model.inference.backward import BackwardInference
 from onnxdiff.opsets import traits
-from onnxdiff.opsets.domains import ML_DOMAIN
+from onnxdiff.opsets.types import innermost, is_placeholder, rank_of, shape_of
 
 INFERENCE_ERRORS = (
     onnx.shape_inference.InferenceError,
@@ -41,17 +40,9 @@ INFERENCE_ERRORS = (
     RuntimeError,
 )
 
-
-# onnx infers these better at a later version that computes the same: Reshape learns its rank from the
-# length of the shape, and pooling stops counting a last window that no runtime computes.
-_INFERRED_AS = {"Reshape": 14, **dict.fromkeys(sorted(traits.POOLING), 22)}
-_BORROWED = "onnxdiff.inference"
-
-# These have no inference at all. Each keeps its input's shape, and gives float32 or its input's type.
-_ML_ELEMENTWISE = {"Imputer": "Identity", "Normalizer": "Cast", "Scaler": "Cast"}
-_RESTATED = {*_INFERRED_AS, *traits.EXPERIMENTAL_ELEMENTWISE}
-
 _Tables = dict[Scope, dict[str, TypeProto]]
+# A Loop's body takes the iteration number and the condition first.
+_CONTROLS = 2
 
 
 class InferredTypes:
@@ -63,43 +54,156 @@ class InferredTypes:
     def of(self, scope: Scope, name: str) -> TypeProto | None:
         if name in scope.initializers and name not in scope.input_positions:
             return type_of_tensor(scope.initializers[name])
-        inferred = self._inferred.get(scope, {}).get(name)
-        if inferred is not None and _is_complete(inferred):
-            return inferred
-        declared = self._with_declared_ranks.get(scope, {}).get(name)
-        is_blank = inferred is None or not inferred.tensor_type.elem_type
-        return declared if declared is not None and (is_blank or _is_complete(declared)) else inferred
+        return self._inferred.get(scope, {}).get(name)
+
+    def declared(self, scope: Scope, name: str) -> TypeProto | None:
+        known = self.of(scope, name)
+        if _is_complete(known) and all(isinstance(size, int) for size in shape_of(known) or ()):
+            return known
+        return self._declared.get(scope, {}).get(name, known)
 
     @cached_property
     def _inferred(self) -> _Tables:
-        return self._infer(declared_ranks=False)
+        tables = self._infer({})
+        stated: _Tables = {}
+        for scope, known in tables.items():
+            for name, declared in _declarations(scope).items():
+                if name not in known or not innermost(known[name]).tensor_type.elem_type:
+                    stated.setdefault(scope, {})[name] = _without_shape(declared)
+        return self._with_deductions(self._infer(stated) if stated else tables, stated, believing=False)
 
     @cached_property
-    def _with_declared_ranks(self) -> _Tables:
-        tables = self._infer(declared_ranks=True)
-        backward = BackwardInference(lambda scope, name: _look_up(tables, scope, name))
-        deduced: _Tables = {}
-        for node in filter(_is_opaque, self._root.walk()):
-            for name in filter(None, node.outputs):
-                known = _look_up(tables, node.scope, name)
-                if (known is None or not _is_complete(known)) and (found := backward.type(node.scope, name)):
-                    deduced.setdefault(node.scope, {})[name] = found
-        return self._infer(declared_ranks=True, deduced=deduced) if deduced else tables
+    def _declared(self) -> _Tables:
+        stated = {scope: _declarations(scope) for scope in self._inferred}
+        return self._with_deductions(self._infer(stated, believing=True), stated, believing=True)
 
-    def _infer(self, declared_ranks: bool, deduced: _Tables | None = None) -> _Tables:
-        root = self._root
-        model = ModelProto(ir_version=max(root.model.proto.ir_version, 8))
-        model.functions.extend([*root.model.functions_reached_from(root.proto), *_borrowed_inference()])
-        opsets = {"": 13, **root.opsets, _BORROWED: 1}
-        model.opset_import.extend(helper.make_opsetid(*opset) for opset in opsets.items())
-        _describe(root, model.graph, declared_ranks, deduced or {})
-        try:
-            graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
-        except INFERENCE_ERRORS:
-            graph = model.graph
-        tables: _Tables = {}
-        _collect(root, graph, tables)
-        return tables
+    def _with_deductions(self, tables: _Tables, stated: _Tables, *, believing: bool) -> _Tables:
+        """Add what their uses tell of the outputs of unknown operators."""
+        backward, is_more_known = BackwardInference(partial(_look_up, tables)), False
+        for node in self._root.walk():
+            for name in filter(None, node.outputs) if node.schema is None and node.function is None else ():
+                known = _look_up(tables, node.scope, name)
+                found = None if _is_complete(known) else backward.type(node.scope, name)
+                if found and found != known:
+                    stated.setdefault(node.scope, {})[name] = found
+                    is_more_known = True
+        return self._infer(stated, believing=believing) if is_more_known else tables
+
+    def _infer(self, stated: _Tables, *, believing: bool = False) -> _Tables:
+        root, premises = self._root, _Premises(stated, believing)
+        while True:
+            model = ModelProto(ir_version=max(root.model.proto.ir_version, 8))
+            model.functions.extend([*root.model.functions_reached_from(root.proto), *stand_ins.functions()])
+            for function in () if believing else model.functions:
+                del function.value_info[:]
+            opsets = {"": 13, **root.opsets, stand_ins.DOMAIN: 1}
+            model.opset_import.extend(helper.make_opsetid(*opset) for opset in opsets.items())
+            premises.describe(root, model.graph)
+            try:
+                graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+            except INFERENCE_ERRORS:
+                graph = model.graph
+            tables: _Tables = {}
+            _collect(root, graph, tables)
+            if believing or premises.are_met(tables):
+                return tables
+
+
+@dataclass
+class _Premises:
+    """What one pass of inference may rely on."""
+
+    stated: _Tables
+    believing: bool
+    carried: set[tuple[Scope, int]] = field(default_factory=set)
+    """The inputs of Loop bodies that are taken to keep their declared rank."""
+    changing: set[tuple[Scope, int]] = field(default_factory=set)
+
+    def are_met(self, tables: _Tables) -> bool:
+        """By induction: a carried value has that rank before the first iteration, and after each."""
+        for body, position in self.carried:
+            assert body.owner is not None
+            values = [
+                (body.owner.scope, body.owner.input(position)),
+                (body, body.inputs[position]),
+                (body, body.outputs[position - 1]),
+            ]
+            if len({rank_of(_look_up(tables, *value)) for value in values}) > 1:
+                self.changing.add((body, position))
+        are_met = self.carried.isdisjoint(self.changing)
+        self.carried.clear()
+        return are_met
+
+    def describe(self, scope: Scope, graph: GraphProto) -> None:
+        if not isinstance(scope.proto, GraphProto):
+            self._describe_arguments(scope, graph)
+        elif scope.parent:
+            self._describe_body_inputs(scope, graph)
+            graph.output.extend(ValueInfoProto(name=name) for name in scope.outputs)
+        else:
+            _describe_inputs(scope.proto, graph)
+        for name, tensor in scope.initializers.items():
+            if isinstance(tensor, TensorProto) and not scope.is_overridable(name):
+                graph.initializer.append(tensor)
+            elif name not in scope.input_positions:
+                graph.value_info.add(name=name, type=type_of_tensor(tensor))
+
+        graph.node.extend(node.bound_proto() for node in scope.nodes)
+        for index, node in enumerate(scope.nodes):
+            if node.op_type in stand_ins.RESTATED or node.proto.domain:
+                stand_ins.restate(node, graph.node[index])
+        stated = dict(self.stated.get(scope, {}))
+        for subgraph, inner in _subgraphs(scope, graph):
+            inner.Clear()
+            self.describe(subgraph, inner)
+            for position, value in enumerate(inner.input):
+                if subgraph.owner and not self.believing and (subgraph, position) in self.carried:
+                    stated[subgraph.owner.output(position - _CONTROLS)] = value.type
+        outputs = {value.name: value for value in graph.output}
+        for name, known in stated.items():
+            if name:
+                (outputs.get(name) or graph.value_info.add(name=name)).type.CopyFrom(known)
+
+    def _describe_body_inputs(self, body: Scope, graph: GraphProto) -> None:
+        assert isinstance(body.proto, GraphProto)
+        graph.input.extend(body.proto.input)
+        is_loop = body.owner is not None and body.owner.op_type == "Loop"
+        for position, value in enumerate(graph.input):
+            # A loop may change the sizes of what it carries, whatever its body declares.
+            for dim in innermost(value.type).tensor_type.shape.dim:
+                dim.Clear()
+            if self.believing or (is_loop and position < _CONTROLS):
+                continue
+            is_carried = is_loop and position <= len(body.outputs) and shape_of(value.type) is not None
+            if is_carried and (body, position) not in self.changing:
+                self.carried.add((body, position))
+            elif value.HasField("type"):
+                value.type.CopyFrom(_without_shape(value.type))
+
+    def _describe_arguments(self, function: Scope, graph: GraphProto) -> None:
+        if (call := function.owner) is None:
+            return
+        for name, argument in zip(function.inputs, call.inputs, strict=False):
+            known = call.scope.declared_type(argument) if self.believing else call.scope.type(argument)
+            if known is None:
+                continue
+            value = call.scope.small_constant(argument)
+            if value is None:
+                graph.input.add(name=name, type=known)
+            else:
+                graph.initializer.append(numpy_helper.from_array(value, name))
+
+
+def _describe_inputs(source: GraphProto, graph: GraphProto) -> None:
+    """A dimension without a name of its own gets one, so that it equals only what follows from it."""
+    graph.input.extend(source.input)
+    numbers = itertools.count()
+    for value in graph.input:
+        for dim in innermost(value.type).tensor_type.shape.dim:
+            if not value.type.HasField("tensor_type"):
+                dim.Clear()  # Exporters declare one element's sizes for sequences whose elements differ.
+            elif dim.dim_value < 0 if dim.HasField("dim_value") else is_placeholder(dim.dim_param):
+                dim.dim_param = f"?{next(numbers)}"
 
 
 def type_of_tensor(tensor: TensorProto | SparseTensorProto) -> TypeProto:
@@ -107,8 +211,19 @@ def type_of_tensor(tensor: TensorProto | SparseTensorProto) -> TypeProto:
     return helper.make_tensor_type_proto(elem_type, list(tensor.dims))
 
 
-def _is_opaque(node: Node) -> bool:
-    return node.schema is None and node.function is None
+def _declarations(scope: Scope) -> dict[str, TypeProto]:
+    """Of the values that its nodes compute."""
+    source = scope.proto
+    values = [*source.value_info, *(source.output if isinstance(source, GraphProto) else ())]
+    return {v.name: v.type for v in values if v.type.WhichOneof("value") and v.name in scope.producers}
+
+
+def _without_shape(value_type: TypeProto) -> TypeProto:
+    copy = TypeProto()
+    copy.CopyFrom(value_type)
+    if (inner := innermost(copy)).HasField("tensor_type"):
+        inner.tensor_type.ClearField("shape")
+    return copy
 
 
 def _look_up(tables: _Tables, scope: Scope, name: str) -> TypeProto | None:
@@ -118,61 +233,11 @@ def _look_up(tables: _Tables, scope: Scope, name: str) -> TypeProto | None:
     return tables.get(home, {}).get(name) if home else None
 
 
-def _is_complete(value_type: TypeProto) -> bool:
+def _is_complete(value_type: TypeProto | None) -> bool:
+    if value_type is None:
+        return False
     tensor = value_type.tensor_type
     return not value_type.HasField("tensor_type") or bool(tensor.elem_type and tensor.HasField("shape"))
-
-
-@cache
-def _borrowed_inference() -> list[FunctionProto]:
-    """A function for each of those operators, since only a function can import another opset."""
-    functions = []
-    for op_type, opset in _INFERRED_AS.items():
-        schema = onnx.defs.get_schema(op_type, opset)
-        inputs, outputs = ([formal.name for formal in side] for side in (schema.inputs, schema.outputs))
-        node = helper.make_node(op_type, inputs, outputs)
-        for name, spec in schema.attributes.items():
-            node.attribute.add(name=name, ref_attr_name=name, type=kind_of(spec))
-        imports = [helper.make_opsetid("", opset)]
-        functions.append(
-            helper.make_function(_BORROWED, op_type, inputs, outputs, [node], imports, [*schema.attributes])
-        )
-    return functions
-
-
-def _borrows_inference(node: Node) -> bool:
-    is_older = not node.domain and (node.opset or 0) < _INFERRED_AS[node.op_type]
-    return is_older and (len(node.inputs) == 2 or "ceil_mode" in node.attribute_protos())
-
-
-def _describe(scope: Scope, graph: GraphProto, declared_ranks: bool, deduced: _Tables) -> None:
-    """Fill `graph` with what inference may rely on."""
-    source = scope.proto
-    if isinstance(source, GraphProto):
-        graph.input.extend(source.input)
-        for value in graph.input:
-            for dim in value.type.tensor_type.shape.dim:
-                # A loop may change the sizes of what it carries, whatever its body declares.
-                if dim.dim_value < 0 or scope.parent:
-                    dim.Clear()
-        if scope.parent:
-            graph.output.extend(ValueInfoProto(name=name) for name in scope.outputs)
-    else:
-        _describe_arguments(scope, graph)
-    for name, tensor in scope.initializers.items():
-        if isinstance(tensor, TensorProto) and not scope.is_overridable(name):
-            graph.initializer.append(tensor)
-        elif name not in scope.input_positions:
-            graph.value_info.add(name=name, type=type_of_tensor(tensor))
-
-    graph.node.extend(node.bound_proto() for node in scope.nodes)
-    for index, node in enumerate(scope.nodes):
-        if node.op_type in _RESTATED or node.proto.domain:
-            _restate(node, graph.node[index])
-    for subgraph, inner in _subgraphs(scope, graph):
-        inner.Clear()
-        _describe(subgraph, inner, declared_ranks, deduced)
-    _declare(scope, graph, declared_ranks, deduced.get(scope, {}))
 
 
 def _subgraphs(scope: Scope, graph: GraphProto) -> Iterator[tuple[Scope, GraphProto]]:
@@ -180,46 +245,6 @@ def _subgraphs(scope: Scope, graph: GraphProto) -> Iterator[tuple[Scope, GraphPr
         for attribute in graph.node[index].attribute if node.subgraphs else ():
             if attribute.name in node.subgraphs:
                 yield node.subgraphs[attribute.name], attribute.g
-
-
-def _restate(node: Node, proto: NodeProto) -> None:
-    """Make it a node that onnx infers, and that gives the same types."""
-    if node.op_type in _INFERRED_AS and _borrows_inference(node):
-        proto.domain = _BORROWED
-    elif node.op_type in traits.EXPERIMENTAL_ELEMENTWISE and not node.domain and node.schema is None:
-        proto.CopyFrom(helper.make_node("Identity", node.inputs[:1], node.outputs[:1]))
-    elif node.domain == ML_DOMAIN and (op_type := _ML_ELEMENTWISE.get(node.op_type)):
-        to = TensorProto.FLOAT if op_type == "Cast" else None
-        proto.CopyFrom(helper.make_node(op_type, node.inputs[:1], node.outputs[:1], to=to))
-    else:
-        proto.domain = node.domain
-
-
-def _declare(scope: Scope, graph: GraphProto, declared_ranks: bool, deduced: dict[str, TypeProto]) -> None:
-    source = scope.proto
-    declared = [*source.value_info, *(source.output if isinstance(source, GraphProto) else ())]
-    outputs = {value.name: value for value in graph.output}
-    for name, known in ({v.name: v.type for v in declared if v.HasField("type")} | deduced).items():
-        if (producer := scope.producers.get(name)) and (
-            (is_opaque := _is_opaque(producer)) or declared_ranks
-        ):
-            entry = outputs.get(name) or graph.value_info.add(name=name)
-            entry.type.CopyFrom(known)
-            for dim in () if is_opaque else entry.type.tensor_type.shape.dim:
-                dim.Clear()
-
-
-def _describe_arguments(function: Scope, graph: GraphProto) -> None:
-    if (call := function.owner) is None:
-        return
-    for name, argument in zip(function.inputs, call.inputs, strict=False):
-        if (known := call.scope.type(argument)) is None:
-            continue
-        value = call.scope.small_constant(argument)
-        if value is None:
-            graph.input.add(name=name, type=known)
-        else:
-            graph.initializer.append(numpy_helper.from_array(value, name))
 
 
 def _collect(scope: Scope, graph: GraphProto, tables: _Tables) -> None:
@@ -248,4 +273,22 @@ def infer_outputs(
         )
     except INFERENCE_ERRORS:
         return {}
+    first = found.get(node.output(0), TypeProto()).tensor_type
+    if first.elem_type and not first.HasField("shape") and (rank := _rank_of_result(node, read)) is not None:
+        found[node.outputs[0]] = helper.make_tensor_type_proto(first.elem_type, [None] * rank)
     return {name: known for name, known in found.items() if known.WhichOneof("value")}
+
+
+def _rank_of_result(node: Node, read: Mapping[str, TypeProto]) -> int | None:
+    """onnx gives up on axes that only a run knows, although their number settles the rank."""
+    if node.domain or (rank := rank_of(read.get(node.input(0)))) is None:
+        return None
+    is_reduction = node.op_type.startswith("Reduce")
+    if node.op_type in traits.KEEPS_RANK or (is_reduction and node.attribute("keepdims")):
+        return rank
+    match shape_of(read.get(node.input(1))):
+        case (int(count),) if node.op_type == "Unsqueeze":
+            return rank + count
+        case (int(count),) if 0 < count <= rank and (is_reduction or node.op_type == "Squeeze"):
+            return rank - count
+    return None
