@@ -15,9 +15,9 @@ from onnxdiff.conversion.builders.tensors import (
     flat,
     iota,
     is_integer,
+    positions_of_ones,
     scalar,
     take,
-    vector,
     with_trailing_axes,
 )
 from onnxdiff.conversion.edit import Edit
@@ -111,7 +111,7 @@ def _count_up(edit: Edit, count: str) -> str:
         grid = op.Add(np.arange(0, length, width, dtype=np.int64)[:, None], np.arange(width, dtype=np.int64))
         return op.Slice(flat(edit, grid), [0], [length])
     if edit.target_opset >= 9:
-        return take(edit, op.NonZero(op.ConstantOfShape(vector(edit, count), value=np.ones(1, bool))), 0)
+        return positions_of_ones(edit, count)
     body = subgraph(edit, [*LOOP_CONTROLS, tensor_type(np.int64, 0)], lambda _, i, go, kept: [go, kept, i])
     return flat(edit, op.Loop(scalar(edit, count), np.True_, 0, body=body, outputs=2)[1])
 

@@ -7,9 +7,10 @@ import math
 import numpy as np
 from onnx import TensorProto
 
+from onnxdiff.conversion.builders.indexing import run_of
 from onnxdiff.conversion.builders.layers import fold_node, permuted, scaled
 from onnxdiff.conversion.builders.precision import narrowed, widened
-from onnxdiff.conversion.builders.tensors import LAST, cast, dim, folded, iota, scalar, vector
+from onnxdiff.conversion.builders.tensors import LARGEST_TABLE, LAST, cast, dim, folded, iota, scalar, vector
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import DECOMPOSED, adapter
 from onnxdiff.inputs.edge_cases import EdgeCase
@@ -44,7 +45,7 @@ def decompose_window(node: Node, edit: Edit) -> None:
 
 
 def _sum_cosines(node: Node, edit: Edit, terms: tuple[float, ...]) -> None:
-    if edit.known_value(node.inputs[0]) is not None:
+    if (size := edit.known_value(node.inputs[0])) is not None and size <= LARGEST_TABLE:
         fold_node(node, edit)
         return
     op, elem_type, length = edit.op, node.attribute("output_datatype"), _int64(edit, node.inputs[0])
@@ -150,7 +151,8 @@ def decompose_stft(node: Node, edit: Edit) -> None:
         signal = op.Unsqueeze(signal, [2])
     samples = dim(edit, signal, 1)
     length = _int64(edit, node.inputs[3]) if node.input(3) else dim(edit, window, 0) if window else samples
-    starts = op.Range(0, op.Add(op.Sub(samples, length), 1), _int64(edit, node.inputs[1]))
+    step = _int64(edit, node.inputs[1])
+    starts = run_of(edit, 0, op.Add(op.Div(op.Sub(samples, length), step), 1), step)
     frames = op.Gather(signal, op.Add(op.Unsqueeze(starts, [1]), folded(edit, iota(edit, length))), axis=1)
     if window:
         frames = op.Mul(frames, op.Unsqueeze(window, [1]))

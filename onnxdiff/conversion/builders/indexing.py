@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxdiff.conversion.builders.tensors import cast, dim, folded, iota, take, vector
+from onnxdiff.conversion.builders.tensors import cast, dim, folded, iota, plus, take, times, vector
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.model import Node
 from onnxdiff.model.edit.node_edit import Operand
@@ -49,6 +49,8 @@ def from_the_front(edit: Edit, indices: str, size: Operand) -> str:
     """Negative indices, which count from the end, as the positions that they stand for."""
     op, dtype = edit.op, edit.dtype(indices)
     size = cast(edit, size, dtype) if isinstance(size, str) else edit.like(size, indices)
+    if (known := edit.known_value(indices)) is not None and (known < 0).all():
+        return op.Add(indices, size)
     return op.Add(indices, op.Mul(cast(edit, op.Less(indices, edit.like(0, indices)), dtype), size))
 
 
@@ -57,6 +59,11 @@ def positions_along(edit: Edit, x: str, indices: str, axis: int) -> str:
     if is_never_negative(edit, indices):
         return indices
     return folded(edit, from_the_front(edit, indices, dim(edit, x, axis)))
+
+
+def run_of(edit: Edit, first: Operand, count: str, step: Operand = 1) -> str:
+    """`count` positions from `first` on. Without Range this takes far fewer nodes than a limit would."""
+    return folded(edit, plus(edit, times(edit, iota(edit, count), step), first))
 
 
 def spread(edit: Edit, values: str, axes: str, defaults: Operand) -> str:

@@ -14,7 +14,7 @@ from onnx import TensorProto
 
 from onnxdiff.conversion.builders.layers import along, padded, permuted, scaled
 from onnxdiff.conversion.builders.precision import FLOAT_TYPES, narrowed, widened
-from onnxdiff.conversion.builders.tensors import cast, dim, folded, iota, take, unsqueezed
+from onnxdiff.conversion.builders.tensors import cast, dim, folded, iota, take, times, unsqueezed
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node
@@ -262,16 +262,17 @@ def _blend(node: Node, edit: Edit, x: str, positions: str, stretch: _Stretch) ->
     steps = cast(edit, op.Range(op.Sub(1, radius), op.Add(radius, 1), 1), edit.elem_type(one))
     low = op.Floor(positions)
     places = op.Add(op.Unsqueeze(steps, [1]), low)
-    weights = _tap_weights(edit, op.Mul(op.Abs(op.Sub(places, positions)), squeeze), cubic_a)
+    weights = _tap_weights(edit, times(edit, op.Abs(op.Sub(places, positions)), squeeze), cubic_a)
     if node.attribute("exclude_outside"):
         is_inside = op.And(op.Greater(places, edit.like(-1, one)), op.Less(places, stretch.length))
         weights = op.Mul(weights, cast(edit, is_inside, edit.elem_type(one)))
     # A tap of no weight reads a pixel that counts anyway, and a trace of a weight keeps an infinity there.
-    has_weight = op.Greater(op.Abs(weights), edit.like(0, one))
+    has_weight = op.Greater(weights if cubic_a is None else op.Abs(weights), edit.like(0, one))
     places, weights = op.Where(has_weight, places, low), op.Where(has_weight, weights, edit.like(_TRACE, one))
     trailing = range(2, edit.rank(node.inputs[0]) - stretch.axis + 1)
-    weights = cast(edit, op.Div(weights, op.ReduceSum(weights, [0])), edit.elem_type(x))
-    weights = folded(edit, unsqueezed(edit, weights, trailing))
+    if node.attribute("antialias") or node.attribute("exclude_outside"):
+        weights = op.Div(weights, op.ReduceSum(weights, [0]))
+    weights = folded(edit, unsqueezed(edit, cast(edit, weights, edit.elem_type(x)), trailing))
     return op.ReduceSum(op.Mul(_pick(edit, x, places, stretch), weights), [stretch.axis], keepdims=0)
 
 

@@ -59,14 +59,40 @@ def folded(edit: Edit, x: str) -> str:
     return x if value is None or value.size > LARGEST_TABLE else edit.constant(value)
 
 
+def _once(edit: Edit, op_type: str, *operands: Operand) -> str:
+    """The output of a node without attributes, which is added unless the edit has it already."""
+    inputs = tuple(x if isinstance(x, str) else edit.constant(x) for x in operands)
+    alike = (n for n in edit.added if (n.op_type, n.inputs) == (op_type, inputs) and not n.proto.attribute)
+    return next((node.outputs[0] for node in alike), "") or getattr(edit.op, op_type)(*inputs)
+
+
+def shape_of(edit: Edit, x: str) -> str:
+    return _once(edit, "Shape", x)
+
+
+def _is_constant(edit: Edit, x: Operand, number: int) -> bool:
+    value = edit.known_value(x) if isinstance(x, str) else np.asarray(x)
+    return value is not None and value.shape == () and value.item() == number
+
+
+def plus(edit: Edit, x: str, y: Operand) -> str:
+    """With no node if `y` is known to be zero."""
+    return x if _is_constant(edit, y, 0) else edit.op.Add(x, y)
+
+
+def times(edit: Edit, x: str, y: Operand) -> str:
+    """With no node if `y` is known to be one."""
+    return x if _is_constant(edit, y, 1) else edit.op.Mul(x, y)
+
+
 def dim(edit: Edit, x: str, axis: Operand) -> str:
     """A scalar for one axis, and a vector for a list of them."""
-    return edit.op.Gather(edit.op.Shape(x), axis)
+    return _once(edit, "Gather", shape_of(edit, x), axis)
 
 
 def dims(edit: Edit, x: str, start: Operand, end: Operand = LAST) -> str:
     """A slice of the shape."""
-    return edit.op.Slice(edit.op.Shape(x), vector(edit, start), vector(edit, end))
+    return _once(edit, "Slice", shape_of(edit, x), vector(edit, start), vector(edit, end))
 
 
 def product(edit: Edit, sizes: str) -> str:
@@ -91,7 +117,7 @@ def scalar(edit: Edit, x: str) -> str:
 
 
 def flat(edit: Edit, x: str) -> str:
-    return edit.op.Reshape(x, [-1])
+    return _once(edit, "Reshape", x, [-1])
 
 
 def reshape(edit: Edit, x: str, *shape: Operand) -> str:
@@ -108,7 +134,18 @@ def with_trailing_axes(edit: Edit, x: str, count: int) -> str:
 
 
 def iota(edit: Edit, count: Operand) -> str:
-    return edit.op.Range(0, count, 1)
+    """The numbers from 0 up to a count that is not negative. It may be a vector of one element."""
+    if edit.target_opset in (9, 10) and isinstance(count, str) and edit.known_value(count) is None:
+        return positions_of_ones(edit, count)
+    is_vector = isinstance(count, str) and edit.known_shape(count) == (1,)
+    return _once(edit, "Range", 0, scalar(edit, count) if is_vector else count, 1)
+
+
+def positions_of_ones(edit: Edit, count: str) -> str:
+    """`iota` without Range, from opset 9."""
+    return take(
+        edit, edit.op.NonZero(edit.op.ConstantOfShape(vector(edit, count), value=np.ones(1, bool))), 0
+    )
 
 
 def take(edit: Edit, x: Operand, indices: Operand, axis: int = 0) -> str:

@@ -4,7 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxdiff.conversion.builders.tensors import cast, flat, iota, is_integer, reshape, select, take
+from onnxdiff.conversion.builders.tensors import (
+    cast,
+    dim,
+    flat,
+    iota,
+    is_integer,
+    reshape,
+    same_shape,
+    select,
+    shape_of,
+    take,
+)
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
@@ -43,9 +54,22 @@ def decompose_where(node: Node, edit: Edit) -> None:
     if is_integer(edit, a):
         edit.replace(node, op.Add(b, op.Mul(cast(edit, condition, edit.dtype(a)), op.Sub(a, b))))
         return
-    in_a, in_b = (reshape(edit, iota(edit, op.Size(x)), op.Shape(x)) for x in (a, b))
+    in_a = _numbered(edit, a)
+    in_b = in_a if same_shape(edit, a, b) else _numbered(edit, b)
     both = op.Concat(flat(edit, a), flat(edit, b), axis=0)
     edit.replace(node, take(edit, both, op.Where(condition, in_a, op.Add(in_b, op.Size(a)))))
+
+
+def _numbered(edit: Edit, x: str) -> str:
+    """The position of each element in the flattened tensor."""
+    op, size = edit.op, edit.op.Size(x)
+    if edit.known_value(size) is not None or (rank := len(edit.known_shape(x) or ())) < 2:
+        return reshape(edit, iota(edit, size), shape_of(edit, x))
+    # Counting takes a Loop here, so rows and columns are counted apart.
+    matrix = op.Flatten(x, axis=rank - 1)
+    rows, columns = (dim(edit, matrix, axis) for axis in (0, 1))
+    positions = op.Add(op.Unsqueeze(op.Mul(iota(edit, rows), columns), [1]), iota(edit, columns))
+    return reshape(edit, positions, shape_of(edit, x))
 
 
 def _inverted(edit: Edit, x: str) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 
 from onnxdiff.conversion.adapters.common.axes import LATE_REDUCTIONS, normalize_axis
 from onnxdiff.conversion.builders.indexing import from_the_front, marks, may_be_none
+from onnxdiff.conversion.builders.layers import permuted
 from onnxdiff.conversion.builders.precision import may_be_nan
 from onnxdiff.conversion.builders.tensors import (
     LAST,
@@ -17,7 +18,6 @@ from onnxdiff.conversion.builders.tensors import (
     product,
     reshape,
     reverse,
-    vector,
 )
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.engine.subgraphs import subgraph, tensor_type
@@ -141,27 +141,34 @@ def decompose_cumulative(node: Node, edit: Edit) -> None:
     op, x = edit.op, node.inputs[0]
     dtype = edit.dtype(x)
     wide = dtype if dtype.itemsize >= 4 else np.dtype(np.float32)
-    axis = from_the_front(edit, cast(edit, node.inputs[1], np.int64), op.Size(op.Shape(x)))
-    before, after = product(edit, dims(edit, x, 0, axis)), product(edit, dims(edit, x, op.Add(axis, 1)))
-    rows = reshape(edit, cast(edit, x, wide), before, dim(edit, x, axis), after)
+    known, shape, values = edit.known_value(node.inputs[1]), edit.known_shape(x), cast(edit, x, wide)
+    if known is not None and shape:
+        order = list(range(len(shape)))
+        order.insert(0, order.pop(known.item()))
+    else:
+        axis = from_the_front(edit, cast(edit, node.inputs[1], np.int64), op.Size(op.Shape(x)))
+        before, after = product(edit, dims(edit, x, 0, axis)), product(edit, dims(edit, x, op.Add(axis, 1)))
+        values, order = reshape(edit, values, before, dim(edit, x, axis), after), [1, 0, 2]
     is_sum, backward = node.op_type == "CumSum", node.attribute("reverse")
-    neutral = op.Expand(edit.constant(0 if is_sum else 1, wide), vector(edit, before, after))
+    neutral = op.Expand(edit.constant(0 if is_sum else 1, wide), dim(edit, values, order[1:]))
 
     def accumulate(inner: Edit, total: str, value: str) -> list[str]:
         return [(inner.op.Add if is_sum else inner.op.Mul)(total, value)] * 2
 
     # A neutral first element gives the exclusive form, and spares runtimes an empty scan.
     # The axis is moved to the front here: onnxruntime crashes when Scan does that to an empty tensor.
-    parts = [op.Unsqueeze(neutral, [0]), op.Transpose(rows, perm=[1, 0, 2])]
+    parts = [op.Unsqueeze(neutral, [0]), permuted(edit, values, order)]
     _, totals = op.Scan(
         neutral,
         op.Concat(*(parts[::-1] if backward else parts), axis=0),
         outputs=2,
-        body=subgraph(edit, [tensor_type(wide, 2)] * 2, accumulate),
+        body=subgraph(edit, [tensor_type(wide, len(order) - 1)] * 2, accumulate),
         num_scan_inputs=1,
         scan_input_directions=[backward],
         scan_output_directions=[backward],
     )
     start, end = (1, LAST) if node.attribute("exclusive") == backward else (0, -1)
-    totals = op.Transpose(op.Slice(totals, [start], [end], [0]), perm=[1, 0, 2])
-    edit.replace(node, cast(edit, reshape(edit, totals, op.Shape(x)), dtype))
+    totals = permuted(edit, op.Slice(totals, [start], [end], [0]), np.argsort(order).tolist())
+    edit.replace(
+        node, cast(edit, totals if known is not None and shape else reshape(edit, totals, op.Shape(x)), dtype)
+    )

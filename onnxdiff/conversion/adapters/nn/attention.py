@@ -12,7 +12,7 @@ from onnx import TensorProto
 
 from onnxdiff.conversion.builders.layers import fixed_size, permuted, scaled
 from onnxdiff.conversion.builders.precision import FLOAT_TYPES, narrowed, widened
-from onnxdiff.conversion.builders.tensors import LAST, cast, dim, iota, is_used, same_size, take, vector
+from onnxdiff.conversion.builders.tensors import LAST, cast, dim, dims, iota, is_used, same_size, take, vector
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.inputs.edge_cases import EdgeCase
@@ -187,7 +187,9 @@ def _bias(node: Node, edit: Edit, like: str) -> str:
         missing = edit.op.Sub(_key_count(node, edit, [-2]), dim(edit, bias, [-1])) if is_short else ""
         bias = edit.op.Where(bias, zero, never) if is_boolean else cast(edit, bias, edit.elem_type(like))
         if missing:
-            bias = edit.op.Pad(bias, vector(edit, [0], missing), never, [-1])
+            bias = edit.op.Concat(
+                bias, edit.op.Expand(never, vector(edit, dims(edit, bias, 0, -1), missing)), axis=-1
+            )
     hidden = _hidden_by_position(node, edit)
     return edit.op.Where(hidden, never, bias or zero) if hidden else bias
 

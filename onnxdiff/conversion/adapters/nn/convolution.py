@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+from onnxdiff.conversion.builders.indexing import run_of
 from onnxdiff.conversion.builders.layers import along, fixed_size, padded, permuted
 from onnxdiff.conversion.builders.precision import narrowed, widened
 from onnxdiff.conversion.builders.resampling import blend_taps, note_non_finite_samples, sample_taps
-from onnxdiff.conversion.builders.tensors import LAST, cast, dim, folded, iota, take, vector
+from onnxdiff.conversion.builders.tensors import (
+    LAST,
+    cast,
+    dim,
+    dims,
+    folded,
+    iota,
+    take,
+    times,
+    vector,
+)
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
@@ -79,8 +90,8 @@ def decompose_deform_conv(node: Node, edit: Edit) -> None:
     moves = op.Reshape(offsets, vector(edit, batch, kernel, [rank], windows))
     positions = []
     for axis in range(rank):
-        taps = op.Mul(iota(edit, dim(edit, w, axis + 2)), dilations[axis])
-        starts = op.Sub(op.Mul(iota(edit, dim(edit, offsets, axis + 2)), strides[axis]), pads[axis])
+        taps = run_of(edit, 0, dim(edit, w, axis + 2), dilations[axis])
+        starts = run_of(edit, -pads[axis], dim(edit, offsets, axis + 2), strides[axis])
         plain = op.Add(along(edit, taps, axis, 2 * rank), along(edit, starts, axis, rank))
         plain = folded(edit, cast(edit, plain, edit.elem_type(x)))
         positions.append(op.Add(op.Gather(moves, axis, axis=rank + 1), plain))
@@ -109,7 +120,9 @@ def decompose_causal_conv(node: Node, edit: Edit) -> None:
     if past := node.input(3):
         whole = op.Concat(past, x, axis=2)
     else:
-        whole = op.Pad(x, vector(edit, [0, 0], history, [0, 0, 0]))
+        zeros = op.Expand(edit.like(0, x), vector(edit, dims(edit, x, 0, 2), history))
+        is_fixed = edit.known_value(history) is not None
+        whole = op.Pad(x, vector(edit, [0, 0], history, [0] * 3)) if is_fixed else op.Concat(zeros, x, axis=2)
     samples = widened(edit, whole)
     if channels := fixed_size(edit, node.inputs[1], 0) or fixed_size(edit, x, 1):
         # Conv needs at least one window, so an input that may be empty gets a spare one.
@@ -117,7 +130,7 @@ def decompose_causal_conv(node: Node, edit: Edit) -> None:
         y = op.Conv(samples, weight, bias, group=channels, dilations=[dilation], pads=[0, spare])
         y = op.Slice(y, [0], [-1], [2]) if spare else y
     else:
-        taps = op.Mul(iota(edit, dim(edit, weight, 2)), dilation)
+        taps = run_of(edit, 0, dim(edit, weight, 2), dilation)
         places = op.Add(op.Unsqueeze(iota(edit, dim(edit, x, 2)), [1]), taps)
         y = op.ReduceSum(op.Mul(take(edit, samples, places, axis=2), weight), [3], keepdims=0)
         y = op.Add(y, op.Unsqueeze(bias, [1])) if bias else y
@@ -147,7 +160,7 @@ def decompose_col2im(node: Node, edit: Edit) -> None:
     for axis, (stride, dilation) in enumerate(zip(strides, dilations, strict=True)):
         pixels, taps, count = (op.Gather(vector, axis) for vector in (image_shape, block_shape, counts))
         tap = op.Unsqueeze(iota(edit, taps), [1])
-        start = op.Sub(op.Add(iota(edit, pixels), pads[axis]), op.Mul(tap, dilation))
+        start = op.Sub(run_of(edit, pads[axis], pixels), times(edit, tap, dilation))
         window = op.Div(start, stride)
         exists = op.And(op.Greater(window, -1), op.Less(window, count))
         hits = op.And(exists, op.Equal(op.Mul(window, stride), start))

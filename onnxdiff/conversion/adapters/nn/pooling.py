@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxdiff.conversion.builders.indexing import run_of
 from onnxdiff.conversion.builders.layers import along, fixed_size, padded, scaled
 from onnxdiff.conversion.builders.precision import may_be_nan, narrowed, widened
-from onnxdiff.conversion.builders.tensors import cast, dim, is_used, keep_outputs, take
+from onnxdiff.conversion.builders.tensors import cast, dim, is_used, keep_outputs, plus, take
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import adapter, no_rewrite
 from onnxdiff.inputs.edge_cases import EdgeCase
@@ -199,17 +200,18 @@ def _gather_windows(node: Node, edit: Edit) -> None:
     y = padded(edit, _powers(edit, y, power) if power else y, [sweep.before for sweep in sweeps], ends, fill)
     for axis, (sweep, end) in enumerate(zip(sweeps, ends, strict=True), 2):
         length = dim(edit, x, axis)
-        limit = op.Add(length, sweep.before + end - sweep.span + 1)
-        if end > sweep.after and not rounds_up:
-            # Div rounds toward zero, as runtimes do when they count the windows.
-            slack = op.Add(length, sweep.before + sweep.after - sweep.span)
-            limit = op.Add(op.Mul(op.Div(slack, sweep.stride), sweep.stride), 1)
-        starts = op.Range(0, limit, sweep.stride)
+        slack = sweep.before + (end if rounds_up else sweep.after) - sweep.span
+        # Div rounds toward zero, as runtimes do when they count the windows without ceil_mode.
+        if rounds_up:
+            count = op.Div(plus(edit, length, slack + sweep.stride), sweep.stride)
+        else:
+            count = op.Add(op.Div(plus(edit, length, slack), sweep.stride), 1)
+        starts = run_of(edit, 0, count, sweep.stride)
         places = op.Add(np.arange(sweep.taps, dtype=np.int64)[:, None] * sweep.dilation, starts)
         y = (op.ReduceMax if is_max else op.ReduceSum)(take(edit, y, places, axis=axis), [axis], keepdims=0)
         if node.op_type == "AveragePool":
             first, beyond = (0, sweep.after) if node.attribute("count_include_pad") else (sweep.before, 0)
-            last = op.Add(length, sweep.before + beyond)
+            last = plus(edit, length, sweep.before + beyond)
             counted = op.And(op.Greater(places, first - 1), op.Less(places, last))
             divisor = op.ReduceSum(cast(edit, counted, edit.elem_type(y)), [0], keepdims=0)
             y = op.Div(y, along(edit, op.Max(divisor, edit.like(1, y)), axis, len(sweeps) + 2))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxdiff.conversion.builders.indexing import from_the_front, is_never_negative, positions_along
+from onnxdiff.conversion.builders.layers import fixed_size
 from onnxdiff.conversion.builders.tensors import (
     cast,
     dim,
@@ -53,8 +54,11 @@ def rows_and_positions(edit: Edit, x: str, indices: str, batch: int = 0) -> tupl
     op = edit.op
     depth = op.Add(dim(edit, indices, -1), batch)
     leading, row_shape = dims(edit, x, 0, depth), dims(edit, x, depth)
-    table = reshape(edit, x, product(edit, leading), product(edit, row_shape))
     indexed, known = dims(edit, x, batch, depth) if batch else leading, edit.known_value(depth)
+    if known is None:
+        table = reshape(edit, x, product(edit, leading), product(edit, row_shape))
+    else:
+        table = op.Flatten(x, axis=int(known))
     later_axes = range(batch + 1, edit.rank(x) if known is None else int(known))
     strides = vector(edit, *(product(edit, dims(edit, x, axis, depth)) for axis in later_axes), 1)
     if known is None:
@@ -79,7 +83,11 @@ def decompose_gather_elements(node: Node, edit: Edit) -> None:
 @adapter("GatherND", below=11, does=DECOMPOSED)
 def decompose_gather_nd(node: Node, edit: Edit) -> None:
     x, indices = node.inputs
-    table, rows, row_shape = rows_and_positions(edit, x, indices, node.attribute("batch_dims", 0))
+    batch = node.attribute("batch_dims", 0)
+    if not batch and fixed_size(edit, indices, -1) == 1:
+        edit.replace(node, edit.op.Gather(x, edit.op.Squeeze(indices, [-1])))
+        return
+    table, rows, row_shape = rows_and_positions(edit, x, indices, batch)
     edit.replace(node, reshape(edit, take(edit, table, rows), dims(edit, indices, 0, -1), row_shape))
 
 

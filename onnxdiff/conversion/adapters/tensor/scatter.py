@@ -7,7 +7,18 @@ import numpy as np
 from onnxdiff.conversion.adapters.tensor.gather import element_positions, rows_and_positions
 from onnxdiff.conversion.builders.indexing import positions_along
 from onnxdiff.conversion.builders.precision import may_be_nan
-from onnxdiff.conversion.builders.tensors import LAST, cast, dim, flat, iota, reshape, take, vector
+from onnxdiff.conversion.builders.tensors import (
+    LARGEST_TABLE,
+    LAST,
+    cast,
+    dim,
+    flat,
+    folded,
+    iota,
+    reshape,
+    take,
+    vector,
+)
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.engine.subgraphs import LOOP_CONTROLS, subgraph, tensor_type
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
@@ -59,7 +70,10 @@ def lower_reduction(node: Node, edit: Edit) -> None:
     combine = _ON_BOOLEANS[reduction] if edit.dtype(x).kind == "b" else reduction.title()
     table, rows, updates = _as_rows(node, edit)
     known = edit.known_value(rows)
-    if known is None or np.unique_counts(known).counts.max(initial=0) > _MOST_UNROLLED:
+    rounds = 0 if known is None else np.unique_counts(known).counts.max(initial=0)
+    if rounds == 1:
+        table = _apply(edit, combine, table, folded(edit, rows), updates)
+    elif known is None or rounds > _MOST_UNROLLED or known.size > LARGEST_TABLE:
         table = _loop_over_rounds(edit, combine, table, rows, updates)
     else:
         left = np.arange(known.size)

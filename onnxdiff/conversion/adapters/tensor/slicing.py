@@ -5,16 +5,26 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
-from onnxdiff.conversion.builders.indexing import diagonal_offsets, from_the_front, spread
+from onnxdiff.conversion.builders.indexing import (
+    diagonal_offsets,
+    from_the_front,
+    is_never_negative,
+    run_of,
+    spread,
+)
 from onnxdiff.conversion.builders.precision import fits_float32
 from onnxdiff.conversion.builders.tensors import (
+    LAST,
     cast,
     dim,
     dims,
     folded,
     iota,
+    plus,
+    scalar,
     select,
     take,
+    times,
     vector,
     zero_like,
 )
@@ -66,25 +76,36 @@ def bounds_to_attributes(node: Node, edit: Edit) -> None:
             "Backwards, an end of INT_MAX gives nothing, as the spec says; onnxruntime goes to the start."
         )
     axes = axes or iota(edit, op.Size(starts))
-    steps = steps or op.Expand([1], op.Shape(starts))
+    steps = steps or op.Expand([1], op.Shape(starts if edit.known_value(axes) is None else axes))
     bounds = [cast(edit, name, np.int64) for name in (starts, ends, steps)]
     if (known := edit.known_value(axes)) is None:
         known = np.arange(edit.rank(x))
         whole = ([0] * known.size, op.Shape(x), [1] * known.size)
         bounds = [spread(edit, given, axes, default) for given, default in zip(bounds, whole, strict=True)]
-    first, stop, stride = _clamped(edit, dim(edit, x, known.astype(np.int64)), *bounds)
+    y = x
     for position, axis in enumerate(known.tolist()):
-        indices = op.Range(*(take(edit, bound, position) for bound in (first, stop, stride)))
-        x = take(edit, x, folded(edit, indices), axis)
-    edit.replace(node, x)
+        start, end, step = (take(edit, bound, position) for bound in bounds)
+        y = take(edit, y, _picked(edit, dim(edit, x, axis), start, end, step), axis)
+    edit.replace(node, y)
 
 
-def _clamped(edit: Edit, sizes: str, starts: str, ends: str, steps: str) -> tuple[str, str, str]:
-    op = edit.op
-    backward = cast(edit, op.Less(steps, 0), np.int64)
-    starts, ends = (from_the_front(edit, bound, sizes) for bound in (starts, ends))
-    top = op.Sub(sizes, backward)
-    return op.Min(op.Max(starts, 0), top), op.Min(op.Max(ends, op.Neg(backward)), top), steps
+def _picked(edit: Edit, length: str, start: str, end: str, step: str) -> str:
+    """The positions that a slice takes. Doubles hold every size, and have Min and Max in every opset."""
+    op, zero, one = edit.op, np.float64(0), np.float64(1)
+    size, first, stop, stride = (cast(edit, name, np.float64) for name in (length, start, end, step))
+    known_start, known_end, known_step = map(edit.known_value, (start, end, step))
+    if not is_never_negative(edit, start):
+        first = op.Relu(from_the_front(edit, first, size))
+    if not is_never_negative(edit, end):
+        stop = from_the_front(edit, stop, size)
+    if known_step is None or known_step < 0:
+        backward = cast(edit, op.Less(stride, zero), np.float64)
+        first, stop = op.Min(first, op.Sub(size, backward)), op.Max(stop, -one)
+    if known_step is None or known_step > 0:
+        stop = size if known_end == LAST else op.Min(stop, size)
+    span = stop if known_start == 0 and known_step and known_step > 0 else op.Sub(stop, first)
+    count = op.Relu(span if known_step == 1 else op.Ceil(op.Div(span, stride)))
+    return run_of(edit, cast(edit, first, np.int64), cast(edit, count, np.int64), step)
 
 
 @adapter("Split", to=2, does="the split input is cast to int64")
@@ -106,16 +127,23 @@ def split_to_input(node: Node, edit: Edit) -> None:
 
 @adapter("Split", below=13, does="split becomes an attribute, or Slice nodes if not constant")
 def split_to_attribute(node: Node, edit: Edit) -> None:
-    x, sizes = node.inputs[0], node.input(1)
+    sizes = node.input(1)
     if not sizes or edit.known_value(sizes) is not None:
         edit.input_to_attribute(node, 1, "split")
         return
-    bounds = [vector(edit, 0)]
-    for position in range(len(node.outputs)):
-        size = take(edit, sizes, [position])
-        bounds.append(edit.op.Add(bounds[-1], size) if position else size)
-    axes = [node.attribute("axis")]
-    edit.replace(node, *(edit.op.Slice(x, *bounds[at : at + 2], axes) for at in range(len(node.outputs))))
+    _split_into(node, edit, [take(edit, sizes, [position]) for position in range(len(node.outputs))])
+
+
+def _split_into(node: Node, edit: Edit, sizes: list[str]) -> None:
+    x, axis, start, parts = node.inputs[0], node.attribute("axis"), "", []
+    for size in sizes:
+        end = edit.op.Add(start, size) if start else size
+        if edit.target_opset >= 10:
+            parts.append(edit.op.Slice(x, start or [0], end, [axis]))
+        else:
+            parts.append(take(edit, x, run_of(edit, start or 0, size), axis))
+        start = end
+    edit.replace(node, *parts)
 
 
 @adapter("Split", to=18, does="num_outputs is set")
@@ -131,12 +159,15 @@ def num_outputs_to_split(node: Node, edit: Edit) -> None:
     edit.set_attributes(node, num_outputs=None)
     if node.input(1) or count == 1:
         return
-    length = dim(edit, node.inputs[0], node.attribute("axis"))
-    if (known := edit.known_value(length)) is None or known % count:
-        part = op.Div(op.Add(length, count - 1), count)
-        ends = op.Min(op.Mul(part, list(range(count + 1))), length)
-        sizes = op.Sub(op.Slice(ends, [1], [count + 1], [0]), op.Slice(ends, [0], [count], [0]))
-        edit.set_input(node, 1, sizes)
+    length = dim(edit, node.inputs[0], [node.attribute("axis")])
+    if (known := edit.known_value(length)) is not None and not known % count:
+        return
+    part = op.Div(op.Add(length, count - 1), count)
+    sizes = [*[part] * (count - 1), op.Sub(length, times(edit, part, count - 1))]
+    if known is None and edit.target_opset < 13:
+        _split_into(node, edit, sizes)
+    else:
+        edit.set_input(node, 1, vector(edit, *sizes))
 
 
 @adapter("Pad", to=2, does="paddings is renamed to pads")
@@ -168,7 +199,7 @@ def pads_to_attributes(node: Node, edit: Edit) -> None:
     value = edit.known_value(fill) if fill else np.zeros(())
     is_too_wide = edit.overlay.elem_type(x) in (TensorProto.INT64, TensorProto.UINT64)
     if value is None or not fits_float32(value) or is_too_wide or edit.known_value(pads) is None:
-        _decompose_pad(node, edit, pads)
+        _decompose_pad(node, edit)
     else:
         edit.set_input(node, 2, None)
         edit.input_to_attribute(node, 1, "pads")
@@ -178,18 +209,22 @@ def pads_to_attributes(node: Node, edit: Edit) -> None:
 @adapter("Pad", below=13, does="decomposed for strings")
 def decompose_string_pad(node: Node, edit: Edit) -> None:
     if edit.overlay.elem_type(node.inputs[0]) == TensorProto.STRING:
-        _decompose_pad(node, edit, node.inputs[1])
+        _decompose_pad(node, edit)
 
 
-@adapter("Pad", below=18, does="axes are folded into pads")
+@adapter("Pad", below=18, does="axes are folded into pads, or it is decomposed")
 def lower_pad_axes(node: Node, edit: Edit) -> None:
-    edit.set_inputs(node, node.inputs[0], _pads_of_all_axes(node, edit), node.input(2))
+    if edit.target_opset < 11 and edit.known_value(node.inputs[1]) is None:
+        # Later it would no longer show that the other axes stay as they are.
+        _decompose_pad(node, edit)
+    else:
+        edit.set_inputs(node, node.inputs[0], _pads_of_all_axes(node, edit), node.input(2))
 
 
 @adapter("Pad", below=19, does="decomposed in wrap mode")
 def decompose_wrap_pad(node: Node, edit: Edit) -> None:
     if node.attribute("mode") == "wrap":
-        _decompose_pad(node, edit, _pads_of_all_axes(node, edit))
+        _decompose_pad(node, edit)
 
 
 def _pads_of_all_axes(node: Node, edit: Edit) -> str:
@@ -201,27 +236,42 @@ def _pads_of_all_axes(node: Node, edit: Edit) -> str:
     return vector(edit, *sides)
 
 
-def _decompose_pad(node: Node, edit: Edit, pads: str) -> None:
-    op, x, mode = edit.op, node.inputs[0], node.attribute("mode")
+def _decompose_pad(node: Node, edit: Edit) -> None:
+    op, x, pads, mode = edit.op, node.inputs[0], node.inputs[1], node.attribute("mode")
+    if (axes := edit.known_value(node.input(3))) is None:
+        pads = _pads_of_all_axes(node, edit)
     known = edit.known_value(pads)
-    rank = edit.rank(x) if known is None else known.size // 2
-    for axis in range(rank):
-        if known is not None and not known[axis] and not known[rank + axis]:
+    axes = np.arange(edit.rank(x) if known is None else known.size // 2) if axes is None else axes
+    y = x
+    for position, axis in enumerate(axes.tolist()):
+        if known is not None and not known[position :: len(axes)].any():
             continue
-        size, before, after = dim(edit, x, axis), take(edit, pads, axis), take(edit, pads, rank + axis)
-        # Negative pads crop first. Positions count from the first value that is left.
-        skipped = op.Max(op.Neg(before), 0)
-        left = op.Add(op.Sub(size, skipped), op.Min(after, 0))
-        positions = op.Range(op.Neg(op.Max(before, 0)), op.Add(left, op.Max(after, 0)), 1)
+        size, before, after = dim(edit, x, axis), *(take(edit, pads, at + position) for at in (0, len(axes)))
+        positions = run_of(edit, op.Neg(before), plus(edit, size, op.Add(before, after)))
         if mode == "constant":
-            fill = op.Reshape(node.input(2), []) if node.input(2) else zero_like(edit, x)
-            slab = op.Expand(fill, vector(edit, dims(edit, x, 0, axis), 1, dims(edit, x, axis + 1)))
-            is_inside = op.And(op.Greater(positions, -1), op.Less(positions, left))
-            x, indices = op.Concat(x, slab, axis=axis), op.Where(is_inside, op.Add(positions, skipped), size)
+            is_inside = op.And(op.Greater(positions, -1), op.Less(positions, size))
+            y, indices = _with_a_last_slab(node, edit, y, axis), op.Where(is_inside, positions, size)
+        elif is_never_negative(edit, pads):
+            indices = _source_positions(edit, mode, positions, size)
         else:
-            indices = op.Add(_source_positions(edit, mode, positions, left), skipped)
-        x = take(edit, x, folded(edit, indices), axis)
-    edit.replace(node, x)
+            # Negative pads crop first, and only what is left is repeated.
+            cropped = op.Min(before, 0)
+            left = op.Add(size, op.Add(cropped, op.Min(after, 0)))
+            indices = op.Sub(_source_positions(edit, mode, op.Add(positions, cropped), left), cropped)
+        y = take(edit, y, folded(edit, indices), axis)
+    edit.replace(node, y)
+
+
+def _with_a_last_slab(node: Node, edit: Edit, x: str, axis: int) -> str:
+    """With one more place on the axis, which holds the fill value."""
+    op, fill = edit.op, scalar(edit, node.input(2)) if node.input(2) else zero_like(edit, x)
+    value, shape = edit.known_value(fill), edit.known_shape(x)
+    if shape and value is not None and value.dtype.kind == "f" and fits_float32(value):
+        pads = np.zeros((2, len(shape)), np.int64)
+        pads[1, axis] = 1
+        return op.Pad(x, pads.ravel(), fill)
+    behind = [dims(edit, x, axis + 1)] if axis != -1 else []
+    return op.Concat(x, op.Expand(fill, vector(edit, dims(edit, x, 0, axis), 1, *behind)), axis=axis)
 
 
 def _source_positions(edit: Edit, mode: str, positions: str, size: str) -> str:
