@@ -138,7 +138,7 @@ def known_scales(node: Node, edit: Edit) -> list[float | None]:
     return [common] * len(scales)
 
 
-def _kept_sizes(node: Node, edit: Edit) -> list[bool]:
+def kept_sizes(node: Node, edit: Edit) -> list[bool]:
     """For each axis that is resampled, whether it may keep its size all the same."""
     request, scales, shape = (
         request_of(node, edit),
@@ -149,10 +149,13 @@ def _kept_sizes(node: Node, edit: Edit) -> list[bool]:
         return []
     if shape is None or scales == [None]:
         return [True]
-    kept = []
-    for axis, scale in zip(axes_of(node, edit), scales, strict=True):
+    kept, roi = [], edit.known_value(request.roi)
+    for position, (axis, scale) in enumerate(zip(axes_of(node, edit), scales, strict=True)):
         size = shape[axis]
-        if scale is None or (scale == 1 and request.transformation == CROP):
+        is_whole = request.transformation != CROP or (
+            roi is not None and [*roi[position :: len(scales)]] == [0, 1]
+        )
+        if scale is None or (scale == 1 and not is_whole):
             kept.append(True)
         elif scale != 1:
             # Scales are rounded down and sizes to the nearest. A size of 1 is the last to change by scales.
@@ -162,9 +165,9 @@ def _kept_sizes(node: Node, edit: Edit) -> list[bool]:
 
 
 def note_kept_size(node: Node, edit: Edit, *, of_any_axis: bool) -> None:
-    """onnxruntime copies an input that keeps its shape, and with antialias each axis that keeps its size."""
-    if (kept := _kept_sizes(node, edit)) and (any if of_any_axis else all)(kept):
-        edit.note("An input that keeps its size is still resampled, as the spec says; onnxruntime copies it.")
+    """onnxruntime copies an input that keeps its shape, and, in some modes, each axis that keeps its size."""
+    if (kept := kept_sizes(node, edit)) and (any if of_any_axis else all)(kept):
+        edit.note("An axis that keeps its size is still resampled, as the spec says; onnxruntime copies it.")
 
 
 class _Stretch(NamedTuple):
@@ -286,7 +289,7 @@ def decompose_resize(node: Node, edit: Edit) -> None:
         note_non_finite_samples(edit)
         # In float32 a position far into a large image is off by a ten-thousandth of a pixel.
         work = TensorProto.DOUBLE
-    note_kept_size(node, edit, of_any_axis=bool(node.attribute("antialias")))
+    note_kept_size(node, edit, of_any_axis=node.attribute("antialias") or request.transformation == CROP)
     outside = []
     for stretch in _stretches(node, edit, request, work):
         positions = _positions(edit, stretch, request.transformation)

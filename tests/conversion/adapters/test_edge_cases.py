@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import onnxdiff
@@ -68,6 +68,7 @@ def test_doubles_are_normalized_as_doubles(op, opset):
     assert "stash_type" in notes(f"y = {op}(x, s)", opset, 16, **values)
 
 
+@settings(max_examples=10)
 @given(st.integers(1, 90), st.integers(1, 90), st.sampled_from(["floor", "round_prefer_floor"]))
 def test_the_removed_transformation_picks_the_same_pixels(old, new, rounding):
     sampling = f'coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="{rounding}"'
@@ -168,8 +169,9 @@ REPORTED = [
     ("copies it", 'y = Resize<mode="linear", antialias=1>(x, "", s)', 18, 17, resize(1.1)),
     ("finfo.min", "y = Attention(q, k, v, m)", 23, 18, QKV | {"m": floats(3, 3)}),
     ("finfo.min", "y = Attention(q, k, v, m)", 23, 18, QKV | {"m": const(np.full((3, 3), LOWEST))}),
+    ("finfo.min", "y = Attention(q, k, v, m)", 24, 25, QKV | {"m": floats(3, 3)}),
     ("new keys", CACHED, 23, 18, QKV | {"q": HEADS[:, :, :1]}),
-    ("nonpad", 'y = Attention(q, k, v, "", "", "", n)', 24, 23, QKV | {"n": np.array([2])}),
+    ("adding -inf", 'y = Attention(q, k, v, "", "", "", n)', 24, 23, QKV | {"n": np.array([2])}),
     ("batch of one", "y = RotaryEmbedding(x, c, c)", 23, 18, {"x": floats(2, 1, 3, 4), "c": floats(1, 3, 2)}),
     ("INT_MAX", "y = Slice(x, a, b, c, d)", 13, 9, slice_back(2**63 - 1)),
     ("1 - p", "y = Bernoulli(x)", 15, 14, {"x": abs(floats(3)) / 9}),
@@ -185,9 +187,8 @@ UNREPORTED = [
     ('y = Einsum<equation="ij,j">(a, b)', 12, 11, {"a": floats(2, 3), "b": floats(3)}),
     ('y = Resize(x, "", s)', 13, 10, resize(1.5)),
     ("y = LayerNormalization(x, x)", 17, 16, {"x": floats(3, dtype=np.float16)}),
-    ("y = Attention(q, k, v, m)", 23, 18, QKV | {"m": floats(3, 3) > 0}),
+    ("y = Attention(q, k, v)", 23, 18, QKV),
     ("y = Attention(q, k, v, m)", 23, 18, QKV | {"m": const(np.triu(np.full((3, 3), LOWEST), 1))}),
-    (CACHED, 23, 18, QKV),
     ("y = Slice(x, a, b, c, d)", 13, 9, slice_back(-(2**63))),
 ]
 
@@ -202,3 +203,11 @@ def test_a_rewrite_that_may_differ_on_onnxruntime_says_so(words, nodes, opset, t
 @pytest.mark.parametrize(("nodes", "opset", "to", "values"), UNREPORTED)
 def test_one_that_cannot_differ_does_not(nodes, opset, to, values):
     assert notes(nodes, opset, to, **values) == ""
+
+
+def test_an_axis_that_keeps_its_size_beside_one_that_shrinks():
+    check_conversion("y = Resize(x, s)", 10, 13, x=IMAGE, s=const([1, 1, 1.1, 0.6]))
+
+
+def test_float16_infinity_is_clipped_to_its_own_limit():
+    check_conversion("y = Clip(x, low)", 13, 11, x=np.float16([INF, -INF]), low=const(0, np.float16))

@@ -16,6 +16,7 @@ from onnxdiff.model import Node
 
 _VARIADIC = ("Max", "Min", "Sum", "Mean")
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+_FLOAT16_MAX = float(np.finfo(np.float16).max)
 _BOUNDS = (("min", 1, -1), ("max", 2, 1))
 """Each bound's attribute, input position and sign."""
 # A minimax fit of atanh(erf(x)) / x in powers of x * x. Through Tanh it is within 1e-7 of erf, relatively.
@@ -84,7 +85,7 @@ def bounds_to_attributes(node: Node, edit: Edit) -> None:
     known = {name: float(value.item()) for name, value in bounds.items() if value is not None}
     elem_type = edit.overlay.elem_type(node.inputs[0])
     if elem_type == TensorProto.FLOAT16:
-        known = {name: sign * 65504.0 for name, _, sign in _BOUNDS if name not in bounds} | known
+        known = {name: sign * _FLOAT16_MAX for name, _, sign in _BOUNDS if name not in bounds} | known
     is_ordered = known.get("min", -_FLOAT32_MAX) <= known.get("max", _FLOAT32_MAX)
     if bounds.keys() <= known.keys() and is_ordered and elem_type != TensorProto.DOUBLE:
         edit.set_inputs(node, node.inputs[0])
@@ -93,12 +94,16 @@ def bounds_to_attributes(node: Node, edit: Edit) -> None:
         _decompose_clip(node, edit)
 
 
-@adapter("Clip", below=12, does="integers and float64 are clipped by Max and Min")
+@adapter("Clip", below=12, does="integers and float64 go to Max and Min; float16 gets both bounds")
 def lower_clip_types(node: Node, edit: Edit) -> None:
     """Doubles are legal in older versions, but onnxruntime has no kernel for them."""
     x = node.inputs[0]
     if edit.overlay.elem_type(x) and (is_integer(edit, x) or edit.dtype(x) == np.float64):
         _decompose_clip(node, edit)
+    elif edit.overlay.elem_type(x) == TensorProto.FLOAT16:
+        # onnxruntime would compute it in float32, and clip infinity to the limit of that.
+        for _, position, sign in _BOUNDS:
+            edit.set_input(node, position, node.input(position) or np.float16(sign * _FLOAT16_MAX))
 
 
 def _decompose_clip(node: Node, edit: Edit) -> None:

@@ -103,17 +103,21 @@ def decompose_einsum(node: Node, edit: Edit) -> None:
         shape = edit.known_shape(term.value) or ()
         stretched = {label for label, length in zip(term.labels, shape, strict=False) if length == 1}
         terms[position] = _summed(edit, term, {*wanted, *(elsewhere - stretched)})
-    is_reordered = len(terms) > 2 or (len(terms) == 2 and sum(len(term.labels) for term in terms) < axes)
-    if is_reordered and edit.overlay.elem_type(terms[0].value) in FLOAT_TYPES:
-        edit.note(
-            "The order of its sums and products is open, and decides whether an infinity gives NaN.",
-            on=EdgeCase.INFINITY,
-        )
+    if len(terms) > 2 or (len(terms) == 2 and sum(len(term.labels) for term in terms) < axes):
+        _note_order(edit, terms[0])
     result, *pending = terms
     while pending:
         other = pending.pop(0)
         result = _product(edit, result, other, {*wanted, *(x for term in pending for x in term.labels)})
     edit.replace(node, narrowed(edit, _arranged(edit, _summed(edit, result, wanted), wanted), node.inputs[0]))
+
+
+def _note_order(edit: Edit, term: _Term) -> None:
+    if edit.overlay.elem_type(term.value) in FLOAT_TYPES:
+        edit.note(
+            "The order of its sums and products is open, and decides whether an infinity gives NaN.",
+            on=EdgeCase.INFINITY,
+        )
 
 
 def _labels(text: str, hidden: int) -> list[str]:
@@ -187,6 +191,7 @@ def _stretched(edit: Edit, term: _Term, other: _Term, inner: list[str]) -> _Term
     ]
     if not doubtful:
         return term
+    _note_order(edit, term)
     trailing = term.labels[min(map(term.labels.index, doubtful)) :]
     sizes = (dim(edit, other.value, [other.labels.index(x)]) if x in doubtful else 1 for x in trailing)
     return _Term(edit.op.Expand(term.value, vector(edit, *sizes)), term.labels)

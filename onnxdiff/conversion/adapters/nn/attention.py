@@ -14,14 +14,19 @@ from onnxdiff.conversion.builders.layers import fixed_size, permuted, scaled
 from onnxdiff.conversion.builders.precision import FLOAT_TYPES, narrowed, widened
 from onnxdiff.conversion.builders.tensors import LAST, cast, dim, dims, iota, is_used, same_size, take, vector
 from onnxdiff.conversion.edit import Edit, Refusal
-from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
+from onnxdiff.conversion.registry import DECOMPOSED, adapter
 from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node
 
 _MASK, _PAST_KEY, _PAST_VALUE, _LENGTHS = range(3, 7)
 _SWAP_HEADS = (0, 2, 1, 3)
 
-no_rewrite("Attention", to=25, why="sliding windows are optional")
+
+@adapter("Attention", to=25, does="unchanged; what onnxruntime then computes differently is reported")
+def note_function_body(node: Node, edit: Edit) -> None:
+    """onnxruntime has no kernel for version 25, and runs its function body, which follows the spec."""
+    _note_positions(node, edit)
+    _note_lowest_rows(node, edit)
 
 
 @adapter("Attention", to=24, does="a mask that broadcasts over the keys is expanded")
@@ -33,7 +38,10 @@ def expand_mask(node: Node, edit: Edit) -> None:
 
 @adapter("Attention", below=25, does="the sliding window is folded into the mask")
 def window_to_mask(node: Node, edit: Edit) -> None:
-    if max(_window(node)) >= 0:
+    _note_lowest_rows(node, edit)
+    if max(_window(node)) < 0:
+        _note_positions(node, edit)
+    else:
         _fold_into_mask(node, edit)
 
 
@@ -106,10 +114,11 @@ def _hidden_rows(edit: Edit, bias: str) -> str:
 
 
 def _note_positions(node: Node, edit: Edit) -> None:
-    if node.input(_LENGTHS):
+    is_boolean = node.input(_MASK) and edit.overlay.elem_type(node.input(_MASK)) == TensorProto.BOOL
+    if is_boolean or node.input(_LENGTHS) or node.attribute("is_causal"):
         edit.note(
-            "A NaN or infinite key beyond nonpad_kv_seqlen gives NaN, as in the function body; "
-            "onnxruntime skips it.",
+            "A key is hidden by adding -inf, as the spec says; onnxruntime hides it otherwise, "
+            "which shows if a query, key or value is NaN or infinite.",
             on=EdgeCase.NON_FINITE,
         )
     if node.attribute("is_causal") and node.input(_PAST_KEY):

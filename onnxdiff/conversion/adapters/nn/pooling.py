@@ -66,9 +66,10 @@ class _Sweep(NamedTuple):
         return max(min(self.overhang, self.span - 1 - self.after), 0)
 
     @property
-    def may_gain_a_window(self) -> bool:
-        """Whether ceil_mode may give none, where rounding toward zero with the `extra` padding gives one."""
-        return self.size is None and self.extra > 0 and self.span - self.before - self.after > self.stride
+    def gains_a_window_up_to(self) -> int:
+        """The largest size at which ceil_mode gives no window, and the `extra` padding gives one."""
+        is_open = self.size is None and self.extra
+        return self.span - self.before - self.after - self.stride if is_open else 0
 
 
 def _sweeps(node: Node, edit: Edit) -> list[_Sweep]:
@@ -83,6 +84,22 @@ def _sweeps(node: Node, edit: Edit) -> list[_Sweep]:
 
 def _pads_to_same(node: Node) -> bool:
     return bool(node.attribute("auto_pad").startswith("SAME"))
+
+
+def _note_same_padding(node: Node, edit: Edit) -> None:
+    sweeps = _sweeps(node, edit) if _pads_to_same(node) else []
+    if any(sweep.span > sweep.taps for sweep in sweeps):
+        edit.note("SAME pads for the dilated window, as the spec says; onnxruntime leaves the dilation out.")
+    if any(((sweep.size or sweep.stride) - 1) % sweep.stride >= sweep.span for sweep in sweeps):
+        edit.note("SAME never pads by less than zero; with a long stride onnxruntime does, or fails.")
+
+
+def _note_maximum(node: Node, edit: Edit) -> None:
+    if node.op_type == "MaxPool" and may_be_nan(edit, node.inputs[0]):
+        edit.note(
+            "The maximum of a window with NaN, or with only padding or -inf, may differ from onnxruntime's.",
+            on=EdgeCase.NON_FINITE,
+        )
 
 
 def _may_drop_a_window(node: Node, edit: Edit) -> bool:
@@ -117,6 +134,7 @@ def lower_pool_options(node: Node, edit: Edit) -> None:
 
 def _round_down(node: Node, edit: Edit) -> None:
     sweeps = _sweeps(node, edit)
+    _note_same_padding(node, edit)
     if _pads_to_same(node) or not any(sweep.extra for sweep in sweeps):
         edit.set_attributes(node, ceil_mode=None)
         return
@@ -128,7 +146,11 @@ def _round_down(node: Node, edit: Edit) -> None:
         else:
             _gather_windows(node, edit)
         return
-    if any(sweep.may_gain_a_window for sweep in sweeps):
+    too_short = max(sweep.gains_a_window_up_to for sweep in sweeps)
+    if too_short > 1 and not is_used(node, edit, 1):
+        _gather_windows(node, edit)
+        return
+    if too_short > 0:
         edit.note(
             "An axis that is too short for any window gets one, as runtimes round their count toward zero.",
             on=EdgeCase.SIZES,
@@ -153,11 +175,10 @@ def lower_count_include_pad(node: Node, edit: Edit) -> None:
 
 def _with_derived_padding(node: Node, edit: Edit) -> list[_Sweep]:
     sweeps = _sweeps(node, edit)
+    _note_same_padding(node, edit)
     for axis, sweep in enumerate(sweeps if _pads_to_same(node) else ()):
         length = 1 if sweep.stride == 1 else edit.size(node.inputs[0], axis + 2)
-        if (total := sweep.span - 1 - (length - 1) % sweep.stride) < 0:
-            edit.note("SAME never pads by less than zero; onnxruntime does if the stride exceeds the window.")
-            total = 0
+        total = max(sweep.span - 1 - (length - 1) % sweep.stride, 0)
         before = total // 2 if node.attribute("auto_pad") == "SAME_UPPER" else total - total // 2
         sweeps[axis] = sweep._replace(before=before, after=total - before)
     return sweeps
@@ -175,23 +196,21 @@ def drop_indices(node: Node, edit: Edit) -> None:
 def lower_dilations(node: Node, edit: Edit) -> None:
     if any(sweep.span > sweep.taps for sweep in _sweeps(node, edit)):
         _gather_windows(node, edit)
-    else:
-        edit.set_attributes(node, dilations=None)
+        return
+    # Without them, or before AveragePool-19, onnxruntime takes another kernel.
+    if max(node.attribute("dilations") or [1]) > 1 or node.op_type == "AveragePool":
+        _note_maximum(node, edit)
+        _note_same_padding(node, edit)
+    edit.set_attributes(node, dilations=None)
 
 
 def _gather_windows(node: Node, edit: Edit) -> None:
     """A window is a box, so it can be reduced one axis at a time."""
     if is_used(node, edit, 1):
         raise Refusal("MaxPool gives no indices of dilated windows before opset 10")
-    if _pads_to_same(node):
-        edit.note("SAME pads for the dilated window, as the spec says; onnxruntime leaves the dilation out.")
     op, x, sweeps = edit.op, node.inputs[0], _with_derived_padding(node, edit)
     y, is_max, power = widened(edit, x), node.op_type == "MaxPool", node.attribute("p")
-    if is_max and may_be_nan(edit, x):
-        edit.note(
-            "The maximum of a window with NaN, or with only padding or -inf, may differ from onnxruntime's.",
-            on=EdgeCase.NON_FINITE,
-        )
+    _note_maximum(node, edit)
     dtype = edit.dtype(y)
     fill = 0 if not is_max else np.iinfo(dtype).min if dtype.kind in "iu" else -math.inf
     is_same, rounds_up = _pads_to_same(node), node.attribute("ceil_mode")

@@ -13,6 +13,7 @@ from onnxdiff.conversion.builders.resampling import (
     CROP,
     axes_of,
     decompose_resize,
+    kept_sizes,
     known_scales,
     note_kept_size,
     note_non_finite_samples,
@@ -107,7 +108,7 @@ def resize_to_upsample(node: Node, edit: Edit) -> None:
         decompose_resize(node, edit)
 
 
-@adapter("Resize", to=11, does="the old coordinate and rounding modes are set")
+@adapter("Resize", to=11, does="the old coordinate and rounding modes are set, or it is decomposed")
 def set_old_sampling(node: Node, edit: Edit) -> None:
     (x, scales), mode = node.inputs, node.attribute("mode")
     rounding = "floor"
@@ -115,6 +116,10 @@ def set_old_sampling(node: Node, edit: Edit) -> None:
         edit.note("Resize-10 does not say how to round; an axis that shrinks rounds up, as in onnxruntime.")
         if _shrinks(known):
             rounding = "ceil"
+        elif None not in known and any(kept_sizes(node, edit)):
+            # onnxruntime would skip a second Resize that keeps the shape.
+            decompose_resize(node, edit)
+            return
         else:
             note_kept_size(node, edit, of_any_axis=True)
             shrinking = edit.op.Min(scales, np.float32(1))
@@ -242,6 +247,11 @@ def lower_half_pixel_symmetric(node: Node, edit: Edit) -> None:
     request = request_of(node, edit)
     if request.transformation != "half_pixel_symmetric":
         return
+    if not _are_exact(known_scales(node, edit)):
+        edit.note(
+            "A position that falls on a pixel reads that pixel, as the spec says; "
+            "with half_pixel_symmetric onnxruntime may land just beside it."
+        )
     is_stretched = request.sizes and request.policy == "stretch"
     if is_stretched or _are_whole(known_scales(node, edit)) or _are_whole(_widths(node, edit)):
         edit.set_attributes(node, coordinate_transformation_mode="half_pixel")

@@ -79,7 +79,8 @@ def saturated(edit: Edit, whole_numbers: str, elem_type: int) -> str:
     """NaN becomes the lowest value, as in onnxruntime. A Cast would leave it undefined."""
     op, limits = edit.op, np.iinfo(helper.tensor_dtype_to_np_dtype(elem_type))
     low, high = (edit.like(bound, whole_numbers) for bound in (limits.min, limits.max))
-    return op.Cast(op.Where(op.Greater(whole_numbers, low), op.Min(whole_numbers, high), low), to=elem_type)
+    clipped = cast(edit, op.Clip(whole_numbers, low, high), np.int32)
+    return op.Cast(op.Where(op.Greater(whole_numbers, low), clipped, np.int32(limits.min)), to=elem_type)
 
 
 def _quantized_type(node: Node, edit: Edit) -> int:
@@ -163,6 +164,10 @@ def decompose_quantize(node: Node, edit: Edit) -> None:
     ratio = edit.op.Div(x, _spread(node, edit, scale))
     if "int" in dtype.name and (zero_point or not saturates or work != _FLOAT):
         ratio = edit.op.Round(ratio)
+    if work in HALF_TYPES and edit.target_opset < 11:
+        edit.note(
+            "It divides in a half type. onnxruntime runs the result in float32, and may be one step off."
+        )
     ratio = widened(edit, ratio)
     if zero_point:
         zero_point = cast(edit, _as_float(edit, zero_point), edit.elem_type(ratio))

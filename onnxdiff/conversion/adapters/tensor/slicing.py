@@ -12,6 +12,7 @@ from onnxdiff.conversion.builders.indexing import (
     run_of,
     spread,
 )
+from onnxdiff.conversion.builders.layers import fixed_size
 from onnxdiff.conversion.builders.precision import fits_float32
 from onnxdiff.conversion.builders.tensors import (
     LAST,
@@ -75,10 +76,11 @@ def bounds_to_attributes(node: Node, edit: Edit) -> None:
         edit.note(
             "Backwards, an end of INT_MAX gives nothing, as the spec says; onnxruntime goes to the start."
         )
-    axes = axes or iota(edit, op.Size(starts))
-    steps = steps or op.Expand([1], op.Shape(starts if edit.known_value(axes) is None else axes))
+    axes = axes or iota(edit, fixed_size(edit, ends, 0) or op.Size(starts))
+    known = edit.known_value(axes)
+    steps = steps or op.Expand([1], op.Shape(starts) if known is None else [known.size])
     bounds = [cast(edit, name, np.int64) for name in (starts, ends, steps)]
-    if (known := edit.known_value(axes)) is None:
+    if known is None:
         known = np.arange(edit.rank(x))
         whole = ([0] * known.size, op.Shape(x), [1] * known.size)
         bounds = [spread(edit, given, axes, default) for given, default in zip(bounds, whole, strict=True)]

@@ -24,6 +24,14 @@ def test_any_window_goes_down(data, pool, to):
 
 
 @pytest.mark.parametrize("pool", POOLS)
+@pytest.mark.parametrize("to", [19, 9])
+@pytest.mark.parametrize("width", [4, 5, 6])
+def test_a_window_that_is_longer_than_its_axis(pool, to, width):
+    geometry = "kernel_shape=[1,3], strides=[2,2], dilations=[1,2], ceil_mode=1"
+    check_conversion(f"y = {pool}{geometry}>(x)", 22, to, x=X[..., :width])
+
+
+@pytest.mark.parametrize("pool", POOLS)
 def test_ceil_mode_becomes_padding_for_any_size(pool):
     check_conversion(
         f"y = {pool}kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(x)", 22, 7, x=X
