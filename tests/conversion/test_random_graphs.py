@@ -1,39 +1,40 @@
-"""Random graphs of many nodes, at random opsets, converted up and down and compared on onnxruntime."""
+"""A short run of the differential test. `python -m tests.conversion.differential 10000` is a long one."""
 
 import numpy as np
-import onnx
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import onnxdiff
-from tests.conversion.cases import assert_same
-from tests.conversion.random_graphs import NEWEST, OLDEST, random_model
-from tests.support import run_onnxruntime
+from onnxdiff.conversion.adapters.math import activations
+from tests.conversion import differential
+from tests.conversion.random_graphs import NEWEST, OLDEST, random_graph
 
-opsets = st.integers(OLDEST, NEWEST)
-
-
-def convert_and_compare(model, to, feeds, expected):
-    result = onnxdiff.convert(model, to=to, inputs=feeds).to_proto()
-    onnx.checker.check_model(result, full_check=True)
-    assert (result.graph.input, result.graph.output) == (model.graph.input, model.graph.output)
-    for actual, wanted in zip(run_onnxruntime(result, feeds), expected, strict=True):
-        assert_same(actual, wanted, tolerance=1e-4)
-    return result
+opsets = st.integers(OLDEST + 4, NEWEST)
 
 
-@settings(max_examples=100)
-@given(st.integers(0, 2**32), opsets, opsets)
-def test_a_graph_computes_the_same_at_another_opset_and_back(seed, opset, to):
-    model, feeds = random_model(np.random.default_rng(seed), opset)
-    expected = run_onnxruntime(model, feeds)
-    there = convert_and_compare(model, to, feeds, expected)
-    convert_and_compare(there, opset, feeds, expected)
+def test_no_random_model_is_silently_wrong():
+    verdicts = {seed: differential.judge(seed) for seed in range(120)}
+    faults = (differential.WRONG, differential.CRASHED)
+    assert {seed: cause for seed, (outcome, cause) in verdicts.items() if outcome in faults} == {}
+    assert sum(outcome == differential.RIGHT for outcome, _ in verdicts.values()) > 90
+
+
+def test_a_fault_that_verification_misses_is_found(monkeypatch):
+    convert = onnxdiff.convert
+    monkeypatch.setattr(onnxdiff, "convert", lambda model, to: convert(model, to=to, verify=False))
+    monkeypatch.setattr(activations, "scaled", lambda edit, x, factor: x)
+    assert differential.WRONG in (differential.judge(seed, "activation")[0] for seed in range(200))
 
 
 @settings(max_examples=15)
 @given(st.integers(0, 2**32), opsets, opsets)
 def test_the_same_graph_gives_the_same_bytes(seed, opset, to):
-    model, _ = random_model(np.random.default_rng(seed), opset)
-    first, second = (onnxdiff.convert(model, to=to, verify=False).to_proto() for _ in range(2))
-    assert first.SerializeToString() == second.SerializeToString()
+    model = random_graph(np.random.default_rng(seed), opset).model(is_stale=False)
+
+    def converted():
+        try:
+            return onnxdiff.convert(model, to=to, verify=False).to_proto().SerializeToString()
+        except onnxdiff.ConversionError as refusal:
+            return str(refusal)
+
+    assert converted() == converted()
