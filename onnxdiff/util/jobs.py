@@ -6,12 +6,11 @@ import os
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, as_completed
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from onnxdiff.errors import InputError
 from onnxdiff.util import progress
 from onnxdiff.util.gc import collect_between_jobs
 from onnxdiff.util.wording import one_line
@@ -108,7 +107,9 @@ def _perform_sealed(work: Any, job: bytes, folder: Path) -> tuple[Any, Exception
 
 def _executor(workers: Workers, jobs: int) -> AbstractContextManager[Executor | None]:
     if isinstance(workers, str):
-        return _on_dask(workers)
+        from onnxdiff.util.cluster import Cluster
+
+        return Cluster(workers)
     if not isinstance(workers, int):
         return nullcontext(workers)
     if min(workers, jobs) <= 1:
@@ -116,29 +117,3 @@ def _executor(workers: Workers, jobs: int) -> AbstractContextManager[Executor | 
     from onnxdiff.util.processes import Processes
 
     return Processes(min(workers, jobs))
-
-
-@contextmanager
-def _on_dask(address: str) -> Iterator[Executor]:
-    if not address.strip():
-        raise InputError("--scheduler needs an address, such as tcp://HOST:8786")
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise InputError("--scheduler needs the dask extra: pip install distributed") from error
-    try:
-        client = Client(address, name="onnxdiff", set_as_default=False)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise InputError(f"--scheduler {address}: no Dask scheduler answers: {one_line(error)}") from error
-    with client:
-        _require_our_version(client.get_versions(packages=["onnxdiff"]))
-        # A job reads files, so its arguments do not determine its result.
-        yield client.get_executor(pure=False)
-
-
-def _require_our_version(versions: Any) -> None:
-    """The scheduler needs it too, to unpack the jobs."""
-    ours = versions["client"]["packages"]["onnxdiff"]
-    for name, machine in {"the scheduler": versions["scheduler"], **versions["workers"]}.items():
-        if ours and (theirs := machine["packages"]["onnxdiff"]) != ours:
-            raise InputError(f"--scheduler: {name} needs onnxdiff {ours}, but has {theirs or 'none'}")

@@ -6,13 +6,16 @@ import os
 import signal
 import socket
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
-from onnxdiff.util import jobs
+from onnxdiff.errors import InputError
+from onnxdiff.util.cluster import _require_our_version
 from tests.model.samples import linear, save_external, weight
 from tests.support import ROOT, cli, refusal
 
@@ -20,18 +23,23 @@ distributed = pytest.importorskip("distributed")
 dask = pytest.importorskip("dask")
 
 
+def local_cluster(folder, workers):
+    with contextlib.chdir(folder):
+        return distributed.LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            env={"PYTHONPATH": str(ROOT)},
+            local_directory=str(folder),
+            silence_logs=60,
+        )
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cluster")
-    settings = {"env": {"PYTHONPATH": str(ROOT)}, "local_directory": str(folder), "silence_logs": 60}
-    local = {
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "scheduler_kwargs": {"dashboard": False},
-    }
-    with contextlib.chdir(folder):
-        started = distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local, **settings)
-    with started:
+    with local_cluster(tmp_path_factory.mktemp("cluster"), 2) as started:
         yield started
 
 
@@ -91,12 +99,23 @@ def test_folders_compare_the_same_here_in_processes_and_past_a_killed_worker(clu
     assert killed.exists()
 
 
+def test_a_scheduler_that_goes_away_leaves_the_answer_open(tmp_path_factory):
+    def close_when_given_the_jobs():
+        deadline = time.monotonic() + 30
+        while len(idle.scheduler.tasks) < 6 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        idle.close()
+
+    with local_cluster(tmp_path_factory.mktemp("idle"), 0) as idle, ThreadPoolExecutor(1) as thread:
+        thread.submit(close_when_given_the_jobs)
+        code, out, _ = cli("compare", "old", "old", "--scheduler", idle.scheduler_address)
+    assert (code, "6 models could not be checked" in out, "scheduler was lost" in out) == (3, True, True)
+
+
 def test_a_machine_with_another_version_is_named():
     ours, none = ({"packages": {"onnxdiff": version}} for version in ("1.0", None))
-    with pytest.raises(jobs.InputError, match=r"worker 2 needs onnxdiff 1\.0, but has none"):
-        jobs._require_our_version(
-            {"client": ours, "scheduler": ours, "workers": {"1": ours, "worker 2": none}}
-        )
+    with pytest.raises(InputError, match=r"worker 2 needs onnxdiff 1\.0, but has none"):
+        _require_our_version({"client": ours, "scheduler": ours, "workers": {"1": ours, "worker 2": none}})
 
 
 def test_bad_usage_is_refused(monkeypatch):

@@ -1,0 +1,79 @@
+"""A Dask cluster as an executor."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Executor, Future, InvalidStateError
+from contextlib import suppress
+from typing import Any
+
+from onnxdiff.errors import InputError
+from onnxdiff.util.wording import one_line
+
+_LOST = "the connection to the Dask scheduler was lost"
+_WATCH_SECONDS = 0.5
+
+
+class Cluster(Executor):
+    """Use it in `with`. The scheduler itself gives a dead worker's jobs to another."""
+
+    def __init__(self, address: str) -> None:
+        if not address.strip():
+            raise InputError("--scheduler needs an address, such as tcp://HOST:8786")
+        try:
+            from distributed import Client
+        except ImportError as error:
+            raise InputError("--scheduler needs the dask extra: pip install distributed") from error
+        try:
+            self._client = Client(address, name="onnxdiff", set_as_default=False)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise InputError(
+                f"--scheduler {address}: no Dask scheduler answers: {one_line(error)}"
+            ) from error
+        self._lock, self._is_shut = threading.Lock(), threading.Event()
+        self._futures: list[Future[Any]] = []
+        try:
+            _require_our_version(self._client.get_versions(packages=["onnxdiff"]))
+        except BaseException:
+            self.shutdown()
+            raise
+        # A job reads files, so its arguments do not determine its result.
+        self._executor = self._client.get_executor(pure=False)
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def submit(self, work: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
+        with self._lock:
+            if self._client.status != "running":
+                raise BrokenExecutor(_LOST)
+            self._futures.append(future := self._executor.submit(work, *arguments, **keywords))
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._is_shut.set()
+        # While it tries to reconnect, closing it would log a traceback.
+        log = logging.getLogger("distributed.client")
+        was_disabled, log.disabled = log.disabled, True
+        try:
+            self._client.close()
+        finally:
+            log.disabled = was_disabled
+
+    def _watch(self) -> None:
+        """Without its scheduler, Dask leaves some jobs waiting for ever."""
+        while not self._is_shut.wait(_WATCH_SECONDS):
+            if self._client.status != "running":
+                with self._lock:
+                    futures, self._futures = self._futures, []
+                for future in futures:
+                    with suppress(InvalidStateError):
+                        future.set_exception(BrokenExecutor(_LOST))
+
+
+def _require_our_version(versions: Any) -> None:
+    """The scheduler needs it too, to unpack the jobs."""
+    ours = versions["client"]["packages"]["onnxdiff"]
+    for name, machine in {"the scheduler": versions["scheduler"], **versions["workers"]}.items():
+        if ours and (theirs := machine["packages"]["onnxdiff"]) != ours:
+            raise InputError(f"--scheduler: {name} needs onnxdiff {ours}, but has {theirs or 'none'}")
