@@ -75,6 +75,8 @@ def check(
     atol: flags.Atol = None,
     device: flags.Device = "cpu",
     runtime: flags.Runtime = "bundled",
+    jobs: flags.Jobs = 1,
+    scheduler: flags.Scheduler = None,
     output_format: flags.OutputFormat = None,
     report_file: flags.ReportFile = None,
     markdown: Annotated[
@@ -83,6 +85,7 @@ def check(
     verbose: flags.Verbose = False,
 ) -> None:
     """Check the repository's models against a git revision, and the schemas against a snapshot."""
+    workers = flags.workers(jobs, scheduler)
     from onnxdiff.gate.config import CONFIG_NAME, Config, load_config, read_config
 
     if init and accept:
@@ -110,7 +113,7 @@ def check(
     # git names the index to the hooks that run as it commits.
     staged = "GIT_INDEX_FILE" in os.environ if staged is None else staged
     request = checking.Request(against, fail_on, staged, fetch, accept, source, run, options)
-    out.finish(checking.check(config, request))
+    out.finish(checking.check(config, request, workers))
 
 
 def _files_of(config: Config) -> Iterator[Path | None]:

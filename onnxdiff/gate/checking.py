@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from onnxdiff.errors import InputError, RunError
 from onnxdiff.findings import Area, Finding, Report, Severity
@@ -17,7 +17,7 @@ from onnxdiff.gate.changed_models import Changes, is_covered
 from onnxdiff.gate.ci_services import is_pull_request_target
 from onnxdiff.gate.config import Config, committed_config
 from onnxdiff.gate.init import registry_of
-from onnxdiff.gate.model_checks import ModelJob
+from onnxdiff.gate.model_checks import CheckedModel, ModelJob
 from onnxdiff.gate.reporting import Results, report_of
 from onnxdiff.gate.revisions import Revision, base_tree, checked_commit, default_revision
 from onnxdiff.git.file_trees import Checkout, scratch_folder
@@ -29,11 +29,8 @@ from onnxdiff.rules.schemas import SCHEMAS_UNREAD
 from onnxdiff.schema.diff import diff_snapshots
 from onnxdiff.schema.snapshot import read_snapshot
 from onnxdiff.schema.summary import with_named_groups
-from onnxdiff.util import progress
+from onnxdiff.util.jobs import Workers, map_jobs
 from onnxdiff.util.wording import counted
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
 
 Key = TypeVar("Key")
 
@@ -54,8 +51,7 @@ class Request:
     """Fields of `RunOptions`."""
 
 
-def check(config: Config, request: Request, executor: Executor | None = None) -> Report:
-    """With an `executor`, the models are checked on its workers."""
+def check(config: Config, request: Request, workers: Workers = None) -> Report:
     repository = _repository(config, request)
     with ExitStack() as stack:
         if repository:
@@ -70,11 +66,11 @@ def check(config: Config, request: Request, executor: Executor | None = None) ->
         results = Results(
             config, request.fail_on or config.fail_on, repository.root if repository else config.folder
         )
-        _check(request, checkout, results, executor)
+        _check(request, checkout, results, workers)
     return report_of(results)
 
 
-def _check(request: Request, checkout: Checkout | None, results: Results, executor: Executor | None) -> None:
+def _check(request: Request, checkout: Checkout | None, results: Results, workers: Workers) -> None:
     config = results.config
     is_installed = request.schemas in (None, INSTALLED) or interpreter_of(request.schemas or "")
     if not (is_installed or config.snapshot):
@@ -86,7 +82,7 @@ def _check(request: Request, checkout: Checkout | None, results: Results, execut
         accepted = baseline.read_baseline(file)
     if checkout and config.models != ():
         _find_changes(checkout, request, results)
-        _check_models(request, accepted, results, executor)
+        _check_models(request, accepted, results, workers)
     if config.snapshot and request.schemas:
         with _as_checked(checkout, config.snapshot) as file:
             known = {key for each in accepted for key in each.fingerprints}
@@ -136,7 +132,7 @@ def _find_changes(checkout: Checkout, request: Request, results: Results) -> Non
 
 
 def _check_models(
-    request: Request, accepted: list[baseline.Acceptance], results: Results, executor: Executor | None
+    request: Request, accepted: list[baseline.Acceptance], results: Results, workers: Workers
 ) -> None:
     changes = results.changes
     assert changes
@@ -156,10 +152,23 @@ def _check_models(
         )
         for pair in pairs
     ]
-    with progress.task("Checking models", len(jobs)) as advance:
-        for model in executor.map(ModelJob.check, jobs) if executor else map(ModelJob.check, jobs):
-            results.models.append(model)
-            advance(1)
+    # In a commit hook, git may name an index that only this process and its children know of.
+    if isinstance(workers, str) and "GIT_INDEX_FILE" in os.environ:
+        raise InputError("--scheduler cannot be used in a commit hook, whose index its workers do not see")
+    results.models += map_jobs(_check_model, jobs, workers, "Checking models", _lost)
+
+
+def _check_model(job: ModelJob, folder: Path) -> CheckedModel:
+    if inputs := job.options.get("inputs"):
+        job = replace(job, options={**job.options, "inputs": folder / inputs})
+    return job.check()
+
+
+def _lost(job: ModelJob, cause: str) -> CheckedModel:
+    path = job.pair.path
+    return CheckedModel(
+        path, "unchecked", [rules.MODEL_UNCHECKED.finding(path, "", f"{path}: {cause}.", file=path)]
+    )
 
 
 def _unchecked_pull_request(results: Results) -> Iterator[Finding]:

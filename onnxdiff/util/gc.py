@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _FULL_SEARCH_SECONDS = 1.0
-_last_full_search = time.monotonic()
+_last_full_search = time.process_time()
 
 
 @contextmanager
@@ -28,8 +28,8 @@ def collect_between_jobs() -> None:
     Searching the young objects takes next to no time. A long job's may have aged, but it can afford more.
     """
     global _last_full_search
-    if time.monotonic() - _last_full_search < _FULL_SEARCH_SECONDS:
+    if time.process_time() - _last_full_search < _FULL_SEARCH_SECONDS:
         gc.collect(1)
     else:
         gc.collect()
-        _last_full_search = time.monotonic()
+        _last_full_search = time.process_time()

@@ -3,11 +3,12 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +16,11 @@ import onnx
 import pytest
 
 from onnxdiff.errors import InputError
+from onnxdiff.gate import checking
+from onnxdiff.gate.config import load_config
 from onnxdiff.util.cluster import _require_our_version
 from tests.model.samples import linear, save_external, weight
-from tests.support import ROOT, cli, refusal
+from tests.support import ROOT, cli, commit_as_new_repository, refusal, rules_of
 
 distributed = pytest.importorskip("distributed")
 dask = pytest.importorskip("dask")
@@ -46,6 +49,8 @@ def cluster(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def models(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith(("GIT", "CI", "PRE_COMMIT"))]:
+        monkeypatch.delenv(name)
     for folder, shift in (("old", 0), ("new", 1)):
         Path(folder).mkdir()
         for number in range(6):
@@ -97,6 +102,33 @@ def test_folders_compare_the_same_here_in_processes_and_past_a_killed_worker(clu
     assert cli(*command, "--jobs", "2")[:2] == here[:2]
     assert cli(*command, "--scheduler", cluster.scheduler_address)[:2] == here[:2]
     assert killed.exists()
+
+
+def test_the_gate_says_the_same_here_in_processes_and_past_a_killed_worker(cluster, monkeypatch):
+    commit_as_new_repository(Path())
+    shutil.copytree("new", "old", dirs_exist_ok=True)
+    killed = kill_one_worker_in(cluster, "onnxdiff.diff", "compare_models")
+    command = ("check", "--against=HEAD", "--fail-on=warning", "--run", "--inputs=x.npz", "--format=json")
+    here = cli(*command)
+    differing = {
+        each["file"] for each in json.loads(here.out)["findings"] if each["rule"] == "output-differs"
+    }
+    assert (here.code, differing) == (1, {"old/1.onnx", "old/3.onnx", "old/5.onnx"})
+    assert cli(*command, "--jobs", "2")[:2] == here[:2]
+    assert cli(*command, "--scheduler", cluster.scheduler_address)[:2] == here[:2]
+    assert killed.exists()
+    monkeypatch.setenv("GIT_INDEX_FILE", ".git/index")
+    assert "commit hook" in refusal(*command, "--scheduler", cluster.scheduler_address)
+
+
+def test_a_model_that_the_gate_loses_is_no_pass():
+    class Dead(Executor):
+        def submit(self, *arguments):
+            raise BrokenExecutor("the pool is broken")
+
+    commit_as_new_repository(Path())
+    report = checking.check(load_config(Path()), checking.Request(against="HEAD"), Dead())
+    assert (report.outcome, rules_of(report)) == (3, {"model-unchecked"})
 
 
 def test_a_scheduler_that_goes_away_leaves_the_answer_open(tmp_path_factory):
