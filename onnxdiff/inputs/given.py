@@ -89,8 +89,10 @@ def _conform(value: Any, declared: TypeProto, label: str) -> Any:
     shape = shape_of(declared)
     if shape is not None and not has_shape(array, shape):
         raise InputError(f"{label} has shape {list(array.shape)}, but the model takes {list(shape)}")
-    if array.dtype == dtype:
-        return array
+    return array if array.dtype == dtype else _as_type(array, dtype, label)
+
+
+def _as_type(array: Any, dtype: np.dtype[Any], label: str) -> Any:
     if dtype.kind == "O" and array.dtype.kind in "US":
         try:
             return (np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array).astype(object)
