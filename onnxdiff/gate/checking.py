@@ -17,7 +17,7 @@ from onnxdiff.gate.changed_models import Changes, is_covered
 from onnxdiff.gate.ci_services import is_pull_request_target
 from onnxdiff.gate.config import Config, committed_config
 from onnxdiff.gate.init import registry_of
-from onnxdiff.gate.model_checks import CheckedModel, ModelJob
+from onnxdiff.gate.model_checks import ModelJob
 from onnxdiff.gate.reporting import Results, report_of
 from onnxdiff.gate.revisions import Revision, base_tree, checked_commit, default_revision
 from onnxdiff.git.file_trees import Checkout, scratch_folder
@@ -155,20 +155,7 @@ def _check_models(
     # In a commit hook, git may name an index that only this process and its children know of.
     if isinstance(workers, str) and "GIT_INDEX_FILE" in os.environ:
         raise InputError("--scheduler cannot be used in a commit hook, whose index its workers do not see")
-    results.models += map_jobs(_check_model, jobs, workers, "Checking models", _lost)
-
-
-def _check_model(job: ModelJob, folder: Path) -> CheckedModel:
-    if inputs := job.options.get("inputs"):
-        job = replace(job, options={**job.options, "inputs": folder / inputs})
-    return job.check()
-
-
-def _lost(job: ModelJob, cause: str) -> CheckedModel:
-    path = job.pair.path
-    return CheckedModel(
-        path, "unchecked", [rules.MODEL_UNCHECKED.finding(path, "", f"{path}: {cause}.", file=path)]
-    )
+    results.models = map_jobs(ModelJob.check, jobs, workers, "Checking models", ModelJob.lost)
 
 
 def _unchecked_pull_request(results: Results) -> Iterator[Finding]:

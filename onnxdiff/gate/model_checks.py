@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxdiff.errors import InputError, RunError
@@ -21,10 +22,9 @@ from onnxdiff.opsets.domains import opsets_text
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import gate as rules
 from onnxdiff.rules.models import ATTRIBUTE_INVALID, DECLARATION_CONTRADICTED
+from onnxdiff.util.jobs import rebased
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from onnxdiff.model import Model
     from onnxdiff.schema.usage import Usage
 
@@ -66,12 +66,18 @@ class ModelJob:
     is_pinned: bool
     """The content of its files outside git has been accepted."""
     with_usage: bool
+    folder: Path = Path()
+    """Where the relative paths among the options start."""
 
-    def check(self) -> CheckedModel:
+    def lost(self, cause: str) -> CheckedModel:
+        path, message = self.pair.path, f"Its worker died twice: {cause.rstrip('.')}."
+        return CheckedModel(path, "unchecked", [rules.MODEL_UNCHECKED.finding(path, "", message, file=path)])
+
+    def check(self, folder: Path) -> CheckedModel:
         pair = self.pair
         result = CheckedModel(pair.path)
         try:
-            self._check(pair, result)
+            replace(self, folder=folder)._check(pair, result)
         except (_Damaged, RunError, OSError) as error:
             is_damaged = isinstance(error, _Damaged)
             rule = rules.MODEL_DAMAGED if is_damaged else rules.MODEL_UNCHECKED
@@ -129,10 +135,9 @@ class ModelJob:
 
         options = {**self.changes.config.tolerances, **run.options, **self.options}
         options["dims"] = {**run.options.get("dims", {}), **self.options.get("dims", {})}
+        chosen = rebased(RunOptions(**options), self.folder, "inputs")
         try:
-            report = compare_models(
-                old, new, run=execute, options=RunOptions(**options), digests=self.digests
-            )
+            report = compare_models(old, new, run=execute, options=chosen, digests=self.digests)
         except InputError as error:
             raise InputError(f"{new.name}: {str(error).removeprefix(f'{new.name}: ')}") from error
         if not execute:
@@ -248,11 +253,8 @@ def opened(file: Path, name: str, failure: type[Exception]) -> Iterator[Model]:
     except InputError as error:
         raise failure(str(error).replace(str(file), name)) from error
     model.name = model.weights.origin = name
-    try:
+    with model:
         yield model
-    finally:
-        for source in model.weights.files:
-            source.release()
 
 
 def _content_ids(tree: Checkout, path: str) -> list[str]:

@@ -47,14 +47,10 @@ def _models_of(name: str, operand: ModelSource) -> Iterator[tuple[str, ModelSour
 
 def usage_of(source: ModelSource) -> Usage:
     """The operators of a model at every depth, with the attributes and types that they are given."""
-    from onnxdiff.model import load
+    from onnxdiff.model import loaded
 
-    model = load(source)
-    try:
+    with loaded(source) as model:
         return _usage(model)
-    finally:
-        for file in model.weights.files if model is not source else ():
-            file.release()
 
 
 def _usage(model: Model) -> Usage:

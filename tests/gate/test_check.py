@@ -206,6 +206,14 @@ def test_a_pin_outlasts_a_clone_that_lacks_the_data(repo):
     assert clone.git("status", "--porcelain") == ""
 
 
+def test_a_model_whose_worker_dies_is_unchecked(repo):
+    repo.save().commit()
+    repo.save(output="z")
+    with ProcessPoolExecutor(1, initializer=os._exit, initargs=(1,)) as workers:
+        report = checking.check(load_config(repo.root), checking.Request(), workers)
+    assert (report.outcome, [each.rule for each in report.findings]) == (3, ["model-unchecked"])
+
+
 def test_a_staged_model_finds_its_ignored_data_while_the_file_is_edited(repo):
     repo.save(data="w.bin").write(".gitignore", "*.bin").git("add", ".")
     repo.save(data="w.bin", op="Tanh")

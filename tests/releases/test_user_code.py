@@ -99,7 +99,7 @@ def hits(report, severity="breaking"):
             "helper.Runner.__init__",
         ),
         (
-            "import onnx\nclass A:\n def f(self): self.r = onnx.helper.Runner(1)\n def g(self): self.r.reset()",
+            "import onnx\nclass A:\n def f(self): self.r = onnx.helper.Runner()\n def g(self): self.r.reset",
             "helper.Runner.reset",
         ),
         ("def load():\n global onnx\n import onnx\ndef f(): onnx.mapping", "mapping"),

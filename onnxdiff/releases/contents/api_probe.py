@@ -54,7 +54,7 @@ def is_from_protobuf(member: Any) -> bool:
     return bool(member.is_alias and re.search(r"_pb2?\b", member.target_path))
 
 
-def loaded(root: str | Path) -> Any:
+def read_api(root: str | Path) -> Any:
     return griffe.load(Path(root, "onnx"), allow_inspection=False, store_source=False)
 
 
@@ -64,7 +64,7 @@ def _paths(expressions: Any) -> set[str]:
 
 def main() -> None:
     gc.disable()
-    old, new = map(loaded, sys.argv[1:3])
+    old, new = map(read_api, sys.argv[1:3])
     phrases: dict[str, dict[str, bool]] = {}
     for breakage in griffe.find_breaking_changes(old, new):
         template = (_BREAKS | _RISKS).get(breakage.kind.name)

@@ -12,7 +12,7 @@ import griffe
 
 from onnxdiff.errors import RunError
 from onnxdiff.findings import Finding, Severity
-from onnxdiff.releases.contents.api_probe import has_same_default, is_from_protobuf, loaded
+from onnxdiff.releases.contents.api_probe import has_same_default, is_from_protobuf, read_api
 from onnxdiff.releases.contents.python_api import api_unread, public_modules, unpacked_sources
 from onnxdiff.releases.packages import Package
 from onnxdiff.releases.user_code.files import UserCode
@@ -68,7 +68,7 @@ def _package(package: Package, names: set[DottedName]) -> Any:
     files = public_modules(package) | {each for each in named & set(package.names) if "_pb" not in each}
     with unpacked_sources(package, files) as root, griffe.logger.disable():
         try:
-            onnx = loaded(root)
+            onnx = read_api(root)
         except (griffe.GriffeError, ImportError) as error:
             raise RunError(f"{package.label}: {error}".replace(str(root), "")) from error
     # griffe passes over a module that it cannot parse, which would then seem to be removed.
