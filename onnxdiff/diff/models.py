@@ -42,7 +42,7 @@ def compare_models(
     common, whole = len(old.proto.graph.node), (old, new)
     if not run and (excerpts := without_common_nodes(old, new)):
         old, new = excerpts
-    sizes = [sum(1 for _ in model.walk()) + common - len(old.proto.graph.node) for model in (old, new)]
+    sizes = _node_counts(old, new, common - len(old.proto.graph.node))
     alignment = align(old, new, digests=digests)
     structure = alignment.structure
     interface = Interface(old, new, structure)
@@ -56,8 +56,7 @@ def compare_models(
     ]
     cosmetics = Cosmetics(structure, interface, weights.pairs)
     if selection.covers(Area.GRAPH):
-        # Inference takes longer than the rest, and other values in a large weight cannot alter its result.
-        if findings or cosmetics.has_other_declarations or any(map(_may_alter_types, weights.changed)):
+        if _types_may_differ(bool(findings), cosmetics, weights.changed):
             findings += contradicted_declarations(*whole, cosmetics.renamed_values)
         findings += invalid_attributes(structure)
     findings += [*weights.findings, *cosmetics.findings]
@@ -105,9 +104,14 @@ def compare_models(
     )
 
 
-def _may_alter_types(pair: WeightPair) -> bool:
-    """Scales and limits have at most one value for each axis."""
-    return pair.is_recast or pair.rule is CONSTANT_CHANGED or pair.old.count <= 8
+def _node_counts(old: Model, new: Model, left_out: int) -> list[int]:
+    return [sum(1 for _ in model.walk()) + left_out for model in (old, new)]
+
+
+def _types_may_differ(is_edited: bool, cosmetics: Cosmetics, changed: list[WeightPair]) -> bool:
+    """Inference is slow, and reads no weight but scales and limits, which have a value for each axis."""
+    sizes = (pair.is_recast or pair.rule is CONSTANT_CHANGED or pair.old.count <= 8 for pair in changed)
+    return is_edited or cosmetics.has_other_declarations or any(sizes)
 
 
 def _ranked(changes: list[Change]) -> list[Change]:

@@ -155,7 +155,11 @@ def _check_models(
     # In a commit hook, git may name an index that only this process and its children know of.
     if isinstance(workers, str) and "GIT_INDEX_FILE" in os.environ:
         raise InputError("--scheduler cannot be used in a commit hook, whose index its workers do not see")
-    results.models = map_jobs(ModelJob.check, jobs, workers, "Checking models", ModelJob.lost)
+    base, now = changes.base, changes.current.entries
+    with base.reading_ahead(
+        pair.old for pair in pairs if pair.new and base.entries.get(pair.old) != now[pair.new]
+    ):
+        results.models = map_jobs(ModelJob.check, jobs, workers, "Checking models", ModelJob.lost)
 
 
 def _unchecked_pull_request(results: Results) -> Iterator[Finding]:

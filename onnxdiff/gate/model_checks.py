@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from onnxdiff.model import Model
     from onnxdiff.schema.usage import Usage
 
-_IN_MEMORY_BYTES = 1 << 22
 # They judge edits. Stored fingerprints of what a run found do not include them.
 _NOT_EDITS = (ATTRIBUTE_INVALID.id, DECLARATION_CONTRADICTED.id)
 
@@ -235,7 +234,7 @@ def _small_model(tree: Tree, path: str) -> Model | None:
 
     from onnxdiff.model import load
 
-    content = tree.small_file(path, _IN_MEMORY_BYTES) if path.endswith(MODEL_SUFFIX) else None
+    content = tree.small_file(path) if path.endswith(MODEL_SUFFIX) else None
     if content and b"location" not in content:
         # What is wrong with it is best said of the file.
         with suppress(DecodeError, InputError):

@@ -77,18 +77,22 @@ def _verdict(results: Results) -> tuple[Outcome, str]:
         return Outcome.UNDECIDED, f"Could not tell: {caveat}."
     if results.recorded:
         return Outcome.PASSED, f"Accepted {counted(results.recorded, 'finding')}: commit {results.baseline}."
+    return Outcome.PASSED, _passing(results)
+
+
+def _passing(results: Results) -> str:
     if not (results.models or results.releases):
-        return Outcome.PASSED, "The gate passes with nothing to check: no tracked model, and no schemas."
+        return "The gate passes with nothing to check: no tracked model, and no schemas."
     rest = [finding for finding in results.findings if not finding.is_cosmetic]
     passes = f"The gate passes, with {_tally(rest)}" if rest else "The gate passes"
     if results.is_against_head and {model.status for model in results.models} == {"unchanged"}:
-        return Outcome.PASSED, f"{passes}, but no model was compared: none has changed since HEAD."
+        return f"{passes}, but no model was compared: none has changed since HEAD."
     if rest:
-        return Outcome.PASSED, f"{passes}."
+        return f"{passes}."
     waived = {"accepted": results.accepted, "ignored": results.ignored}
     beyond = ["cosmetics"] * any(each.rule != ACCEPTANCE_STALE.id for each in results.findings)
     beyond += [f"what is {word}" for word, count in waived.items() if count]
-    return Outcome.PASSED, f"The gate passes: nothing differs{' beyond ' * bool(beyond)}{listed(beyond)}."
+    return f"The gate passes: nothing differs{' beyond ' * bool(beyond)}{listed(beyond)}."
 
 
 def _tally(findings: list[Finding]) -> str:

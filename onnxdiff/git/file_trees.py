@@ -7,7 +7,7 @@ import os
 import posixpath
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from onnxdiff.git.repository import Repository
 
 FILE, LINK, SUBMODULE = "100644", "120000", "160000"
 _MOST_LINKS = 40
+_SMALL_BYTES = 1 << 22
 # Up to this size, hashing a file costs less than starting git for it.
 _HASHED_TOGETHER_BYTES = 1 << 18
 _C_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
@@ -66,6 +67,8 @@ class Tree:
         self.prefix = f"{revision}:" if revision else ""
         self._large_files = LargeFiles(repository)
         self._small_files_on_disk: list[str] = []
+        self._ahead: Iterator[tuple[str, bytes | None]] = iter(())
+        self._coming: set[str] = set()
 
     @classmethod
     def of_commit(cls, repository: Repository, commit: str, revision: str) -> Tree:
@@ -137,15 +140,36 @@ class Tree:
             else f"{path} is not in {place}"
         )
 
-    def small_file(self, path: str, most: int) -> bytes | None:
-        """What git stores for a plain file of up to `most` bytes, which may be a Git LFS pointer."""
-        entry = self.entries.get(path)
-        if entry is None or entry.mode in (LINK, SUBMODULE):
-            return None
-        return self._read(path, most)
+    def small_file(self, path: str) -> bytes | None:
+        """What git stores for a plain file that is small, which may be a Git LFS pointer."""
+        return self._read(path) if self._is_plain(path) else None
 
-    def _read(self, path: str, most: int) -> bytes | None:
-        return self.repository.small_blob(self.entries[path].blob, most)
+    def _is_plain(self, path: str) -> bool:
+        return path in self.entries and self.entries[path].mode not in (LINK, SUBMODULE)
+
+    @contextmanager
+    def reading_ahead(self, paths: Iterable[str]) -> Iterator[None]:
+        """`small_file` is to be asked for these in turn, by one thread. git then works meanwhile."""
+        plain = list(filter(self._is_plain, paths))
+        blobs = self.repository.small_blobs([self.entries[path].blob for path in plain], _SMALL_BYTES)
+        self._ahead, self._coming = zip(plain, blobs, strict=True), set(plain)
+        with closing(blobs):
+            try:
+                yield
+            finally:
+                self._coming = set()
+
+    def _read(self, path: str) -> bytes | None:
+        while path in self._coming:
+            # After an error the rest do not come, and are read one by one.
+            coming, self._coming = self._coming, set()
+            reached, content = next(self._ahead)
+            coming.discard(reached)
+            self._coming = coming
+            if reached == path:
+                return content
+        [content] = self.repository.small_blobs([self.entries[path].blob], _SMALL_BYTES)
+        return content
 
     @contextmanager
     def checked_out(self, path: str) -> Iterator[Path]:
@@ -311,11 +335,11 @@ class Checkout(Tree):
         # Where a system has no symbolic links, git writes a text file with the target's name.
         return not (entry and entry.mode == LINK) or file.is_symlink()
 
-    def _read(self, path: str, most: int) -> bytes | None:
+    def _read(self, path: str) -> bytes | None:
         if self.staged and path not in self._from_disk:
-            return super()._read(path, most)
+            return super()._read(path)
         with suppress(FileNotFoundError), (self.repository.root / path).open("rb") as stream:
-            return stream.read() if os.fstat(stream.fileno()).st_size <= most else None
+            return stream.read() if os.fstat(stream.fileno()).st_size <= _SMALL_BYTES else None
         return None
 
     def _write(self, path: str, chunks: Iterable[bytes], target: Path) -> None:

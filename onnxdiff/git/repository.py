@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,6 +16,8 @@ from onnxdiff.errors import InputError, RunError
 
 _GIT = ("git", "--literal-pathspecs", "--no-optional-locks")
 _CHUNK = 1 << 20
+# Twice as many requests fit the smallest pipe, so that writing them never waits for git.
+_AHEAD = 24
 
 
 class MissingRevision(InputError):
@@ -118,15 +120,27 @@ class Repository:
         """Each blob in chunks, which must be read to their end before the next blob is taken."""
         if ids := list(ids):
             with self._reader() as git:
-                yield from (_chunks(git, blob, _request(git, blob)) for blob in ids)
+                for blob in ids:
+                    _request(git, [blob])
+                    yield _chunks(git, blob, _size(git))
 
-    def small_blob(self, blob: str, most: int) -> bytes | None:
-        """None if it has more than `most` bytes, which are then not read."""
-        with suppress(_TooLarge), self._reader() as git:
-            if (size := _request(git, blob)) > most:
-                raise _TooLarge
-            return b"".join(_chunks(git, blob, size))
-        return None
+    def small_blobs(self, ids: Sequence[str], most: int) -> Generator[bytes | None, None, None]:
+        """None for one of more than `most` bytes, which is not read. git is kept a few blobs ahead."""
+        done = 0
+        while done < len(ids):
+            with suppress(_TooLarge), self._reader() as git:
+                asked = done
+                while done < len(ids):
+                    if asked - done < _AHEAD:
+                        _request(git, ids[asked : asked + _AHEAD])
+                        asked += _AHEAD
+                    if (size := _size(git)) > most:
+                        raise _TooLarge
+                    yield b"".join(_chunks(git, ids[done], size))
+                    done += 1
+                return
+            yield None
+            done += 1
 
     @contextmanager
     def _reader(self) -> Iterator[subprocess.Popen[bytes]]:
@@ -155,11 +169,15 @@ class _TooLarge(Exception):
     pass
 
 
-def _request(git: subprocess.Popen[bytes], blob: str) -> int:
-    """The blob's size, or -1 if git lacks it."""
-    assert git.stdin and git.stdout
-    git.stdin.write(f"{blob}\n".encode())
+def _request(git: subprocess.Popen[bytes], blobs: Sequence[str]) -> None:
+    assert git.stdin
+    git.stdin.write("".join(f"{blob}\n" for blob in blobs).encode())
     git.stdin.flush()
+
+
+def _size(git: subprocess.Popen[bytes]) -> int:
+    """That of the next blob, or -1 if git lacks it."""
+    assert git.stdout
     header = git.stdout.readline().split()
     return int(header[2]) if len(header) == 3 else -1
 

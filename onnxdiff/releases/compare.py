@@ -64,16 +64,13 @@ def compare_releases(
         _compare_for_code(old, new, code, parts)
     packages = None
     if files or not code:
-        is_asked = files or (bool(selection.only) and selection.covers(Area.SOURCE))
-        packages = _packages(old, new, asked=is_asked) if selection.covers(Area.SOURCE) else None
+        packages = _packages(old, new, selection, asked=files)
         _compare_files(old, new, packages, usages, parts, with_api=not code)
     findings = selection.keep(parts.findings)
     if selection.covers(Area.OPSET) and not selection.covers(Area.SCHEMA):
         # The opsets come from the schemas, so those being unread still counts.
         findings += [finding for finding in parts.findings if finding.rule == rules.SCHEMAS_UNREAD.id]
-    scope = " in what was selected" * (not selection.is_everything)
-    concerns = [*["these models" if usages[1:] else "this model"] * bool(usages), *["this code"] * bool(code)]
-    scope += f" for {listed(concerns)}" * bool(concerns)
+    scope = _scope(selection, len(usages), bool(code))
     outcome, verdict = _verdict(findings, scope, "" if packages else " in the schemas")
     areas = {label: _AREAS.get(label) or Area(label) for label in parts.summary}
     return Report(
@@ -88,6 +85,13 @@ def compare_releases(
         },
         parts.tables,
         {side: source.snapshot and source.snapshot.header() for side, source in (("old", old), ("new", new))},
+    )
+
+
+def _scope(selection: Selection, models: int, has_code: bool) -> str:
+    concerns = [*["these models" if models > 1 else "this model"] * bool(models), *["this code"] * has_code]
+    return " in what was selected" * (not selection.is_everything) + f" for {listed(concerns)}" * bool(
+        concerns
     )
 
 
@@ -141,8 +145,12 @@ def _compare_files(
         parts.summary["source"] = "files not compared; --files does that"
 
 
-def _packages(old: Source, new: Source, *, asked: bool) -> tuple[Package, Package] | None:
-    if asked or (old.is_local_wheel and new.is_local_wheel):
+def _packages(
+    old: Source, new: Source, selection: Selection, *, asked: bool
+) -> tuple[Package, Package] | None:
+    if not selection.covers(Area.SOURCE):
+        return None
+    if asked or selection.only or (old.is_local_wheel and new.is_local_wheel):
         return old.files(), new.files()
     if old.snapshot is None or new.snapshot is None:
         # Files are all that is left to compare, if the other side has any.

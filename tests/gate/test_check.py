@@ -214,6 +214,23 @@ def test_a_model_whose_worker_dies_is_unchecked(repo):
     assert (report.outcome, [each.rule for each in report.findings]) == (3, ["model-unchecked"])
 
 
+def test_small_and_large_models_in_any_order_meet_their_own_earlier_version(repo, monkeypatch):
+    monkeypatch.setattr("onnxdiff.git.file_trees._SMALL_BYTES", 2000)
+    names = [f"m{index:02}.onnx" for index in range(60)]
+    for suffix in ("", "_renamed"):
+        repo.commit()
+        for index, name in enumerate(names):
+            repo.save(name, output=f"y{index}{suffix}", data=f"{index}.bin" * (index % 7 == 0))
+            if index % 7 > 1:
+                text = f"g (float[2] x) => (float[2] y{index}{suffix}) {{ y{index}{suffix} = Neg(x) }}"
+                repo.write(name, parse(text, 13).SerializeToString())
+    repo.write(names[3], "damaged")
+    renamed = [
+        (each["file"], each["old"]) for each in check().report["findings"] if each["rule"] == "output-renamed"
+    ]
+    assert renamed == [(name, f"y{index}") for index, name in enumerate(names) if index != 3]
+
+
 def test_a_staged_model_finds_its_ignored_data_while_the_file_is_edited(repo):
     repo.save(data="w.bin").write(".gitignore", "*.bin").git("add", ".")
     repo.save(data="w.bin", op="Tanh")
