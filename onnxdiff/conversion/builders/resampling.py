@@ -14,7 +14,17 @@ from onnx import TensorProto
 
 from onnxdiff.conversion.builders.layers import along, padded, permuted, scaled
 from onnxdiff.conversion.builders.precision import FLOAT_TYPES, narrowed, widened
-from onnxdiff.conversion.builders.tensors import cast, dim, folded, iota, take, times, unsqueezed
+from onnxdiff.conversion.builders.tensors import (
+    cast,
+    dim,
+    dims,
+    folded,
+    iota,
+    reshape,
+    take,
+    times,
+    unsqueezed,
+)
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node
@@ -79,9 +89,15 @@ def sample_taps(
 
 
 def blend_taps(edit: Edit, images: str, places: Sequence[str], weights: str, rank: int) -> str:
-    factors = edit.op.Unsqueeze(cast(edit, weights, edit.elem_type(images)), [len(places) + rank])
-    weighted = edit.op.Mul(read_pixels(edit, images, places, rank), factors)
-    return edit.op.ReduceSum(weighted, list(range(len(places))), keepdims=0)
+    op, pixels = edit.op, read_pixels(edit, images, places, rank)
+    weights = cast(edit, weights, edit.elem_type(images))
+    if len(places) + rank < 6:
+        weighted = op.Mul(pixels, op.Unsqueeze(weights, [len(places) + rank]))
+        return op.ReduceSum(weighted, list(range(len(places))), keepdims=0)
+    # With open shapes OpenVINO may broadcast wrongly over so many axes.
+    factors = op.Unsqueeze(op.Flatten(weights, axis=len(places)), [2])
+    table = reshape(edit, pixels, dims(edit, factors, 0, 2), dim(edit, images, [1]))
+    return reshape(edit, op.ReduceSum(op.Mul(table, factors), [0]), dims(edit, pixels, len(places)))
 
 
 class Request(NamedTuple):

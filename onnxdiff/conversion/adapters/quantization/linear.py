@@ -79,8 +79,12 @@ def saturated(edit: Edit, whole_numbers: str, elem_type: int) -> str:
     """NaN becomes the lowest value, as in onnxruntime. A Cast would leave it undefined."""
     op, limits = edit.op, np.iinfo(helper.tensor_dtype_to_np_dtype(elem_type))
     low, high = (edit.like(bound, whole_numbers) for bound in (limits.min, limits.max))
-    clipped = cast(edit, op.Clip(whole_numbers, low, high), np.int32)
-    return op.Cast(op.Where(op.Greater(whole_numbers, low), clipped, np.int32(limits.min)), to=elem_type)
+    clipped = op.Clip(whole_numbers, low, high)
+    # Where is cheap to decompose only for integers.
+    clipped = clipped if edit.target_opset >= 9 else cast(edit, clipped, np.int32)
+    return op.Cast(
+        op.Where(op.Greater(whole_numbers, low), clipped, edit.like(limits.min, clipped)), to=elem_type
+    )
 
 
 def _quantized_type(node: Node, edit: Edit) -> int:
@@ -156,28 +160,22 @@ def cast_inputs_to_float(node: Node, edit: Edit) -> None:
 def decompose_quantize(node: Node, edit: Edit) -> None:
     elem_type, work = _quantized_type(node, edit), _division_type(node, edit)
     x, scale = (cast(edit, name, work) for name in node.inputs[:2])
-    dtype, zero_point = helper.tensor_dtype_to_np_dtype(elem_type), _zero_point(node, edit)
-    # A QuantizeLinear with a scale of 1 rounds and saturates as the node did.
-    saturates = node.version != 10 and edit.target_opset >= 10 and _takes(_Q, edit.target_opset, 2, elem_type)
-    if not saturates and not np.issubdtype(dtype, np.integer):
-        raise Refusal(f"opset {edit.target_opset} cannot quantize to {type_name(elem_type)}")
-    ratio = edit.op.Div(x, _spread(node, edit, scale))
-    if "int" in dtype.name and (zero_point or not saturates or work != _FLOAT):
-        ratio = edit.op.Round(ratio)
+    dtype = helper.tensor_dtype_to_np_dtype(elem_type)
     if work in HALF_TYPES and edit.target_opset < 11:
-        edit.note(
-            "It divides in a half type. onnxruntime runs the result in float32, and may be one step off."
-        )
-    ratio = widened(edit, ratio)
-    if zero_point:
+        edit.note("It divides in a half type. onnxruntime runs the result in float32, and may be a step off.")
+    ratio = edit.op.Div(x, _spread(node, edit, scale))
+    ratio = widened(edit, edit.op.Round(ratio) if "int" in dtype.name else ratio)
+    if zero_point := _zero_point(node, edit):
         zero_point = cast(edit, _as_float(edit, zero_point), edit.elem_type(ratio))
         ratio = edit.op.Add(ratio, _spread(node, edit, zero_point))
-    if saturates:
-        unit = np.float32(1), np.zeros((), dtype)
-        saturate = None if "int" in dtype.name else node.attribute("saturate")
-        y = edit.at(edit.target_opset).QuantizeLinear(cast(edit, ratio, _FLOAT), *unit, saturate=saturate)
-    else:
-        y = saturated(edit, ratio, elem_type)
+    if np.issubdtype(dtype, np.integer):
+        edit.replace(node, saturated(edit, ratio, elem_type))
+        return
+    if not _takes(_Q, max(edit.target_opset, 10), 2, elem_type):
+        raise Refusal(f"opset {edit.target_opset} cannot quantize to {type_name(elem_type)}")
+    shifted = cast(edit, ratio, _FLOAT)
+    unit = np.float32(1), np.zeros((), dtype)
+    y = edit.at(edit.target_opset).QuantizeLinear(shifted, *unit, saturate=node.attribute("saturate"))
     edit.replace(node, y)
 
 

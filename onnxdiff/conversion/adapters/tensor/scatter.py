@@ -9,7 +9,6 @@ from onnxdiff.conversion.builders.indexing import positions_along
 from onnxdiff.conversion.builders.precision import may_be_nan
 from onnxdiff.conversion.builders.tensors import (
     LARGEST_TABLE,
-    LAST,
     cast,
     dim,
     flat,
@@ -105,23 +104,28 @@ def _apply(edit: Edit, combine: str, table: str, rows: str, updates: str) -> str
 
 
 def _loop_over_rounds(edit: Edit, combine: str, table: str, rows: str, updates: str) -> str:
-    def one_round(inner: Edit, _: str, __: str, table: str, left: str) -> list[str]:
+    """No carried value changes its shape, which OpenVINO would not notice."""
+
+    def applied(inner: Edit, table: str, taken: str) -> str:
+        return _apply(inner, combine, table, take(inner, rows, taken), take(inner, updates, taken))
+
+    def one_update(inner: Edit, number: str, goes_on: str, table: str) -> list[str]:
+        return [goes_on, applied(inner, table, flat(inner, number))]
+
+    def one_round(inner: Edit, _: str, __: str, table: str, is_left: str) -> list[str]:
         op = inner.op
-        if edit.target_opset < 11:
-            # Without Unique, a round is one update.
-            taken, left = op.Slice(left, [0], [1]), op.Slice(left, [1], [LAST])
-        else:
-            firsts = op.Unique(take(inner, rows, left), outputs=2)[1]
-            yes, no = (op.Expand(np.bool_(v), op.Shape(x)) for v, x in ((True, left), (False, firsts)))
-            taken = take(inner, left, firsts)
-            left = op.Compress(left, op.ScatterElements(yes, firsts, no), axis=0)
-        table = _apply(inner, combine, table, take(inner, rows, taken), take(inner, updates, taken))
-        return [op.Greater(op.Size(left), 0), table, left]
+        left = take(inner, op.NonZero(is_left), 0)
+        taken = take(inner, left, op.Unique(take(inner, rows, left), outputs=2)[1])
+        is_left = op.ScatterElements(is_left, taken, op.Expand(0, op.Shape(taken)))
+        return [op.Greater(op.Size(left), op.Size(taken)), applied(inner, table, taken), is_left]
 
     op, count = edit.op, edit.op.Size(rows)
-    carried = [tensor_type(edit.dtype(table), 2), tensor_type(np.int64, 1)]
-    body = subgraph(edit, [*LOOP_CONTROLS, *carried], one_round)
-    return op.Loop(count, op.Greater(count, 0), table, iota(edit, count), body=body, outputs=2)[0]
+    types = [*LOOP_CONTROLS, tensor_type(edit.dtype(table), 2)]
+    if edit.target_opset < 11:
+        # Without Unique, a round is one update.
+        return op.Loop(count, np.True_, table, body=subgraph(edit, types, one_update))
+    body = subgraph(edit, [*types, tensor_type(np.int64, 1)], one_round)
+    return op.Loop(count, op.Greater(count, 0), table, op.Expand(1, op.Shape(rows)), body=body, outputs=2)[0]
 
 
 @adapter(*_BOTH, below=29, does="reduction=mean becomes a sum divided by a count")

@@ -65,7 +65,8 @@ def _with_zeros_of(edit: Edit, x: str, shape: str) -> str:
     if isinstance(length, int) and edit.target_opset >= 10 and is_never_negative(edit, shape):
         # An axis of one element that is cut off at a size is empty just when that size is zero.
         return op.Slice(op.Reshape(x, [*[1] * length, -1]), [0] * length, shape, list(range(length)))
-    zeros_and_ones = cast(edit, cast(edit, shape, bool), np.int64)
+    # Not by a Cast to bool, through which OpenVINO infers sizes wrongly.
+    zeros_and_ones = cast(edit, op.Not(op.Equal(shape, 0)), np.int64)
     if isinstance(length, int):
         column = vector(edit, -1, [1] * (length - 1))
     else:
