@@ -5,13 +5,17 @@
     python benchmarks/runtime.py [FOLDER] --device cuda
 
 Times are the best of several runs, with the files in the page cache. Every engine has its default
-threads, and onnxruntime its default optimisations. A CUDA device is timed against the CPU instead, on
-generated models where the folder lacks the real ones, and must give the same results.
+threads, and onnxruntime its default optimisations. OPENBLAS_NUM_THREADS sets the threads of all; with
+one, CPU time is measured, which other work on the machine disturbs less.
+
+A CUDA device is timed against the CPU instead, and must give the same results. Where the folder lacks
+the real models, generated ones stand in.
 """
 
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 import tempfile
 import time
@@ -30,8 +34,11 @@ from onnxdiff.runtime import open_session
 
 Feeds = dict[str, np.ndarray]
 Engine = Callable[[Feeds], list[np.ndarray]]
+Clock = Callable[[], float]
 
 TOKENS = 128
+THREADS = int(os.environ.get("OPENBLAS_NUM_THREADS") or 0)
+CLOCK = time.process_time if THREADS == 1 else time.perf_counter
 # Far above the rounding of float32, and below that of TF32.
 DEVICE_ERROR = 1e-4
 
@@ -42,7 +49,9 @@ def bundled(path: Path, device: str = "cpu") -> Engine:
 
 
 def optimised_onnxruntime(path: Path) -> Engine:
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda feeds: session.run(None, feeds)
 
 
@@ -70,15 +79,15 @@ def workloads(batch: int = 1) -> dict[str, Feeds]:
     }
 
 
-def seconds(action: Callable[[], object], repeat: int = 5) -> float:
+def seconds(action: Callable[[], object], repeat: int = 5, clock: Clock = CLOCK) -> float:
     # The idle threads of the engine before spin for a while, and would slow this one.
     time.sleep(0.5)
-    return min(timeit.repeat(action, number=1, repeat=repeat))
+    return min(timeit.repeat(action, timer=clock, number=1, repeat=repeat))
 
 
-def warm_seconds(engine: Engine, feeds: Feeds, repeat: int = 5) -> float:
+def warm_seconds(engine: Engine, feeds: Feeds, repeat: int = 20, clock: Clock = CLOCK) -> float:
     engine(feeds)
-    return seconds(lambda: engine(feeds), repeat)
+    return seconds(lambda: engine(feeds), repeat, clock)
 
 
 def error(actual: list[np.ndarray], expected: list[np.ndarray]) -> float:
@@ -132,7 +141,8 @@ def against_cpu(models: Path | None, device: str, batch: int) -> bool:
                 generate(path)
             fast, slow = bundled(path, device), bundled(path)
             errors.append(error(fast(feeds), slow(feeds)))
-            ours, theirs = warm_seconds(fast, feeds), warm_seconds(slow, feeds, 2)
+            ours = warm_seconds(fast, feeds, 5, time.perf_counter)
+            theirs = warm_seconds(slow, feeds, 2, time.perf_counter)
             row(f"{name}, batch {batch}", ours, "cpu", theirs, f"relative error {errors[-1]:.1e}")
     return all(found < DEVICE_ERROR for found in errors)
 
