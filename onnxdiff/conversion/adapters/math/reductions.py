@@ -110,6 +110,8 @@ def k_to_attribute(node: Node, edit: Edit) -> None:
 @adapter("TopK", below=11, does="largest=0 becomes a negation; sorted and negative axes are removed")
 def lower_top_k(node: Node, edit: Edit) -> None:
     op, (x, k) = edit.op, node.inputs
+    if not node.attribute("sorted"):
+        edit.note("With sorted=0 the order is undefined. The result sorts; onnxruntime does not.")
     edit.set_attributes(node, sorted=None)
     # The default of -1 has always been legal.
     if node.attribute("axis") != -1:
