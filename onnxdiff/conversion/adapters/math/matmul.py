@@ -95,6 +95,15 @@ def decompose_einsum(node: Node, edit: Edit) -> None:
     implicit = "..." + "".join(sorted(label for label, n in counts.items() if n == 1 and label.isalpha()))
     wanted = _labels(right if arrow else implicit, sum(not label.isalpha() for label in counts))
 
+    result, *pending = _summed_alone(edit, terms, wanted)
+    while pending:
+        other = pending.pop(0)
+        result = _product(edit, result, other, {*wanted, *(x for term in pending for x in term.labels)})
+    edit.replace(node, narrowed(edit, _arranged(edit, _summed(edit, result, wanted), wanted), node.inputs[0]))
+
+
+def _summed_alone(edit: Edit, terms: list[_Term], wanted: list[str]) -> list[_Term]:
+    """The terms without the axes that no product needs."""
     terms = [_without_repeats(edit, term) for term in terms]
     axes = sum(len(term.labels) for term in terms)
     for position, term in enumerate(terms):
@@ -105,11 +114,7 @@ def decompose_einsum(node: Node, edit: Edit) -> None:
         terms[position] = _summed(edit, term, {*wanted, *(elsewhere - stretched)})
     if len(terms) > 2 or (len(terms) == 2 and sum(len(term.labels) for term in terms) < axes):
         _note_order(edit, terms[0])
-    result, *pending = terms
-    while pending:
-        other = pending.pop(0)
-        result = _product(edit, result, other, {*wanted, *(x for term in pending for x in term.labels)})
-    edit.replace(node, narrowed(edit, _arranged(edit, _summed(edit, result, wanted), wanted), node.inputs[0]))
+    return terms
 
 
 def _note_order(edit: Edit, term: _Term) -> None:

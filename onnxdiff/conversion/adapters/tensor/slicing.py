@@ -62,14 +62,19 @@ def normalize_axes(node: Node, edit: Edit) -> None:
 
 @adapter("Slice", below=10, does="starts, ends and axes become attributes, or Gather nodes")
 def bounds_to_attributes(node: Node, edit: Edit) -> None:
-    x, starts, ends, axes, steps = map(node.input, range(5))
+    starts, ends, axes, steps = map(node.input, range(1, 5))
     strides = edit.known_value(steps) if steps else np.ones(1)
     is_fixed = all(edit.known_value(name) is not None for name in (starts, ends, axes) if name)
     if is_fixed and strides is not None and (strides == 1).all():
         edit.set_input(node, 4, None)
         for position, name in ((3, "axes"), (2, "ends"), (1, "starts")):
             edit.input_to_attribute(node, position, name)
-        return
+    else:
+        _decompose_slice(node, edit, strides)
+
+
+def _decompose_slice(node: Node, edit: Edit, strides: np.ndarray | None) -> None:
+    x, starts, ends, axes, steps = map(node.input, range(5))
     op, last = edit.op, edit.known_value(ends)
     may_go_back = strides is None or (strides < 0).any()
     if may_go_back and (last is None or np.isin(last, (2**31 - 1, 2**63 - 1)).any()):
