@@ -3,6 +3,7 @@
 import re
 import warnings
 
+import ml_dtypes
 import onnx.backend.test
 import pytest
 from packaging.version import Version
@@ -23,6 +24,11 @@ EXCLUDED = {
         "Its divisor counts the overhang of ceil_mode beyond the pads; onnxruntime and PyTorch do not."
     ),
 }
+
+if Version(ml_dtypes.__version__) >= Version("0.7"):
+    EXCLUDED[r"test_cast(like)?_FLOAT(16)?_to_U?INT[24]"] = (
+        "Its values are out of range, and it expects what the installed ml_dtypes makes of those."
+    )
 
 if fake_cupy.ON_GPU:
     EXCLUDED[r"test_regex"] = "It never reaches the GPU, and needs a library that images for GPUs lack."

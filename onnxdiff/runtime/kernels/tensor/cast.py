@@ -111,11 +111,12 @@ def _formatted(number: float) -> str:
 
 
 def _to_narrow_integer(x: Array, dtype: DType) -> Array:
-    if x.dtype.kind != "f":
-        return x.astype(np.int8).astype(dtype)
-    # The spec leaves rounding and overflow open. onnxruntime rounds halves away from zero, and onnx's
-    # newer cases expect whatever ml_dtypes makes of a value out of range.
-    return np.asarray(np.trunc(x.astype(np.float64) + np.copysign(0.5, x))).astype(dtype)
+    if x.dtype.kind == "f":
+        # The spec leaves rounding and overflow open. onnxruntime rounds halves away from zero, and wraps.
+        # From its version 0.7, ml_dtypes wraps only integers.
+        rounded = np.trunc(x.astype(np.float64) + np.copysign(0.5, x))
+        x = np.asarray(np.nan_to_num(np.fmod(rounded, 128)))
+    return x.astype(np.int8).astype(dtype)
 
 
 def _to_power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
