@@ -1,21 +1,40 @@
-"""Executing models: on the bundled kernels, on CPU or CUDA, or on onnxruntime."""
+"""Executing models: on the bundled kernels, on CPU or CUDA, or on a foreign runtime."""
 
 from __future__ import annotations
 
 from onnxdiff.model import Model
-from onnxdiff.options import RunOptions
+from onnxdiff.options import RunOptions, parse_runtime
 from onnxdiff.runtime.engines.bundled.session import BundledSession, evaluate_node
-from onnxdiff.runtime.session import Observer, Session
+from onnxdiff.runtime.session import Observer, Runtime, RuntimeFailure, Session, Stage
 
-__all__ = ["Observer", "Session", "evaluate_node", "open_session", "runtime_named"]
+__all__ = [
+    "Observer",
+    "Runtime",
+    "RuntimeFailure",
+    "Session",
+    "Stage",
+    "evaluate_node",
+    "open_session",
+    "runtime_named",
+]
 
 
-def runtime_named(name: str) -> type[Session]:
-    if name == "onnxruntime":
-        from onnxdiff.runtime.engines.onnxruntime_session import OnnxruntimeSession
+class _BundledRuntime(Runtime):
+    observes_nodes = BundledSession.observes_nodes
+    has_every_kernel = BundledSession.has_every_kernel
+    version = ""
 
-        return OnnxruntimeSession
-    return BundledSession
+    def __call__(self, model: Model, options: RunOptions, *, limited: bool = False) -> Session:
+        return BundledSession(model, options, limited=limited)
+
+
+def runtime_named(text: str) -> Runtime:
+    """Raises `InputError` for text that names none."""
+    if (name := parse_runtime(text)).name == "bundled":
+        return _BundledRuntime(name)
+    from onnxdiff.runtime.engines.foreign.runtime import ForeignRuntime
+
+    return ForeignRuntime(name)
 
 
 def open_session(model: Model, options: RunOptions, *, limited: bool = False) -> Session:

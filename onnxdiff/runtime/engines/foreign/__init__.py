@@ -1,0 +1,1 @@
+"""The runtimes that are not ours. Each runs in a worker process, which may crash or hang alone."""

@@ -1,0 +1,66 @@
+"""tract."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from . import BaseSession, LoadError, require_numpy_tensors
+
+os.environ["RUST_BACKTRACE"] = "0"
+
+import tract
+
+
+def start(module: str) -> str:
+    return tract.version()
+
+
+class Session(BaseSession):
+    def load(self, **settings: Any) -> None:
+        model = _read(self.path)
+        self._order = [model.input_name(index) for index in range(model.input_count())]
+        self._as_declared = None
+        self._fixed: tuple[list[str], Any] | None = None
+        with suppress(tract.TractError):
+            self._as_declared = _runnable(model)
+
+    def run(self, feeds: dict[str, Any]) -> list[Any]:
+        require_numpy_tensors(feeds)
+        if ignored := feeds.keys() - self._order:
+            raise ValueError(f"it takes {min(ignored)!r} for a constant, and not for an input")
+        values = [feeds[name] for name in self._order]
+        if self._as_declared is not None:
+            with suppress(tract.TractError):
+                return [output.to_numpy() for output in self._as_declared.run(values)]
+        # What its users do next: tell it the shapes of the inputs, and have it forget those of the outputs.
+        facts = [",".join([*map(str, value.shape), _type(value.dtype)]) for value in values]
+        if self._fixed is None or self._fixed[0] != facts:
+            self._fixed = facts, self._with_facts(facts)
+        self.note = "it needs the shapes of the inputs, through set_input_fact"
+        return [output.to_numpy() for output in self._fixed[1].run(values)]
+
+    def _with_facts(self, facts: list[str]) -> Any:
+        try:
+            model = _read(self.path)
+            for index, fact in enumerate(facts):
+                model.set_input_fact(index, fact)
+            for index in range(model.output_count()):
+                model.set_output_fact(index, None)
+            return _runnable(model)
+        except tract.TractError as error:
+            raise LoadError(error) from None
+
+
+def _read(path: str) -> Any:
+    reader = tract.onnx()
+    return reader.load(path) if hasattr(reader, "load") else reader.model_for_path(path)  # Before 0.23.
+
+
+def _runnable(model: Any) -> Any:
+    return (model.into_model() if hasattr(model, "into_model") else model.into_optimized()).into_runnable()
+
+
+def _type(dtype: Any) -> str:
+    return "bool" if dtype.kind == "b" else f"{dtype.kind}{8 * dtype.itemsize}"
