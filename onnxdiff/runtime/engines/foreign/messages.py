@@ -36,7 +36,7 @@ _NOISE = [
         (r"(?s)Stack backtrace:.*|note: run with `RUST_BACKTRACE[^\n]*", ""),
         # onnx.reference
         (r"(?s), schema\.has_function is False.*|Available implementations:.*", "."),
-        (rf"(?: at )?{_SOURCE}:?", ""),
+        (rf"(?: at )?{_SOURCE}:?|\S*/include/c\+\+/\S*", ""),
         (r"[^\s'\"]*onnxdiff-\w+[/\\]\d+[/\\]", ""),
     )
 ]

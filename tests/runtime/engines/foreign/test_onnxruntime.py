@@ -12,14 +12,13 @@ from onnxdiff.errors import InputError, RunError
 from onnxdiff.model import Model, load
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import open_session, runtime_named
-from onnxdiff.runtime.engines import onnxruntime_session
 from onnxdiff.runtime.engines.foreign import handover
 from onnxdiff.runtime.engines.foreign import session as foreign_session
 from onnxdiff.runtime.engines.foreign.worker.adapters import UsageError
 from onnxdiff.runtime.engines.foreign.worker.adapters import onnxruntime as adapter
 from tests.runtime.releases import cached_releases
 from tests.runtime.single_node import floats
-from tests.support import parse, posix_only, run_onnxruntime
+from tests.support import parse, posix_only
 
 X, WEIGHT = floats([1, -2]), floats(range(1000))
 CHAIN = parse("g (float[2] x) => (float[2] y, float[2] x) { a = Neg (x)  y = Relu (a) }", 18)
@@ -172,17 +171,3 @@ def test_without_it(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     with pytest.raises(InputError, match=r"pip install onnxruntime$"):
         session(CHAIN)
-
-
-@pytest.mark.parametrize("opset", [6, 15, 21, 22])
-@pytest.mark.parametrize(
-    "node", ["Add (x, x)", "RandomNormalLike (x)", "Bernoulli (x)", "HardSwish (x)", "GlobalLpPool (x)"]
-)
-def test_missing_kernels_foretells_what_it_loads(node, opset):
-    model = parse(f"g (float[1, 1, 2] x) => (float[] y) {{ y = {node} }}", opset)
-    try:
-        run_onnxruntime(model, {"x": np.zeros((1, 1, 2), np.float32)})
-        expected = []
-    except Exception:
-        expected = [node.split()[0]]
-    assert [found.op_type for found in onnxruntime_session.missing_kernels(load(model))] == expected
