@@ -17,7 +17,7 @@ from onnxdiff.model import Model, Node
 from onnxdiff.model.places import MAIN, ValueKey, computed_values, scope_key
 from onnxdiff.opsets import traits
 from onnxdiff.options import RunOptions
-from onnxdiff.runtime import Observer, Session
+from onnxdiff.runtime import Observer, Runtime, Session
 from onnxdiff.util import progress
 
 _WORTH_SHARING_BYTES = 1 << 20
@@ -25,7 +25,7 @@ _WORTH_SHARING_BYTES = 1 << 20
 
 class Side(NamedTuple):
     model: Model
-    runtime: type[Session]
+    runtime: Runtime
     feeds: Callable[[Feeds], Feeds] = dict
     """Gives a sample the model's own input names and types."""
 

@@ -17,7 +17,7 @@ from onnxdiff.findings import Area, Severity
 from onnxdiff.gate.globs import Pattern
 from onnxdiff.gate.toml_tables import Section, unknown
 from onnxdiff.opsets.domains import domain_label
-from onnxdiff.options import RUNTIMES
+from onnxdiff.options import parse_runtime
 from onnxdiff.rules import catalogue
 from onnxdiff.rules.gate import is_waivable
 from onnxdiff.util.wording import nearest_names
@@ -274,6 +274,13 @@ def _tolerances(section: Section) -> dict[str, float]:
     return {key: value for key in ("rtol", "atol") if (value := section.tolerance(key)) is not None}
 
 
+def _runtime(section: Section) -> str | None:
+    try:
+        return None if (text := section.get("runtime", str)) is None else str(parse_runtime(text))
+    except InputError as error:
+        raise section.error("runtime", str(error)) from error
+
+
 def _runs(section: Section) -> tuple[Run, ...]:
     if isinstance(wanted := section.values.get("run"), bool):
         return (Run(_EVERYTHING, {}),) * wanted
@@ -286,7 +293,7 @@ def _runs(section: Section) -> tuple[Run, ...]:
             "dims": {name: dims.count(name) for name in dims.values},
             "seed": entry.count("seed"),
             "device": entry.get("device", str),
-            "runtime": entry.choice("runtime", RUNTIMES),
+            "runtime": _runtime(entry),
         }
         given = {name: value for name, value in options.items() if value is not None}
         paths = entry.patterns("paths") or _EVERYTHING

@@ -76,11 +76,7 @@ class Session(ABC):
         """
 
 
-# Untyped, so that a runtime may stand where `type[Session]` is declared: both are called in the same way.
-_Base: Any = ABC
-
-
-class Runtime(_Base):  # type: ignore[misc]
+class Runtime(ABC):
     """What runs models. Calling it opens a session. Nothing is started or installed until it is needed."""
 
     observes_nodes = False

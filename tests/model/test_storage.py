@@ -133,9 +133,10 @@ def test_no_copy_from_git_stays_where_open_files_are_locked(
 
 
 CUT_WHEN_MAPPED = """
-import os, pathlib, onnxruntime
+import os, pathlib
 from onnxdiff.cli import main
 from onnxdiff.model.storage import SourceFile
+from onnxdiff.runtime.engines.foreign.process import Worker
 
 def cutting(after):
     def call(*arguments, **keywords):
@@ -146,7 +147,7 @@ def cutting(after):
     return call
 
 SourceFile.map = cutting(SourceFile.map)
-onnxruntime.InferenceSession.__init__ = cutting(onnxruntime.InferenceSession.__init__)
+Worker.ask = cutting(Worker.ask)
 main()
 """
 
