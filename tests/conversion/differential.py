@@ -93,7 +93,8 @@ class _Pair:
         except ONNXRUNTIME_ERRORS as error:
             if not self.by_the_spec(0, feeds):
                 return RIGHT, ""
-            said = any("fails" in text and f"step{at}_" in str(error) for at, text in enumerate(self.notes))
+            # With such padding onnxruntime fails, or gives another size than later steps expect.
+            said = any("SAME" in text for text in self.notes)
             return REPORTED if said else WRONG, f"it fails: {str(error)[-200:]}"
         verdict = RIGHT, ""
         for step, note in zip(self.steps, self.notes, strict=True):

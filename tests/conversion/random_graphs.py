@@ -232,5 +232,9 @@ def random_graph(rng, opset, recipes=RECIPES):
             reachable += [y] * (b.values[y].dtype == b.dtype)
         if len(b.steps) == wanted:
             break
-    onnx.checker.check_model(b.model(is_stale=False), full_check=True)
+    try:
+        onnx.checker.check_model(b.model(is_stale=False), full_check=True)
+    except onnx.shape_inference.InferenceError:
+        # onnx and onnxruntime disagree on a shape.
+        return random_graph(rng, opset, recipes)
     return b

@@ -111,11 +111,15 @@ def one_hot(b, x, shape):
     return b.add("OneHot", indices, b.number(1, 6), b.floats(2), axis=b.pick(-1, 0, 1))
 
 
-@recipe(since=10, rank=2)
+@recipe(since=10)
 def reverse_sequence(b, x, shape):
+    """On its own input: onnxruntime aborts if an axis is shorter than a length."""
     time_axis = b.pick(0, 1)
-    lengths = b.rng.integers(1, shape[time_axis] + 1, shape[1 - time_axis])
-    return b.add("ReverseSequence", x, lengths, time_axis=time_axis, batch_axis=1 - time_axis)
+    sizes = [b.size(least=3), 2][:: 1 - 2 * time_axis]
+    lengths = b.rng.integers(1, 4, 2)
+    return b.add(
+        "ReverseSequence", b.input(*sizes, 2), lengths, time_axis=time_axis, batch_axis=1 - time_axis
+    )
 
 
 @recipe()
