@@ -80,7 +80,7 @@ class Comparator:
         return quick if found.failure and not inner else found
 
     def _run(self, feeds: Feeds, inner: bool, observe: Observer | None) -> Comparison:
-        sessions = self._sessions
+        sessions = self.sessions
         # Values that are traced but not measured keep the two runs abreast, so each weight is read once.
         is_free = all(session.observes_nodes for session in sessions)
         pairs = self._pairs(
@@ -97,7 +97,7 @@ class Comparator:
         return found
 
     @cached_property
-    def _sessions(self) -> list[Session]:
+    def sessions(self) -> list[Session]:
         return [side.runtime(side.model, self.options, limited=self.limited) for side in (self.old, self.new)]
 
     @cached_property

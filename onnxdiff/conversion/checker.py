@@ -11,7 +11,7 @@ import onnx.checker
 import onnx.shape_inference
 from onnx import ModelProto, TypeProto
 
-from onnxdiff.conversion.stale import corrected
+from onnxdiff.conversion.stale import corrected, without_inner_shapes
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.errors import DATA_ERRORS, InputError
 from onnxdiff.findings import Finding
@@ -159,10 +159,16 @@ def _repaired(model: Model) -> tuple[Model, list[Finding]]:
     respell_default_domain(proto)
     repaired = Model(proto, model.weights, model.path)
     repaired, findings = corrected(repaired, contradictions(repaired.graph))
-    if _deeper_error(repaired.proto):
-        repaired, more = corrected(repaired, contradictions(repaired.graph, _from_declared_inputs))
-        findings += more
-    return repaired, findings
+    if not _deeper_error(repaired.proto):
+        return repaired, findings
+    bare, opened = without_inner_shapes(repaired)
+    # Only outputs are left, and each may be inferred from the one before.
+    while stale := contradictions(bare.graph, _from_declared_inputs):
+        bare, more = corrected(bare, stale)
+        opened += more
+        if not more:
+            break
+    return (repaired, findings) if _deeper_error(bare.proto) else (bare, findings + opened)
 
 
 def _from_declared_inputs(scope: Scope, name: str) -> TypeProto | None:

@@ -169,7 +169,9 @@ class _Attempt:
         if confirmation.is_refuted:
             self._may_assume = may_restart and self.correct(confirmation.stale)
             return None
-        verification = verify(source, rewritten.model, rewritten.rewrites, self._options, confirmation)
+        verification = verify(
+            source, rewritten.model, rewritten.rewrites, self._options, confirmation, rewritten.undefined_on
+        )
         if verification.run is None:
             require_runnable(source)
         return None if may_restart and self.correct(verification.stale) else verification

@@ -106,7 +106,8 @@ def verification_findings(
     for rewrite in rewritten.rewrites:
         node, check = rewrite.node, verification.checks[rewrite]
         if check.closeness and not check.closeness.agrees:
-            message = f"{node.op_type} and its replacement differ: {check.closeness.describe()}."
+            on = f" on {check.edge_case}" * bool(check.edge_case)
+            message = f"{node.op_type} and its replacement differ{on}: {check.closeness.describe()}."
             group = f"{node.op_type} differs from its replacement"
             yield rules.REWRITE_DISAGREES.finding(node.op_type, node.where, message, group=group)
         elif doubted := [a for a in rewrite.assumptions if a in verification.confirmation.doubts]:

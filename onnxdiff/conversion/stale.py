@@ -96,22 +96,38 @@ def without_unconfirmed_shapes(
     grown = [rewrite for rewrite in rewrites if len(rewrite.new) > 1]
     if not grown or all(_is_fixed(graph.type(name)) for name in graph.inputs):
         return result, []
-    unranked, measured = [], []
-    for rewrite in grown:
-        assumed = {assumption.name for assumption in rewrite.assumptions}
-        read = [(rewrite.node.scope, name) for name in rewrite.inputs]
-        unranked += [
-            (scope, name) for scope, name in read if name not in assumed and _has_no_rank(scope, name)
-        ]
-        if any(node.op_type in traits.READS_ONLY_SHAPE for node in rewrite.new):
-            measured += [
-                at for at in read if not _is_fixed(Scope.type(*at)) and _is_fixed(Scope.declared_type(*at))
-            ]
+    unranked = [at for rewrite in grown for at in _unranked_inputs(rewrite)]
+    measured = [at for rewrite in grown for at in _foldable_inputs(rewrite)]
     sizes = {name: _declared_axes(scope, name) for scope, name in _upstream(measured, _declared_axes)}
     ranks = _upstream(unranked, _has_no_rank)
     # What an unknown operator gives is taken to have one rank, unlike the result of a Squeeze or an If.
     varying = {name for _, name in ranks} if any(starmap(_loses_rank, ranks)) else set()
     return _opened(result, sizes, varying - set(graph.outputs)) if sizes or varying else (result, [])
+
+
+def without_inner_shapes(model: Model) -> tuple[Model, list[Finding]]:
+    """Without any rank or size of an inner value that does not follow from the inputs."""
+    scopes = [model.graph, *(inner for node in model.graph.walk() for inner in node.subgraphs.values())]
+    values = [(s, value.name) for s in scopes for value in declarations(s) if value.name in s.producers]
+    values = [(scope, name) for scope, name in values if name not in model.graph.outputs]
+    sizes = {name: _declared_axes(scope, name) for scope, name in values}
+    return _opened(model, sizes, {name for scope, name in values if scope.shape(name) is None})
+
+
+def _unranked_inputs(rewrite: Rewrite) -> list[_Value]:
+    scope, assumed = rewrite.node.scope, {assumption.name for assumption in rewrite.assumptions}
+    return [(scope, name) for name in rewrite.inputs if name not in assumed and _has_no_rank(scope, name)]
+
+
+def _foldable_inputs(rewrite: Rewrite) -> list[_Value]:
+    if traits.READS_ONLY_SHAPE.isdisjoint(node.op_type for node in rewrite.new):
+        return []
+    scope = rewrite.node.scope
+    return [
+        (scope, n)
+        for n in rewrite.inputs
+        if not _is_fixed(scope.type(n)) and _is_fixed(scope.declared_type(n))
+    ]
 
 
 def _opened(result: Model, sizes: Mapping[str, list[int]], ranks: set[str]) -> tuple[Model, list[Finding]]:

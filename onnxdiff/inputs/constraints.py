@@ -28,13 +28,20 @@ _RANGES: list[tuple[tuple[float, float], str]] = [
     ((0, 3), "Pow:1 BitShift:1"),
     ((1, 1), "steps Range:2 Expand:1 sequence_lens nonpad_kv_seqlen"),
     ((2, 2), "ConstantOfShape:0 repeats Loop:0 TopK:1 SplitToSequence:1 block_shape"),
-    ((2, 4), "ends DynamicSlice:2 scales sizes depth Range:1 CenterCropPad:1 max_output_boxes_per_class"),
-    ((5, 9), "size dft_length"),
+    (
+        (2, 4),
+        "ends DynamicSlice:2 scales sizes depth Range:1 CenterCropPad:1 max_output_boxes_per_class",
+    ),
+    ((2, 4), "frame_step"),
+    ((5, 9), "size dft_length frame_length"),
 ]
 _LIMITS = {use: limits for limits, uses in _RANGES for use in uses.split()}
+_BACKWARDS = {"starts": (-1.0, -1.0), "ends": (-5.0, -4.0)}
 _PARAMETERS = {*_LIMITS, *traits.STRUCTURAL_INPUTS, "indices", "rois", "values", "training_mode"}
 _OVERFLOWS = {"BitShift", "CumProd", "Einsum", "Gemm", "MatMul", "Mul", "Pow", "PRelu", "ReduceL2"}
 _OVERFLOWS |= {"ReduceLogSumExp", "ReduceProd", "ReduceSumSquare"}
+_TAKES_SCORES = {*traits.SOFTMAXES, "ReduceLogSumExp"}
+_ATTENDS = {"Attention", *_TAKES_SCORES}
 _ROLES = {"Reshape:1": "shape", "axes": "axes", "DynamicSlice:3": "axes"}
 _POSITIVE_NAME = re.compile(
     r"(?i)(^|_)(scale|temperature|speed|rate|ratio|std|sigma|eps(ilon)?|variance)s?($|_)"
@@ -59,8 +66,8 @@ class Constraint:
     edge_cases: EdgeCase = ~NO_EDGE_CASE
     """Those that are valid values. None is for an index, a scale or any other parameter."""
     is_mask: bool = False
-    is_scores: bool = False
-    """Its rows are reduced, so they may have had a mask added."""
+    is_additive: bool = False
+    """It is a mask that is added to scores, or scores that may have had one added."""
 
     def narrow(self, low: float, high: float) -> None:
         self.low, self.high = max(self.low, low), min(self.high, high)
@@ -68,27 +75,38 @@ class Constraint:
 
 def constraint_on(graphs: list[Scope], name: str, dimensions: Dimensions) -> Constraint:
     constraint = Constraint(low=0.5 if _POSITIVE_NAME.search(name) else -math.inf)
-    constraint.is_mask = "mask" in str(name).lower()
     for node, position in (use for graph in graphs for use in _uses(graph, name)):
         formal = node.schema.inputs if node.schema else []
-        uses = (f"{node.op_type}:{position}", formal[position].name if position < len(formal) else "")
-        for use in uses:
-            constraint.narrow(*_LIMITS.get(use, (-math.inf, math.inf)))
+        formal_name = formal[position].name if position < len(formal) else ""
+        limits = _BACKWARDS if formal_name in _BACKWARDS and _steps_backwards(node) else _LIMITS
+        for use in (f"{node.op_type}:{position}", formal_name):
+            constraint.narrow(*limits.get(use, (-math.inf, math.inf)))
             constraint.role = _ROLES.get(use, constraint.role)
-        constraint.edge_cases &= _edge_cases(node, position, uses[1])
-        constraint.is_mask |= uses[1] == "attn_mask"
-        constraint.is_scores |= node.op_type in traits.SOFTMAXES or node.op_type == "ReduceLogSumExp"
-        if uses[0] == "AffineGrid:1" and (theta := node.scope.shape(node.input(0))):
-            constraint.first = dimensions.known(theta[0])
-        if position == 1 and (size := _indexed_size(node, dimensions)) is not None:
-            constraint.narrow(0, size - 1)
-        if position == 1 and node.op_type == "Split" and (shape := node.scope.shape(node.input(0))):
-            constraint.total = dimensions.known(shape[node.attribute("axis", 0) % len(shape)])
+        constraint.edge_cases &= _edge_cases(node, position, formal_name)
+        is_mask = formal_name == "attn_mask" or ("mask" in str(name).lower() and node.op_type not in _ATTENDS)
+        constraint.is_mask |= is_mask
+        constraint.is_additive |= node.op_type in (("Add", "Attention") if is_mask else _TAKES_SCORES)
+        if position == 1:
+            _fit_to_first_input(constraint, node, dimensions)
         if node.domain == ML_DOMAIN or node.op_type == "TfIdfVectorizer":
             for attribute in node.attribute_protos():
                 if re.match(r"(keys|cats|pool)_|.*_vocabulary", attribute):
                     constraint.words += list(node.attribute(attribute))[:20]
     return constraint
+
+
+def _fit_to_first_input(constraint: Constraint, node: Node, dimensions: Dimensions) -> None:
+    if (size := _indexed_size(node, dimensions)) is not None:
+        constraint.narrow(0, size - 1)
+    elif node.op_type == "Split" and (shape := node.scope.shape(node.input(0))):
+        constraint.total = dimensions.known(shape[node.attribute("axis", 0) % len(shape)])
+    elif node.op_type == "AffineGrid" and (shape := node.scope.shape(node.input(0))):
+        constraint.first = dimensions.known(shape[0])
+
+
+def _steps_backwards(node: Node) -> bool:
+    steps = node.scope.small_constant(node.input(4))
+    return steps is not None and bool((steps < 0).all())
 
 
 def _edge_cases(node: Node, position: int, formal_name: str) -> EdgeCase:
@@ -98,6 +116,8 @@ def _edge_cases(node: Node, position: int, formal_name: str) -> EdgeCase:
         return EdgeCase.LARGE if is_integer and position < 2 else NO_EDGE_CASE
     if formal_name in _PARAMETERS or formal_name.endswith("zero_point"):
         return NO_EDGE_CASE
+    if formal_name == "grid" and node.attribute("padding_mode") == "reflection":
+        return ~EdgeCase.LARGE  # A large coordinate has no bits left for its place within a period.
     if is_integer and node.op_type not in traits.ELEMENTWISE | traits.BROADCASTING:
         # An integer that may as well be a float is data. The others index or count.
         formal = signature.parameters(position + 1, True)[-1:] if signature else []

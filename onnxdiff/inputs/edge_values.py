@@ -15,9 +15,9 @@ from onnxdiff.inputs.edge_cases import EdgeCase
 _Array = NDArray[Any]
 _Change = Callable[[_Array, Constraint, np.random.Generator], _Array | None]
 
-# Past where exp overflows. Then past the range of the next narrower type, with room left for a cube.
-_MODERATE = 100.0
-_HUGE = {"float64": 1e60, "float32": 1e10, "bfloat16": 1e10, "float16": 1e3}
+# Past where exp overflows. Then past the range of int32 or float32, or where squares overflow float16.
+_MODERATE = {"float64": 1e3, "float32": 100.0, "bfloat16": 100.0, "float16": 16.0}
+_HUGE = {"float64": 1e60, "float32": 1e10, "bfloat16": 1e10, "float16": 400.0}
 # The first integers that float32 and float64 cannot count.
 _UNCOUNTABLE = {4: 2**24 + 1, 8: 2**53 + 1}
 
@@ -67,7 +67,7 @@ def _scaled(value: _Array, constraint: Constraint, random: np.random.Generator, 
 
 
 def _moderate(value: _Array, constraint: Constraint, random: np.random.Generator) -> _Array | None:
-    return _scaled(value, constraint, random, _MODERATE) if _is_float(value) else None
+    return _scaled(value, constraint, random, _MODERATE[value.dtype.name]) if _is_float(value) else None
 
 
 def _huge(value: _Array, constraint: Constraint, random: np.random.Generator) -> _Array | None:
@@ -97,8 +97,8 @@ def _masked(is_infinite: bool) -> _Change:
     """The first row is masked, and so is the first column, as left padding leaves it."""
 
     def change(value: _Array, constraint: Constraint, random: np.random.Generator) -> _Array | None:
-        is_boolean = value.dtype.kind == "b" or (constraint.is_mask and value.dtype.kind in "iu")
-        is_additive = _is_float(value) and (constraint.is_mask or constraint.is_scores)
+        is_additive = _is_float(value) and constraint.is_additive
+        is_boolean = value.dtype.kind == "b" or (constraint.is_mask and not is_additive)
         if not value.ndim or not (is_additive or (is_boolean and is_infinite)):
             return None
         rows = value.reshape(-1, value.shape[-1]).copy()

@@ -46,6 +46,8 @@ class Requirement:
     rank: int | None = None
     exactly: dict[int, int] = field(default_factory=dict)
     at_least: dict[int, int] = field(default_factory=dict)
+    is_strict: bool = False
+    """A size of 1 is no alternative, although a runtime may broadcast it."""
 
 
 def requirement_on(
@@ -62,11 +64,13 @@ def requirement_on(
                 required.exactly |= sizes
             elif node.op_type in traits.BROADCASTING or node.op_type == "PRelu":
                 required.exactly |= _broadcast(operands, position)
+                required.is_strict |= node.op_type == "PRelu" and not position
             elif position:
                 required.exactly |= _parameter_length(operands, position)
             elif node.op_type != "Reshape" or len(consumers) == 1:
-                required.exactly |= {axis: n for axis, n in _exactly(operands).items() if n is not None}
-                required.at_least |= _at_least(operands)
+                required.exactly |= {axis: int(n) for axis, n in _exactly(operands).items() if n is not None}
+        with suppress(*DATA_ERRORS):
+            required.at_least |= {} if position else _at_least(operands)
     return required
 
 
@@ -103,6 +107,11 @@ def _form(operands: _Operands) -> str:
         head = "2*R+2" if node.attribute("rotary_embedding_dim") else "2*R"
         tables = "M R, M R, B S" if node.input(3) else "B S R, B S R"
         return f"B H S {head}, {tables}; B S num_heads*({head}), {tables}"
+    if node.op_type in ("GatherND", "ScatterND"):
+        *listed, depth = operands.shape(1)
+        batch, rows = node.attribute("batch_dims", 0), [f"I{axis}" for axis in range(len(listed))]
+        indexed = [*rows[:batch], *(f"D{axis}" for axis in range(depth or 1))]
+        return f"{' '.join(indexed)} ..., {' '.join(rows)} {depth or 1}, {' '.join(rows)} ..."
     return _FORMS.get(node.op_type, "")
 
 
@@ -230,6 +239,8 @@ def _by_parameters(operands: _Operands) -> dict[int, Any]:
             return dict.fromkeys(operands.values(1, "axes"), 1)
         case "Split":
             return {node.attribute("axis", 0): sum(operands.values(1, "split"))}
+        case "ReverseSequence":
+            return {node.attribute("batch_axis"): operands.shape(1)[0]}
         case "DFT" | "STFT":
             return {-1: 2 if node.attribute("inverse") else 1}
         case "Reshape":
@@ -275,9 +286,21 @@ def _at_least(operands: _Operands) -> dict[int, int]:
             return {1: 2 * (operands.values(3) or operands.shape(2))[0]}
         case "TopK":
             return {node.attribute("axis"): (operands.values(1) or [node.attribute("k")])[0]}
-        case "Gather":
-            return {node.attribute("axis"): max(max(index + 1, -index) for index in operands.values(1))}
-    return {}
+        case "ReverseSequence":
+            return {node.attribute("time_axis"): max(operands.values(1))}
+    return _indexed(operands) if node.op_type in traits.GATHERING | traits.SCATTERING else {}
+
+
+def _indexed(operands: _Operands) -> dict[int, int]:
+    node, shape = operands.node, operands.shape(1)
+    lengths = [max(index + 1, -index) for index in operands.values(1) or ()]
+    if node.op_type.endswith("ND"):
+        depth, first = shape[-1], node.attribute("batch_dims", 0)
+        return {first + axis: max(lengths[axis::depth]) for axis in range(depth)}
+    if node.op_type == "Gather":
+        return {node.attribute("axis"): max(lengths)}
+    sizes = {axis: size for axis, size in enumerate(shape) if size}
+    return sizes | {node.attribute("axis") % len(shape): max(lengths, default=1)}
 
 
 def _extents(node: Node, kernel: list[int]) -> list[int]:

@@ -56,15 +56,16 @@ class Samples:
             raise InputError(
                 f"--dim {name}: the inputs have no such dimension; their named ones are: {listed}"
             )
-        tensors = [
-            name for name in (*self.given, *self.generated) if self._declared[name].HasField("tensor_type")
-        ]
-        self.has_open_sizes = any(
-            isinstance(dim, str) for name in tensors for dim in self._distinct_dims(name, 1)
-        )
-        self.guesses_ranks = any(
-            _shape(self._declared[name]) is None for name in tensors if name not in self.given
-        )
+
+    @property
+    def has_open_sizes(self) -> bool:
+        tensors = (n for n in (*self.given, *self.generated) if self._declared[n].HasField("tensor_type"))
+        return any(isinstance(dim, str) for name in tensors for dim in self._distinct_dims(name, 1))
+
+    @property
+    def guesses_ranks(self) -> bool:
+        types = (self._declared[name] for name in self.generated)
+        return any(known.HasField("tensor_type") and shape_of(known) is None for known in types)
 
     def __iter__(self) -> Iterator[Feeds]:
         """The most conclusive first."""
@@ -127,7 +128,7 @@ class Samples:
     def other_sizes(self, base: Feeds) -> Iterator[Feeds]:
         """With open dimensions of 1, together and each alone, of the other parity, and doubled.
 
-        A given input is cut or repeated to fit.
+        A given input is cut or repeated to fit, unless it lists axes or a shape.
         """
         arrays = {name: value for name, value in base.items() if isinstance(value, np.ndarray)}
         dims = {name: self._distinct_dims(name, value.ndim) for name, value in arrays.items()}
@@ -137,23 +138,28 @@ class Samples:
             for dim, size in zip(dims[name], value.shape, strict=True)
             if isinstance(dim, str) and not is_derived(dim)
         }
-        tried = {tuple(value.shape for value in arrays.values())}
         budget = max(4 * sum(value.size for value in arrays.values()), _GUESSED_ELEMENTS)
+        at_base = {name: value.shape for name, value in arrays.items()}
+        strict = {name for name in arrays if self._requirement(name, at_base).is_strict}
+        tried = {tuple(at_base.values())}
         for changed, is_together in _size_changes(sizes):
             dimensions = Dimensions(SIZINGS[0], sizes | changed, self._names)
             shapes: dict[str, tuple[int, ...]] = {}
             for name in arrays:
-                required = self._requirement(name, shapes) if is_together else Requirement()
+                required = self._requirement(name, shapes) if is_together or name in strict else Requirement()
                 shapes[name] = _overruled(dimensions.shape(dims[name], required), dims[name], required)
             if (key := tuple(shapes.values())) not in tried and sum(map(math.prod, key)) <= budget:
                 tried.add(key)
-                maker = ValueMaker(self._models, self._options.seed, dimensions, shapes, is_mild=False)
-                yield base | {
-                    name: _repeated(value, shapes[name])
-                    if name not in self.generated
-                    else maker.value(name, self._declared[name])
-                    for name, value in arrays.items()
-                }
+                yield base | self._resized(arrays, dimensions, shapes)
+
+    def _resized(self, arrays: Feeds, dimensions: Dimensions, shapes: dict[str, tuple[int, ...]]) -> Feeds:
+        maker = ValueMaker(self._models, self._options.seed, dimensions, shapes, is_mild=False)
+        return {
+            name: maker.value(name, self._declared[name])
+            if name in self.generated or (value.shape != shapes[name] and self.constraint(name).role)
+            else _repeated(value, shapes[name])
+            for name, value in arrays.items()
+        }
 
     def variations(self, base: Feeds) -> Iterator[Feeds]:
         """Those on which an inner value is most likely to take another shape."""

@@ -62,6 +62,14 @@ class Rewritten:
     blockers: list[Remark] = field(default_factory=list)
     notes: list[Remark] = field(default_factory=list)
 
+    @property
+    def undefined_on(self) -> dict[Node, EdgeCase]:
+        """The edge cases on which each node's adapters say that the spec leaves the result open."""
+        found: dict[Node, EdgeCase] = {}
+        for note in self.notes:
+            found[note.node] = found.get(note.node, NO_EDGE_CASE) | note.undefined_on
+        return found
+
 
 def rewrite(
     model: Model,

@@ -31,7 +31,7 @@ _WIDER = {
 _SMALL_FLOATS = ("float16", "bfloat16", "float8", "float6", "float4")
 
 # Runtimes computed these in floating point when they still took integers.
-_TRUNCATING = {"Erf": "float", "ReduceLogSum": "double", "ReduceLogSumExp": "double"}
+_TRUNCATING = {"ReduceLogSum": "double", "ReduceLogSumExp": "double"}
 
 
 def cast_to_fit(node: Node, edit: Edit, violations: list[TypeViolation]) -> None:

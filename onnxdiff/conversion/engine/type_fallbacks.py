@@ -76,6 +76,15 @@ def flattened(node: Node, edit: Edit) -> str:
     return reshape(edit, x, product(edit, dims(edit, x, 0, axis)), product(edit, dims(edit, x, axis)))
 
 
+def _truncated_erf(node: Node, edit: Edit) -> str | None:
+    """erf rounds to 1 from 6 on in doubles, for which few runtimes have Erf, but from 4 on in float32."""
+    op, (x,) = edit.op, node.inputs
+    if not is_integer(edit, x):
+        return None
+    sixths = op.Div(cast(edit, x, np.float32), np.float32(6))
+    return cast(edit, op.Clip(sixths, np.float32(-1), np.float32(1)), edit.dtype(x))
+
+
 def _same_sequence(node: Node, edit: Edit) -> str | None:
     known = edit.overlay.type(node.inputs[0])
     if known is None or not known.HasField("sequence_type") or edit.target_opset < 11:
@@ -92,6 +101,7 @@ FALLBACKS: dict[str, Callable[[Node, Edit], str | None]] = {
     "Less": _order,
     "Greater": _order,
     "Equal": _equal,
+    "Erf": _truncated_erf,
     "Flatten": flattened,
     "Identity": _same_sequence,
 }

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,24 +14,29 @@ from numpy.typing import NDArray
 from onnx import TensorProto, TypeProto, helper
 
 from onnxdiff.comparator.comparator import Comparator, Side
-from onnxdiff.comparator.tolerance import DEFAULT_RTOL, Closeness
+from onnxdiff.comparator.tolerance import DEFAULT_RTOL, NOISE_FLOOR, Closeness
 from onnxdiff.conversion.constant_folding import ConstantFolder
 from onnxdiff.conversion.reinference import Reinference
+from onnxdiff.conversion.verify.edge_cases import EdgeCaseTrial, Fault, has_edge_cases
 from onnxdiff.errors import RunError
+from onnxdiff.inputs.edge_cases import NO_EDGE_CASE, EdgeCase
 from onnxdiff.inputs.samples import Feeds, Samples
 from onnxdiff.model import Model, Node, Scope
 from onnxdiff.model.edit.extraction import excerpt
 from onnxdiff.model.edit.rewrite import Rewrite
+from onnxdiff.model.inference.forward import infer_outputs
 from onnxdiff.model.likeness import likeness
 from onnxdiff.opsets.types import Shape, shape_of
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import open_session, runtime_named
+from onnxdiff.runtime.feeds import has_shape
 from onnxdiff.runtime.values import type_of
 from onnxdiff.util import progress
 
 _TRIES_ON_REAL_VALUES = 3
 _PARAMETER_ELEMENTS = 16
 _VARIED_ELEMENTS = 1 << 22
+_LOOSE_RTOL = DEFAULT_RTOL["float32"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +45,8 @@ class Check:
     """None when it could not be executed."""
     on_real_values: bool
     obstacle: str = ""
+    edge_case: str = ""
+    """The inputs on which it differs, if it agrees on tame ones."""
 
     @property
     def is_decided(self) -> bool:
@@ -49,8 +57,15 @@ class RewriteChecker:
     """Checks a rewrite on the values that reach it when the source runs, or else on generated ones."""
 
     def __init__(
-        self, source: Model, result: Model, rewrites: Sequence[Rewrite], options: RunOptions
+        self,
+        source: Model,
+        result: Model,
+        rewrites: Sequence[Rewrite],
+        options: RunOptions,
+        undefined_on: Mapping[Node, EdgeCase],
     ) -> None:
+        self._undefined_on = undefined_on
+        self._known_faults: dict[Hashable, Fault | None] = {}
         self.checks: dict[Rewrite, Check] = {}
         self._source, self._result, self._options = source, result, options
         self._folder = ConstantFolder()
@@ -79,15 +94,6 @@ class RewriteChecker:
         self._seen.clear()
         for rewrite in dict.fromkeys(self._open.values()):
             self._record(rewrite, self._check_on_generated_values(rewrite))
-
-    def check_other_sizes(self) -> None:
-        """Look again at rewrites that agreed on sizes that hide mistakes, such as a batch of one."""
-        for rewrite, earlier in self.checks.items():
-            shapes = (self._reinference.shape(rewrite.node.scope, name) for name in rewrite.inputs)
-            if earlier.on_real_values and None not in shapes:
-                check = self._check_on_generated_values(rewrite)
-                if check.closeness and not check.closeness.agrees:
-                    self.checks[rewrite] = check
 
     def _check_on_generated_values(self, rewrite: Rewrite) -> Check:
         scope = rewrite.node.scope
@@ -160,70 +166,143 @@ class RewriteChecker:
         self, rewrite: Rewrite, types: dict[str, TypeProto], fixed: Feeds, *, on_real_values: bool
     ) -> Check:
         kept = {name: value for name, value in fixed.items() if not self._is_data(rewrite, name, value)}
+        is_hard = has_edge_cases(rewrite)
+        pattern = self._pattern(rewrite, kept, with_shapes=is_hard)
+        key = on_real_values, pattern, *(known.SerializeToString() for known in types.values())
+        if (check := self._known_checks.get(key)) is not None:
+            return check
+        try:
+            with progress.listening(None):
+                closeness, tame = self._execute(rewrite, types, kept, fixed if on_real_values else None)
+                check = Check(closeness, on_real_values)
+                if is_hard and closeness.agrees and closeness.conclusive:
+                    forms = (
+                        (type(v), getattr(v, "dtype", None), getattr(v, "ndim", None)) for v in tame.values()
+                    )
+                    if (kind := (pattern, *forms)) not in self._known_faults:
+                        self._known_faults[kind] = self._trial(rewrite, types, tame).first_fault(tame)
+                    if fault := self._known_faults[kind]:
+                        check = Check(fault.closeness, on_real_values, edge_case=fault.inputs)
+        except RunError as error:
+            check = Check(None, on_real_values, str(error))
+        if check.is_decided or not on_real_values:
+            self._known_checks[key] = check
+        return check
 
-        nodes = [*rewrite.old, *rewrite.new]
+    def _pattern(self, rewrite: Rewrite, kept: Feeds, *, with_shapes: bool) -> Hashable:
+        """Equal for rewrites that are alike in all but names, data and the sizes of one run."""
+        nodes, symbols = [*rewrite.old, *rewrite.new], dict[str, int]()
         computed = {name for node in nodes for name in node.outputs}
 
         def describe(scope: Scope, name: str) -> Hashable:
-            """An input's type, and its value if that may be a parameter. A new constant's values."""
-            if name in types:
-                value = kept.get(name)
-                is_parameter = isinstance(value, np.ndarray) and value.size <= _PARAMETER_ELEMENTS
-                return types[name].SerializeToString(), _values_key(value) if is_parameter else value is None
-            return None if name in computed else _values_key(scope.constant(name))
+            """What is open of an input, and its value if that may be a parameter. A new constant's values."""
+            if name not in rewrite.inputs:
+                return None if name in computed else _values_key(scope.constant(name))
+            value = kept.get(name)
+            is_parameter = isinstance(value, np.ndarray) and value.size <= _PARAMETER_ELEMENTS
+            role = _values_key(value) if is_parameter else value is None
+            if not with_shapes or (value is not None and self._folder.is_fixed(scope, name)):
+                return role, getattr(value, "shape", None)
+            shape = self._known_shape(rewrite, name) or ()
+            return role, *(
+                f"d{symbols.setdefault(d, len(symbols))}" if isinstance(d, str) else d for d in shape
+            )
 
-        key = on_real_values, len(rewrite.old), likeness(nodes, describe)
-        check = self._known_checks.get(key)
-        if check is None:
-            try:
-                with progress.listening(None):
-                    check = Check(
-                        self._execute(rewrite, types, kept, fixed if on_real_values else None), on_real_values
-                    )
-            except RunError as error:
-                check = Check(None, on_real_values, str(error))
-            if check.is_decided or not on_real_values:
-                self._known_checks[key] = check
-        return check
+        return len(rewrite.old), self._undefined_on.get(rewrite.node), likeness(nodes, describe)
+
+    def _trial(self, rewrite: Rewrite, types: dict[str, TypeProto], tame: Feeds) -> EdgeCaseTrial:
+        shapes = {name: self._known_shape(rewrite, name) for name in (*rewrite.inputs, *rewrite.outputs)}
+        fixed = {name for name in tame if self._folder.is_fixed(rewrite.node.scope, name)}
+        fixed.update(assumption.name for assumption in rewrite.assumptions if assumption.value is not None)
+        opened = dict(types)
+        for name, value in tame.items():
+            if isinstance(value, np.ndarray):
+                shape = (None,) * value.ndim if shapes[name] is None else shapes[name] or ()
+                # The names that inference makes up look like placeholders, yet do say which sizes are equal.
+                dims = [f"size of {dim}" if isinstance(dim, str) else dim for dim in shape]
+                is_open = name not in fixed and has_shape(value, shape)
+                elem_type = types[name].tensor_type.elem_type
+                opened[name] = helper.make_tensor_type_proto(elem_type, dims if is_open else value.shape)
+        outputs = {
+            name: tuple(f"size of {dim}" if isinstance(dim, str) else dim for dim in shapes[name] or ())
+            for name in rewrite.outputs
+        }
+        undefined_on = self._undefined_on.get(rewrite.node, NO_EDGE_CASE)
+        # The user's `atol` is meant for the model's own magnitudes, and a tighter `rtol` for its own values.
+        rtol = self._options.rtol
+        options = replace(self._options, atol=None, rtol=rtol if rtol and rtol > _LOOSE_RTOL else None)
+        comparator_for = partial(self._comparator, rewrite, options=options, limited=True, floor=NOISE_FLOOR)
+        return EdgeCaseTrial(
+            rewrite, comparator_for, opened, outputs, frozenset(fixed), undefined_on, options
+        )
+
+    def _comparator(
+        self,
+        rewrite: Rewrite,
+        types: Mapping[str, TypeProto],
+        options: RunOptions,
+        limited: bool,
+        floor: float,
+    ) -> Comparator:
+        runtime = runtime_named(options.runtime)
+        before = excerpt(rewrite.old, types, rewrite.outputs, self._source)
+        after = excerpt(rewrite.new, types, rewrite.outputs, self._result)
+        return Comparator(Side(before, runtime), Side(after, runtime), options, limited, floor=floor)
 
     def _execute(
         self, rewrite: Rewrite, types: dict[str, TypeProto], kept: Feeds, real: Feeds | None
-    ) -> Closeness:
+    ) -> tuple[Closeness, Feeds]:
         """On the `real` values if there are any, and on generated ones for the inputs that are not `kept`."""
-        options, runtime = self._options, runtime_named(self._options.runtime)
-        before = excerpt(rewrite.old, types, rewrite.outputs, self._source)
-        after = excerpt(rewrite.new, types, rewrite.outputs, self._result)
-        comparator = Comparator(Side(before, runtime), Side(after, runtime), options, real is None, floor=0.0)
+        comparator = self._comparator(rewrite, types, self._options, limited=real is None, floor=0.0)
+        before, after = comparator.old.model, comparator.new.model
         is_ranked = all(shape_of(known) is not None for known in types.values())
         failures: dict[Hashable, str] = {}
 
-        def attempt(feeds: Feeds) -> Closeness:
+        def attempt(feeds: Feeds) -> tuple[Closeness, Feeds]:
             sizes = tuple(getattr(value, "shape", None) for value in feeds.values())
             if is_ranked and failures and sizes not in failures:
                 # Other values may be more valid, but easier sizes would only hide the fault.
                 raise RunError(next(iter(failures.values())))
             if not (found := comparator.compare(feeds)).failure:
-                return found.closeness
+                return found.closeness, feeds
             failures[sizes] = f"its replacement fails: {found.failure}"
             if feeds is real:
-                return Closeness(False, True, mismatch=failures[sizes])
+                return Closeness(False, True, mismatch=failures[sizes]), feeds
             # The model may never see such generated values, and another runtime may lack a kernel.
             raise RunError(failures[sizes])
 
-        generating = replace(options, inputs=kept, dims={})
+        generating = replace(self._options, inputs=kept, dims={})
         if real is not None:
-            closeness = attempt(real)
-            # Real values may be too tame to show a fault: all zero, say, or all positive.
+            closeness, _ = attempt(real)
+            # Real values may be too tame to show a fault, all zero say, or hold edge cases of their own.
             if closeness.agrees and closeness.conclusive and len(kept) < len(real):
                 with suppress(RunError):
-                    varied = Samples([before], generating).first_that_runs(attempt)
-                    return closeness if varied.agrees else varied
-            return closeness
-        closeness = Samples([before], generating).first_that_runs(attempt, lambda seen: seen.conclusive)
+                    varied, feeds = Samples([before], generating).first_that_runs(attempt)
+                    return closeness if varied.agrees else varied, feeds
+            return closeness, real
+        closeness, feeds = Samples([before], generating).first_that_runs(
+            attempt, lambda seen: seen[0].conclusive
+        )
         # With nothing to vary, or a tensor that is empty by design, there is no more to be seen.
         names = [name for name in (*types, *rewrite.outputs) if name not in kept]
         is_empty = any(0 in (model.graph.shape(name) or ()) for model in (before, after) for name in names)
-        return replace(closeness, conclusive=closeness.conclusive or len(kept) == len(types) or is_empty)
+        is_empty = is_empty or (not closeness.conclusive and _is_always_empty(rewrite, types, feeds, kept))
+        is_conclusive = closeness.conclusive or len(kept) == len(types) or is_empty
+        return replace(closeness, conclusive=is_conclusive), feeds
+
+
+def _is_always_empty(rewrite: Rewrite, types: Mapping[str, TypeProto], feeds: Feeds, kept: Feeds) -> bool:
+    """Even if every open size is huge, as is a slice that ends before it starts."""
+    huge = {}
+    for name, known in types.items():
+        shape = shape_of(known) or (None,) * getattr(feeds[name], "ndim", 0)
+        sizes = [size if isinstance(size, int) else 1 << 40 for size in shape]
+        huge[name] = helper.make_tensor_type_proto(known.tensor_type.elem_type, sizes)
+    small = {
+        name: v for name, v in kept.items() if isinstance(v, np.ndarray) and v.size <= _PARAMETER_ELEMENTS
+    }
+    outputs = infer_outputs(rewrite.node, huge, small) if len(rewrite.old) == 1 else {}
+    return bool(outputs) and all(0 in (shape_of(known) or ()) for known in outputs.values())
 
 
 def _owners(node: Node) -> Iterator[Node]:

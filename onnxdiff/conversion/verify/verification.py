@@ -10,11 +10,11 @@ from onnxdiff.comparator.comparator import Comparator, Comparison, Side
 from onnxdiff.conversion.verify.declarations import Confirmation, Recorder, Sightings, confirm
 from onnxdiff.conversion.verify.rewrites import Check, RewriteChecker
 from onnxdiff.errors import RunError
+from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.inputs.samples import Feeds, Samples
 from onnxdiff.model import Model, Node
 from onnxdiff.model.edit.rewrite import Rewrite
 from onnxdiff.model.inference.declarations import Contradiction
-from onnxdiff.opsets.types import shape_of
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import runtime_named
 
@@ -43,9 +43,11 @@ def verify(
     rewrites: Sequence[Rewrite],
     options: RunOptions,
     confirmation: Confirmation | None = None,
+    undefined_on: Mapping[Node, EdgeCase] | None = None,
 ) -> Verification:
+    """`undefined_on` has the edge cases on which the rewrite of a node may differ."""
     runtime, samples = runtime_named(options.runtime), Samples([source], options)
-    checker = RewriteChecker(source, result, rewrites, options)
+    checker = RewriteChecker(source, result, rewrites, options, undefined_on or {})
     recorder, seen = Recorder(), Sightings()
     comparator = Comparator(Side(source, runtime), Side(result, runtime), options, samples.limited)
 
@@ -67,8 +69,6 @@ def verify(
     except RunError as error:
         obstacle = str(error)
     checker.check_the_rest()
-    if run and _has_open_size_of_one(source, run.feeds):
-        checker.check_other_sizes()
     is_given = bool(samples.given or options.dims)
     # A made-up rank, or a made-up input that is read as a shape, shows nothing against a declaration.
     stale = seen.contradictions() if samples.has_open_sizes and not samples.guesses_ranks else []
@@ -80,14 +80,4 @@ def verify(
         runtime.has_every_kernel,
         confirmation or confirm(source, rewrites, options),
         stale,
-    )
-
-
-def _has_open_size_of_one(model: Model, feeds: Feeds) -> bool:
-    return any(
-        size == 1 != declared
-        for value in model.proto.graph.input
-        for size, declared in zip(
-            getattr(feeds.get(value.name), "shape", ()), shape_of(value.type) or (), strict=False
-        )
     )

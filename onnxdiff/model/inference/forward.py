@@ -142,16 +142,7 @@ class _Premises:
             graph.output.extend(ValueInfoProto(name=name) for name in scope.outputs)
         else:
             _describe_inputs(scope.proto, graph)
-        for name, tensor in scope.initializers.items():
-            if isinstance(tensor, TensorProto) and not scope.is_overridable(name):
-                graph.initializer.append(tensor)
-            elif name not in scope.input_positions:
-                graph.value_info.add(name=name, type=type_of_tensor(tensor))
-
-        graph.node.extend(node.bound_proto() for node in scope.nodes)
-        for index, node in enumerate(scope.nodes):
-            if node.op_type in stand_ins.RESTATED or node.proto.domain:
-                stand_ins.restate(node, graph.node[index])
+        _describe_nodes(scope, graph)
         stated = dict(self.stated.get(scope, {}))
         for subgraph, inner in _subgraphs(scope, graph):
             inner.Clear()
@@ -192,6 +183,18 @@ class _Premises:
                 graph.input.add(name=name, type=known)
             else:
                 graph.initializer.append(numpy_helper.from_array(value, name))
+
+
+def _describe_nodes(scope: Scope, graph: GraphProto) -> None:
+    for name, tensor in scope.initializers.items():
+        if isinstance(tensor, TensorProto) and not scope.is_overridable(name):
+            graph.initializer.append(tensor)
+        elif name not in scope.input_positions:
+            graph.value_info.add(name=name, type=type_of_tensor(tensor))
+    graph.node.extend(node.bound_proto() for node in scope.nodes)
+    for index, node in enumerate(scope.nodes):
+        if node.op_type in stand_ins.RESTATED or node.proto.domain:
+            stand_ins.restate(node, graph.node[index])
 
 
 def _describe_inputs(source: GraphProto, graph: GraphProto) -> None:

@@ -216,3 +216,11 @@ def test_a_declaration_hides_no_semantic_change(producer, declared):
     text = f"""(float[B,6,K] x) => (float[B,6,K] y) <float[{declared}] h> {{
         h = {producer}  y = Softmax<axis=1>(h) }}"""
     assert "meaning-changed" in rules_of(compare(model(text, 12), model(text, 13)))
+
+
+def test_ranks_of_a_traced_size_are_no_reason_to_refuse_in_a_branch_that_no_run_takes():
+    text = """(float[B,T,4] x, bool c) => (float[5,4] h, float[5,4] y) <float[5,4] r> {
+        h = Squeeze(x)  r = Relu(h)
+        y = If(c) <then_branch = a () => (float[?,?] p) { p = Softmax<axis=1>(r) },
+                   else_branch = b () => (float[?,?] q) { q = Neg(r) }> }"""
+    onnx.checker.check_model(convert(model(text, 11), 13).to_proto(), full_check=True)

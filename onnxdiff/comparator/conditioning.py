@@ -1,0 +1,88 @@
+"""Telling rounding from a fault, where a computation magnifies the last bits of its inputs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from onnxdiff.comparator.comparator import Comparator
+from onnxdiff.comparator.tolerance import DEFAULT_RTOL, measure
+from onnxdiff.inputs.samples import Feeds
+from onnxdiff.options import RunOptions
+
+_TRIALS = 4
+_ULPS = 2
+_MARGIN = 8
+
+
+def is_only_rounding(comparator: Comparator, feeds: Feeds) -> bool:
+    """Whether the outputs differ no more than the old model's own do when its inputs move by a few ulps.
+
+    A result may also overflow, if the product of two inputs does.
+    Raises `RunError` when a model cannot run.
+    """
+    (old, new), random = comparator.sessions, np.random.default_rng(0)
+    expected, actual = old.run(comparator.old.feeds(feeds)), new.run(comparator.new.feeds(feeds))
+    nudged = [
+        old.run(comparator.old.feeds({name: _nudged(value, random) for name, value in feeds.items()}))
+        for _ in range(_TRIALS)
+    ]
+    may_overflow = any(map(_squares_overflow, feeds.values()))
+    for name, right in expected.items():
+        found, others = actual.get(name), [outputs[name] for outputs in nudged]
+        if all(_are_alike(right, value) for value in (found, *others)):
+            found = _forgiven(right, found, others, may_overflow)
+        if not measure(right, found, _for_large(right, comparator.options), comparator.floor).agrees:
+            return False
+    return True
+
+
+def _for_large(expected: Any, options: RunOptions) -> RunOptions:
+    """The default `atol` takes large values for masks, but here they are the terms that cancel."""
+    if options.atol is not None or not _is_float(expected):
+        return options
+    sizes = np.abs(expected.astype(np.float64))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    typical = float(np.quantile(sizes, 0.75, method="lower")) if sizes.size else 0.0
+    return replace(options, atol=DEFAULT_RTOL[expected.dtype.name] * typical) if typical > 1 else options
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.name in DEFAULT_RTOL
+
+
+def _squares_overflow(value: Any) -> bool:
+    with np.errstate(all="ignore"):
+        return _is_float(value) and bool((np.isfinite(value) & ~np.isfinite(value * value)).any())
+
+
+def _nudged(value: Any, random: np.random.Generator) -> Any:
+    if not _is_float(value):
+        return value
+    step = _ULPS * float(ml_dtypes.finfo(value.dtype).eps)
+    with np.errstate(all="ignore"):
+        return np.asarray(value * (1 + step * random.choice([-1, 1], value.shape))).astype(value.dtype)
+
+
+def _are_alike(one: Any, other: Any) -> bool:
+    are_arrays = isinstance(one, np.ndarray) and isinstance(other, np.ndarray)
+    return (
+        are_arrays and (one.shape, one.dtype) == (other.shape, other.dtype) and one.dtype.kind not in "OSUc"
+    )
+
+
+def _forgiven(expected: Any, actual: Any, others: list[Any], may_overflow: bool) -> Any:
+    """`actual`, with the expected value for each element that lies within the spread of the others."""
+    with np.errstate(all="ignore"):
+        right = expected.astype(np.float64)
+        errors = [
+            np.where((value == right) | (np.isnan(value) & np.isnan(right)), 0, np.abs(value - right))
+            for value in (each.astype(np.float64) for each in (actual, *others))
+        ]
+        error, *spreads = (np.nan_to_num(each, nan=np.inf, posinf=np.inf) for each in errors)
+        spread = np.max(spreads, axis=0)
+        has_overflowed = may_overflow & ~np.isfinite(actual.astype(np.float64))
+        return np.where(has_overflowed | ((spread > 0) & (error <= _MARGIN * spread)), expected, actual)
