@@ -229,8 +229,9 @@ class RewriteChecker:
         }
         undefined_on = self._undefined_on.get(rewrite.node, NO_EDGE_CASE)
         # The user's `atol` is meant for the model's own magnitudes, and a tighter `rtol` for its own values.
+        # The bundled runtime runs them, since others can crash on a sample that is not valid after all.
         rtol = self._options.rtol
-        options = replace(self._options, atol=None, rtol=rtol if rtol and rtol > _LOOSE_RTOL else None)
+        options = RunOptions(seed=self._options.seed, rtol=rtol if rtol and rtol > _LOOSE_RTOL else None)
         comparator_for = partial(self._comparator, rewrite, options=options, limited=True, floor=NOISE_FLOOR)
         return EdgeCaseTrial(
             rewrite, comparator_for, opened, outputs, frozenset(fixed), undefined_on, options

@@ -106,6 +106,11 @@ def test_an_adapter_may_call_that_kind_undefined(graph, op_type, to, adapter, wo
         assert "meaning-chosen" in rules_of(convert(parse(f"g {graph}", to - 1), to).report)
 
 
+def test_edge_cases_run_whichever_runtime_verifies():
+    with replaced_adapter(("", "Relu", "up", 14), drops_nan), pytest.raises(ConversionError, match="on NaN"):
+        convert(parse(f"g {unary('Relu')}", 13), 14, runtime="onnxruntime")
+
+
 def test_a_note_excuses_no_other_kind():
     def half_frank(node, edit):
         edit.note("The spec is silent.", on=EdgeCase.NAN)
