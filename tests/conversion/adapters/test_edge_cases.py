@@ -175,6 +175,7 @@ REPORTED = [
     ("batch of one", "y = RotaryEmbedding(x, c, c)", 23, 18, {"x": floats(2, 1, 3, 4), "c": floats(1, 3, 2)}),
     ("INT_MAX", "y = Slice(x, a, b, c, d)", 13, 9, slice_back(2**63 - 1)),
     ("sorted=0", "y, at = TopK<sorted=0>(x, k)", 11, 10, {"x": floats(3), "k": const([2])}),
+    ("limit of float16", "y = Clip(x)", 11, 13, {"x": floats(3, dtype=np.float16)}),
     ("1 - p", "y = Bernoulli(x)", 15, 14, {"x": abs(floats(3)) / 9}),
     ("all equal", "y = MeanVarianceNormalization(x)", 13, 8, {"x": IMAGE}),
     ("less than zero", SAME, 7, 6, {"x": IMAGE}),

@@ -94,6 +94,17 @@ def bounds_to_attributes(node: Node, edit: Edit) -> None:
         _decompose_clip(node, edit)
 
 
+@adapter("Clip", to=12, does="unchanged; float16 without a bound is reported")
+def note_omitted_bound(node: Node, edit: Edit) -> None:
+    if edit.overlay.elem_type(node.inputs[0]) == TensorProto.FLOAT16 and not (
+        node.input(1) and node.input(2)
+    ):
+        edit.note(
+            "Without a bound, infinity becomes the limit of float16, as the spec says; "
+            "before opset 12 onnxruntime keeps it."
+        )
+
+
 @adapter("Clip", below=12, does="integers and float64 go to Max and Min; float16 gets both bounds")
 def lower_clip_types(node: Node, edit: Edit) -> None:
     """Doubles are legal in older versions, but onnxruntime has no kernel for them."""
