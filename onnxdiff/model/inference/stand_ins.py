@@ -64,6 +64,9 @@ def restate(node: Node, proto: NodeProto) -> None:
     x, y = node.inputs[:1], node.outputs[:1]
     if node.op_type in _INFERRED_AS and _is_older(node):
         proto.domain = DOMAIN
+        # A call with fewer outputs than its function ends the inference of the whole model.
+        if node.op_type == "MaxPool" and len(proto.output) == 1:
+            proto.output.append("")
     elif node.op_type in traits.EXPERIMENTAL_ELEMENTWISE and not node.domain and node.schema is None:
         proto.CopyFrom(helper.make_node("Identity", x, y))
     elif node.domain == ML_DOMAIN and (op_type := _ML_ELEMENTWISE.get(node.op_type)):
