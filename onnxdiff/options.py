@@ -69,6 +69,7 @@ def _runtime_advice(typed: str) -> str:
 class ConvertOptions:
     verify: bool = True
     inline_functions: bool = False
+    fuse: bool = False
 
 
 @dataclass(frozen=True, slots=True)

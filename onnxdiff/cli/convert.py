@@ -40,6 +40,9 @@ NoVerify = Annotated[bool, typer.Option("--no-verify", help="Do not run the mode
 Inline = Annotated[
     bool, typer.Option("--inline-functions", help="Replace calls of local functions by their nodes.")
 ]
+Fuse = Annotated[
+    bool, typer.Option("--fuse", help="Replace written-out patterns by the target's own operators.")
+]
 IrVersion = Annotated[int | None, typer.Option("--ir-version", metavar="N", help="The IR version to write.")]
 
 
@@ -54,6 +57,7 @@ def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
         dry_run: DryRun = False,
         no_verify: NoVerify = False,
         inline_functions: Inline = False,
+        fuse: Fuse = False,
         ir_version: IrVersion = None,
         jobs: flags.Jobs = 1,
         scheduler: flags.Scheduler = None,
@@ -83,7 +87,7 @@ def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
             in_place,
             force,
             dry_run,
-            ConvertOptions(not no_verify, inline_functions),
+            ConvertOptions(not no_verify, inline_functions, fuse),
             options,
         )
         planned = plan(
@@ -112,6 +116,7 @@ commands.command(
 Examples:
   onnxdiff upgrade model.onnx --to 21
   onnxdiff upgrade model.onnx --to latest --in-place
+  onnxdiff upgrade model.onnx --to 23 --fuse
   onnxdiff upgrade models/ --to 21 -o upgraded/ --jobs 4
   onnxdiff upgrade forest.onnx --to ai.onnx.ml=5""",
 )(_command("up"))

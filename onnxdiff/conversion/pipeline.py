@@ -75,6 +75,7 @@ def convert(
     *,
     inline_functions: bool = False,
     ir_version: int | None = None,
+    fuse: bool = False,
     **execution: Any,
 ) -> Conversion:
     """Convert a model, up or down. `execution` takes inputs, dims, seed, rtol, atol, device and runtime.
@@ -87,7 +88,7 @@ def convert(
         conversion = convert_model(
             source,
             parse_target(to, ir_version),
-            ConvertOptions(verify, inline_functions),
+            ConvertOptions(verify, inline_functions, fuse),
             RunOptions(**execution),
         )
         source.weights.require_unchanged()
@@ -107,7 +108,7 @@ def convert_model(source: Model, target: Target, how: ConvertOptions, options: R
 
 
 class _Attempt:
-    """A conversion, which starts again whenever a run shows that the source declares something wrongly."""
+    """A conversion, which starts again whenever a run refutes a declaration of the source, or a fusion."""
 
     def __init__(self, source: Model, target: Target, how: ConvertOptions, options: RunOptions) -> None:
         self._source, self._target, self._how, self._options = source, target, how, options
@@ -115,6 +116,11 @@ class _Attempt:
         self._corrections: list[Finding] = []
         self._may_assume = True
         self._restarts = 0
+        self._fuser = None
+        if how.fuse:
+            from onnxdiff.conversion.fusions.fuser import Fuser
+
+            self._fuser = Fuser()
 
     def correct(self, stale: Sequence[Contradiction], *, by_running: bool = True) -> bool:
         self._source, findings = corrected(self._source, stale, by_running=by_running)
@@ -124,8 +130,9 @@ class _Attempt:
     def convert(self) -> Conversion | None:
         """None when it has to be tried again."""
         source, target, how = self._source, self._target, self._how
+        find = self._fuser.find if self._fuser else None
         rewritten = rewrite(
-            source, target, inline_functions=how.inline_functions, may_assume=self._may_assume
+            source, target, inline_functions=how.inline_functions, find=find, may_assume=self._may_assume
         )
         report = Report("conversion", source.name, Outcome.PASSED, "", tuple(self._corrections))
         if rewritten.blockers:
@@ -139,6 +146,9 @@ class _Attempt:
         findings = [*self._corrections, *opened, *faults, *reporting.change_findings(source, rewritten)]
         findings += reporting.size_findings(source, *sizes)
         summary, data = _changes(source, rewritten, *sizes)
+        if self._fuser:
+            fused, lines, figures = self._fuser.report(rewritten.rewrites)
+            findings, summary, data = findings + fused, summary | lines, data | figures
         verification = None
         if not how.verify:
             findings += reporting.assumption_findings(rewritten)
@@ -174,7 +184,9 @@ class _Attempt:
         )
         if verification.run is None:
             require_runnable(source)
-        return None if may_restart and self.correct(verification.stale) else verification
+        if may_restart and self.correct(verification.stale):
+            return None
+        return None if self._fuser and self._fuser.withdraw(verification.checks) else verification
 
 
 def _changes(

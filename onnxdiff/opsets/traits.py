@@ -34,6 +34,8 @@ ELEMENTWISE = _named(
     "Sqrt Swish Tanh ThresholdedRelu",
     CASTS,
 )
+ARITHMETIC = _named("Add Div Identity Mul Neg Pow Reciprocal Sub Sum", CASTS)
+"""On floats, a chain of them is a polynomial in its inputs and their reciprocals."""
 COMPARISONS = _named("Equal Greater GreaterOrEqual Less LessOrEqual")
 COMMUTATIVE = _named("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Max Mean Min Mul Or Sum Xor")
 BROADCASTING = _named("BitShift Div Mod Pow Sub Where", COMMUTATIVE, COMPARISONS)

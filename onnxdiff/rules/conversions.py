@@ -16,6 +16,20 @@ NODE_REWRITTEN = Rule(
     "A node was rewritten so that it computes the same at the target opset.",
     "Nothing to do.",
 )
+NODES_FUSED = Rule(
+    "nodes-fused",
+    Area.GRAPH,
+    Severity.INFO,
+    "Nodes that spell out an operator of the target opset were replaced by it.",
+    "Nothing to do.",
+)
+PATTERN_NOT_FUSED = Rule(
+    "pattern-not-fused",
+    Area.GRAPH,
+    Severity.INFO,
+    "Nodes come near an operator's pattern, and were left as they are.",
+    "Nothing to do. To get the operator, change what the message names.",
+)
 CONVERSION_BLOCKED = Rule(
     "conversion-blocked",
     Area.OPSET,

@@ -62,6 +62,7 @@ def convert_many(
     verify: bool = True,
     inline_functions: bool = False,
     ir_version: int | None = None,
+    fuse: bool = False,
     executor: Workers = None,
     **execution: Any,
 ) -> Report:
@@ -77,7 +78,7 @@ def convert_many(
         in_place,
         force,
         dry_run,
-        ConvertOptions(verify, inline_functions),
+        ConvertOptions(verify, inline_functions, fuse),
         RunOptions(**execution),
     )
     jobs = plan([paths] if isinstance(paths, str | os.PathLike) else paths, target.opsets, output, in_place)
@@ -155,6 +156,10 @@ def _reason_to_skip(job: Job, order: Order, model: Model) -> str:
             return f"{state}, past the target"
     has_work = any(moves.values()) or (order.how.inline_functions and model.function_protos)
     has_work = has_work or _changes_ir_version(model, order.target)
+    if not has_work and not order.has_output and order.how.fuse:
+        from onnxdiff.conversion.fusions.fuser import fuses_anything
+
+        has_work = fuses_anything(model, order.target)
     if not has_work and not order.has_output:
         is_imported = order.target.opsets.keys() & model.opsets.keys()
         return f"it is already at {order.target}" if is_imported else "it does not use that domain"

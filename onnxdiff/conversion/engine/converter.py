@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from onnxdiff.conversion.constant_folding import ConstantFolder
-from onnxdiff.conversion.edit import Context, Edit, Refusal
+from onnxdiff.conversion.edit import Refusal
 from onnxdiff.conversion.engine import function_constants
 from onnxdiff.conversion.engine.assumptions import Declarations, assuming, with_fewest
+from onnxdiff.conversion.engine.matches import Finder, Replacements
 from onnxdiff.conversion.engine.model_versions import drop_unused_imports, set_ir_version, set_opset_imports
 from onnxdiff.conversion.engine.node_converter import NodeConverter
 from onnxdiff.conversion.engine.version_steps import next_step
@@ -38,19 +39,6 @@ class Remark:
     node: Node
     text: str
     undefined_on: EdgeCase = NO_EDGE_CASE
-
-
-@dataclass(frozen=True, slots=True)
-class Match:
-    """Nodes of one scope, in running order, that one edit of the last replaces together."""
-
-    nodes: Sequence[Node]
-    description: str
-    apply: Callable[[Edit], None]
-
-
-Finder = Callable[[Scope, Context], Iterable[Match]]
-"""Its matches share no node."""
 
 
 @dataclass(slots=True)
@@ -148,10 +136,11 @@ class Converter:
         """A schema's function body at the target. It is one rewrite, so its own are not recorded."""
         outer, self.result = self.result, Rewritten(self._model, self.target)
         may_assume, self.may_assume = self.may_assume, False
+        find, self._find = self._find, None
         try:
             function, blockers = self._function(body), self.result.blockers
         finally:
-            self.result, self.may_assume = outer, may_assume
+            self.result, self.may_assume, self._find = outer, may_assume, find
         if blockers:
             raise Refusal(f"it is built with {blockers[0].node.op_type}, and {blockers[0].text}")
         return function
@@ -202,35 +191,17 @@ class Converter:
 
     def _body(self, scope: Scope, names: Names, pinned: Collection[str] = ()) -> Body:
         overlay = Overlay(scope, names)
-        replaced: dict[Node, list[Node]] = {}
-        for match in self._find(scope, self) if self._find else ():
-            replaced |= self._convert_match(match, overlay, pinned)
+        matched = Replacements(self._find(scope, self) if self._find else (), overlay, self, pinned)
+        for fused, notes in matched.rewrites:
+            self.result.rewrites.append(fused)
+            self.result.notes += [Remark(fused.node, *note) for note in notes]
+        replaced = matched.nodes
         nodes = [
             new
             for node in scope.nodes
             for new in (replaced[node] if node in replaced else self.convert_node(node, overlay))
         ]
         return assemble(overlay, scope.sorted(nodes) if replaced else nodes, pinned)
-
-    def _convert_match(
-        self, match: Match, overlay: Overlay, pinned: Collection[str]
-    ) -> dict[Node, list[Node]]:
-        """What stands for each node. They stay if their replacement is refused, or an inner value is read."""
-        last, members = match.nodes[-1], set(match.nodes)
-        converter = NodeConverter(last, overlay, self)
-        edit = converter.edit(last, last.opset)
-        try:
-            match.apply(edit)
-            rewrite = Rewrite(match.nodes, converter.settle(edit), (match.description,))
-        except Refusal:
-            return {}
-        for name in {name for node in members for name in node.outputs if name}.difference(rewrite.outputs):
-            is_read = not members.issuperset(last.scope.consumers.get(name, ()))
-            if is_read or name in last.scope.outputs or name in pinned:
-                return {}
-        self.result.rewrites.append(rewrite)
-        self.result.notes += [Remark(last, *note) for note in dict.fromkeys(edit.notes + converter.notes)]
-        return {node: [] for node in members} | {last: list(rewrite.new)}
 
     def _graph(self, scope: Scope, names: Names, pinned: Collection[str] = ()) -> GraphProto:
         graph = self._body(scope, names, pinned)

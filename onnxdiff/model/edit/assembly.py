@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, MutableSequence
+from collections.abc import Callable, Collection, Mapping, MutableSequence, Sequence
 from typing import Any, TypeVar
 
 from onnx import FunctionProto, GraphProto, helper
@@ -20,13 +20,7 @@ def assemble(overlay: Overlay, nodes: list[Node], pinned: Collection[str] = ()) 
     base = overlay.base
     body: Body = type(base.proto)()
     body.CopyFrom(base.proto)  # type: ignore[arg-type]
-    used = {*base.outputs, *pinned}
-    if isinstance(body, GraphProto):
-        used.update(
-            base.inputs,
-            (e.value for a in body.quantization_annotation for e in a.quant_parameter_tensor_names),
-        )
-    live = []
+    used, live = _exposed(base, pinned), []
     for node in reversed(nodes):
         # A doc string has nowhere else to go, so its node stays even when nothing needs it any more.
         if not used.isdisjoint(node.outputs) or node.proto.doc_string or _was_unused(node, base):
@@ -48,6 +42,29 @@ def assemble(overlay: Overlay, nodes: list[Node], pinned: Collection[str] = ()) 
     _remove(body.value_info, lambda value: value.name in gone)
     body.node.extend(node.proto for node in reversed(live))
     return body
+
+
+def still_needed(base: Scope, new: Sequence[Node], pinned: Collection[str] = ()) -> set[Node]:
+    """The nodes that are read once the `new` ones give their outputs in the place of the scope's own."""
+    producers = {**base.producers, **{name: node for node in new for name in node.outputs}}
+    dangling = (node for node in base.nodes if _was_unused(node, base))
+    pending = [producers.get(node.output(0), node) for node in dangling]
+    pending += [producers[name] for name in _exposed(base, pinned) if name in producers]
+    needed: set[Node] = set()
+    while pending:
+        if (node := pending.pop()) not in needed:
+            needed.add(node)
+            pending += [producers[name] for name in node.reads if name in producers]
+    return needed
+
+
+def _exposed(base: Scope, pinned: Collection[str]) -> set[str]:
+    """The values that must stay although no node reads them."""
+    names = {*base.outputs, *pinned}
+    if isinstance(base.proto, GraphProto):
+        annotations = base.proto.quantization_annotation
+        names.update(base.inputs, (e.value for a in annotations for e in a.quant_parameter_tensor_names))
+    return names
 
 
 def _was_unused(node: Node, base: Scope) -> bool:

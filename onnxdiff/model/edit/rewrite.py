@@ -55,9 +55,11 @@ class Rewrite:
     """Of one scope. An adapter rewrites one node, and a fusion many."""
     new: Sequence[Node]
     descriptions: tuple[str, ...] = ()
-    """Empty for a node that stays as it is although its operator's semantics changed."""
+    """Empty for a fusion, and for a node that stays as it is although its operator's semantics changed."""
     assumptions: tuple[Assumption, ...] = ()
     """It is right only if these are."""
+    fused_into: str = ""
+    """The operator that a fusion makes."""
 
     @property
     def node(self) -> Node:
@@ -66,10 +68,12 @@ class Rewrite:
 
     @cached_property
     def inputs(self) -> list[str]:
+        """What either set reads of the source."""
         inner = {"", *(name for node in self.old for name in node.outputs)}
-        return [
-            name for name in dict.fromkeys(n for node in self.old for n in node.reads) if name not in inner
-        ]
+        read = [name for node in self.old for name in node.reads]
+        if self.fused_into:
+            read += [name for node in self.new for name in node.reads if self.node.scope.home(name)]
+        return [name for name in dict.fromkeys(read) if name not in inner]
 
     @cached_property
     def outputs(self) -> list[str]:

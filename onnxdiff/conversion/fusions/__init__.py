@@ -1,0 +1,1 @@
+"""Written-out patterns that an opset has one operator for."""
