@@ -96,10 +96,6 @@ def decompose_dft(node: Node, edit: Edit) -> None:
     op, x, rank = edit.op, widened(edit, node.inputs[0]), edit.rank(node.inputs[0])
     axis = node.attribute("axis") % rank
     inverse, onesided = node.attribute("inverse"), node.attribute("onesided")
-    edit.note(
-        "Which parts of a transform become NaN or infinite, if a sample is, depends on the algorithm.",
-        on=EdgeCase.NON_FINITE,
-    )
     if inverse and onesided and node.input(1):
         edit.note(
             "A one-sided spectrum is cut or padded to suit dft_length; onnxruntime mirrors it as it is."
@@ -109,6 +105,14 @@ def decompose_dft(node: Node, edit: Edit) -> None:
     length = _int64(edit, node.inputs[1]) if node.input(1) else length
     if (known := edit.known_value(length)) is not None and known > _LONGEST_BASIS:
         raise Refusal(f"a transform of more than {_LONGEST_BASIS} points is too long for a matrix product")
+    if known is not None and known.item().bit_count() > 1:
+        # At such lengths onnxruntime gives only NaN for an infinite sample, as for one of NaN.
+        x = op.Add(x, op.Sub(x, x))
+    else:
+        edit.note(
+            "Which parts of a transform become NaN, if a sample is infinite, depends on the algorithm.",
+            on=EdgeCase.INFINITY,
+        )
     unique = op.Add(op.Div(length, 2), 1)
     if node.input(1):
         x = op.Slice(x, [0], op.Unsqueeze(unique if inverse and onesided else length, [0]), [axis])

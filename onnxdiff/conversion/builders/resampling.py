@@ -33,6 +33,8 @@ CROP = "tf_crop_and_resize"
 # onnxruntime takes a position this close to the middle of two pixels for a tie.
 _ROUNDS_UP_ABOVE = {"ceil": 0, "round_prefer_floor": 0.5 + 1e-6, "round_prefer_ceil": 0.5 - 1e-6}
 _TRACE = 2.0**-60
+_IMAGE_AXES = {2: [{0, 1}], 3: [{0, 1, 2}], 4: [{2, 3}, {1, 2}], 5: [{2, 3, 4}]}
+"""By rank."""
 
 
 def note_non_finite_samples(edit: Edit) -> None:
@@ -200,26 +202,29 @@ class _Stretch(NamedTuple):
 
 def _stretches(node: Node, edit: Edit, request: Request, work: int) -> Iterator[_Stretch]:
     op, axes = edit.op, axes_of(node, edit)
-    lengths = cast(edit, dim(edit, request.x, axes), work)
+    # A size that is to be rounded may lie on a tie, which float32 would miss.
+    exact = work if request.policy == "stretch" or request.mode == "nearest" else TensorProto.DOUBLE
+    lengths = cast(edit, dim(edit, request.x, axes), exact)
     if request.scales:
         scales = cast(edit, request.scales, work)
         widths = cast(edit, op.Mul(cast(edit, lengths, TensorProto.FLOAT), request.scales), work)
         counts = op.Floor(widths)
     else:
-        counts = widths = cast(edit, request.sizes, work)
+        counts = widths = cast(edit, request.sizes, exact)
         scales = op.Div(widths, lengths)
         if request.policy != "stretch":
             common = (op.ReduceMin if request.policy == "not_larger" else op.ReduceMax)(scales)
             scales = op.Concat(*[common] * len(axes), axis=0)
             widths = op.Mul(lengths, common)
             counts = op.Floor(op.Add(widths, edit.like(0.5 + 1e-9, lengths)))
+    vectors = [cast(edit, vector, work) for vector in (lengths, counts, widths, scales)]
     known = known_scales(node, edit)
     roi = cast(edit, request.roi, work) if request.transformation == CROP else ""
     for position, axis in enumerate(axes):
         bounds = [roi and op.Gather(roi, place) for place in (position, position + len(axes))]
         is_whole = not roi or [edit.known_value(bound) for bound in bounds] == [0, 1]
         if not is_whole or known[position : position + 1] != [1]:
-            numbers = (op.Gather(vector, position) for vector in (lengths, counts, widths, scales))
+            numbers = (op.Gather(vector, position) for vector in vectors)
             yield _Stretch(axis, *numbers, *bounds)
 
 
@@ -285,14 +290,50 @@ def _blend(node: Node, edit: Edit, x: str, positions: str, stretch: _Stretch) ->
     if node.attribute("exclude_outside"):
         is_inside = op.And(op.Greater(places, edit.like(-1, one)), op.Less(places, stretch.length))
         weights = op.Mul(weights, cast(edit, is_inside, edit.elem_type(one)))
-    # A tap of no weight reads a pixel that counts anyway, and a trace of a weight keeps an infinity there.
-    has_weight = op.Greater(weights if cubic_a is None else op.Abs(weights), edit.like(0, one))
-    places, weights = op.Where(has_weight, places, low), op.Where(has_weight, weights, edit.like(_TRACE, one))
+    places, weights = _without_idle_taps(node, edit, stretch, low, places, weights)
     trailing = range(2, edit.rank(node.inputs[0]) - stretch.axis + 1)
     if node.attribute("antialias") or node.attribute("exclude_outside"):
         weights = op.Div(weights, op.ReduceSum(weights, [0]))
     weights = folded(edit, unsqueezed(edit, cast(edit, weights, edit.elem_type(x)), trailing))
     return op.ReduceSum(op.Mul(_pick(edit, x, places, stretch), weights), [stretch.axis], keepdims=0)
+
+
+def _is_plain(node: Node) -> bool:
+    """Whether it is a blend that is computed as in onnxruntime, down to where NaN and infinity spread."""
+    return not node.attribute("antialias") and node.attribute("coordinate_transformation_mode", "") != CROP
+
+
+def _without_idle_taps(
+    node: Node, edit: Edit, stretch: _Stretch, low: str, places: str, weights: str
+) -> tuple[str, str]:
+    """An idle tap reads a pixel that counts anyway, and a trace of a weight keeps an infinity there.
+
+    A plain blend reads its taps of no weight, except past the last pixel and on an axis that is not scaled.
+    """
+    op, one, is_cubic = edit.op, edit.like(1, low), node.attribute("mode") == "cubic"
+    conditions = []
+    if _is_plain(node):
+        if not is_cubic:
+            conditions.append(op.Less(low, op.Sub(stretch.length, one)))
+        if None in known_scales(node, edit):
+            conditions.append(op.Not(op.Equal(stretch.scale, one)))
+        if not conditions:
+            return places, weights
+    is_read = op.Greater(op.Abs(weights) if is_cubic else weights, edit.like(0, one))
+    is_read = op.Or(is_read, reduce(op.And, conditions)) if conditions else is_read
+    return op.Where(is_read, places, low), op.Where(is_read, weights, edit.like(_TRACE, one))
+
+
+def _note_idle_axes(node: Node, edit: Edit) -> None:
+    """onnxruntime blends along all axes of an image, scaled or not."""
+    scales, axes = known_scales(node, edit), axes_of(node, edit)
+    scaled_axes = {axis for axis, scale in zip(axes, scales, strict=False) if scale != 1}
+    if not _is_plain(node):
+        note_non_finite_samples(edit)
+    elif None in scales or scaled_axes not in _IMAGE_AXES.get(edit.rank(node.inputs[0]), ()):
+        edit.note(
+            "NaN and infinity do not spread along an axis that keeps its size; in onnxruntime they may."
+        )
 
 
 def decompose_resize(node: Node, edit: Edit) -> None:
@@ -302,9 +343,8 @@ def decompose_resize(node: Node, edit: Edit) -> None:
         if edit.elem_type(y) not in FLOAT_TYPES:
             raise Refusal("the target lacks this interpolation, and the spec does not say how integers round")
         y = widened(edit, y)
-        note_non_finite_samples(edit)
-        # In float32 a position far into a large image is off by a ten-thousandth of a pixel.
-        work = TensorProto.DOUBLE
+        _note_idle_axes(node, edit)
+        work = edit.elem_type(y)
     note_kept_size(node, edit, of_any_axis=node.attribute("antialias") or request.transformation == CROP)
     outside = []
     for stretch in _stretches(node, edit, request, work):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxdiff.runtime.kernels.common.axes import checked_axis
+from onnxdiff.runtime.kernels.common.axes import along, checked_axis
 from onnxdiff.runtime.kernels.common.checks import check_shape
 from onnxdiff.runtime.kernels.common.estimates import nbytes, numbers
 from onnxdiff.runtime.kernels.common.numeric import in_float32, numpy_type
@@ -30,7 +30,14 @@ def _samples(x: Array) -> Array:
 def _spectrum(xp: Namespace, samples: Array, length: int, axis: int, onesided: int) -> Array:
     if onesided and samples.dtype.kind == "c":
         raise ValueError("a one-sided transform needs a real signal")
-    return _parts(xp, (xp.fft.rfft if onesided else xp.fft.fft)(samples, length, axis))
+    spectrum = _parts(xp, (xp.fft.rfft if onesided else xp.fft.fft)(samples, length, axis))
+    return _with_nan(xp, spectrum, samples[along(axis % samples.ndim, slice(length))], length, axis)
+
+
+def _with_nan(xp: Namespace, parts: Array, samples: Array, length: int, axis: int) -> Array:
+    """As in onnxruntime, NaN spreads to every part. So does infinity, unless the length is a power of two."""
+    is_void = ~xp.isfinite(samples) if length.bit_count() > 1 else xp.isnan(samples)
+    return xp.where(is_void.any(axis=axis, keepdims=True)[..., None], np.nan, parts)
 
 
 def _parts(xp: Namespace, values: Array) -> Array:
@@ -38,8 +45,8 @@ def _parts(xp: Namespace, values: Array) -> Array:
 
 
 def _dft_size(x: Array, length: Array = None, axis: Any = -2, **_: Any) -> float:
-    along = axis if isinstance(axis, int) else -2 if axis is None else axis.item()
-    return x.nbytes / x.shape[along] * length.item()
+    chosen = axis if isinstance(axis, int) else -2 if axis is None else axis.item()
+    return x.nbytes / x.shape[chosen] * length.item()
 
 
 @kernel("DFT", host_inputs=(1, 2), size=_dft_size)
@@ -57,8 +64,10 @@ def fourier_transform(
     if not inverse:
         return _spectrum(xp, samples, size, axis, onesided)
     if onesided:
-        return xp.fft.irfft(samples, size, axis)[..., None]
-    return _parts(xp, xp.fft.ifft(samples, size, axis))
+        signal, read = xp.fft.irfft(samples, size, axis)[..., None], size // 2 + 1
+    else:
+        signal, read = _parts(xp, xp.fft.ifft(samples, size, axis)), size
+    return _with_nan(xp, signal, samples[along(axis, slice(read))], size, axis)
 
 
 def _stft_size(x: Array, step: Array, window: Array = None, length: Array = None, **_: Any) -> float:

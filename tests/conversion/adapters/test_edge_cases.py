@@ -1,5 +1,7 @@
 """Rewrites on the values and sizes that break them: exact where that is cheap, and reported where not."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,11 +9,12 @@ from hypothesis import strategies as st
 
 import onnxdiff
 from tests.conversion.cases import build, check_conversion, const, floats, notes, op_types
-from tests.support import run_onnxruntime
+from tests.support import rules_of, run_onnxruntime
 
 NAN, INF = np.nan, np.inf
 LOWEST = np.finfo(np.float32).min
 EMPTY = const(np.zeros(0, np.float32))
+EVERY_ROW = np.float32(list(itertools.product([NAN, INF, -INF, 1], repeat=4)))
 IMAGE, HEADS = floats(1, 1, 7, 7), floats(1, 1, 3, 4)
 QKV = {"q": HEADS, "k": floats(1, 1, 3, 4, seed=1), "v": floats(1, 1, 3, 4, seed=2)}
 
@@ -25,11 +28,74 @@ def test_nan_quantizes_to_the_lowest_value(dtype, to, zero):
     check_conversion("y = QuantizeLinear(x, s, z)", 21, to, expected, x=x, **parameters)
 
 
+def check_exact(nodes, opset, to, dynamic=True, **values):
+    """Verification compares the result with the bundled runtime, so that agrees with onnxruntime too."""
+    conversion = check_conversion(nodes, opset, to, dynamic=dynamic, **values)
+    assert "meaning-chosen" not in rules_of(conversion.report)
+
+
+def spoiled(x, *values):
+    """With these values spread over it, from the first element to the last."""
+    x = x.copy()
+    x.flat[np.linspace(0, x.size - 1, len(values)).astype(int)] = values
+    return x
+
+
 @pytest.mark.parametrize("to", [10, 9, 8])
 @pytest.mark.parametrize("k", [2, 4])
-def test_nan_is_not_among_the_smallest(to, k):
-    x = np.float32([[3, NAN, -INF, 1], [NAN, 2, 2, 0]])
-    check_conversion("y, at = TopK<largest=0>(x, k)", 11, to, x=x, k=const([k]))
+def test_nan_comes_after_infinity_among_the_smallest(to, k):
+    order = EVERY_ROW.argsort(kind="stable")[:, :k]
+    expected = [np.take_along_axis(EVERY_ROW, order, 1), order]
+    check_exact("y, at = TopK<largest=0>(x, k)", 11, to, expected=expected, x=EVERY_ROW, k=const([k]))
+
+
+@pytest.mark.parametrize(("to", "dtype"), [(11, "float16"), (11, "float32"), (9, "float64"), (8, "float32")])
+@pytest.mark.parametrize("search", ["ArgMax<axis=1", "ArgMin<axis=-1, keepdims=0"])
+def test_the_last_extreme_among_nan(search, to, dtype):
+    check_exact(f"y = {search}, select_last_index=1>(x)", 13, to, x=EVERY_ROW.astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_the_sign_of_nan(dtype):
+    check_exact("y = Sign(x)", 13, 8, x=np.array([NAN, INF, -INF, 0, 2], dtype))
+
+
+@pytest.mark.parametrize("to", [10, 8])
+@pytest.mark.parametrize("x", [[INF, 1, -2], [-INF, 1, -2], [INF, -INF, 1], [1, NAN, -2], [NAN], [0, 0]])
+def test_a_range_that_is_not_finite_is_quantized(x, to):
+    check_conversion("y, s, z = DynamicQuantizeLinear(x)", 11, to, x=np.float32(x))
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("transformation", ["half_pixel", "align_corners"])
+@pytest.mark.parametrize("scales", [[3, 2], [1.5, 0.6]])
+def test_resize_spreads_what_is_not_finite_as_onnxruntime_does(mode, transformation, scales):
+    nodes = f'y = Resize<mode="{mode}", coordinate_transformation_mode="{transformation}">(x, "", s)'
+    check_exact(
+        nodes, 13, 10, x=spoiled(floats(1, 2, 9, 10), -INF, NAN, INF, INF), s=const([1, 1, *scales], "f4")
+    )
+
+
+def test_resize_to_open_sizes_keeps_nan_within_its_image():
+    values = {"x": spoiled(floats(2, 2, 3, 3), 0, INF, NAN), "n": np.int64([2, 2, 6, 5])}
+    check_conversion('y = Resize<mode="linear">(x, "", "", n)', 13, 10, dynamic=False, **values)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("aligned", [0, 1])
+def test_grid_sample_of_what_is_not_finite(mode, padding, aligned):
+    nodes = f'y = GridSample<mode="{mode}", padding_mode="{padding}", align_corners={aligned}>(x, g)'
+    grid = spoiled(floats(1, 6, 6, 2), NAN, INF, -INF, 1)
+    check_conversion(nodes, 16, 13, x=spoiled(floats(1, 3, 5, 5), 0, NAN, INF), g=grid)
+
+
+@pytest.mark.parametrize("value", [NAN, INF])
+def test_a_transform_of_what_is_not_finite_is_nan(value):
+    signal = spoiled(floats(2, 12, 1), value)
+    check_exact("y = DFT<onesided=1>(x)", 17, 16, dynamic=False, x=signal)
+    check_exact("y = STFT(x, n, w)", 17, 16, x=signal, n=const(2), w=const(floats(6)))
+    check_conversion("y = DFT(x)", 17, 16, x=spoiled(floats(2, 8, 1), NAN))
 
 
 @pytest.mark.parametrize("to", [10, 8])
@@ -77,11 +143,6 @@ def test_the_removed_transformation_picks_the_same_pixels(old, new, rounding):
         check_conversion(f"y = Resize<{sampling}>(x, e, e, n)", 11, 13, x=x, e=EMPTY, n=sizes)
 
 
-def test_an_infinite_pixel_reaches_only_the_outputs_that_it_has_weight_in():
-    x, expected = np.float32([[-INF, 0, 4]]), np.float32([[-INF, -INF, -INF, 1, 3, 4]])
-    check_conversion('y = Resize<mode="linear">(x, "", s)', 13, 10, expected, x=x, s=const([1.0, 2]))
-
-
 def test_gelu_of_a_large_negative_value_is_zero_without_erf():
     check_conversion("y = Gelu(x)", 20, 8, x=np.float32([-1e30, -1e4, 1e30]))
 
@@ -92,11 +153,11 @@ def test_the_transform_of_large_real_samples_has_real_ends():
     assert y[0, [0, 4], 1].tolist() == [0, 0]
 
 
-@pytest.mark.parametrize("spoiled", "qkv")
+@pytest.mark.parametrize("which", "qkv")
 @pytest.mark.parametrize("value", [NAN, INF, -INF])
-def test_attention_spreads_what_is_not_finite_as_onnxruntime_does(spoiled, value):
+def test_attention_spreads_what_is_not_finite_as_onnxruntime_does(which, value):
     values = {name: x.copy() for name, x in QKV.items()}
-    values[spoiled][0, 0, 0, 1] = value
+    values[which][0, 0, 0, 1] = value
     mask = np.array([[0, 0, 0], [1, 1, 0], [0, 1, 1]], bool)
     check_conversion("y = Attention<is_causal=1>(q, k, v, mask)", 23, 18, mask=mask, **values)
 
@@ -152,18 +213,22 @@ SAME = 'y = AveragePool<auto_pad="SAME_UPPER", count_include_pad=1, kernel_shape
 CACHED = 'y, k2, v2 = Attention<is_causal=1>(q, k, v, "", k, v)'
 SCATTER = {"x": floats(3), "i": const([[0]]), "u": floats(1)}
 REPORTED = [
-    ("NaN", "y = ArgMax<select_last_index=1>(x)", 13, 11, {"x": floats(3)}),
     ("NaN", "y = ReduceMax(x, a)", 18, 17, {"x": floats(3, 2), "a": np.array([0])}),
-    ("NaN", "y, at = TopK<largest=0>(x, k)", 11, 10, {"x": floats(3), "k": const([1])}),
     ("NaN", 'y = ScatterND<reduction="max">(x, i, u)', 18, 16, SCATTER),
     ("NaN", "y = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(x)", 12, 9, {"x": IMAGE}),
     ("NaN", "y = Clip(x, low)", 13, 10, {"x": floats(3), "low": floats()}),
-    ("NaN", "y = Sign(x)", 13, 8, {"x": floats(3, dtype=np.float16)}),
     ("NaN", "y, s, z = DynamicQuantizeLinear(x)", 11, 10, {"x": floats(3)}),
     ("infinite", "y = DFT(x)", 17, 16, {"x": floats(1, 4, 1)}),
     ("infinite", "y = STFT(x, n, w)", 17, 16, {"x": floats(1, 8, 1), "n": const(2), "w": floats(4)}),
-    ("infinite", "y = GridSample(x, g)", 16, 15, {"x": IMAGE, "g": floats(1, 2, 2, 2)}),
-    ("infinite", 'y = Resize<mode="linear">(x, "", s)', 13, 10, resize(2)),
+    ("millions", "y = GridSample(x, g)", 16, 15, {"x": IMAGE, "g": floats(1, 2, 2, 2)}),
+    ("infinite", 'y = Resize<mode="linear", antialias=1>(x, "", s)', 18, 17, resize(0.5)),
+    (
+        "keeps its size",
+        'y = Resize<mode="linear">(x, "", s)',
+        13,
+        10,
+        resize(2) | {"s": const([1, 1, 1, 2.0])},
+    ),
     ("infinity", 'y = Einsum<equation="ij,j->j">(a, b)', 12, 11, {"a": floats(2, 3), "b": floats(3)}),
     ("copies it", 'y = Resize<mode="linear">(x, "", s)', 13, 10, resize(1.1)),
     ("copies it", 'y = Resize<mode="linear", antialias=1>(x, "", s)', 18, 17, resize(1.1)),
@@ -176,13 +241,14 @@ REPORTED = [
     ("INT_MAX", "y = Slice(x, a, b, c, d)", 13, 9, slice_back(2**63 - 1)),
     ("sorted=0", "y, at = TopK<sorted=0>(x, k)", 11, 10, {"x": floats(3), "k": const([2])}),
     ("limit of float16", "y = Clip(x)", 11, 13, {"x": floats(3, dtype=np.float16)}),
+    ("limit of float16", "y = Clip(x)", 11, 10, {"x": floats(3, dtype=np.float16)}),
     ("1 - p", "y = Bernoulli(x)", 15, 14, {"x": abs(floats(3)) / 9}),
     ("all equal", "y = MeanVarianceNormalization(x)", 13, 8, {"x": IMAGE}),
     ("less than zero", SAME, 7, 6, {"x": IMAGE}),
     ("dft_length", "y = DFT<inverse=1, onesided=1>(x, n)", 17, 16, {"x": floats(1, 6, 2), "n": const(4)}),
 ]
 UNREPORTED = [
-    ("y = ArgMax<select_last_index=1>(x)", 13, 11, {"x": np.int32([1, 1])}),
+    ("y = Clip(x)", 13, 10, {"x": floats(3, dtype=np.float16)}),
     ("y = ReduceMax(x, a)", 18, 17, {"x": floats(3, 2), "a": const([0])}),
     ("y = Clip(x, low)", 13, 10, {"x": floats(3, dtype=np.float64), "low": const(np.float64(0))}),
     ("y = Sign(x)", 13, 8, {"x": floats(3)}),

@@ -85,6 +85,7 @@ def bounds_to_attributes(node: Node, edit: Edit) -> None:
     known = {name: float(value.item()) for name, value in bounds.items() if value is not None}
     elem_type = edit.overlay.elem_type(node.inputs[0])
     if elem_type == TensorProto.FLOAT16:
+        note_omitted_bound(node, edit)
         known = {name: sign * _FLOAT16_MAX for name, _, sign in _BOUNDS if name not in bounds} | known
     is_ordered = known.get("min", -_FLOAT32_MAX) <= known.get("max", _FLOAT32_MAX)
     if bounds.keys() <= known.keys() and is_ordered and elem_type != TensorProto.DOUBLE:
@@ -101,7 +102,7 @@ def note_omitted_bound(node: Node, edit: Edit) -> None:
     ):
         edit.note(
             "Without a bound, infinity becomes the limit of float16, as the spec says; "
-            "before opset 12 onnxruntime keeps it."
+            "at opset 11 onnxruntime keeps it."
         )
 
 
@@ -213,13 +214,9 @@ def decompose_sign(node: Node, edit: Edit) -> None:
     op, (x,) = edit.op, node.inputs
     zero, dtype = edit.like(0, x), edit.dtype(x)
     sign = op.Sub(cast(edit, op.Greater(x, zero), dtype), cast(edit, op.Less(x, zero), dtype))
-    if edit.elem_type(x) in HALF_TYPES:
-        edit.note(
-            "The sign of NaN is undefined. It is NaN, as in float32; onnxruntime gives 0 for half types.",
-            on=EdgeCase.NAN,
-        )
-    # Clipping to zero leaves NaN as it is.
-    edit.replace(node, sign if is_integer(edit, x) else op.Add(sign, op.Clip(x, zero, zero)))
+    # As in onnxruntime, NaN has the sign 0 in half types. Clipping to zero leaves it as it is.
+    keeps_nan = not is_integer(edit, x) and edit.elem_type(x) not in HALF_TYPES
+    edit.replace(node, op.Add(sign, op.Clip(x, zero, zero)) if keeps_nan else sign)
 
 
 @adapter("Erf", below=9, does="approximated to float32 precision by a polynomial and Tanh")

@@ -18,6 +18,7 @@ from onnxdiff.conversion.builders.tensors import (
     product,
     reshape,
     reverse,
+    take,
 )
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.engine.subgraphs import subgraph, tensor_type
@@ -59,8 +60,12 @@ def _reduce_along_marked_axes(node: Node, edit: Edit, axes: str, keeps_all: bool
     if not rank:
         edit.replace(node, *edit.variant(node, x))
         return
-    if node.op_type in ("ReduceMax", "ReduceMin"):
-        _note_nan(node, edit)
+    if node.op_type in ("ReduceMax", "ReduceMin") and may_be_nan(edit, x):
+        edit.note(
+            "The spec does not order NaN. In onnxruntime it wins or not by where it stands, "
+            "and the result meets the values in another order.",
+            on=EdgeCase.NAN,
+        )
     is_reduced = cast(edit, marks(edit, axes, [0] * rank, 1), bool)
     if not keeps_all and may_be_none(edit, axes):
         is_reduced = op.Or(is_reduced, op.Equal(op.Size(axes), 0))
@@ -74,20 +79,21 @@ def _reduce_along_marked_axes(node: Node, edit: Edit, axes: str, keeps_all: bool
 
 @adapter("ArgMax", "ArgMin", below=12, does="select_last_index becomes a search of the reversed axis")
 def lower_select_last_index(node: Node, edit: Edit) -> None:
-    if node.attribute("select_last_index"):
-        x, axis = node.inputs[0], node.attribute("axis")
-        _note_nan(node, edit)
-        (first,) = edit.variant(node, reverse(edit, x, axis), select_last_index=None)
-        edit.replace(node, edit.op.Sub(edit.op.Sub(dim(edit, x, axis), 1), first))
-
-
-def _note_nan(node: Node, edit: Edit) -> None:
-    if may_be_nan(edit, node.inputs[0]):
-        edit.note(
-            "The spec does not order NaN. In onnxruntime it wins or not by where it stands, "
-            "and the result meets the values in another order.",
-            on=EdgeCase.NAN,
-        )
+    if not node.attribute("select_last_index"):
+        return
+    op, x, axis = edit.op, node.inputs[0], node.attribute("axis")
+    last = op.Sub(dim(edit, x, axis), 1)
+    if not may_be_nan(edit, x):
+        (from_the_end,) = edit.variant(node, reverse(edit, x, axis), select_last_index=None)
+        edit.replace(node, op.Sub(last, from_the_end))
+        return
+    # As in onnxruntime, NaN wins in the first place and is skipped elsewhere.
+    is_nan, keepdims = op.IsNaN(x), node.attribute("keepdims")
+    losing, extreme = (-np.inf, op.ReduceMax) if node.op_type == "ArgMax" else (np.inf, op.ReduceMin)
+    is_extreme = op.Equal(x, extreme(op.Where(is_nan, edit.like(losing, x), x), [axis]))
+    marked = reverse(edit, cast(edit, is_extreme, np.float32), axis)
+    found = op.Sub(last, op.ArgMax(marked, axis=axis, keepdims=keepdims))
+    edit.replace(node, op.Where(take(edit, is_nan, [0] if keepdims else 0, axis), 0, found))
 
 
 @adapter("TopK", to=10, does="k becomes an input")
@@ -122,19 +128,18 @@ def lower_top_k(node: Node, edit: Edit) -> None:
     if is_integer(edit, x) and dtype.itemsize == 8:
         raise Refusal(f"TopK cannot take {dtype} at opset {edit.target_opset}")
     keys = op.Neg(cast(edit, x, np.result_type(dtype, np.float32)) if is_integer(edit, x) else x)
-    if has_nan := may_be_nan(edit, x):
-        edit.note(
-            "The spec does not order NaN. It comes after every number, as in onnxruntime, "
-            "but ties with infinity.",
-            on=EdgeCase.NAN,
-        )
-        keys = op.Where(op.IsNaN(x), edit.like(-np.inf, x), keys)
-    negated, indices = edit.variant(node, keys, k, largest=None)
-    if has_nan and edit.known_shape(x) is not None:
-        values = edit.at(11).GatherElements(x, indices, axis=node.attribute("axis"))
-    else:
-        values = cast(edit, op.Neg(negated), dtype)
-    edit.replace(node, values, indices)
+    if not may_be_nan(edit, x):
+        negated, indices = edit.variant(node, keys, k, largest=None)
+        edit.replace(node, cast(edit, op.Neg(negated), dtype), indices)
+        return
+    # NaN comes after infinity, but no key is left for it. So a second ranking orders those two alone.
+    is_nan, zero = op.IsNaN(x), np.float32(0)
+    negated, indices = edit.variant(node, op.Where(is_nan, edit.like(-np.inf, x), keys), k, largest=None)
+    is_number = op.Less(x, edit.like(np.inf, x))
+    kinds = op.Sub(cast(edit, is_number, np.float32), cast(edit, is_nan, np.float32))
+    kinds, by_kind = edit.variant(node, kinds, k, largest=None)
+    values = op.Where(op.Less(kinds, zero), edit.like(np.nan, x), op.Neg(negated))
+    edit.replace(node, values, op.Where(op.Greater(kinds, zero), indices, by_kind))
 
 
 @adapter("CumSum", below=11, does=DECOMPOSED)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 from onnxdiff.conversion.builders.layers import along, fixed_size, permuted, scaled
 from onnxdiff.conversion.builders.precision import FLOAT_TYPES, narrowed, widened
 from onnxdiff.conversion.builders.resampling import (
     blend_taps,
-    note_non_finite_samples,
     read_pixels,
     sample_taps,
 )
@@ -43,7 +44,12 @@ def decompose_grid_sample(node: Node, edit: Edit) -> None:
     # Version 16 speaks only of 4-D input, but onnxruntime takes volumes too.
     shape = edit.known_shape(x) or edit.known_shape(grid)
     rank = (len(shape) if shape else 4 if node.version == 16 else edit.rank(x)) - 2
-    note_non_finite_samples(edit)
+    edit.note(
+        "A position millions of pixels outside the image is padded, as the spec says; "
+        "onnxruntime may give 0 or the first pixel there."
+    )
+    # As in onnxruntime, a position that is not finite stands for the first edge.
+    grid = op.Where(op.Less(op.Abs(grid), edit.like(math.inf, grid)), grid, edit.like(-1, grid))
     lengths = [cast(edit, dim(edit, x, axis + 2), edit.elem_type(grid)) for axis in range(rank)]
     positions = [
         _in_pixels(node, edit, op.Gather(grid, rank - 1 - axis, axis=rank + 1), length)
@@ -74,8 +80,9 @@ def _in_pixels(node: Node, edit: Edit, unit: str, length: str) -> str:
         position = scaled(edit, op.Sub(op.Mul(op.Add(unit, one), length), one), 0.5)
     if node.attribute("padding_mode") == "reflection":
         return position
-    # Further out nothing changes, and infinity would give weights of NaN.
-    return op.Min(op.Max(position, edit.like(-3, unit)), op.Add(length, edit.like(2, unit)))
+    # Further out, float32 cannot tell a position's neighbours apart.
+    margin = 2.0**22
+    return op.Min(op.Max(position, edit.like(-margin, unit)), op.Add(length, edit.like(margin, unit)))
 
 
 def _brought_inside(node: Node, edit: Edit, place: str, length: str) -> str:

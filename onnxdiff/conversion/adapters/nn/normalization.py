@@ -48,6 +48,10 @@ def _stashed(node: Node, edit: Edit) -> str:
 def _never_narrowed(node: Node, edit: Edit) -> str:
     """The input in the stash type, unless that is narrower than its own."""
     x, stash_type = widened(edit, node.inputs[0]), node.attribute("stash_type")
+    if not edit.overlay.elem_type(x):
+        # RMSNormalization does not tie its type to the scale's, but runtimes do.
+        has_doubles = TensorProto.DOUBLE in (stash_type, edit.elem_type(node.inputs[1]))
+        return cast(edit, x, TensorProto.DOUBLE if has_doubles else TensorProto.FLOAT)
     if stash_type == TensorProto.DOUBLE:
         return cast(edit, x, stash_type)
     if (
@@ -147,16 +151,26 @@ def lower_mvn(node: Node, edit: Edit) -> None:
         set_default_axes(node, edit)
 
 
+def _meets_float32_body(node: Node, edit: Edit) -> bool:
+    """At these opsets onnxruntime takes the function body, whose constants suit only float32."""
+    elem_type = edit.overlay.elem_type(node.inputs[0])
+    return edit.target_opset in (9, 13, 18) and elem_type not in (0, TensorProto.FLOAT)
+
+
 @adapter(_MVN, to=13, does="the default axes are set")
 def set_default_axes(node: Node, edit: Edit) -> None:
     """The checker does not fill them in when it goes through this version's function body."""
-    if "axes" not in node.attribute_protos():
+    if _meets_float32_body(node, edit):
+        decompose_mvn(node, edit)
+    elif "axes" not in node.attribute_protos():
         edit.set_attributes(node, axes=node.attribute("axes"))
 
 
 @adapter(_MVN, below=13, does="negative axes are normalized")
 def normalize_axes(node: Node, edit: Edit) -> None:
-    if min(axes := node.attribute("axes"), default=0) < 0:
+    if _meets_float32_body(node, edit):
+        decompose_mvn(node, edit)
+    elif min(axes := node.attribute("axes"), default=0) < 0:
         edit.set_attributes(node, axes=[axis % edit.rank(node.inputs[0]) for axis in axes])
 
 

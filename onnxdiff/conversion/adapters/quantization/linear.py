@@ -10,7 +10,6 @@ from onnxdiff.conversion.builders.precision import HALF_TYPES, narrowed, widened
 from onnxdiff.conversion.builders.tensors import cast, dim, scalar
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
-from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node
 from onnxdiff.opsets.types import type_name, type_string
 from onnxdiff.opsets.validation import signature_at
@@ -181,12 +180,16 @@ def decompose_quantize(node: Node, edit: Edit) -> None:
 
 @adapter("DynamicQuantizeLinear", below=11, does=DECOMPOSED)
 def decompose_dynamic_quantize(node: Node, edit: Edit) -> None:
-    edit.note(
-        "The range of an input with NaN or infinity is undefined. The result follows the function body; "
-        "onnxruntime skips NaN.",
-        on=EdgeCase.NON_FINITE,
-    )
-    edit.expand(node)
+    """The schema's body has no answer for NaN and infinity."""
+    op, (x,), zero, top = edit.op, node.inputs, np.float32(0), np.float32(255)
+    edit.note("The range of an input with NaN is undefined. It skips NaN; onnxruntime may skip more values.")
+    numbers = op.Where(op.IsNaN(x), zero, x)
+    below = op.Relu(op.Neg(op.ReduceMin(numbers, keepdims=0)))
+    extent = op.Add(op.Relu(op.ReduceMax(numbers, keepdims=0)), below)
+    scale = op.Where(op.Greater(extent, zero), op.Div(extent, top), np.float32(1))
+    steps = op.Div(below, scale)
+    zero_point = op.Cast(op.Round(op.Where(op.Less(steps, top), steps, top)), to=TensorProto.UINT8)
+    edit.replace(node, op.QuantizeLinear(x, scale, zero_point), scale, zero_point)
 
 
 @adapter(_Q, _DQ, below=13, does="axis is dropped, or it is decomposed if per-axis")

@@ -16,8 +16,9 @@ Taps: TypeAlias = Sequence[tuple[Array, Array]]
 
 def cubic_weight(xp: Namespace, distance: Array, a: float) -> Array:
     """Keys' cubic convolution kernel at distances of 0 or more."""
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = (((distance - 5) * distance + 8) * distance - 4) * a
+    # In factors, so that rounding turns no weight's sign, which an infinite pixel would show.
+    near = (distance - 1) * ((a + 2) * distance * distance - distance - 1)
+    far = (distance - 1) * (distance - 2) * (distance - 2) * a
     return xp.where(distance <= 1, near, xp.where(distance < 2, far, 0))
 
 
@@ -29,7 +30,7 @@ def linear_taps(xp: Namespace, position: Array) -> Taps:
 
 def cubic_taps(xp: Namespace, position: Array) -> Taps:
     low = xp.floor(position)
-    return [(low + step, cubic_weight(xp, abs(position - low - step), -0.75)) for step in (-1, 0, 1, 2)]
+    return [(low + step, cubic_weight(xp, abs(low + step - position), -0.75)) for step in (-1, 0, 1, 2)]
 
 
 class Sampler:

@@ -38,10 +38,10 @@ def unary(xp: Namespace, x: Array, *, call: Call) -> Array:
 
 
 @kernel("Sign")
-@in_float32
 def sign(xp: Namespace, x: Array) -> Array:
-    # CuPy does not promise NaN for NaN.
-    return xp.where(xp.isnan(x), x, xp.sign(x))
+    """As in onnxruntime, NaN has the sign 0 in half types. CuPy does not promise NaN for the others."""
+    wide = widen(x)
+    return narrow(xp.where(xp.isnan(wide), wide if wide.dtype == x.dtype else 0, xp.sign(wide)), x.dtype)
 
 
 @kernel("Erf")

@@ -111,8 +111,19 @@ def index_of_extreme(
 ) -> Array:
     axis = checked_axis(axis, x.ndim)
     find = xp.argmax if call.op_type == "ArgMax" else xp.argmin
-    found = find(widen(xp.flip(x, axis) if select_last_index else x), axis=axis, keepdims=bool(keepdims))
-    return (x.shape[axis] - 1 - found if select_last_index else found).astype(np.int64, copy=False)
+    x = widen(x)
+    keys = xp.flip(x, axis) if select_last_index else x
+    found = find(keys, axis=axis, keepdims=True)
+    if has_nan := x.dtype.kind == "f" and xp.isnan(xp.take_along_axis(keys, found, axis)).any():
+        # As in onnxruntime, NaN wins in the first place and is skipped elsewhere.
+        losing, extreme = (-np.inf, xp.max) if call.op_type == "ArgMax" else (np.inf, xp.min)
+        peak = extreme(xp.where(xp.isnan(keys), losing, keys), axis=axis, keepdims=True)
+        found = xp.argmax(keys == peak, axis=axis, keepdims=True)
+    if select_last_index:
+        found = x.shape[axis] - 1 - found
+    if has_nan:
+        found = xp.where(xp.isnan(x[along(axis, slice(1))]), 0, found)
+    return (found if keepdims else found.squeeze(axis)).astype(np.int64, copy=False)
 
 
 @kernel("TopK", host_inputs=(1,))

@@ -57,10 +57,12 @@ def grid_sample(
 
 def _taps(xp: Namespace, unit: Array, size: int, mode: str, padding_mode: str, align_corners: int) -> Taps:
     """The pixels to blend along one axis, for coordinates that run from -1 to 1 across the image."""
+    # As in onnxruntime, a position that is not finite stands for the first edge.
+    unit = xp.where(xp.isfinite(unit), unit, -1)
     position = (unit + 1) / 2 * (size - 1) if align_corners else ((unit + 1) * size - 1) / 2
     if padding_mode != "reflection":
-        # Further out nothing changes, and infinity would give weights of NaN.
-        position = xp.clip(position, -3, size + 2)
+        # Further out, float32 cannot tell a position's neighbours apart.
+        position = xp.clip(position, -(2**22), size + 2**22)
     if mode == "nearest":
         taps: Taps = [(xp.rint(position), None)]
     else:

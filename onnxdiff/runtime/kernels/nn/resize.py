@@ -53,7 +53,8 @@ class _Stretch:
             case "tf_half_pixel_for_nn":
                 return (index + 0.5) / scale
             case "half_pixel_symmetric":
-                return self.size / 2 * (1 - self.count / self.width) + (index + 0.5) / scale - 0.5
+                offset = dtype(self.size / 2) * (dtype(1) - dtype(self.count) / dtype(self.width))
+                return offset + (index + 0.5) / scale - 0.5
             case "align_corners" | "pytorch_half_pixel" if self.count == 1:
                 return index
             case "align_corners":
@@ -125,27 +126,34 @@ class _Sampling:
 
     def resample(self, xp: Namespace, x: Array, stretch: _Stretch) -> Array:
         if self.mode != "nearest":
-            return _blend(xp, x, stretch.axis, *self._filter(stretch))
+            return _blend(xp, x, stretch.axis, *self._filter(stretch, x.real.dtype.type))
         # The versions without nearest_mode leave it open; this is what onnxruntime does.
         rounding = _ROUNDINGS[self.nearest_mode or ("ceil" if stretch.scale < 1 else "floor")]
         indices = np.clip(rounding(self.coarse_positions(stretch)), 0, stretch.size - 1).astype(np.int64)
         return x.take(xp.asarray(indices), axis=stretch.axis)
 
-    def _filter(self, stretch: _Stretch) -> tuple[Array, Array]:
-        """The input indices and the weights that make each output element, with one row per tap."""
-        positions = stretch.positions(self.coordinate_transformation_mode, np.float64)
+    def _filter(self, stretch: _Stretch, dtype: Any) -> tuple[Array, Array]:
+        """The input indices and the weights that make each output element, with one row per tap.
+
+        Positions have the image's own type, as in other runtimes.
+        """
+        positions = stretch.positions(self.coordinate_transformation_mode, dtype).astype(np.float64)
         is_cubic, squeeze = self.mode == "cubic", min(stretch.scale, 1) if self.antialias else 1
         radius = math.ceil((2 if is_cubic else 1) / squeeze)
         if not is_cubic and not self.antialias:
             positions = np.clip(positions, 0, stretch.size - 1)
         indices = np.floor(positions) + np.arange(1 - radius, radius + 1)[:, None]
-        distance = abs(indices - positions) * squeeze
+        distance = abs(indices - positions).astype(dtype) * squeeze
         weights = cubic_weight(np, distance, self.cubic_coeff_a) if is_cubic else np.maximum(1 - distance, 0)
         if self.exclude_outside:
             weights *= (indices >= 0) & (indices < stretch.size)
-        # A tap of no weight must neither spread a neighbour's NaN nor make one of an infinity.
-        indices = np.where(weights == 0, np.rint(positions), indices)
-        weights[weights == 0] = _TRACE
+        is_idle = weights == 0
+        if not self.antialias and self.coordinate_transformation_mode != _CROP:
+            # As in onnxruntime, a plain blend reads its taps of no weight, except past the last pixel.
+            is_idle &= (positions == stretch.size - 1) & (not is_cubic)
+        # An idle tap must neither spread a neighbour's NaN nor make one of an infinity.
+        indices = np.where(is_idle, np.rint(positions), indices)
+        weights[is_idle] = _TRACE
         return np.clip(indices, 0, stretch.size - 1).astype(np.int64), weights / weights.sum(axis=0)
 
 

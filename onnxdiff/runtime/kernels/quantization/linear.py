@@ -96,8 +96,12 @@ def _spread(xp: Namespace, parameter: Array, x: Array, axis: int | None, block_s
 
 @kernel("DynamicQuantizeLinear")
 def quantize_dynamically(xp: Namespace, x: Array) -> tuple[Array, Array, Array]:
+    """As in onnxruntime, NaN is skipped, and -inf gives the highest zero point."""
     extremes = (x.min(), x.max()) if x.size else (xp.zeros((), x.dtype),) * 2
+    if xp.isnan(extremes[0]):
+        numbers = xp.where(xp.isnan(x), 0, x)
+        extremes = numbers.min(), numbers.max()
     low, high = xp.minimum(extremes[0], 0), xp.maximum(extremes[1], 0)
     scale = xp.where(high == low, 1, (high - low) / 255)
-    zero_point = xp.rint(xp.clip(-low / scale, 0, 255)).astype(np.uint8)
+    zero_point = xp.rint(xp.fmin(-low / scale, 255)).astype(np.uint8)
     return quantize(xp, x, scale, zero_point), scale, zero_point

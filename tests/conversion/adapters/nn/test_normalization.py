@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
+from onnx import helper
 
-from tests.conversion.cases import check_conversion, const, floats, op_types
+import onnxdiff
+from tests.conversion.cases import assert_same, check_conversion, const, floats, op_types
+from tests.support import parse, run_onnxruntime
 
 X = floats(2, 6, 3, 2)
 
@@ -137,3 +140,23 @@ def test_instance_normalization_is_given_an_image(shape):
 
 def test_group_normalization_of_an_empty_batch():
     check_conversion("y = GroupNormalization<num_groups=2>(x, s, s)", 21, 17, X[:0], x=X[:0], s=floats(6))
+
+
+@pytest.mark.parametrize(("opset", "to"), [(12, 13), (12, 18), (17, 9)])
+def test_float16_mvn_loads_where_onnxruntime_would_take_its_float32_body(opset, to):
+    check_conversion(
+        "y = MeanVarianceNormalization<axes=[2,3]>(x)", opset, to, x=floats(2, 2, 3, 3, dtype="f2")
+    )
+
+
+@pytest.mark.parametrize(("elem_type", "dtype"), [("float16", "f2"), ("float", "f4"), ("double", "f8")])
+def test_rms_norm_of_a_value_whose_type_is_unknown(elem_type, dtype):
+    x, scale = floats(2, 4, dtype=dtype), floats(4, dtype=dtype)
+    nodes = "t = my.Op(x) y = RMSNormalization(t, s)"
+    source = parse(
+        f"g ({elem_type}[2,4] x, {elem_type}[4] s) => ({elem_type}[2,4] y) {{ {nodes} }}", 23, my=1
+    )
+    result = onnxdiff.convert(source, to=18).to_proto()
+    for model in (source, result):
+        model.graph.node[0].CopyFrom(helper.make_node("Identity", ["x"], ["t"]))
+    assert_same(*(run_onnxruntime(model, {"x": x, "s": scale})[0] for model in (result, source)))

@@ -140,10 +140,21 @@ def test_integers_are_not_blended_by_guesswork():
     assert "integers" in refusal('y = Resize<mode="linear">(x, "", s)', 13, 10, x=x, s=const(SCALES["up"]))
 
 
-def test_positions_far_into_a_long_axis_stay_accurate():
-    values = {"x": floats(1, 1, 1, 900), "n": const([1, 1, 1, 1111])}
+@pytest.mark.parametrize(
+    ("attributes", "to"),
+    [
+        ("antialias=0", 10),
+        ("antialias=1", 17),
+        ('coordinate_transformation_mode="align_corners"', 10),
+        ('coordinate_transformation_mode="half_pixel_symmetric"', 18),
+        ('axes=[2, 3], keep_aspect_ratio_policy="not_larger"', 10),
+    ],
+)
+def test_positions_far_into_a_long_axis_stay_accurate(attributes, to):
+    sizes = [9, 5111] if "axes" in attributes else [1, 1, 3, 5111]
+    values = {"x": floats(1, 1, 2, 3900), "n": const(sizes)}
     check_conversion(
-        'y = Resize<mode="linear">(x, "", "", n)', 13, 10, dynamic=False, tolerance=2e-3, **values
+        f'y = Resize<mode="linear", {attributes}>(x, "", "", n)', 19, to, tolerance=5e-3, **values
     )
 
 

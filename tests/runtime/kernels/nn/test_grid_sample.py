@@ -48,7 +48,7 @@ def test_a_grid_that_takes_several_blocks():
 
 
 def test_outside_the_image_is_zero_whatever_the_image_holds():
-    y = run("GridSample", 20, floats([[[np.nan, np.inf]]]), floats([[[-9], [1e30], [np.inf]]]))
+    y = run("GridSample", 20, floats([[[np.nan, np.inf]]]), floats([[[-9], [1e30], [-3e38]]]))
     assert_close(y, floats([[[0, 0, 0]]]))
 
 
