@@ -39,7 +39,8 @@ runs:
         "$PYTHON" -I -m venv "$home"
         own="$home/bin/python"
         [ -e "$own" ] || own="$home/Scripts/python.exe"
-        "$own" -I -m pip install --quiet --disable-pip-version-check "$GITHUB_ACTION_PATH"
+        "$own" -I -m pip install --quiet --disable-pip-version-check \
+          -c "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH"
         # The job's packages come after its own, so that a run finds the job's onnxruntime or CuPy.
         packages=$("$own" -I -c 'import sysconfig; print(sysconfig.get_path("purelib"), end="")')
         "$PYTHON" -P -c 'import sys; print(*sys.path, sep="\n")' > "$packages/zz-job.pth"
