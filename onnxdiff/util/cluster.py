@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future, InvalidStateError
 from contextlib import suppress
@@ -14,6 +15,7 @@ from onnxdiff.util.wording import one_line
 
 _LOST = "the connection to the Dask scheduler was lost"
 _WATCH_SECONDS = 0.5
+_PATIENCE_KEY, _PATIENCE = "distributed.scheduler.no-workers-timeout", "60s"
 
 
 class Cluster(Executor):
@@ -23,9 +25,14 @@ class Cluster(Executor):
         if not address.strip():
             raise InputError("--scheduler needs an address, such as tcp://HOST:8786")
         try:
+            from dask import config, utils
             from distributed import Client
         except ImportError as error:
             raise InputError("--scheduler needs the dask extra: pip install distributed") from error
+        try:
+            self._patience = utils.parse_timedelta(config.get(_PATIENCE_KEY, None) or _PATIENCE)
+        except (ValueError, KeyError) as error:
+            raise InputError(f"Dask's {_PATIENCE_KEY} is no duration, such as 10m") from error
         try:
             self._client = Client(address, name="onnxdiff", set_as_default=False)
         except (OSError, ValueError, RuntimeError) as error:
@@ -34,6 +41,7 @@ class Cluster(Executor):
             ) from error
         self._lock, self._is_shut = threading.Lock(), threading.Event()
         self._futures: list[Future[Any]] = []
+        self._failure = ""
         try:
             _require_our_version(self._client.get_versions(packages=["onnxdiff"]))
         except BaseException:
@@ -45,8 +53,8 @@ class Cluster(Executor):
 
     def submit(self, work: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
         with self._lock:
-            if self._client.status != "running":
-                raise BrokenExecutor(_LOST)
+            if self._failure or self._client.status != "running":
+                raise BrokenExecutor(self._failure or _LOST)
             self._futures.append(future := self._executor.submit(work, *arguments, **keywords))
         return future
 
@@ -61,14 +69,31 @@ class Cluster(Executor):
             log.disabled = was_disabled
 
     def _watch(self) -> None:
-        """Without its scheduler, Dask leaves some jobs waiting for ever."""
+        """Without its scheduler, or without workers, Dask leaves jobs waiting for ever.
+
+        Workers are not required at the start, since an adaptive cluster starts them only for jobs.
+        """
+        last_seen = time.monotonic()
         while not self._is_shut.wait(_WATCH_SECONDS):
             if self._client.status != "running":
-                with self._lock:
-                    futures, self._futures = self._futures, []
-                for future in futures:
-                    with suppress(InvalidStateError):
-                        future.set_exception(BrokenExecutor(_LOST))
+                self._fail(_LOST)
+            elif self._has_workers():
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > self._patience:
+                self._fail(f"the Dask cluster has had no worker for {self._patience:g} s")
+
+    def _has_workers(self) -> bool:
+        # The question can fail in many ways while the scheduler goes, which its status then tells.
+        with suppress(Exception):
+            return bool(self._client.nthreads(callback_timeout=_WATCH_SECONDS * 10))
+        return True
+
+    def _fail(self, cause: str) -> None:
+        with self._lock:
+            futures, self._futures, self._failure = self._futures, [], self._failure or cause
+        for future in futures:
+            with suppress(InvalidStateError):
+                future.set_exception(BrokenExecutor(self._failure))
 
 
 def _require_our_version(versions: Any) -> None:

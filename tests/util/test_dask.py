@@ -144,6 +144,15 @@ def test_a_scheduler_that_goes_away_leaves_the_answer_open(tmp_path_factory):
     assert (code, "6 models could not be checked" in out, "scheduler was lost" in out) == (3, True, True)
 
 
+def test_a_cluster_without_workers_is_given_up(tmp_path_factory):
+    with (
+        local_cluster(tmp_path_factory.mktemp("idle"), 0) as idle,
+        dask.config.set({"distributed.scheduler.no-workers-timeout": "0.2s"}),
+    ):
+        code, out, _ = cli("compare", "old", "old", "--scheduler", idle.scheduler_address)
+    assert (code, "6 models could not be checked" in out, "no worker for 0.2 s" in out) == (3, True, True)
+
+
 def test_a_machine_with_another_version_is_named():
     ours, none = ({"packages": {"onnxdiff": version}} for version in ("1.0", None))
     with pytest.raises(InputError, match=r"worker 2 needs onnxdiff 1\.0, but has none"):
