@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
@@ -51,6 +52,12 @@ def value_of(tensor: TensorProto | SparseTensorProto, weights: Weights) -> Array
     return read_only(weights.array(tensor))
 
 
+def is_mapped(value: object) -> bool:
+    while isinstance(value, np.ndarray):
+        value = value.base
+    return isinstance(value.obj if isinstance(value, memoryview) else value, mmap.mmap)
+
+
 class WeightCache:
     """Reads the weights for every session over one `Weights`, so that they share a budget."""
 
@@ -59,6 +66,7 @@ class WeightCache:
         self._kept: dict[Hashable, Array] = {}
         self._room = KEPT_BYTES if weights.size <= KEPT_BYTES else 0
         self._handed_over: dict[Hashable, Array] = {}
+        self.has_mapped = False
         self.traces = 0
         """How many runs are being stepped. While there are two, each leaves what it read for the other."""
 
@@ -81,6 +89,7 @@ class WeightCache:
         """The value, perhaps unaligned, for one who will touch little of it."""
         if stored.nbytes < _MAPPED_BYTES or stored.key is stored or stored.key in self._kept:
             return self.read(stored, keep=keep)
+        self.has_mapped = True
         with suppress(OSError):  # Out of descriptors, or a file system that cannot map.
             return read_only(self._weights.mapped(stored.tensor))
         return read_only(self._weights.array(stored.tensor))

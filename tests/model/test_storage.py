@@ -16,6 +16,8 @@ import pytest
 
 import onnxdiff
 from onnxdiff.model import load
+from onnxdiff.runtime.engines.bundled.devices import Host
+from onnxdiff.runtime.weight_cache import is_mapped
 from onnxdiff.util import atomic
 from tests import windows_files as windows
 from tests.model.samples import linear, save_external
@@ -177,6 +179,25 @@ def test_a_file_that_is_cut_under_a_mapping_is_an_error(command, code):
         done
     )
     assert sorted(path.name for path in Path().iterdir()) == ["i.npz", "m.onnx", "weights.bin"]
+
+
+def test_no_product_reads_a_mapping(monkeypatch):
+    """A fault in one of BLAS's threads would hang. Verification feeds a rewrite its node's weight."""
+    model = parse("g (float[2, 1024] x) => (float[2, 512] y) { y = Gemm(x, table) }", 11, 7)
+    model.graph.initializer.extend(mapped_model().graph.initializer)
+    onnx.save(model, "m.onnx")
+    launch, operands = Host.launch, []
+
+    def spy(self, node, kernel, inputs, *rest):
+        result = launch(self, node, kernel, inputs, *rest)
+        operands.extend(is_mapped(value) for value in inputs if node.op_type == "Gemm")
+        return result
+
+    monkeypatch.setattr(Host, "launch", spy)
+    assert cli("downgrade", "m.onnx", "--to", "10").code == 0
+    assert set(operands) == {False}
+    with load("m.onnx") as loaded:
+        assert is_mapped(loaded.weights.mapped(loaded.graph.initializers["table"]).T)
 
 
 OTHER_FAULT = """

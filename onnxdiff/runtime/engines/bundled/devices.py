@@ -18,7 +18,7 @@ from onnxdiff.runtime.engines.bundled.cupy_setup import import_cupy, install_com
 from onnxdiff.runtime.kernels.common.numeric import NO_SUCH_TYPE, is_portable
 from onnxdiff.runtime.registry import Array, Kernel, NeedsHost
 from onnxdiff.runtime.values import read_only
-from onnxdiff.runtime.weight_cache import Stored, WeightCache
+from onnxdiff.runtime.weight_cache import Stored, WeightCache, is_mapped
 from onnxdiff.util.wording import one_line
 
 # They touch little or none of their first input, so a weight there is mapped and not read.
@@ -66,12 +66,14 @@ class Host:
     def launch(
         self, node: Node, kernel: Kernel, inputs: list[Any], attributes: Mapping[str, Any], is_warm: bool
     ) -> Any:
+        weights = self.weights
         for position, value in enumerate(inputs):
             if type(value) is Stored:
-                read = (
-                    self.weights.peek if node.op_type in _READ_LITTLE and not position else self.weights.read
-                )
+                read = weights.peek if node.op_type in _READ_LITTLE and not position else weights.read
                 inputs[position] = read(value, keep=is_warm)
+            elif weights.has_mapped and is_mapped(value) and (position or node.op_type not in _READ_LITTLE):
+                # An observed weight may come back as a feed. `util/sigbus.py` says why it is copied.
+                inputs[position] = read_only(value.copy())
         return kernel.function(np, *inputs, **attributes)
 
 
