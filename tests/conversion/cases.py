@@ -1,4 +1,4 @@
-"""Proving a step on a few nodes in ONNX text form, with onnxruntime as the judge.
+"""Checking an adapter on a few nodes in ONNX text form, with onnxruntime as the judge.
 
     check_conversion("y = Squeeze(x, axes)", 13, 11, x=floats(2, 1), axes=const([1]))
 
@@ -78,7 +78,7 @@ def build(nodes, opset, values, expected=None, *, dynamic=False):
 
 
 def check_conversion(nodes, opset, to, /, expected=None, dynamic=True, tolerance=None, **values):
-    """Convert with verification, and hold the result against the source on onnxruntime.
+    """Convert with verification, and compare the result with the source on onnxruntime.
 
     Opsets are numbers, or {domain: number}. `expected`, an array or a list of them, stands in for a source
     that onnxruntime cannot run; only then may the bundled runtime stand in for a result that it cannot run.
@@ -89,7 +89,7 @@ def check_conversion(nodes, opset, to, /, expected=None, dynamic=True, tolerance
     feeds, conversions = feeds_of(values), []
     for is_dynamic in (False, True)[: 1 + dynamic]:
         source, wanted = build(nodes, opset, values, expected, dynamic=is_dynamic)
-        # Verification takes no agreement on empty outputs for proof.
+        # To verification, agreement on empty outputs is inconclusive.
         is_conclusive = any(array.size for array in wanted)
         conversions.append(onnxdiff.convert(source, to=to, verify=is_conclusive, inputs=feeds))
         result = conversions[-1].to_proto()

@@ -86,7 +86,7 @@ def test_an_invalid_result_is_told_in_the_terms_of_the_source():
     with replaced_adapter(("", "Softmax", "up", 13), careless), pytest.raises(ConversionError) as raised:
         convert(source, 13)
     assert "scores: The rewrite of Softmax gives an invalid Softmax: 'axis' must be in" in str(raised.value)
-    assert not any(noise in str(raised.value) for noise in ("InferenceError", "op_type:", "not equal"))
+    assert not any(dump in str(raised.value) for dump in ("InferenceError", "op_type:", "not equal"))
 
 
 @pytest.mark.parametrize(("to", "grows"), [(19, True), (22, False)])

@@ -41,3 +41,15 @@ def axes_of(rank, negative=True):
 
 def pick(data, *choices):
     return data.draw(st.sampled_from(choices))
+
+
+def indices_into(data, size, shape):
+    return np.asarray(np.random.default_rng(data.draw(st.integers(0, 99))).integers(-size, size, shape))
+
+
+def tuples_into(data, sizes, shape):
+    return np.stack([indices_into(data, size, shape) for size in sizes], axis=-1)
+
+
+FILLED = shapes(min_dims=1, min_side=1)
+ANY = tensors(FILLED, ["float32", "int64", object])

@@ -9,7 +9,7 @@ from onnxdiff.conversion.engine import version_steps
 from onnxdiff.conversion.targets.parsing import DOMAINS
 from onnxdiff.model import load
 from onnxdiff.opsets.schemas import versions
-from tests.conversion.sabotage import forget_steps, replaced_adapter
+from tests.conversion.sabotage import forget_adapters, replaced_adapter
 from tests.model.samples import UNKNOWN_FIELD, everything, linear, save_external
 from tests.support import FIXTURES, parse, rules_of, run_onnxruntime
 
@@ -37,12 +37,12 @@ def test_every_pair_of_versions_is_accounted_for():
     assert missing == []
 
 
-def test_a_step_that_is_not_written_is_a_refusal(monkeypatch):
+def test_an_adapter_that_is_not_written_is_a_refusal(monkeypatch):
     monkeypatch.setattr(version_steps, "adapter_at", lambda *key: None)
-    forget_steps()
+    forget_adapters()
     with pytest.raises(ConversionError, match="no adapter yet that takes Unsqueeze to version 13"):
         convert(linear(), to=13)
-    forget_steps()
+    forget_adapters()
 
 
 @pytest.mark.parametrize("to", [13, 21])
@@ -271,7 +271,7 @@ def test_inlining_keeps_a_subgraph_input_apart_from_the_value_that_it_hides():
     np.testing.assert_allclose(run_onnxruntime(result, {"x": X})[0], 4 * X, rtol=1e-6)
 
 
-def test_a_function_keeps_the_meaning_of_its_own_opset_and_says_so():
+def test_a_function_keeps_the_semantics_of_its_own_opset_and_says_so():
     text = """g (float[2,3,4] x) => (float[2,3,4] y) { y = local.F(x) }
         <domain: "local", opset_import: ["": 12]> F(v) => (s) { s = Softmax(v) }"""
     conversion = convert(parse(text, 13, local=1), 18)

@@ -34,7 +34,7 @@ def broken_softmax():
 
 
 @pytest.mark.parametrize("runtime", ["bundled", "onnxruntime"])
-def test_a_broken_step_is_caught_and_nothing_is_written(tmp_path, broken_softmax, runtime):
+def test_a_broken_adapter_is_caught_and_nothing_is_written(tmp_path, broken_softmax, runtime):
     model, output = FIXTURES / "classifier.onnxtxt", tmp_path / "out.onnx"
     code, out, _ = cli("upgrade", model, "--to", "21", "-o", output, "--runtime", runtime, "--format", "json")
     report = json.loads(out)
@@ -47,14 +47,14 @@ def test_a_broken_step_is_caught_and_nothing_is_written(tmp_path, broken_softmax
 
 
 @pytest.mark.parametrize("place", PLACES)
-def test_a_broken_step_is_caught_wherever_the_node_is(broken_softmax, place):
+def test_a_broken_adapter_is_caught_wherever_the_node_is(broken_softmax, place):
     with pytest.raises(ConversionError, match="Softmax and its replacement differ") as raised:
         convert(parse(PLACES[place], 12, custom=1), to=13)
     assert raised.value.exit_code == 1
 
 
 @pytest.mark.parametrize("place", PLACES)
-def test_a_sound_step_is_proved_wherever_the_node_is(place):
+def test_a_sound_adapter_is_verified_wherever_the_node_is(place):
     report = convert(parse(PLACES[place], 12, custom=1), to=13).report
     figures = report.data["verification"]
     is_whole = place not in ("behind a custom operator", "behind NaN")
@@ -174,7 +174,7 @@ def test_rounding_is_no_fault_after_a_step_or_a_wider_type(elem_type, last, warn
     assert report.data["verification"]["largest_difference"] > 0
 
 
-def test_a_step_that_differs_on_equal_values_is_not_excused_as_rounding():
+def test_a_rewrite_that_differs_on_equal_values_is_not_excused_as_rounding():
     def ties_go_up(node, edit):
         edit.replace(node, edit.op.Floor(edit.op.Add(node.inputs[0], np.float32(0.5))))
 

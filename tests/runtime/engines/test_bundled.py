@@ -192,7 +192,7 @@ def test_a_node_that_breaks_its_schema_is_refused(node, opset, message):
         session(f"g (float[3] x) => (float[3] y) {{ {node} }}", opset, custom=1).run({"x": X})
 
 
-def noise(nodes, outputs="a", seed=0):
+def random_numbers(nodes, outputs="a", seed=0):
     declared = ", ".join(f"float[N] {name}" for name in outputs)
     return [
         y.tolist()
@@ -202,17 +202,17 @@ def noise(nodes, outputs="a", seed=0):
 
 @given(st.integers(0, 2**40))
 def test_noise_depends_on_the_seed_and_not_on_names_or_other_draws(seed):
-    plain = noise("a = RandomNormalLike (x)", seed=seed)
+    plain = random_numbers("a = RandomNormalLike (x)", seed=seed)
     others = "u = RandomUniformLike (x)  v = RandomNormal <shape = [4]> ()"
-    assert noise(f"{others}  z = RandomNormal <shape = [3]> ()", "z", seed) == plain
-    assert noise("a = RandomNormalLike (x)", seed=seed + 1) != plain
+    assert random_numbers(f"{others}  z = RandomNormal <shape = [3]> ()", "z", seed) == plain
+    assert random_numbers("a = RandomNormalLike (x)", seed=seed + 1) != plain
 
 
 def test_draws_differ_unless_their_nodes_have_one_seed():
-    first, second = noise("a = RandomNormalLike (x)  b = RandomNormalLike (x)", "ab")
+    first, second = random_numbers("a = RandomNormalLike (x)  b = RandomNormalLike (x)", "ab")
     assert first != second
     seeded = "a = RandomNormalLike <seed = 3.0> (x)  b = RandomNormalLike <seed = 3.0> (x)"
-    assert noise(seeded, "ab") == noise(seeded, "a", seed=5) * 2
+    assert random_numbers(seeded, "ab") == random_numbers(seeded, "a", seed=5) * 2
 
 
 def test_evaluate_node():

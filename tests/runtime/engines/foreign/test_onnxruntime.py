@@ -118,8 +118,8 @@ def test_types_that_numpy_lacks_pass_both_ways():
     assert outputs["z"].dtype == ml_dtypes.float8_e4m3fn
 
 
-def test_two_models_get_the_same_noise():
-    def noise(running):
+def test_two_models_get_the_same_random_numbers():
+    def random_numbers(running):
         return [value.tolist() for value in running.run({"x": X}).values()]
 
     plain = parse(
@@ -129,10 +129,10 @@ def test_two_models_get_the_same_noise():
     text = """g (float[2] x) => (float[2] p, float[2] q) { p = local.Draw (x)  q = local.Draw (x) }
         <domain: "local", opset_import: ["": 18]> Draw (x) => (y) { y = RandomNormalLike (x) }"""
     running = session(plain)
-    first, second = noise(running)
+    first, second = random_numbers(running)
     assert first != second
-    assert noise(running) == noise(session(parse(text, 18, local=1))) == [first, second]
-    assert noise(session(plain, seed=1)) != [first, second]
+    assert random_numbers(running) == random_numbers(session(parse(text, 18, local=1))) == [first, second]
+    assert random_numbers(session(plain, seed=1)) != [first, second]
 
 
 def test_limits(monkeypatch):

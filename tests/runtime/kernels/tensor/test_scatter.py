@@ -1,5 +1,4 @@
 import math
-import tracemalloc
 
 import ml_dtypes
 import numpy as np
@@ -8,38 +7,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onnxdiff import backend
-from onnxdiff.runtime.kernels.tensor.gather import gather
 from tests.runtime.single_node import assert_agrees, assert_refused, assert_same, build, on_device, run
-from tests.runtime.tensor_cases import axis_of, floats, ints, pick, shapes, tensors
+from tests.runtime.tensor_cases import (
+    FILLED,
+    axis_of,
+    floats,
+    indices_into,
+    ints,
+    pick,
+    shapes,
+    tensors,
+    tuples_into,
+)
 
-FILLED = shapes(min_dims=1, min_side=1)
-ANY = tensors(FILLED, ["float32", "int64", object])
 REDUCTIONS = ("none", "add", "mul", "max", "min")
-
-
-def indices_into(data, size, shape):
-    return np.asarray(np.random.default_rng(data.draw(st.integers(0, 99))).integers(-size, size, shape))
-
-
-def tuples_into(data, sizes, shape):
-    return np.stack([indices_into(data, size, shape) for size in sizes], axis=-1)
-
-
-@given(tensors(FILLED, ["float32", "int64"]), shapes(max_dims=2), st.data())
-def test_gather_matches_onnxruntime(x, shape, data):
-    axis = data.draw(axis_of(x.ndim))
-    indices = indices_into(data, x.shape[axis], shape).astype(pick(data, "int32", "int64"))
-    assert_agrees("Gather", pick(data, 7, 13), x, indices, axis=axis)
-
-
-def test_gather_does_not_copy_an_unaligned_table():
-    table = np.zeros(4_000_001, np.uint8)[1:].view(np.float32).reshape(-1, 100)
-    assert not table.flags.aligned
-    tracemalloc.start()
-    gather(np, table, ints([1, 2, 3]), axis=0)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < table.nbytes / 10
 
 
 @given(tensors(FILLED, ["float32", "int64"], low=-2, high=2), st.data())
@@ -49,14 +30,6 @@ def test_elements_are_gathered_and_scattered_as_in_onnxruntime(x, data):
     assert_agrees("GatherElements", 13, x, indices, axis=axis)
     assert_agrees("ScatterElements", 18, x, indices, updates, axis=axis, reduction=pick(data, *REDUCTIONS))
     assert_agrees("Scatter", 9, x, indices, updates, axis=axis)
-
-
-@given(ANY, shapes(max_dims=2, min_side=1), st.data())
-def test_gather_nd_matches_onnxruntime(x, shape, data):
-    batch_dims = data.draw(st.integers(0, x.ndim - 1))
-    sizes = x.shape[batch_dims : data.draw(st.integers(batch_dims + 1, x.ndim))]
-    indices = tuples_into(data, sizes, x.shape[:batch_dims] + shape)
-    assert_agrees("GatherND", 13, x, indices, batch_dims=batch_dims)
 
 
 @given(tensors(FILLED, ["float32", "int64"]), shapes(max_dims=2, min_side=1, max_side=2), st.data())
@@ -110,24 +83,6 @@ def test_scattered_mean_counts_the_original_and_rounds_down():
     assert_same(result, ints(top, -2, 5))
 
 
-@given(ANY, st.data())
-def test_selecting_by_condition_matches_onnxruntime(x, data):
-    condition = data.draw(tensors(shapes(1, 1, max_side=6), ["bool"]))
-    assert_agrees("Compress", 11, x, condition, axis=data.draw(st.none() | axis_of(x.ndim)))
-    assert_agrees("NonZero", 13, data.draw(tensors(shapes(min_dims=1), ["float32", "bool"], 0, 1)))
-
-
-def test_non_zero_of_a_scalar_has_no_rows():
-    assert run("NonZero", 13, np.float32(3)).shape == (0, 1)
-    assert run("NonZero", 13, np.array(["", "0"], object)).tolist() == [[1]]
-
-
-@given(tensors(shapes(min_dims=2, min_side=1)), st.integers(0, 1), st.data())
-def test_reverse_sequence_matches_onnxruntime(x, batch_axis, data):
-    lengths = abs(indices_into(data, x.shape[1 - batch_axis], x.shape[batch_axis]))
-    assert_agrees("ReverseSequence", 10, x, lengths, batch_axis=batch_axis, time_axis=1 - batch_axis)
-
-
 def test_circular_cache_wraps_around():
     cache, update = np.zeros((2, 1, 3), np.int64), ints([[1, 2]], [[3, 4]])
     result = run("TensorScatter", 24, cache, update, ints(2, 0), axis=-1, mode="circular")
@@ -136,17 +91,7 @@ def test_circular_cache_wraps_around():
 
 
 @pytest.mark.parametrize(
-    ("reason", "op_type", "inputs"),
-    [
-        ("index 2 is out of range", "Gather", [np.int64(2)]),
-        ("index -3 is out of range", "Gather", [ints(0, -3)]),
-        ("index 2 is out of range", "GatherND", [ints([0, 2])]),
-        ("no more axes", "GatherND", [ints([0, 0, 0])]),
-        ("rank of the data", "GatherElements", [ints(0)]),
-        ("needs shape", "ScatterElements", [ints([0, 1]), floats([1])]),
-        ("needs shape", "ScatterND", [ints([0]), floats([1])]),
-        ("lengths from 0 to 2", "ReverseSequence", [ints(3, 1)]),
-    ],
+    ("op_type", "indices"), [("ScatterElements", ints([0, 1])), ("ScatterND", ints([0]))]
 )
-def test_invalid_input_is_refused(reason, op_type, inputs):
-    assert_refused(reason, op_type, 18, floats([1, 2], [3, 4]), *inputs)
+def test_updates_of_another_shape_are_refused(op_type, indices):
+    assert_refused("needs shape", op_type, 18, floats([1, 2], [3, 4]), indices, floats([1]))
