@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     from onnxdiff.model import ModelSource
     from onnxdiff.util.jobs import Workers
 
+_FLAGS = {"dims": "dim", "new_runtime": "runtime", "thresholds": "threshold", "save_repro": "save-repro"}
+
 
 def compare(
     a: ModelSource,
-    b: ModelSource,
+    b: ModelSource | None = None,
     run: bool = False,
     *,
     only: str | Iterable[str] = (),
@@ -36,14 +38,19 @@ def compare(
     """Say what changed from `a` to `b`: two models, two folders of models, or two onnx releases.
 
     `run` executes the models too. `only` and `ignore` name areas or rules, and decide the outcome as well.
-    `options` are `inputs`, `dims`, `seed`, `rtol`, `atol`, `device` and `runtime`.
+    `options` are `inputs`, `dims`, `seed`, `rtol`, `atol`, `thresholds`, `device`, `runtime` and
+    `save_repro`. `runtime` may be two: `a` runs on the first, and `b`, or else `a` again, on the second.
     `files`, `trust`, `model` and `code` are for releases. The last two take a file or a folder, or several.
     `executor` is for folders, as in `convert_many`.
     """
-    selection, run_options = Selection.of(only, ignore), RunOptions(**options)
+    selection, run_options = Selection.of(only, ignore), _run_options(options)
     given = [f.name for f in fields(RunOptions) if _is_given(run_options, f.name)]
     models, sources = _named(model, "model"), list(_named(code, "code").values())
     for_releases = ["files"] * files + ["trust"] * trust + ["model"] * bool(models) + ["code"] * bool(sources)
+    if b is None:
+        _refuse(for_releases, "applies only to onnx releases")
+        _refuse(["jobs"] * (executor is not None), "applies only to two folders")
+        return _compare_runtimes(a, run_options, selection)
     with ExitStack() as stack:
         old, new = _local(a, stack), _local(b, stack)
         is_release = _is_release(old), _is_release(new)
@@ -69,6 +76,39 @@ def compare(
     return replace(report, title=f"{_label(a, 'the old model')} -> {_label(b, 'the new model')}")
 
 
+def _run_options(given: dict[str, Any]) -> RunOptions:
+    if not isinstance(runtimes := given.get("runtime", ""), str):
+        if not 0 < len(runtimes := list(runtimes)) <= 2:
+            raise InputError(f"--runtime is given {len(runtimes)} times: give one, or one for each side")
+        given = given | dict(zip(("runtime", "new_runtime"), runtimes, strict=False))
+    options = RunOptions(**given)
+    if options.save_repro is not None:
+        folder = Path(options.save_repro)
+        try:
+            if folder.exists() and any(folder.iterdir()):
+                raise InputError(f"{folder}: the folder is not empty, and nothing in it is overwritten")
+        except OSError as error:
+            raise InputError(f"{folder}: {error.strerror}") from error
+    return options
+
+
+def _compare_runtimes(operand: ModelSource, options: RunOptions, selection: Selection) -> Report:
+    from onnxdiff.diff.behavior.compare import compare_runtimes
+    from onnxdiff.model import loaded
+
+    if not options.new_runtime:
+        raise InputError("give two models to compare, or one model and --runtime twice")
+    if not selection.covers(Area.BEHAVIOR):
+        raise InputError("--only and --ignore leave nothing to compare on two runtimes")
+    with ExitStack() as stack:
+        if _is_release(local := _local(operand, stack)) or _is_folder(local):
+            raise InputError(
+                f"{_label(operand, '')}: two runtimes are compared on one model, so name its file"
+            )
+        report = compare_runtimes(stack.enter_context(loaded(local)), options, selection)
+    return replace(report, title=f"{_label(operand, 'the model')}: {report.title}")
+
+
 def _label(operand: object, otherwise: str) -> str:
     return os.fspath(operand) if isinstance(operand, str | os.PathLike) else otherwise
 
@@ -87,7 +127,7 @@ def _is_given(options: RunOptions, name: str) -> bool:
 
 def _refuse(names: list[str], reason: str) -> None:
     if names:
-        raise InputError(f"--{'dim' if names[0] == 'dims' else names[0]} {reason}")
+        raise InputError(f"--{_FLAGS.get(names[0], names[0])} {reason}")
 
 
 def refuse_without_run(options: Iterable[str]) -> None:
@@ -131,6 +171,9 @@ def _compare_models(old: Any, new: Any, workers: Workers, **arguments: Any) -> R
     from onnxdiff.model import loaded
 
     if _is_folder(old) and _is_folder(new):
+        _refuse(
+            ["save_repro"] * (arguments["options"].save_repro is not None), "applies to one pair of models"
+        )
         return compare_folders(Path(old), Path(new), workers=workers, **arguments)
     if _is_folder(old) or _is_folder(new):
         folder, other = (old, new) if _is_folder(old) else (new, old)

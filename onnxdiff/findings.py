@@ -90,6 +90,15 @@ class Rule:
         return Finding(self.id, self.area, severity or self.severity, subject, where, message, **rest)
 
 
+class Placement(StrEnum):
+    """Where the formats that are short of room put a table."""
+
+    FIRST = "first"
+    LAST = "last"
+    VERBOSE = "verbose"
+    """Only with --verbose: another table gives the better answer."""
+
+
 @dataclass(frozen=True, slots=True)
 class Table:
     """Rows of text, the most important first, since short formats show only the top."""
@@ -97,6 +106,7 @@ class Table:
     title: str
     columns: tuple[str, ...]
     rows: tuple[tuple[str, ...], ...]
+    placement: Placement = Placement.LAST
 
 
 @dataclass(frozen=True, slots=True)

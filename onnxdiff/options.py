@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from onnxdiff.errors import InputError
 
 RUNTIMES = ("bundled", "onnxruntime", "onnxruntime-optimized", "openvino", "opencv", "tract", "onnx")
 """The names that stand alone. There is also `backend:MODULE`."""
+
+THRESHOLDS = ("max-error", "max-p95-error", "max-median-error", "min-cosine", "min-top1")
+"""Bounds on an output's figures over all samples."""
+
+Sample = str | PathLike[str] | Mapping[str, Any]
+"""An `.npz` or `.npy` file, a folder of them, or arrays by name."""
 
 _VERSION = re.compile(r"\d+(\.\d+)*((a|b|rc|\.post|\.dev)\d+)*", re.ASCII)
 
@@ -72,10 +81,37 @@ class ConvertOptions:
     fuse: bool = False
 
 
+class OnePass:
+    """An iterator of samples. The first may be read any number of times, and the others once."""
+
+    def __init__(self, samples: Iterator[Sample]) -> None:
+        self._rest = samples
+        self._first: list[Sample] = []
+        self._is_spent = False
+
+    def __iter__(self) -> Iterator[Sample]:
+        # It may fill the same arrays again.
+        self._first = self._first or deepcopy(list(islice(self._rest, 1)))
+        return chain(self._first, self._others())
+
+    def _others(self) -> Iterator[Sample]:
+        if self._is_spent:
+            raise InputError(_ONE_PASS)
+        for sample in self._rest:
+            self._is_spent = True
+            yield sample
+
+    def __reduce__(self) -> Any:
+        raise InputError(_ONE_PASS)
+
+
+_ONE_PASS = "inputs: an iterator serves only one model: give a list, a folder or another iterable"
+
+
 @dataclass(frozen=True, slots=True)
 class RunOptions:
-    inputs: str | PathLike[str] | Mapping[str, Any] | None = None
-    """An `.npz` file or arrays by name. Inputs that it leaves out are generated."""
+    inputs: Sample | Iterable[Sample] | None = None
+    """One sample or many. Inputs that a sample leaves out are generated."""
     dims: Mapping[str, int] = field(default_factory=dict)
     """Sizes for named dimensions of generated inputs."""
     seed: int = 0
@@ -84,9 +120,32 @@ class RunOptions:
     """With `rtol`: None means exact for weights, and the element type's default for computed values."""
     device: str = "cpu"
     runtime: str = "bundled"
+    new_runtime: str | None = None
+    """What runs the new model of a comparison, if not `runtime`."""
+    thresholds: Mapping[str, float] = field(default_factory=dict)
+    """By their names in `THRESHOLDS`. They take the place of the default tolerance."""
+    save_repro: str | PathLike[str] | None = None
+    """A folder for the smallest model that shows why two runs differ."""
+    folder: Path = Path()
+    """Where the relative paths among the inputs start."""
+
+    @property
+    def samples(self) -> Iterable[Sample]:
+        if isinstance(self.inputs, str | PathLike | Mapping):
+            return [self.inputs]
+        return () if self.inputs is None else self.inputs
 
     def __post_init__(self) -> None:
         parse_runtime(self.runtime)
+        parse_runtime(self.new_runtime or self.runtime)
+        if isinstance(self.inputs, Iterator):
+            object.__setattr__(self, "inputs", OnePass(self.inputs))
+        for name, bound in self.thresholds.items():
+            if name not in THRESHOLDS:
+                raise InputError(f"unknown threshold {name!r}: choose {', '.join(THRESHOLDS)}")
+            if not 0 <= bound <= (1 if name.startswith("min") else math.inf):
+                span = "from 0 to 1" if name.startswith("min") else "of 0 or more"
+                raise InputError(f"{name} must be a number {span}, not {bound}")
         for name, value in {"seed": self.seed, "rtol": self.rtol, "atol": self.atol, **self.dims}.items():
             if value is not None and not 0 <= value < math.inf:
                 raise InputError(f"{name} must be a number of 0 or more, not {value}")

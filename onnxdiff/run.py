@@ -2,38 +2,61 @@
 
 from __future__ import annotations
 
-import zipfile
+import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from functools import cache, partial
+from itertools import chain
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from onnxdiff.errors import InputError
+from onnxdiff.errors import InputError, RunError
 from onnxdiff.findings import Outcome, Report, Table
-from onnxdiff.inputs.samples import Samples
+from onnxdiff.inputs.given import files_of
+from onnxdiff.inputs.samples import Feeds, Samples
+from onnxdiff.inputs.saving import plain_arrays, save_values
 from onnxdiff.model import Model, ModelSource, loaded
 from onnxdiff.model.io.writing import check_destination
-from onnxdiff.opsets.types import type_name
+from onnxdiff.opsets.types import shape_text, type_name
 from onnxdiff.options import RunOptions
-from onnxdiff.runtime import open_session
-from onnxdiff.runtime.kernels.common.numeric import is_integer_type
+from onnxdiff.runtime import Session, open_session
 from onnxdiff.runtime.values import describe
-from onnxdiff.util import atomic
 from onnxdiff.util.wording import counted
 
 
 def run_model(source: ModelSource, options: RunOptions, output: Path | None = None) -> Report:
-    """Raises `RunError` when the model does not run. `output` is an `.npz` file to write."""
-    with loaded(source) as model:
-        if output:
-            _check_output(model, output, options)
-        samples = Samples([model], options)
-        given, generated = samples.given, samples.generated
-        session = open_session(model, options, limited=samples.limited)
-        feeds, outputs = samples.first_that_runs(lambda feeds: (feeds, session.run(feeds)))
+    """Raises `RunError` when the model does not run.
 
+    `output` is an `.npz` file to write or, for several samples, a folder that gets one for each.
+    """
+    files = [
+        file
+        for sample in options.samples
+        if isinstance(sample, str | PathLike)
+        for file in files_of(Path(sample))
+    ]
+    records: dict[str, list[dict[str, Any]]] = {"outputs": [], "inputs": []}
+    with loaded(source) as model:
+        destinations = iter(_destinations(model, output, files) if output else ())
+        first, count = Samples([model], options), 0
+        session_for = cache(lambda limited: open_session(model, options, limited=limited))
+        for samples in chain([first], first.later()):
+            session = session_for(samples.limited)
+            try:
+                feeds, outputs = samples.first_that_runs(partial(_run, session))
+            except RunError as error:
+                raise RunError(f"{samples.label}: {error}") if files[1:] else error from None
+            if destination := next(destinations, None):
+                model.weights.require_unchanged()
+                save_values(outputs, destination)
+            for side, values in (("outputs", outputs), ("inputs", feeds)):
+                records[side] = _merged(records[side], _records(values))
+            count += 1
+
+    given, generated = first.given, first.generated
     origins = [f"{len(given)} given"] * bool(given) + [
         f"{len(generated)} generated with seed {options.seed}"
     ] * bool(generated)
@@ -47,15 +70,13 @@ def run_model(source: ModelSource, options: RunOptions, output: Path | None = No
             f"{count} {op_type} ({reason})" for (op_type, reason), count in on_host.most_common()
         )
     if output:
-        _save(outputs, output)
         summary["saved"] = str(output)
-    records = {"outputs": _records(outputs), "inputs": _records(feeds)}
     faulty = sum(bool(record.get("nan") or record.get("infinite")) for record in records["outputs"])
     return Report(
         kind="run",
         title=model.name,
         outcome=Outcome.PASSED,
-        verdict=f"It ran and gave {counted(len(outputs), 'output')}"
+        verdict=f"It ran{f' on {count:,} samples' * (count > 1)} and gave {counted(len(outputs), 'output')}"
         + (f", {faulty} with NaN or infinity." if faulty else "."),
         summary=summary,
         tables=tuple(
@@ -63,17 +84,45 @@ def run_model(source: ModelSource, options: RunOptions, output: Path | None = No
             for side, listed in records.items()
             if listed
         ),
-        data={**records, "generated": generated, "host_nodes": on_host.total()},
+        data={**records, "generated": generated, "host_nodes": on_host.total(), "samples": count},
     )
 
 
-def _check_output(model: Model, output: Path, options: RunOptions) -> None:
-    if output.suffix.lower() != ".npz":
+def _run(session: Session, feeds: Feeds) -> tuple[Feeds, Feeds]:
+    return feeds, session.run(feeds)
+
+
+def _destinations(model: Model, output: Path, inputs: list[Path]) -> list[Path]:
+    """In a folder, each has the path that its sample has among the samples."""
+    is_file = output.suffix.lower() == ".npz"
+    if len(inputs) > 1 and is_file:
+        raise InputError(f"{output}: there are {len(inputs):,} samples, so give a folder for their outputs")
+    if len(inputs) <= 1 and not is_file:
         raise InputError(f"{output}: outputs are saved as an .npz file: give it that suffix")
-    check_destination(model, output)
-    inputs = None if options.inputs is None or isinstance(options.inputs, Mapping) else Path(options.inputs)
-    if inputs and inputs.exists() and output.exists() and output.samefile(inputs):
-        raise InputError(f"{output}: holds the inputs, and is not overwritten")
+    paths = [output]
+    if not is_file:
+        whole = [Path(os.path.abspath(path)) for path in inputs]  # noqa: PTH100 (links keep their names)
+        root = os.path.commonpath([path.parent for path in whole])
+        paths = [output / path.relative_to(root).with_suffix(".npz") for path in whole]
+    if repeated := [path for path, count in Counter(paths).items() if count > 1]:
+        raise InputError(f"{repeated[0]}: the outputs of two samples would both be saved there")
+    read = {_identity(path) for path in inputs if path.exists()}
+    for path in paths:
+        if path.exists() and _identity(path) in read:
+            raise InputError(f"{path}: holds the inputs, and is not overwritten")
+    for path in paths:
+        try:
+            if not is_file:
+                path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{path.parent}: {error.strerror}") from error
+        check_destination(model, path)
+    return paths
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
 
 
 def _records(values: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -84,9 +133,24 @@ def _records(values: Mapping[str, Any]) -> list[dict[str, Any]]:
         else:
             record = {"type": describe(value), "shape": None}
         records.append(
-            {"name": name, **record, **_range([array for _, array in _arrays("", value, keys=False)])}
+            {"name": name, **record, **_range([array for _, array in plain_arrays("", value, keys=False)])}
         )
     return records
+
+
+def _merged(earlier: list[dict[str, Any]], later: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A size that varies between samples becomes None."""
+    merged = {record["name"]: record for record in earlier}
+    for record in later:
+        if (known := merged.setdefault(record["name"], record)) is record:
+            continue
+        shapes = known["shape"], record["shape"]
+        is_alike = None not in shapes and len(shapes[0]) == len(shapes[1])
+        known["shape"] = [a if a == b else None for a, b in zip(*shapes, strict=True)] if is_alike else None
+        for key, combine in (("min", min), ("max", max), ("nan", sum), ("infinite", sum)):
+            if figures := [each[key] for each in (known, record) if each[key] is not None]:
+                known[key] = combine(figures)
+    return list(merged.values())
 
 
 def _range(arrays: list[Any]) -> dict[str, Any]:
@@ -109,34 +173,5 @@ def _row(record: Mapping[str, Any]) -> tuple[str, ...]:
     faults = (
         f"{record[key]:,} {label}" for key, label in (("nan", "NaN"), ("infinite", "infinite")) if record[key]
     )
-    shape = "" if record["shape"] is None else str(record["shape"])
+    shape = shape_text(record["shape"])
     return record["name"], record["type"], shape, ", ".join(filter(None, [span, *faults]))
-
-
-def _arrays(name: str, value: Any, *, keys: bool = True) -> Iterator[tuple[str, Any]]:
-    """A value as arrays that NumPy can load by itself, and without pickles."""
-    if isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from _arrays(f"{name}[{index}]", item, keys=keys)
-    elif isinstance(value, dict):
-        if keys:
-            yield f"{name}.keys", np.array(list(value))
-        yield from _arrays(f"{name}.values", np.array(list(value.values())))
-    elif value is not None:
-        if value.dtype.kind == "O":
-            value = value.astype(str)
-        elif value.dtype.isbuiltin == 2:
-            # A type of ml_dtypes. The wider one holds each of its values exactly.
-            value = value.astype(np.int8 if is_integer_type(value.dtype) else np.float32)
-        yield name, value
-
-
-def _save(outputs: Mapping[str, Any], path: Path) -> None:
-    """Not `numpy.savez`, which takes outputs named `file` or `allow_pickle` for its own arguments."""
-    arrays = [pair for name, value in outputs.items() for pair in _arrays(name, value)]
-    if repeated := [name for name, count in Counter(name for name, _ in arrays).items() if count > 1]:
-        raise InputError(f"{path}: two outputs would both be saved as {repeated[0]!r}")
-    with atomic.replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
-        for name, array in arrays:
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)

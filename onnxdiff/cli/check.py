@@ -73,6 +73,7 @@ def check(
     seed: flags.Seed = 0,
     rtol: flags.Rtol = None,
     atol: flags.Atol = None,
+    thresholds: flags.Thresholds = None,
     device: flags.Device = "cpu",
     runtime: flags.Runtime = "bundled",
     jobs: flags.Jobs = 1,
@@ -105,7 +106,8 @@ def check(
     from onnxdiff.api import refuse_without_run
     from onnxdiff.gate import checking
 
-    values = RunOptions(inputs, flags.parse_dims(dims), seed, rtol, atol, device, runtime)
+    bounds = flags.parse_thresholds(thresholds)
+    values = RunOptions(inputs, flags.parse_dims(dims), seed, rtol, atol, device, runtime, thresholds=bounds)
     # Only what was typed goes before the configuration.
     options = {name: value for name, value in asdict(values).items() if _is_typed(context, name)}
     if not (run or config.runs):
@@ -121,7 +123,7 @@ def _files_of(config: Config) -> Iterator[Path | None]:
 
     yield from (config.file, config.baseline_file, config.snapshot or config.folder / SNAPSHOT_NAME)
     yield from (config.folder / name for name in config.schema_modules)
-    yield from (run.options.get("inputs") for run in config.runs)
+    yield from (path for run in config.runs for path in run.options.get("inputs", ()))
     found = (config.on_disk(),) if config.models is None else map(config.on_disk, config.models)
     yield from (config.folder / path for paths in found for path in paths)
 

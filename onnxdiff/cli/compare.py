@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,7 +20,8 @@ _OPERAND = "A model, a folder, REV:path in git, onnx==1.16.1, installed, opset:1
     epilog="""\b
 Examples:
   onnxdiff compare old.onnx new.onnx
-  onnxdiff compare model.onnx model_int8.onnx --run --dim batch=2
+  onnxdiff compare model.onnx model_int8.onnx --run --inputs samples/
+  onnxdiff compare model.onnx --runtime onnxruntime --runtime onnxruntime-optimized
   onnxdiff compare HEAD:model.onnx model.onnx --ignore weights
   onnxdiff compare release-1/ release-2/ --report diff.html
   onnxdiff compare onnx==1.15.0 onnx==1.16.1 --model model.onnx
@@ -28,9 +30,12 @@ Examples:
 def compare(
     context: typer.Context,
     a: Annotated[str, typer.Argument(metavar="A", help=_OPERAND)],
-    b: Annotated[str, typer.Argument(metavar="B", help="The newer one, of the same kind.")],
+    b: Annotated[
+        str | None,
+        typer.Argument(metavar="[B]", help="The newer one, of the same kind. Leave it out for two runtimes."),
+    ] = None,
     run: Annotated[
-        bool, typer.Option("--run", help="Execute both models, and find where they diverge.")
+        bool, typer.Option("--run", help="Execute both models, and name the changes that make them differ.")
     ] = False,
     only: Annotated[
         list[str] | None, typer.Option("--only", metavar="AREA|RULE", help="Report and count only these.")
@@ -44,8 +49,15 @@ def compare(
     seed: flags.Seed = 0,
     rtol: flags.Rtol = None,
     atol: flags.Atol = None,
+    thresholds: flags.Thresholds = None,
     device: flags.Device = "cpu",
-    runtime: flags.Runtime = "bundled",
+    runtime: flags.Runtimes = None,
+    save_repro: Annotated[
+        Path | None,
+        typer.Option(
+            "--save-repro", metavar="DIR", help="Write the smallest model that differs, and its inputs."
+        ),
+    ] = None,
     files: Annotated[
         bool, typer.Option("--files", help="Releases: compare the packages' contents too.")
     ] = False,
@@ -83,12 +95,14 @@ def compare(
         model=model or None,
         code=code,
         executor=workers,
-        inputs=inputs,
+        inputs=inputs or None,
         dims=flags.parse_dims(dims),
         seed=seed,
         rtol=rtol,
         atol=atol,
         device=device,
-        runtime=runtime,
+        runtime=runtime or "bundled",
+        thresholds=flags.parse_thresholds(thresholds),
+        save_repro=save_repro,
     )
     out.finish(report)

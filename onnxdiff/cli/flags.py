@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from onnxdiff.errors import InputError
+from onnxdiff.options import THRESHOLDS
 
 
 class Format(StrEnum):
@@ -32,8 +33,12 @@ ReportFile = Annotated[
 ]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show every finding, not one screen.")]
 Inputs = Annotated[
-    Path | None,
-    typer.Option("--inputs", metavar="FILE", help="An .npz of inputs by name, or an .npy of the only one."),
+    list[Path] | None,
+    typer.Option(
+        "--inputs",
+        metavar="PATH",
+        help="An .npz of inputs by name, an .npy of the only one, or a folder of those. May be repeated.",
+    ),
 ]
 Dims = Annotated[
     list[str] | None, typer.Option("--dim", metavar="NAME=N", help="The size of a named dimension.")
@@ -42,7 +47,21 @@ Seed = Annotated[int, typer.Option("--seed", help="Seeds generated inputs and ra
 Rtol = Annotated[float | None, typer.Option("--rtol", help="Relative tolerance.")]
 Atol = Annotated[float | None, typer.Option("--atol", help="Absolute tolerance.")]
 Device = Annotated[str, typer.Option("--device", metavar="cpu|cuda|cuda:N", help="Where models run.")]
-Runtime = Annotated[str, typer.Option("--runtime", metavar="bundled|onnxruntime", help="What runs them.")]
+_RUNTIMES = (
+    "bundled, onnxruntime, onnxruntime-optimized, openvino, opencv, tract, onnx or backend:MODULE. "
+    "Add ==VERSION to install that release into the cache, or @PYTHON for another interpreter's."
+)
+Runtime = Annotated[str, typer.Option("--runtime", metavar="RUNTIME", help=_RUNTIMES)]
+Runtimes = Annotated[
+    list[str] | None,
+    typer.Option("--runtime", metavar="RUNTIME", help=f"{_RUNTIMES} Given twice: one for each side."),
+]
+Thresholds = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--threshold", metavar="NAME=X", help=f"In place of the tolerance: {', '.join(THRESHOLDS)}."
+    ),
+]
 Jobs = Annotated[int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Models to work on at a time.")]
 Scheduler = Annotated[
     str | None,
@@ -61,6 +80,20 @@ def workers(jobs: int, scheduler: str | None) -> int | str | None:
     # Workers that each start a thread per core only wait for one another.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // jobs)))
     return jobs
+
+
+def parse_thresholds(thresholds: list[str] | None) -> dict[str, float]:
+    bounds: dict[str, float] = {}
+    for text in thresholds or ():
+        name, _, number = (part.strip() for part in text.partition("="))
+        try:
+            bound = float(number)
+        except ValueError:
+            raise InputError(f"--threshold {text}: expected NAME=X, such as min-cosine=0.99") from None
+        if name in bounds and bounds[name] != bound:
+            raise InputError(f"--threshold {name} is given two bounds, {bounds[name]:g} and {number}")
+        bounds[name] = bound
+    return bounds
 
 
 def parse_dims(dims: list[str] | None) -> dict[str, int]:

@@ -27,7 +27,13 @@ def run(
     context: typer.Context,
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A model file.")],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE.npz", help="Save the outputs by name.")
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE.npz",
+            help="Save the outputs by name. For several samples, a folder.",
+        ),
     ] = None,
     inputs: flags.Inputs = None,
     dims: flags.Dims = None,

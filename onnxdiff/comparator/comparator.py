@@ -1,8 +1,8 @@
-"""Two sides, each a model on a runtime of its own, judged on one sample after another."""
+"""Two sides, each a model on a runtime of its own, run on one sample."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxdiff.comparator.lockstep import Lockstep, ValuePair
-from onnxdiff.comparator.tolerance import DEFAULT_RTOL, NOISE_FLOOR, Closeness, combine, measure
-from onnxdiff.errors import RunError
+from onnxdiff.comparator.precision import Precision
+from onnxdiff.comparator.tolerance import NOISE_FLOOR, Closeness, combine, in_one_type, is_float, measure
 from onnxdiff.inputs.samples import Feeds
-from onnxdiff.model import Model, Node
-from onnxdiff.model.places import MAIN, ValueKey, computed_values, scope_key
-from onnxdiff.opsets import traits
+from onnxdiff.model import Model
+from onnxdiff.model.places import MAIN, ValueKey, computed_values
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import Observer, Runtime, Session
 from onnxdiff.util import progress
@@ -30,6 +29,20 @@ class Side(NamedTuple):
     """Gives a sample the model's own input names and types."""
 
 
+class Pairing(NamedTuple):
+    """What two models have in common."""
+
+    values: Sequence[ValuePair]
+    calls: Mapping[ValueKey, ValueKey] = {}
+    """For each new call of a function, the old call that it matches."""
+    inputs: Mapping[str, str] = {}
+    """The old name of each input that was renamed."""
+    equal_weights: Collection[tuple[str, str]] = ()
+    """By their old and new names. Those that are left out may differ."""
+    is_identical: bool = False
+    """No node and no weight differs."""
+
+
 @dataclass(slots=True)
 class Comparison:
     """Both models on one sample. Values are in the order that the old one computed them."""
@@ -42,9 +55,10 @@ class Comparison:
     entered: tuple[set[Any], ...] = ()
     skipped: int = 0
     host_nodes: int = 0
-    first_difference: Node | None = None
-    is_rounding_amplified: bool = False
-    """That node turns values that agree, but not to the last bit, into whole steps."""
+    values: dict[ValuePair, tuple[Any, Any]] = field(default_factory=dict)
+    """Of the outputs."""
+    new_types: dict[ValueKey, np.dtype[Any]] = field(default_factory=dict)
+    """Of the new tensors that were measured."""
 
     @property
     def closeness(self) -> Closeness:
@@ -57,40 +71,26 @@ class Comparator:
     new: Side
     options: RunOptions
     limited: bool
-    pairs: Sequence[ValuePair] | None = None
-    """By default the values that have the same name, which must have the same type too."""
-    calls: Mapping[ValueKey, ValueKey] = field(default_factory=dict)
+    pairing: Pairing | None = None
+    """By default values are paired by name, and must have the same type too."""
     floor: float = NOISE_FLOOR
 
     def compare(self, feeds: Feeds, *, inner: bool = False, observe: Observer | None = None) -> Comparison:
-        """Inner values are measured if `inner`, or the outputs differ. Else `observe` sees the old model run.
+        """Inner values are measured if `inner`. Else `observe` sees the old model run.
 
         Raises `RunError` when the old model cannot run.
         """
-        if not inner and ((quick := self._run(feeds, False, observe)).failure or quick.closeness.agrees):
-            return quick
-        try:
-            found = self._run(feeds, True, None)
-        except RunError:
-            if inner:
-                raise
-            return quick
-        if not (found.failure or found.closeness.agrees):
-            self._find_first_difference(found)
-        return quick if found.failure and not inner else found
-
-    def _run(self, feeds: Feeds, inner: bool, observe: Observer | None) -> Comparison:
-        sessions = self.sessions
+        sessions, found = self.sessions, Comparison(feeds)
         # Values that are traced but not measured keep the two runs abreast, so each weight is read once.
         is_free = all(session.observes_nodes for session in sessions)
-        pairs = self._pairs(
-            inner, traced=inner or (is_free and self.old.model.weights.size > _WORTH_SHARING_BYTES)
-        )
-        lockstep = Lockstep(pairs, self.calls, partial(self._judge, inner, {}))
+        is_traced = inner or (is_free and self.old.model.weights.size > _WORTH_SHARING_BYTES)
+        pairs = self.pairs if is_traced else self.outputs
+        calls = self.pairing.calls if self.pairing else {}
+        lockstep = Lockstep(pairs, calls, partial(self._judge, inner, found))
         observers = [lockstep.observer(0), lockstep.observer(1)] if inner else [observe, None]
         with progress.task("Running both models", 2 * len(pairs)) as advance:
             lockstep.run(sessions, [self.old.feeds(feeds), self.new.feeds(feeds)], observers, advance)
-        found = Comparison(feeds, [], [], lockstep.failure, lockstep.entered, lockstep.skipped)
+        found.failure, found.entered, found.skipped = lockstep.failure, lockstep.entered, lockstep.skipped
         found.host_nodes = sum(len(session.host_nodes) for session in sessions)
         for result in lockstep.results:
             (found.outputs if result[0].is_output else found.inner).append(result)
@@ -100,79 +100,45 @@ class Comparator:
     def sessions(self) -> list[Session]:
         return [side.runtime(side.model, self.options, limited=self.limited) for side in (self.old, self.new)]
 
-    @cached_property
-    def _producers(self) -> dict[ValueKey, Node]:
-        return computed_values(self.old.model)
-
-    def _pairs(self, inner: bool, traced: bool) -> Sequence[ValuePair]:
-        if self.pairs is not None:
-            return [pair for pair in self.pairs if traced or pair.is_output]
-        old, new = self.old.model, self.new.model
-        if inner:
-            keys = [key for key in computed_values(new) if key in self._producers]
-        else:
-            keys = [(MAIN, name) for name in new.graph.producers if traced and name in old.graph.producers]
-        outputs = ((MAIN, name) for name in dict.fromkeys(old.graph.outputs))
-        return [ValuePair(key, key) for key in keys] + [ValuePair(key, key, True) for key in outputs]
-
-    def _judge(
-        self, inner: bool, least_rtol: dict[ValueKey, float], pair: ValuePair, old: Any, new: Any
-    ) -> Closeness | None:
-        """What follows a half-precision value that agrees but is not identical has that type's tolerance."""
-        if not (inner or pair.is_output):
-            return None
-        if self.pairs is not None and isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
-            if _is_float(old) != _is_float(new) and not pair.is_output:
-                return None  # One is quantized, and its scale is not at hand.
-            old, new = _in_one_type(old, new)
-        found = measure(old, new, self.options, self.floor, least_rtol.get(pair.old, 0.0))
-        if inner and found.agrees and found.max_abs and getattr(old, "itemsize", 0) == 2:
-            self._spread(least_rtol, pair.old, DEFAULT_RTOL.get(old.dtype.name, 0.0))
-        return found
-
-    def _spread(self, least_rtol: dict[ValueKey, float], start: ValueKey, rtol: float) -> None:
-        pending = [start]
-        while pending:
-            key = pending.pop()
-            if least_rtol.get(key, 0.0) < rtol and (node := self._producers.get(key)):
-                least_rtol[key], scope = rtol, node.scope
-                later = list(scope.consumers.get(key[1], ()))
-                if key[1] in scope.outputs and key[0] != MAIN:
-                    later += [scope.owner] if scope.owner else self._callers.get(scope.proto.name, [])
-                later += [
-                    inner for user in later for body in user.subgraphs.values() for inner in body.walk()
-                ]
-                pending += [(scope_key(user.scope), name) for user in later for name in user.outputs]
+    @property
+    def has_one_runtime(self) -> bool:
+        return self.old.runtime.label == self.new.runtime.label
 
     @cached_property
-    def _callers(self) -> dict[str, list[Node]]:
-        callers: dict[str, list[Node]] = {}
-        for node in self.old.model.walk():
-            if node.function:
-                callers.setdefault(node.op_type, []).append(node)
-        return callers
+    def outputs(self) -> list[ValuePair]:
+        if self.pairing:
+            return [pair for pair in self.pairing.values if pair.is_output]
+        return [ValuePair((MAIN, n), (MAIN, n), True) for n in dict.fromkeys(self.old.model.graph.outputs)]
 
-    def _find_first_difference(self, found: Comparison) -> None:
-        inexact: set[ValueKey] = set()
-        for pair, closeness in found.inner:
-            if not closeness.agrees:
-                node = found.first_difference = self._producers[pair.old]
-                reads = ((scope_key(node.scope.home(name) or node.scope), name) for name in node.inputs)
-                found.is_rounding_amplified = node.op_type in traits.ROUNDS and not inexact.isdisjoint(reads)
-                return
-            if closeness.max_abs:
-                inexact.add(pair.old)
+    @cached_property
+    def pairs(self) -> Sequence[ValuePair]:
+        if self.pairing:
+            return self.pairing.values
+        ours, theirs = computed_values(self.old.model), computed_values(self.new.model)
+        return [ValuePair(key, key) for key in theirs if key in ours] + self.outputs
 
+    def measure(self, pair: ValuePair, old: Any, new: Any) -> Closeness:
+        """At the tolerance of the narrowest float type that both models compute in on the way to it."""
+        if self.pairing:
+            old, new = in_one_type(old, new)
+        found = measure(old, new, self.options, self.floor)
+        if found.agrees or found.mismatch or self.options.rtol is not None:
+            return found
+        is_double = getattr(old, "dtype", None) == np.float64
+        if not (is_double or all(precision.has_halves for precision in self._precisions)):
+            return found
+        rtol = min(self._precisions[0].rtol(pair.old), self._precisions[1].rtol(pair.new))
+        return measure(old, new, self.options, self.floor, rtol) if rtol else found
 
-def _is_float(values: np.ndarray[Any, Any]) -> bool:
-    return "float" in values.dtype.name
+    @cached_property
+    def _precisions(self) -> list[Precision]:
+        return [Precision(side.model) for side in (self.old, self.new)]
 
-
-def _in_one_type(old: np.ndarray[Any, Any], new: np.ndarray[Any, Any]) -> tuple[Any, Any]:
-    """Two floats or two integers. A change of type is the interface's finding, not the values'."""
-    are_floats = _is_float(old) and _is_float(new)
-    if old.dtype == new.dtype or not (are_floats or {old.dtype.kind, new.dtype.kind} <= {"i", "u"}):
-        return old, new
-    is_narrow = are_floats and max(old.itemsize, new.itemsize) <= 4
-    common = np.float32 if is_narrow else np.promote_types(old.dtype, new.dtype)
-    return old.astype(common), new.astype(common)
+    def _judge(self, inner: bool, run: Comparison, pair: ValuePair, old: Any, new: Any) -> Closeness | None:
+        if pair.is_output:
+            run.values[pair] = old, new
+        elif not inner or (self.pairing and is_float(old) != is_float(new)):
+            return None  # One is quantized, and its scale is not at hand.
+        if isinstance(new, np.ndarray):
+            run.new_types[pair.new] = new.dtype
+        return self.measure(pair, old, new)

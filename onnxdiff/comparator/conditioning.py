@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -24,30 +25,43 @@ def is_only_rounding(comparator: Comparator, feeds: Feeds) -> bool:
     A result may also overflow, if the product of two inputs does.
     Raises `RunError` when a model cannot run.
     """
-    (old, new), random = comparator.sessions, np.random.default_rng(0)
-    expected, actual = old.run(comparator.old.feeds(feeds)), new.run(comparator.new.feeds(feeds))
-    nudged = [
-        old.run(comparator.old.feeds({name: _nudged(value, random) for name, value in feeds.items()}))
-        for _ in range(_TRIALS)
-    ]
+    old, new = comparator.sessions
+
+    def run(values: Feeds) -> Feeds:
+        return old.run(comparator.old.feeds(values))
+
+    expected = run(feeds)
+    actual = forgiven(run, feeds, expected, new.run(comparator.new.feeds(feeds)))
+    return all(
+        measure(right, actual[name], for_large(right, comparator.options), comparator.floor).agrees
+        for name, right in expected.items()
+    )
+
+
+def forgiven(run: Callable[[Feeds], Feeds], feeds: Feeds, expected: Feeds, actual: Feeds) -> Feeds:
+    """`actual`, with the expected value for each element whose error a few ulps in the inputs explain."""
+    random, kept = np.random.default_rng(0), {}
+    nudged = [run({name: _nudged(value, random) for name, value in feeds.items()}) for _ in range(_TRIALS)]
     may_overflow = any(map(_squares_overflow, feeds.values()))
     for name, right in expected.items():
         found, others = actual.get(name), [outputs[name] for outputs in nudged]
-        if all(_are_alike(right, value) for value in (found, *others)):
-            found = _forgiven(right, found, others, may_overflow)
-        if not measure(right, found, _for_large(right, comparator.options), comparator.floor).agrees:
-            return False
-    return True
+        are_alike = all(_are_alike(right, value) for value in (found, *others))
+        kept[name] = _forgiven(right, found, others, may_overflow) if are_alike else found
+    return kept
 
 
-def _for_large(expected: Any, options: RunOptions) -> RunOptions:
+def for_large(expected: Any, options: RunOptions) -> RunOptions:
     """The default `atol` takes large values for masks, but here they are the terms that cancel."""
     if options.atol is not None or not _is_float(expected):
         return options
     sizes = np.abs(expected.astype(np.float64))
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
     typical = float(np.quantile(sizes, 0.75, method="lower")) if sizes.size else 0.0
-    return replace(options, atol=DEFAULT_RTOL[expected.dtype.name] * typical) if typical > 1 else options
+    return (
+        replace(options, atol=max(DEFAULT_RTOL[expected.dtype.name], options.rtol or 0) * typical)
+        if typical > 1
+        else options
+    )
 
 
 def _is_float(value: Any) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,15 @@ DEFAULT_RTOL = {"float64": 1e-5, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5
 NOISE_FLOOR = 1e-6
 """What a long computation may leave of a value that should cancel to zero."""
 
+LAST_BITS = {1e-5: 2e-7, 1e-4: 2e-6, 1e-2: 2e-3, 5e-2: 2e-2}
+"""For each default `rtol`, the relative error that a few roundings in that type leave."""
+
+MASK_MAGNITUDE = 9e3
+"""Additive attention masks, from -1e4 down, say nothing about the size of the real values."""
+
+_SLICE_MARGIN = 16
 _CHUNK = 1 << 16
 _SAMPLE = 4096
-# Additive attention masks, from -1e4 down, say nothing about the size of the real values.
-_MASK_MAGNITUDE = 9e3
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +41,11 @@ class Closeness:
     """The norm of the difference over the norm of the expected value."""
     mismatch: str = ""
     """Set when the two cannot even be subtracted."""
+    cosine: float = 1.0
+    rtol: float = 0.0
+    """The one that applied, if they are not identical."""
+    unmasked: float = 0.0
+    """As `relative`, without the elements that are masks in both: those would hide any other error."""
 
     def describe(self) -> str:
         return self.mismatch or f"largest difference {self.max_abs:.3g}, relative error {self.relative:.3g}"
@@ -82,11 +93,67 @@ def combine(parts: Iterable[Closeness]) -> Closeness:
         max((part.max_abs for part in parts), default=0.0),
         max((part.relative for part in parts), default=0.0),
         next((part.mismatch for part in parts if part.mismatch), ""),
+        min((part.cosine for part in parts), default=1.0),
+        max((part.rtol for part in parts), default=0.0),
+        max((part.unmasked for part in parts), default=0.0),
     )
 
 
+def doubtful(expected: Any, actual: Any, options: RunOptions) -> NDArray[np.bool_] | None:
+    """Of two values that agree, the elements that do so only by a leniency. None if there is none.
+
+    Here there is no floor, only the values' own type counts, and the default `atol` of an element stays
+    in proportion to each slice that it lies in, as scores do beside the coordinates of boxes.
+    """
+    expected, actual = in_one_type(expected, actual)
+    if isinstance(expected, list):
+        doubts = [doubtful(old, new, options) is not None for old, new in zip(expected, actual, strict=True)]
+        return np.array(doubts) if any(doubts) else None
+    if not (isinstance(expected, np.ndarray) and expected.dtype.name in DEFAULT_RTOL):
+        return None
+    rtol = DEFAULT_RTOL[expected.dtype.name] if options.rtol is None else options.rtol
+    wide = np.float64 if expected.itemsize > 4 else np.float32
+    with np.errstate(all="ignore"):
+        old, new = (np.nan_to_num(v.astype(wide), nan=0, posinf=0, neginf=0) for v in (expected, actual))
+        excess, atol = np.abs(new - old) - rtol * np.abs(old), options.atol
+        if atol is None:
+            typical, sizes = typical_magnitude(old.reshape(-1)), np.maximum(np.abs(old), np.abs(new))
+            atol = rtol * typical
+            for axis in range(old.ndim):
+                others = tuple(other for other in range(old.ndim) if other != axis)
+                atol = np.minimum(atol, _SLICE_MARGIN * rtol * sizes.max(others, keepdims=True, initial=0))
+            atol = np.maximum(atol, LAST_BITS[DEFAULT_RTOL["float32"]] * typical if typical else NOISE_FLOOR)
+        return np.asarray(excess > atol) if np.any(excess > atol) else None
+
+
+def is_float(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and _is_float_type(value.dtype)
+
+
+@cache
+def _is_float_type(dtype: np.dtype[Any]) -> bool:
+    return "float" in dtype.name
+
+
+def in_one_type(old: Any, new: Any) -> tuple[Any, Any]:
+    """Two floats or two integers. A change of type is the interface's finding, not the values'."""
+    if not (isinstance(old, np.ndarray) and isinstance(new, np.ndarray)) or old.dtype == new.dtype:
+        return old, new
+    if is_float(old) and is_float(new):
+        common: Any = np.float32 if max(old.itemsize, new.itemsize) <= 4 else np.float64
+    elif not {old.dtype.kind, new.dtype.kind} <= {"i", "u"}:
+        return old, new
+    elif (common := np.promote_types(old.dtype, new.dtype)).kind == "f":
+        # No type holds both int64 and uint64. If each needs its own, they differ, and so do their types.
+        signed, unsigned = (old, new) if old.dtype.kind == "i" else (new, old)
+        if (signed < 0).any() and (unsigned >> 63).any():
+            return old, new
+        common = np.int64 if (signed < 0).any() else np.uint64
+    return old.astype(common), new.astype(common)
+
+
 def _unlike(mismatch: str) -> Closeness:
-    return Closeness(False, True, math.inf, math.inf, mismatch)
+    return Closeness(False, True, math.inf, math.inf, mismatch, 0.0, 0.0, math.inf)
 
 
 def _measure_numbers(
@@ -98,23 +165,54 @@ def _measure_numbers(
     rtol = default and max(default, least_rtol) if options.rtol is None else options.rtol
     atol = options.atol
     if atol is None:
-        atol = max(rtol * _typical_magnitude(expected), floor) if default and rtol else 0.0
+        atol = max(rtol * typical_magnitude(expected), floor) if default and rtol else 0.0
     # Doubles cannot tell the largest integers apart.
     tolerance = None if expected.dtype.kind in "iu" and not rtol and atol < 1 else Tolerance(atol, rtol)
     total = Distance()
     for start in range(0, expected.size, _CHUNK):
         old, new = expected[start : start + _CHUNK], actual[start : start + _CHUNK]
         total += distance(old, new, int(np.count_nonzero(old != new)), tolerance)
+    unmasked = total
+    if total.unmeasured or min(total.old_norm, total.new_norm) >= MASK_MAGNITUDE:
+        unmasked = _without_masks(expected, actual) or total
+    error = math.inf if unmasked.unmeasured or math.isnan(unmasked.relative) else unmasked.relative
     if total.unmeasured:
-        return Closeness(False, True, math.inf, math.inf)
+        return replace(_unlike(""), unmasked=error)
     is_conclusive = bool(total.changed or total.old_norm or np.isfinite(expected).any())
     relative = math.inf if math.isnan(total.relative) else total.relative
-    return Closeness(not total.changed, is_conclusive, float(total.max_abs), relative)
+    cosine = min(total.cosine, 1.0) if total.error_norm else 1.0
+    return Closeness(
+        not total.changed, is_conclusive, float(total.max_abs), relative, "", cosine, rtol, error
+    )
 
 
-def _typical_magnitude(values: NDArray[Any]) -> float:
-    sample = np.abs(values[:: (values.size // _SAMPLE) | 1].astype(np.complex128))
+def _without_masks(expected: NDArray[Any], actual: NDArray[Any]) -> Distance | None:
+    if (
+        not _is_float_type(expected.dtype)
+        or not (is_mask := _masked(expected) & (actual <= -MASK_MAGNITUDE)).any()
+    ):
+        return None
+    old, new = expected[~is_mask], actual[~is_mask]
+    return distance(old, new, int(np.count_nonzero(old != new)), None)
+
+
+def _masked(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Large negative numbers are no masks among large positive ones."""
+    return (values <= -MASK_MAGNITUDE) & ~(values >= MASK_MAGNITUDE).any()
+
+
+def peak(values: NDArray[Any]) -> float:
+    """The largest finite magnitude that is no mask."""
+    sizes = np.abs(values[np.isfinite(values) & ~_masked(values)])
+    return float(sizes.max(initial=0))
+
+
+def typical_magnitude(values: NDArray[Any]) -> float:
+    """The upper quartile of a flat array's magnitudes, without zeros and masks."""
+    sample = values[:: (values.size // _SAMPLE) | 1]
+    sample = np.abs(sample.astype(np.complex128 if sample.dtype.kind == "c" else np.float64))
     sample = sample[np.isfinite(sample) & (sample > 0)]
-    unmasked = sample[sample < _MASK_MAGNITUDE]
+    unmasked = sample[sample < MASK_MAGNITUDE]
     sample = unmasked if unmasked.size else sample
-    return float(np.quantile(sample, 0.75, method="lower")) if sample.size else 0.0
+    place = 3 * (sample.size - 1) // 4
+    return float(np.partition(sample, place)[place]) if sample.size else 0.0

@@ -155,7 +155,7 @@ class _Attempt:
         elif not _has_breaking(findings):
             if (verification := self._verify(rewritten)) is None:
                 return None
-            findings += reporting.verification_findings(verification, rewritten, self._options)
+            findings += reporting.verification_findings(verification, rewritten)
             lines, data["verification"] = reporting.verification_summary(verification)
             summary |= lines
         report = replace(report, findings=tuple(findings), summary=summary, data=data)
@@ -182,11 +182,14 @@ class _Attempt:
         verification = verify(
             source, rewritten.model, rewritten.rewrites, self._options, confirmation, rewritten.undefined_on
         )
-        if verification.run is None:
+        if not (verification.judgement.first or verification.judgement.failure):
             require_runnable(source)
         if may_restart and self.correct(verification.stale):
             return None
-        return None if self._fuser and self._fuser.withdraw(verification.checks) else verification
+        if self._fuser and self._fuser.withdraw(verification.checks):
+            return None
+        verification.judgement.finish()
+        return verification
 
 
 def _changes(

@@ -15,12 +15,12 @@ from onnxdiff.conversion.targets.target import Target
 from onnxdiff.findings import Finding
 from onnxdiff.model import Model, Node
 from onnxdiff.opsets.domains import domain_label
-from onnxdiff.options import RunOptions
 from onnxdiff.rules import conversions as rules
 from onnxdiff.util.wording import counted, listed
 
 if TYPE_CHECKING:
     from onnxdiff.comparator.comparator import Comparison
+    from onnxdiff.comparator.tolerance import Closeness
     from onnxdiff.conversion.verify.verification import Verification
 
 _NOTABLE_BYTES = 256
@@ -81,10 +81,11 @@ def verdict(target: Target, rewritten: Rewritten, verification: Verification | N
         count = sum(bool(rewrite.assumptions) for rewrite in rewritten.rewrites)
         caveat = f", with unconfirmed declarations behind {counted(count, 'rewrite')}" * bool(count)
         return f"{converted}, NOT verified{caveat}."
-    if (run := verification.conclusive_run) and run.closeness.agrees:
+    run, closeness = verification.conclusive_run, verification.judgement.closeness
+    if run and closeness.agrees:
         return f"{converted}, verified."
     if run:
-        distance = f"the outputs differ by up to {run.closeness.max_abs:.3g}"
+        distance = f"the outputs differ by up to {closeness.max_abs:.3g}"
         return f"{converted}. Each rewrite agrees, but rounding is amplified: {distance}."
     if not verification.checks:
         return f"{converted}. No node needed a rewrite; the outputs were NOT compared."
@@ -100,9 +101,7 @@ def kernel_findings(nodes: list[Node]) -> Iterator[Finding]:
         yield rules.KERNEL_MISSING.finding(op_type, f"{op_type}-{version}", message, details={"nodes": count})
 
 
-def verification_findings(
-    verification: Verification, rewritten: Rewritten, options: RunOptions
-) -> Iterator[Finding]:
+def verification_findings(verification: Verification, rewritten: Rewritten) -> Iterator[Finding]:
     for rewrite in rewritten.rewrites:
         node, check = rewrite.node, verification.checks[rewrite]
         if check.closeness and not check.closeness.agrees:
@@ -122,48 +121,47 @@ def verification_findings(
             message = f"The rewrite of {node.op_type} could not be verified: {cause}."
             group = f"{node.op_type}: the rewrite could not be verified"
             yield rules.REWRITE_UNVERIFIED.finding(node.op_type, node.where, message, group=group)
-    run = verification.run
-    if run is None:
-        # The user asked for verification on these very inputs, so generated ones cannot stand in.
-        rule = rules.REWRITE_UNVERIFIED if verification.rejects_given_inputs else rules.WHOLE_RUN_MISSING
-        yield rule.finding(rewritten.model.name, "", f"The source does not run: {verification.obstacle}")
-    elif run.failure:
+    yield from _whole_run_findings(verification, rewritten.model.name)
+
+
+def _whole_run_findings(verification: Verification, model: str) -> Iterator[Finding]:
+    judgement = verification.judgement
+    if judgement.failure:
         # A runtime may simply lack a kernel.
         rule = rules.OUTPUTS_DISAGREE if verification.has_every_kernel else rules.REWRITE_UNVERIFIED
-        yield rule.finding(
-            rewritten.model.name, "", f"The source runs and the result does not: {run.failure}"
-        )
-    elif not run.closeness.conclusive:
-        yield rules.WHOLE_RUN_MISSING.finding(
-            rewritten.model.name, "", "Every output is NaN, infinite or empty."
-        )
-    elif run.first_difference and run.is_rounding_amplified and (options.rtol, options.atol) == (None, None):
-        node = run.first_difference
+        yield rule.finding(model, "", f"The source runs and the result does not: {judgement.failure}")
+        return
+    if judgement.obstacle:
+        # The user asked for verification on these very inputs, so generated ones cannot stand in.
+        rule = rules.REWRITE_UNVERIFIED if verification.has_given_inputs else rules.WHOLE_RUN_MISSING
+        yield rule.finding(model, "", f"The source does not run: {judgement.obstacle}")
+    elif not judgement.closeness.conclusive:
+        yield rules.WHOLE_RUN_MISSING.finding(model, "", "Every output is NaN, infinite or empty.")
+    for node in dict.fromkeys(filter(None, (output.amplifier for output in judgement.outputs.values()))):
         message = (
-            f"Values agree up to this {node.op_type}, which turns last-bit differences into whole steps; "
-            f"the outputs end up {run.closeness.max_abs:.3g} apart, so each rewrite was verified on its own."
+            f"Values agree up to this {node.op_type}, which amplifies last-bit differences; the outputs "
+            f"end up {judgement.closeness.max_abs:.3g} apart, so each rewrite was verified on its own."
         )
         yield rules.ROUNDING_AMPLIFIED.finding(node.op_type, node.where, message)
-    else:
-        start = f", from node {run.first_difference.where} on" if run.first_difference else ""
-        for ((_, name), *_), closeness in run.outputs:
-            if not closeness.agrees:
-                message = f"Output {name} differs{start}: {closeness.describe()}."
-                yield rules.OUTPUTS_DISAGREE.finding(
-                    name, name, message, details={"max_abs": closeness.max_abs}
-                )
+    for pair, output in judgement.outputs.items():
+        name, found = pair.old[1], output.closeness
+        if found and (output.differs or output.exceeded):
+            on = f" on {output.sample}" * bool(judgement.later_samples)
+            start = f", from node {first.where} on" if (first := judgement.first_divergence(pair)) else ""
+            message = f"Output {name} differs{on}{start}: {found.describe()}."
+            yield rules.OUTPUTS_DISAGREE.finding(name, name, message, details={"max_abs": found.max_abs})
 
 
 def verification_summary(verification: Verification) -> tuple[dict[str, str], dict[str, Any]]:
     """Lines for people, and figures for programs."""
     decided = [check for check in verification.checks.values() if check.is_decided]
     real = sum(check.on_real_values for check in decided)
-    run = verification.conclusive_run
-    lines = {"outputs": _describe_run(run) if run else "not compared"}
+    run, judgement = verification.conclusive_run, verification.judgement
+    lines = {"outputs": _describe_run(run, judgement.closeness) if run else "not compared"}
     if run:
         lines["inputs"] = (
             ", ".join(f"{name}{list(shape)}" for name, shape in _shapes(run.feeds).items()) or "none"
-        )
+        ) + f", and {counted(judgement.later_samples, 'more sample')}" * bool(judgement.later_samples)
     if verification.checks:
         parts = [f"{real:,} on the model's own values"] * bool(real)
         parts += [f"{len(decided) - real:,} on generated values"] * (len(decided) > real)
@@ -181,7 +179,8 @@ def verification_summary(verification: Verification) -> tuple[dict[str, str], di
         lines["declared"] = f"shapes behind {counted(len(resting), 'rewrite')}, confirmed in {runs}"
     figures = {
         "whole_model": run is not None,
-        "largest_difference": run.closeness.max_abs if run else None,
+        "largest_difference": judgement.closeness.max_abs if run else None,
+        "samples": judgement.later_samples + 1 if run else 0,
         "input_shapes": _shapes(run.feeds) if run else {},
         "nodes_to_check": len(verification.checks),
         "checked_on_model_values": real,
@@ -192,8 +191,7 @@ def verification_summary(verification: Verification) -> tuple[dict[str, str], di
     return lines, figures
 
 
-def _describe_run(run: Comparison) -> str:
-    closeness = run.closeness
+def _describe_run(run: Comparison, closeness: Closeness) -> str:
     on_host = f"; {run.host_nodes:,} nodes ran on the host" if run.host_nodes else ""
     return f"{'agree' if closeness.agrees else 'differ'}, largest difference {closeness.max_abs:.3g}{on_host}"
 

@@ -16,7 +16,7 @@ from onnxdiff.model.io.discovery import models_in
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import models as rules
 from onnxdiff.rules.selection import Selection, outcome_of
-from onnxdiff.util.jobs import Workers, map_jobs, rebased
+from onnxdiff.util.jobs import Workers, map_jobs
 from onnxdiff.util.wording import counted
 
 
@@ -78,7 +78,7 @@ def _compare_pair(
     try:
         with load(folder / old) as first, load(folder / new) as second:
             report = compare_models(
-                first, second, run=run, options=rebased(options, folder, "inputs"), selection=selection
+                first, second, run=run, options=replace(options, folder=folder), selection=selection
             )
     except InputError as error:
         return _unknown(name, str(error)), "It could not be read."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from onnxdiff.diff import summary
@@ -16,7 +17,7 @@ from onnxdiff.diff.opsets import opset_findings, opset_records
 from onnxdiff.diff.validity import contradicted_declarations, invalid_attributes
 from onnxdiff.diff.weights import modules
 from onnxdiff.diff.weights.compare import WeightPair, compare_weights
-from onnxdiff.findings import Area, Report, Table
+from onnxdiff.findings import Area, Placement, Report, Table
 from onnxdiff.model import Model
 from onnxdiff.options import RunOptions
 from onnxdiff.rules.models import CONSTANT_CHANGED, WEIGHTS_UNPAIRED
@@ -67,6 +68,7 @@ def compare_models(
     tables: list[Table] = []
     data: dict[str, Any] = {"opsets": opsets}
     lines = {Area.BEHAVIOR: "not run (--run executes both)"}
+    more_lines, caveat = {}, ""
     if run and selection.covers(Area.BEHAVIOR):
         from onnxdiff.diff.behavior.compare import compare_behavior
 
@@ -75,7 +77,7 @@ def compare_models(
         findings += behavior.findings
         tables += behavior.tables
         data |= behavior.data
-        lines[Area.BEHAVIOR] = behavior.line
+        lines[Area.BEHAVIOR], more_lines, caveat = behavior.line, behavior.summary, behavior.caveat
 
     findings = sorted(selection.keep(findings), key=lambda finding: summary.AREAS.index(finding.area))
     by_area = summary.by_area(findings)
@@ -84,7 +86,9 @@ def compare_models(
     data["regions"] = regions_of(drawn, sizes[0])
     if moved := [p for p in weights.changed if p.rule and p.rule.area is Area.WEIGHTS and p.rule.id in shown]:
         data["modules"] = modules.roll_up(weights.pairs)
-        tables += modules.tables(moved, data["modules"], by_area[Area.WEIGHTS])
+        placement = Placement.VERBOSE if data.get("culprits") else Placement.LAST
+        rankings = modules.tables(moved, data["modules"], by_area[Area.WEIGHTS])
+        tables += (replace(table, placement=placement) for table in rankings)
     lines |= {
         Area.INTERFACE: summary.interface_line(by_area[Area.INTERFACE]),
         Area.OPSET: summary.opset_line(by_area[Area.OPSET], opsets, alignment),
@@ -96,9 +100,9 @@ def compare_models(
         "models",
         f"{old.name} -> {new.name}",
         outcome_of(findings),
-        summary.verdict(findings, selection, weights.within_tolerance),
+        summary.verdict(findings, selection, weights.within_tolerance) + caveat,
         tuple(findings),
-        {area.value: summary.selected(lines[area], area, selection) for area in summary.AREAS},
+        {area.value: summary.selected(lines[area], area, selection) for area in summary.AREAS} | more_lines,
         tuple(tables),
         data,
     )

@@ -17,7 +17,7 @@ from onnxdiff.findings import Area, Severity
 from onnxdiff.gate.globs import Pattern
 from onnxdiff.gate.toml_tables import Section, unknown
 from onnxdiff.opsets.domains import domain_label
-from onnxdiff.options import parse_runtime
+from onnxdiff.options import THRESHOLDS, RunOptions, parse_runtime
 from onnxdiff.rules import catalogue
 from onnxdiff.rules.gate import is_waivable
 from onnxdiff.util.wording import nearest_names
@@ -274,6 +274,14 @@ def _tolerances(section: Section) -> dict[str, float]:
     return {key: value for key in ("rtol", "atol") if (value := section.tolerance(key)) is not None}
 
 
+def _thresholds(section: Section) -> dict[str, float]:
+    bounds = {key: value for key in THRESHOLDS if (value := section.tolerance(key)) is not None}
+    try:
+        return dict(RunOptions(thresholds=bounds).thresholds)
+    except InputError as error:
+        raise section.error("", str(error)) from error
+
+
 def _runtime(section: Section) -> str | None:
     try:
         return None if (text := section.get("runtime", str)) is None else str(parse_runtime(text))
@@ -286,10 +294,13 @@ def _runs(section: Section) -> tuple[Run, ...]:
         return (Run(_EVERYTHING, {}),) * wanted
     runs = []
     for number, entry in enumerate(section.tables("run"), 1):
-        entry.allow("paths", "exclude", "inputs", "dims", "seed", "rtol", "atol", "device", "runtime")
+        entry.allow(
+            "paths", "exclude", "inputs", "dims", "seed", "rtol", "atol", "device", "runtime", *THRESHOLDS
+        )
         dims = entry.table("dims")
         options = {
-            "inputs": entry.path("inputs"),
+            "inputs": entry.paths("inputs") or None,
+            "thresholds": _thresholds(entry) or None,
             "dims": {name: dims.count(name) for name in dims.values},
             "seed": entry.count("seed"),
             "device": entry.get("device", str),

@@ -22,7 +22,6 @@ from onnxdiff.opsets.domains import opsets_text
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import gate as rules
 from onnxdiff.rules.models import ATTRIBUTE_INVALID, DECLARATION_CONTRADICTED
-from onnxdiff.util.jobs import rebased
 
 if TYPE_CHECKING:
     from onnxdiff.model import Model
@@ -133,8 +132,9 @@ class ModelJob:
         from onnxdiff.diff import compare_models
 
         options = {**self.changes.config.tolerances, **run.options, **self.options}
-        options["dims"] = {**run.options.get("dims", {}), **self.options.get("dims", {})}
-        chosen = rebased(RunOptions(**options), self.folder, "inputs")
+        for key in ("dims", "thresholds"):
+            options[key] = {**run.options.get(key, {}), **self.options.get(key, {})}
+        chosen = RunOptions(**options, folder=self.folder)
         try:
             report = compare_models(old, new, run=execute, options=chosen, digests=self.digests)
         except InputError as error:

@@ -171,6 +171,11 @@ def _data(results: Results) -> dict[str, Any]:
             data[key] = [
                 {**item, label: f"{path}: " * (len(compared) > 1) + item[label]} for path, item in items
             ]
+    for key in ("culprits", "outputs"):
+        if records := [
+            {**item, "file": path} for path, figures in compared.items() for item in figures.get(key, ())
+        ]:
+            data[key] = records
     if len(errors := [figures["errors"] for figures in compared.values() if "errors" in figures]) == 1:
         data["errors"] = errors[0]
     return data

@@ -79,7 +79,15 @@ class Section:
 
     def path(self, key: str) -> Path | None:
         value = self.get(key, str)
-        return None if value is None else self.file.parent / value.replace("\\", "/")
+        return None if value is None else self._located(value)
+
+    def paths(self, key: str) -> list[Path]:
+        if self.values.get(key) == []:
+            raise self.expected(key, "a path or a list of paths")
+        return list(map(self._located, self.strings(key)))
+
+    def _located(self, path: str) -> Path:
+        return self.file.parent / path.replace("\\", "/")
 
     def patterns(self, key: str) -> tuple[Pattern, ...]:
         return tuple(self._pattern(key, text) for text in self.strings(key))

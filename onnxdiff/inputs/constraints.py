@@ -59,6 +59,8 @@ class Constraint:
     """Values that a consumer looks up."""
     role: str = ""
     """For a list whose elements depend on each other: shape or axes."""
+    shape_of: str = ""
+    """The input whose size a shape has to spell out: where zeros are allowed, -1 seldom is."""
     total: int | None = None
     """What the elements must add up to."""
     first: int | None = None
@@ -79,7 +81,9 @@ def constraint_on(graphs: list[Scope], name: str, dimensions: Dimensions) -> Con
         formal = node.schema.inputs if node.schema else []
         formal_name = formal[position].name if position < len(formal) else ""
         limits = _BACKWARDS if formal_name in _BACKWARDS and _steps_backwards(node) else _LIMITS
-        for use in (f"{node.op_type}:{position}", formal_name):
+        for use in (
+            () if _is_base_of_whole_power(node, position) else (f"{node.op_type}:{position}", formal_name)
+        ):
             constraint.narrow(*limits.get(use, (-math.inf, math.inf)))
             constraint.role = _ROLES.get(use, constraint.role)
         constraint.edge_cases &= _edge_cases(node, position, formal_name)
@@ -100,8 +104,18 @@ def _fit_to_first_input(constraint: Constraint, node: Node, dimensions: Dimensio
         constraint.narrow(0, size - 1)
     elif node.op_type == "Split" and (shape := node.scope.shape(node.input(0))):
         constraint.total = dimensions.known(shape[node.attribute("axis", 0) % len(shape)])
+    elif node.op_type == "Reshape" and node.attribute("allowzero"):
+        constraint.shape_of = node.input(0)
     elif node.op_type == "AffineGrid" and (shape := node.scope.shape(node.input(0))):
         constraint.first = dimensions.known(shape[0])
+
+
+def _is_base_of_whole_power(node: Node, position: int) -> bool:
+    """It may be negative, and zero too unless the power divides."""
+    if node.op_type != "Pow" or position:
+        return False
+    exponent = node.scope.small_constant(node.input(1))
+    return exponent is not None and bool(((exponent >= 0) & (exponent % 1 == 0)).all())
 
 
 def _steps_backwards(node: Node) -> bool:

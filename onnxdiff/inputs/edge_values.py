@@ -18,6 +18,7 @@ _Change = Callable[[_Array, Constraint, np.random.Generator], _Array | None]
 # Past where exp overflows. Then past the range of int32 or float32, or where squares overflow float16.
 _MODERATE = {"float64": 1e3, "float32": 100.0, "bfloat16": 100.0, "float16": 16.0}
 _HUGE = {"float64": 1e60, "float32": 1e10, "bfloat16": 1e10, "float16": 400.0}
+_LARGE = 16.0
 # The first integers that float32 and float64 cannot count.
 _UNCOUNTABLE = {4: 2**24 + 1, 8: 2**53 + 1}
 
@@ -39,6 +40,33 @@ def edge_values(
             changed = {name: value for name, value in changed.items() if value.size > 1}
         if changed:
             yield kind, {**base, **changed}
+
+
+def unlike_values(
+    base: Mapping[str, Any], constraints: Mapping[str, Constraint], seed: int, *, large: bool
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Milder than edge values, and fit for a whole model: large floats, then masks that hide much."""
+    random = np.random.default_rng([seed, len(_CHANGES)])
+    scaled, padded = {}, {}
+    for name, constraint in constraints.items():
+        if not isinstance(value := base[name], np.ndarray) or not value.size:
+            continue
+        if "mask" in str(name).lower():
+            if value.ndim and value.shape[-1] > 1 and value.dtype != object:
+                padded[name] = _padded(value, is_additive=_is_float(value) and constraint.is_additive)
+        elif _is_float(value) and EdgeCase.LARGE in constraint.edge_cases and constraint.high == np.inf:
+            signs = 1 if constraint.low > -np.inf else random.choice([-1, 1], value.shape)
+            sizes = np.maximum(_LARGE * np.abs(random.standard_normal(value.shape)), constraint.low)
+            scaled[name] = np.asarray(signs * sizes).astype(value.dtype)
+    for words, changed in (("large values", large and scaled), ("padding", padded)):
+        if changed:
+            yield words, {**base, **changed}
+
+
+def _padded(mask: _Array, *, is_additive: bool) -> _Array:
+    """The later half of each row is hidden."""
+    is_kept = np.broadcast_to(np.arange(mask.shape[-1]) < mask.shape[-1] // 2, mask.shape)
+    return (np.where(is_kept, 0, -1e4) if is_additive else is_kept).astype(mask.dtype)
 
 
 def _is_float(value: _Array) -> bool:

@@ -17,6 +17,7 @@ from onnxdiff.errors import RunError
 from onnxdiff.inputs.constraints import Constraint, constraint_on
 from onnxdiff.inputs.dimensions import Dimensions
 from onnxdiff.model import Model
+from onnxdiff.opsets.types import innermost, type_name
 
 _SEQUENCE_LENGTH = 3
 _WORDS = ["1", "2.5", "-3", "40"]  # Numerals, since a Cast may parse them.
@@ -42,7 +43,11 @@ class ValueMaker:
 
     def value(self, name: str, known: TypeProto) -> Any:
         random = np.random.default_rng([self._seed, zlib.crc32(str(name).encode())])
-        return self._of_type(name, known, constraint_on(self._graphs, name, self._dimensions), random)
+        graphs = [graph for graph in self._graphs if name in graph.input_positions]
+        # A float that only the second model cannot take is a difference to show. An index would end the run.
+        is_float = "float" in type_name(innermost(known).tensor_type.elem_type)
+        constraint = constraint_on(graphs[:1] if is_float else graphs, name, self._dimensions)
+        return self._of_type(name, known, constraint, random)
 
     def _of_type(
         self, name: str, known: TypeProto, constraint: Constraint, random: np.random.Generator
@@ -78,7 +83,7 @@ class ValueMaker:
             values = random.choice(np.array([*words, "other" if is_text else -7] if words else _WORDS), shape)
         elif "mask" in str(name).lower() and shape:
             values = np.ones(shape)
-            if shape[-1] > 2 and math.prod(shape[:-1]) > 1 and not self._is_mild:
+            if shape[-1] > 2 and not self._is_mild:
                 values.reshape(-1, shape[-1])[-1, -1] = 0  # One padded token, as in a real batch.
         elif dtype.kind == "b":
             values = random.random(shape) < 0.5 if shape else np.array(not self._is_mild)
@@ -103,7 +108,9 @@ class ValueMaker:
             return (constraint.total + np.arange(shape[0])) // shape[0]
         if constraint.role and len(shape) == 1:
             positions = np.arange(shape[0])
-            return positions if constraint.role == "axes" else np.where(positions, 1, -1)
+            data = self._shapes.get(constraint.shape_of)
+            first = -1 if data is None else math.prod(data)
+            return positions if constraint.role == "axes" else np.where(positions, 1, first)
         limits = ml_dtypes.iinfo(dtype)
         low, high = (limits.min, limits.max) if dtype.itemsize == 1 else (-4, 9)
         if constraint.low > -math.inf:

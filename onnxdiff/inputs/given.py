@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import zipfile
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from os import PathLike
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.format import MAGIC_PREFIX, read_array
@@ -17,22 +19,68 @@ from onnxdiff.errors import InputError
 from onnxdiff.opsets.types import shape_of
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime.feeds import has_shape
-from onnxdiff.util.wording import listed, one_line
+from onnxdiff.util.wording import listed, natural_order, one_line
 
 # A RuntimeError is an encrypted member or an unknown compression. An array's header is parsed as Python.
 _DAMAGE = (ValueError, TypeError, EOFError, zlib.error, MemoryError, RuntimeError, SyntaxError, TokenError)
+_EXPECTED = "expected a path or a mapping from input names to arrays"
 
 
-def given_inputs(
+class Given(NamedTuple):
+    label: str
+    """Its file, or its position."""
+    values: dict[str, Any]
+
+
+def given_samples(
     options: RunOptions, declared: Mapping[str, TypeProto], required: Collection[str] = ()
+) -> Iterator[Given]:
+    """Each is read when its turn comes. `required` leaves out the inputs that have a default."""
+    number = 0
+    try:
+        entries = iter(options.samples)
+    except TypeError:
+        raise InputError(f"inputs: {_EXPECTED}, or an iterable of those") from None
+    for number, entry in enumerate(entries, 1):
+        if isinstance(entry, Mapping):
+            label = "inputs" if entry is options.inputs else f"sample {number}"
+            yield Given(label, _conformed(label, dict(entry), options, declared))
+        elif isinstance(entry, str | PathLike):
+            for path in files_of(options.folder / entry):
+                label = str(_shown(path, options.folder.absolute()))
+                yield Given(label, _conformed(label, _read(path, required or declared), options, declared))
+        else:
+            raise InputError(f"inputs: sample {number} is a {type(entry).__name__}: {_EXPECTED}")
+    if options.inputs is not None and not number:
+        raise InputError("inputs: there is no sample")
+
+
+def _shown(path: Path, folder: Path) -> Path:
+    """The same in a report from any worker."""
+    return path.relative_to(folder) if path.is_relative_to(folder) else path
+
+
+def files_of(path: Path) -> list[Path]:
+    """Of a folder, the samples at any depth that are not hidden, in the order of their names."""
+    if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir may raise)
+        return [path]
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: {error.strerror}") from error
+
+    found = []
+    for folder, inner, names in os.walk(path, onerror=refuse):
+        inner[:] = [name for name in inner if name[0] != "."]
+        found += [Path(folder, n) for n in names if n[0] != "." and n.lower().endswith((".npz", ".npy"))]
+    if not found:
+        raise InputError(f"{path}: the folder has no .npz or .npy file")
+    return sorted(found, key=lambda file: natural_order(str(file)))
+
+
+def _conformed(
+    source: str | Path, values: dict[str, Any], options: RunOptions, declared: Mapping[str, TypeProto]
 ) -> dict[str, Any]:
-    """Each as the type that the model declares. `required` leaves out the inputs that have a default."""
-    if options.inputs is None:
-        return {}
-    if isinstance(options.inputs, Mapping):
-        source, values = "inputs", dict(options.inputs)
-    else:
-        source, values = str(options.inputs), _read(Path(options.inputs), required or declared)
+    """Each as the type that the model declares."""
     for name in values:
         if name not in declared:
             names = listed(declared) or "none"

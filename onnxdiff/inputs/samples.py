@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,12 +14,14 @@ from numpy.typing import NDArray
 from onnx import TypeProto, helper
 
 from onnxdiff.errors import InputError, RunError
+from onnxdiff.inputs.caches import cache_lengths, with_cache_tied
 from onnxdiff.inputs.constraints import Constraint, constraint_on
 from onnxdiff.inputs.dimensions import SIZINGS, Dimensions, Sizing, is_derived
 from onnxdiff.inputs.edge_cases import EdgeCase
-from onnxdiff.inputs.edge_values import edge_values
+from onnxdiff.inputs.edge_values import edge_values, unlike_values
+from onnxdiff.inputs.flags import other_flags
 from onnxdiff.inputs.generation import ValueMaker
-from onnxdiff.inputs.given import given_inputs
+from onnxdiff.inputs.given import Given, given_samples
 from onnxdiff.inputs.required_shapes import Requirement, requirement_on
 from onnxdiff.model import Model
 from onnxdiff.opsets.types import Shape, innermost, is_placeholder, shape_of
@@ -34,28 +38,58 @@ _GUESSED_ELEMENTS = 1 << 20
 
 
 class Samples:
-    """The given inputs, completed by one guess after another. An input that has a default is left to it."""
+    """One given sample, completed by one guess after another. An input that has a default is left to it."""
 
     def __init__(self, models: Sequence[Model], options: RunOptions) -> None:
+        """It starts at the first sample of the options."""
         self._models, self._options = models, options
-        self._declared: dict[str, TypeProto] = {}
+        declared: dict[str, TypeProto] = {}
         for value in (value for model in models for value in model.proto.graph.input):
-            self._declared[value.name] = _narrower(self._declared.get(value.name, value.type), value.type)
-        self.given = given_inputs(options, self._declared)
+            declared[value.name] = _narrower(declared.get(value.name, value.type), value.type)
+        self._declared = with_cache_tied(declared, options.dims)
         needed = {
             name for model in models for name in model.graph.inputs if name not in model.graph.initializers
         }
-        self.generated = [name for name in self._declared if name in needed and name not in self.given]
-        self.limited = bool(self.generated) or options.inputs is None
-        """Whether limits apply: a made-up number may be taken for a size or a trip count."""
+        self._needed = [name for name in declared if name in needed]
         self._names = {
-            dim for known in self._declared.values() for dim in _shape(known) or () if isinstance(dim, str)
+            dim for known in declared.values() for dim in _shape(known) or () if isinstance(dim, str)
         }
+        self._dims = dict(options.dims)
+        self._constraints: dict[str, Constraint] = {}
+        self._later = given_samples(options, declared, self._needed)
+        self._take(next(self._later, Given("generated inputs", {})))
         for name in options.dims.keys() - self._names:
             listed = ", ".join(sorted(self._names)) or "none"
             raise InputError(
                 f"--dim {name}: the inputs have no such dimension; their named ones are: {listed}"
             )
+
+    def _take(self, sample: Given) -> None:
+        self.label, self.given = sample
+        self.generated = [name for name in self._needed if name not in self.given]
+        self.limited = bool(self.generated) or self._options.inputs is None
+        """Whether limits apply: a made-up number may be taken for a size or a trip count."""
+
+    def later(self) -> Iterator[Samples]:
+        """The other given samples, once."""
+        for sample in self._later:
+            yield self._with(sample)
+
+    def _with(self, sample: Given) -> Samples:
+        other = copy(self)
+        other._take(sample)
+        return other
+
+    def other_branches(self, base: Feeds) -> Iterator[tuple[str, list[Samples]]]:
+        """For each other value of a generated flag, guesses with that value, and words for it."""
+        for name, value in other_flags(self._models, {name: base[name] for name in self.generated}):
+            flipped = self._with(Given(self.label, self.given | {name: value}))
+            # The branch of a decoder that takes no cache may still add its length to that of the mask.
+            uncached = copy(flipped)
+            uncached._dims = dict.fromkeys(cache_lengths(self._declared).values(), 0) | self._dims
+            flipped.limited = uncached.limited = True
+            guesses = [flipped] if uncached._dims == self._dims else [uncached, flipped]
+            yield f"{name} = {value.item()}", guesses
 
     @property
     def has_open_sizes(self) -> bool:
@@ -111,10 +145,13 @@ class Samples:
             raise RunError(errors[0])
         return results[0]
 
-    def edge_cases(self, base: Feeds) -> Iterator[tuple[EdgeCase, Feeds]]:
-        """Hard samples, made from one that the models accept. They may well reject some of these."""
-        yield from self.edge_values(base)
-        yield from ((EdgeCase.SIZES, feeds) for feeds in self.other_sizes(base))
+    def other_kinds(self, base: Feeds, *, large: bool) -> Iterator[tuple[str, Feeds]]:
+        """A few samples unlike one that the models accept, each with words for it. They may be rejected."""
+        constraints = {name: self.constraint(name) for name in self.generated}
+        yield from unlike_values(base, constraints, self._options.seed, large=large)
+        if self.generated and not self.given:
+            for feeds in islice(self.other_sizes(base, self._dims), 1):
+                yield "other sizes", feeds
 
     def edge_values(self, base: Feeds) -> Iterator[tuple[EdgeCase, Feeds]]:
         """At the same sizes. Given inputs stay as they are, and so do indices and other parameters."""
@@ -122,10 +159,15 @@ class Samples:
         return edge_values(base, constraints, self._options.seed)
 
     def constraint(self, name: str) -> Constraint:
-        graphs = [model.graph for model in self._models]
-        return constraint_on(graphs, name, Dimensions(SIZINGS[0], {}, self._names))
+        if name not in self._constraints:
+            graphs, dimensions = (
+                [model.graph for model in self._models],
+                Dimensions(SIZINGS[0], {}, self._names),
+            )
+            self._constraints[name] = constraint_on(graphs, name, dimensions)
+        return self._constraints[name]
 
-    def other_sizes(self, base: Feeds) -> Iterator[Feeds]:
+    def other_sizes(self, base: Feeds, fixed: Mapping[str, int] | None = None) -> Iterator[Feeds]:
         """With open dimensions of 1, together and each alone, of the other parity, and doubled.
 
         A given input is cut or repeated to fit, unless it lists axes or a shape.
@@ -143,7 +185,7 @@ class Samples:
         strict = {name for name in arrays if self._requirement(name, at_base).is_strict}
         tried = {tuple(at_base.values())}
         for changed, is_together in _size_changes(sizes):
-            dimensions = Dimensions(SIZINGS[0], sizes | changed, self._names)
+            dimensions = Dimensions(SIZINGS[0], {**sizes, **changed, **(fixed or {})}, self._names)
             shapes: dict[str, tuple[int, ...]] = {}
             for name in arrays:
                 required = self._requirement(name, shapes) if is_together or name in strict else Requirement()
@@ -184,7 +226,7 @@ class Samples:
 
     def _sized(self, sizing: Sizing) -> tuple[Dimensions, dict[str, tuple[int, ...]]]:
         shapes = {name: array.shape for name, array in self.given.items() if isinstance(array, np.ndarray)}
-        fixed = dict(self._options.dims)
+        fixed = dict(self._dims)
         for name, shape in shapes.items():
             sizes = zip(shape_of(self._declared[name]) or (), shape, strict=False)
             fixed.update((dim, size) for dim, size in sizes if isinstance(dim, str))

@@ -72,6 +72,19 @@ ROUNDS = _named(
 )
 """At these a difference in the last bit becomes a whole step, between any two runtimes as well."""
 
+BOUNDED = _named(
+    "Acos Asin Atan Clip Cos DequantizeLinear Erf HardSigmoid Hardmax LpNormalization Max Min Mod Sigmoid "
+    "Sign Sin Softmax Softsign Tanh",
+    COMPARISONS,
+)
+"""Their results stay within limits, however large their inputs are."""
+NEVER_NEGATIVE = _named("Abs Exp ReduceL1 ReduceL2 ReduceSumSquare Relu Softplus Sqrt")
+QLINEAR = _named(
+    "QGemm QLinearAdd QLinearAveragePool QLinearConcat QLinearConv QLinearGlobalAveragePool QLinearLeakyRelu "
+    "QLinearMatMul QLinearMul QLinearSigmoid QLinearSoftmax"
+)
+"""A scale and a zero point follow each of their quantized inputs."""
+
 FIXED_RANK = {"DepthToSpace": 4, "RoiAlign": 4, "SpaceToDepth": 4}
 KEEPS_RANK_OF_TWO = _named(
     "Conv ConvTranspose DeformConv GatherElements GridSample ScatterElements TensorScatter"

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from onnxdiff.findings import Finding, Report, Severity, Table
+from onnxdiff.findings import Finding, Placement, Report, Severity, Table
 from onnxdiff.render import outline
 from onnxdiff.render.escaping import clip, printable
 from onnxdiff.util.wording import counted
@@ -86,15 +86,21 @@ def _fill(parts: list[_Part], room: int) -> None:
 
 
 def _parts(report: Report, verbose: bool) -> Iterator[_Part]:
+    yield from (_table(table, is_open=True) for table in report.tables if table.placement is Placement.FIRST)
     lines = ((f"- <b>{_short(label)}</b> {_short(text)}\n", 1) for label, text in report.summary.items())
     yield _Part("\n", lines, "", "row", len(report.summary))
-    for section in outline.sections(report.findings):
+    for section in outline.sections(report.findings if verbose else outline.in_brief(report.findings)):
         title = f"{section.area.capitalize()}: {counted(section.count, 'finding')}"
         opening = _details(title, is_open=section.severity is Severity.BREAKING)
         yield _Part(opening, _entries(section, verbose), "\n</details>\n", "finding", section.count)
     for table in report.tables:
-        opening = _details(table.title, is_open=not report.findings) + _table_head(table)
-        yield _Part(opening, ((_row(row), 1) for row in table.rows), "\n</details>\n", "row", len(table.rows))
+        if table.placement is Placement.LAST or (verbose and table.placement is Placement.VERBOSE):
+            yield _table(table, is_open=not report.findings)
+
+
+def _table(table: Table, *, is_open: bool) -> _Part:
+    opening = _details(table.title, is_open=is_open) + _table_head(table)
+    return _Part(opening, ((_row(row), 1) for row in table.rows), "\n</details>\n", "row", len(table.rows))
 
 
 def _details(title: str, *, is_open: bool) -> str:

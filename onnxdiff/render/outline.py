@@ -11,10 +11,12 @@ from itertools import chain, zip_longest
 from typing import Any
 
 from onnxdiff.findings import Area, Finding, Outcome, Report, Severity
+from onnxdiff.rules.models import ERROR_GROWS, FIRST_DIVERGENCE
 from onnxdiff.util.wording import counted
 
 _SEVERITY_ORDER = {severity: severity.rank for severity in Severity}
 _AREA_ORDER = {area: index for index, area in enumerate(Area)}
+_BY_POSITION = (FIRST_DIVERGENCE.id, ERROR_GROWS.id)
 _NUMBER = re.compile(r"([-+]?(\d[\d,.]*(e[-+]?\d+)?|inf|nan) ?%?)?|-")
 
 
@@ -91,6 +93,12 @@ def sections(findings: Iterable[Finding]) -> list[Section]:
     )
 
 
+def in_brief(findings: Sequence[Finding]) -> list[Finding]:
+    """Without those that name a place by its position in the graph, where a culprit has been found."""
+    blamed = {finding.file for finding in findings if "culprit" in finding.details}
+    return [f for f in findings if not (f.file in blamed and f.rule in _BY_POSITION)]
+
+
 def by_importance(all_sections: Sequence[Section]) -> list[Entry]:
     """An order whose every prefix is fair: each area's first, then by severity with the areas in turn."""
     turns = zip_longest(*(section.entries[1:] for section in all_sections))
@@ -103,7 +111,7 @@ def by_importance(all_sections: Sequence[Section]) -> list[Entry]:
 
 def foremost(report: Report, most: int | None) -> tuple[list[Entry], str]:
     """The most important entries, and a note on the findings that they leave out."""
-    shown = by_importance(sections(report.findings))[:most]
+    shown = by_importance(sections(report.findings if most is None else in_brief(report.findings)))[:most]
     return shown, left_out_note([("finding", len(report.findings) - count_findings(shown))])
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple, TextIO
 
-from onnxdiff.findings import Finding, Report, Severity
+from onnxdiff.findings import Finding, Placement, Report, Severity, Table
 from onnxdiff.render import outline, text_lines
 from onnxdiff.render.screen import Line, Screen
 from onnxdiff.render.text_lines import BLANK
@@ -20,7 +20,9 @@ _FOOTER_ROWS = 2
 _PATIENCE = {Severity.BREAKING: 1, Severity.WARNING: 6, Severity.INFO: 9}
 _TABLE_PATIENCE, _COSMETIC_PATIENCE = 12, 120
 # So many lines of the summary wait for nothing. The rest wait as a table's rows do.
-_ESSENTIAL_SUMMARY = 10
+_ESSENTIAL_SUMMARY = 14
+# A table that opens the report is its answer, but leaves room for the rest.
+_OPENING_ROWS, _OPENING_PATIENCE = 8, 4
 # Areas open at once, the first tables next, and further tables only if the screen has room to spare.
 _FAVOURED_TABLES = 2
 _EARLY_TURN, _LATE_TURN = 10, 60
@@ -33,6 +35,7 @@ def write_text(report: Report, stream: TextIO, *, verbose: bool) -> None:
 
 def _everything(report: Report, screen: Screen) -> Iterator[Line]:
     yield from text_lines.headline(report, screen)
+    yield from _whole_tables((t for t in report.tables if t.placement is Placement.FIRST), screen)
     if report.summary:
         yield BLANK
         yield from text_lines.summary(list(report.summary.items()), screen)
@@ -41,7 +44,11 @@ def _everything(report: Report, screen: Screen) -> Iterator[Line]:
         yield text_lines.heading(section.area.capitalize(), counted(section.count, "finding"), screen)
         for entry in section.entries:
             yield from text_lines.entry_in_full(entry, screen)
-    for table in report.tables:
+    yield from _whole_tables((t for t in report.tables if t.placement is not Placement.FIRST), screen)
+
+
+def _whole_tables(tables: Iterable[Table], screen: Screen) -> Iterator[Line]:
+    for table in tables:
         if table.rows:
             yield BLANK
             yield text_lines.heading(table.title, "", screen)
@@ -90,12 +97,12 @@ def _one_screen(report: Report, screen: Screen) -> list[Line]:
     is_clipped = lines != [title, verdict]
     room = SCREEN_ROWS - _FOOTER_ROWS - sum(map(screen.height, lines))
     blocks = list(_blocks(report, screen))
-    essential = [block for block in blocks if not block.column_names]
+    essential = [block for block in blocks if block.candidates and not block.column_names]
 
     # Long lines stay whole if that costs nothing, and give way as far as each area needs to appear.
     tallest = 12
     _share(blocks, room, tallest, screen)
-    if any(block.left_out for block in blocks):
+    if any(block.left_out for block in blocks if block.candidates):
         for tallest in (3, 2, 1):
             _share(blocks, room, tallest, screen)
             if all(block.taken for block in essential):
@@ -113,6 +120,13 @@ def _one_screen(report: Report, screen: Screen) -> list[Line]:
 
 
 def _blocks(report: Report, screen: Screen) -> Iterator[_Block]:
+    tables = [table for table in report.tables if table.rows]
+    for table in (table for table in tables if table.placement is Placement.FIRST):
+        names, *lines = text_lines.table(table, screen, _OPENING_ROWS)
+        candidates = [
+            _Candidate(line, 0 if index < 3 else _OPENING_PATIENCE) for index, line in enumerate(lines)
+        ]
+        yield _Block(table.title, "row", len(table.rows), candidates, names)
     if report.summary:
         lines = text_lines.summary(list(islice(report.summary.items(), SCREEN_ROWS)), screen)
         candidates = [
@@ -120,17 +134,24 @@ def _blocks(report: Report, screen: Screen) -> Iterator[_Block]:
             for index, line in enumerate(lines)
         ]
         yield _Block(None, "row", len(report.summary), candidates)
-    for section in outline.sections(report.findings):
+    findings = outline.in_brief(report.findings)
+    for section in outline.sections(findings):
         candidates = [
             _Candidate(text_lines.entry(entry, screen), _patience(entry.first), len(entry.findings))
             for entry in section.entries[:SCREEN_ROWS]
         ]
         yield _Block(section.area.capitalize(), "finding", section.count, candidates)
-    for index, table in enumerate(table for table in report.tables if table.rows):
+    for index, table in enumerate(table for table in tables if table.placement is Placement.LAST):
         names, *lines = text_lines.table(table, screen, SCREEN_ROWS if index < SCREEN_ROWS // 4 else 0)
         candidates = [_Candidate(line, _TABLE_PATIENCE) for line in lines]
         first_turn = _EARLY_TURN if index < _FAVOURED_TABLES else _LATE_TURN
         yield _Block(table.title, "row", len(table.rows), candidates, names, first_turn)
+    # These are only counted.
+    rows = sum(len(table.rows) for table in tables if table.placement is Placement.VERBOSE)
+    yield from (
+        _Block(None, "finding", len(report.findings) - len(findings), []),
+        _Block(None, "row", rows, []),
+    )
 
 
 def _patience(finding: Finding) -> int:

@@ -113,7 +113,7 @@ ROUNDING_AMPLIFIED = Rule(
     "rounding-amplified",
     Area.BEHAVIOR,
     Severity.WARNING,
-    "The two models agree until a node rounds nearly equal values to different steps.",
+    "The two models agree until a node amplifies their last-bit differences, as a quantizer does.",
     "Measure the result's accuracy on real data. Set --rtol or --atol to bound the outputs' error.",
 )
 KERNEL_MISSING = Rule(

@@ -147,25 +147,43 @@ WEIGHT_RESHAPED = _weights("weight-reshaped", "A weight has another shape.")
 WEIGHT_ADDED = _weights("weight-added", "A constant that nothing reads is new.", _INFO)
 WEIGHT_REMOVED = _weights("weight-removed", "A constant that nothing read is gone.", _INFO)
 
-_ROUNDING = "Start from the first divergence. If rounding is the cause, set --rtol or --atol."
+_ROUNDING = "Start from the first culprit. If rounding is the cause, set --rtol, --atol or --threshold."
 OUTPUT_DIFFERS = Rule(
     "output-differs", Area.BEHAVIOR, _BREAKING, "An output differs on the same inputs.", _ROUNDING
+)
+THRESHOLD_MISSED = Rule(
+    "threshold-missed",
+    Area.BEHAVIOR,
+    _BREAKING,
+    "An output's error, cosine or top-1 agreement over the samples is beyond a threshold that was set.",
+    "Start from the first culprit.",
+)
+CHANGE_DIFFERS = Rule(
+    "change-differs",
+    Area.BEHAVIOR,
+    _BREAKING,
+    "The outputs agree on the inputs that ran, but a change, run alone on wide-ranging values, does not.",
+    "Give --inputs that reach such values. If none can, accept or ignore the finding.",
 )
 FIRST_DIVERGENCE = Rule(
     "first-divergence",
     Area.BEHAVIOR,
     _WARNING,
-    "The first node whose values differ between the runs.",
+    "The first node whose values differ between the runs. Beside culprits, only --verbose and JSON show it.",
     _ROUNDING,
 )
 ERROR_GROWS = Rule(
-    "error-grows", Area.BEHAVIOR, _INFO, "The node that adds most to the relative error.", _ROUNDING
+    "error-grows",
+    Area.BEHAVIOR,
+    _INFO,
+    "The node that adds most to the relative error. It is shown as first-divergence is.",
+    _ROUNDING,
 )
 CHANGE_NOT_RUN = Rule(
     "change-not-run",
     Area.BEHAVIOR,
     _WARNING,
-    "A branch or loop body that differs never ran, so the outputs say nothing about it.",
+    "A branch or loop body that differs, or reads a value that does, never ran.",
     "Give --inputs that reach it.",
     undecided=True,
 )
@@ -173,7 +191,7 @@ RUN_INCONCLUSIVE = Rule(
     "run-inconclusive",
     Area.BEHAVIOR,
     _WARNING,
-    "The models could not be run, or an output came out empty, or all NaN or infinite.",
+    "The models could not be run, or an output shows nothing: it is empty, constant, NaN or infinite.",
     "Give --inputs or --dim, or try the other --runtime.",
     undecided=True,
 )

@@ -402,7 +402,8 @@ def test_the_numerical_check_uses_the_configured_inputs_and_tolerances(repo):
     failing = [each["file"] for each in check().report["findings"] if each["rule"] == "output-differs"]
     assert failing == ["m.onnx"]
     assert check("--run").rules.count("output-differs") == 2
-    assert check("--inputs", "zeros.npz").code == 0
+    hidden = check("--inputs", "zeros.npz").rules
+    assert ("output-differs" in hidden, "change-differs" in hidden) == (False, True)
     assert check("--rtol", "0.1", "--atol", "0.1")[:2] == (0, [])
     repo.configure("run = true\nrtol = 0.1\natol = 0.1")
     assert check()[:2] == (0, [])

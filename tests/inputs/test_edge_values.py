@@ -20,7 +20,7 @@ MODEL = parse(
 def edge_cases(model, **options):
     samples = Samples([load(model)], RunOptions(**options))
     base = next(iter(samples))
-    return base, list(samples.edge_cases(base))
+    return base, [*samples.edge_values(base), *((EdgeCase.SIZES, f) for f in samples.other_sizes(base))]
 
 
 @given(st.integers(0, 1000))

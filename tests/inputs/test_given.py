@@ -8,12 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onnxdiff.errors import InputError
-from onnxdiff.inputs.given import given_inputs
+from onnxdiff.inputs.given import given_samples
 from onnxdiff.options import RunOptions
 from tests.support import cli, parse, refusal
 
 NEG = "g (float[n] x) => (float[n] y) { y = Neg(x) }"
 VECTOR = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, ["n"])
+
+
+def given_inputs(*arguments, **keywords):
+    return next(given_samples(*arguments, **keywords)).values
 
 
 @pytest.fixture(autouse=True)

@@ -95,7 +95,7 @@ def _attempt(order: Order, tag: str, job: Job, folder: Path) -> Report:
     moved = rebased(job, folder, "source", "destination")
     try:
         with atomic.tagged(tag):
-            return run_one(moved, replace(order, options=rebased(order.options, folder, "inputs")))
+            return run_one(moved, replace(order, options=replace(order.options, folder=folder)))
     except Exception as error:  # A bug of ours is reported as that, and the other models go on.
         return _failure(job, error)
 

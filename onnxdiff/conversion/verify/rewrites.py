@@ -255,6 +255,7 @@ class RewriteChecker:
     ) -> tuple[Closeness, Feeds]:
         """On the `real` values if there are any, and on generated ones for the inputs that are not `kept`."""
         comparator = self._comparator(rewrite, types, self._options, limited=real is None, floor=0.0)
+        limited = comparator if real is None else replace(comparator, limited=True)
         before, after = comparator.old.model, comparator.new.model
         is_ranked = all(shape_of(known) is not None for known in types.values())
         failures: dict[Hashable, str] = {}
@@ -264,7 +265,7 @@ class RewriteChecker:
             if is_ranked and failures and sizes not in failures:
                 # Other values may be more valid, but easier sizes would only hide the fault.
                 raise RunError(next(iter(failures.values())))
-            if not (found := comparator.compare(feeds)).failure:
+            if not (found := (comparator if feeds is real else limited).compare(feeds)).failure:
                 return found.closeness, feeds
             failures[sizes] = f"its replacement fails: {found.failure}"
             if feeds is real:

@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from onnxdiff.comparator.comparator import Comparator, Comparison, Side
+from onnxdiff.comparator.judgement import Judgement
 from onnxdiff.conversion.verify.declarations import Confirmation, Recorder, Sightings, confirm
 from onnxdiff.conversion.verify.rewrites import Check, RewriteChecker
-from onnxdiff.errors import RunError
 from onnxdiff.inputs.edge_cases import EdgeCase
-from onnxdiff.inputs.samples import Feeds, Samples
+from onnxdiff.inputs.samples import Samples
 from onnxdiff.model import Model, Node
 from onnxdiff.model.edit.rewrite import Rewrite
 from onnxdiff.model.inference.declarations import Contradiction
 from onnxdiff.options import RunOptions
-from onnxdiff.runtime import runtime_named
+from onnxdiff.runtime import Observer, runtime_named
 
 
 @dataclass(frozen=True, slots=True)
 class Verification:
-    run: Comparison | None
-    obstacle: str
-    """Why there is no whole run."""
+    judgement: Judgement
+    """Of the first sample, until it is told to finish: a conversion that starts again reads no other."""
     checks: dict[Rewrite, Check]
-    rejects_given_inputs: bool
+    has_given_inputs: bool
     has_every_kernel: bool
     """The runtime has, so a result that does not run is at fault."""
     confirmation: Confirmation
@@ -34,7 +34,8 @@ class Verification:
 
     @property
     def conclusive_run(self) -> Comparison | None:
-        return self.run if self.run and not self.run.failure and self.run.closeness.conclusive else None
+        judgement = self.judgement
+        return judgement.first if not judgement.failure and judgement.closeness.conclusive else None
 
 
 def verify(
@@ -55,28 +56,22 @@ def verify(
         recorder.observe(node, inputs, outputs)
         checker.observe(node, inputs, outputs)
 
-    def attempt(feeds: Feeds) -> Comparison:
+    @contextmanager
+    def watching() -> Iterator[Observer | None]:
         recorder.finish()
-        found = comparator.compare(feeds, observe=observe if rewrites else None)
+        yield observe if rewrites else None
         seen.add(recorder.finish())
-        return found
 
-    run, obstacle = None, ""
-    try:
-        run = samples.first_that_runs(
-            attempt, lambda tried: bool(tried.failure) or tried.closeness.conclusive
-        )
-    except RunError as error:
-        obstacle = str(error)
+    judgement = Judgement(comparator, samples)
+    judgement.start(watching=watching)
     checker.check_the_rest()
     is_given = bool(samples.given or options.dims)
     # A made-up rank, or a made-up input that is read as a shape, shows nothing against a declaration.
     stale = seen.contradictions() if samples.has_open_sizes and not samples.guesses_ranks else []
     return Verification(
-        run,
-        obstacle,
+        judgement,
         checker.checks,
-        bool(obstacle) and is_given,
+        is_given,
         runtime.has_every_kernel,
         confirmation or confirm(source, rewrites, options),
         stale,

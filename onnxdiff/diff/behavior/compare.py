@@ -1,37 +1,40 @@
-"""Executing both models: whether the outputs agree, where the error starts, and where it grows most."""
+"""Executing both models, or one on two runtimes: whether the outputs agree, and what is to blame if not."""
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from onnx import helper
 
-from onnxdiff.comparator.comparator import Comparator, Comparison, Side
+from onnxdiff.comparator.comparator import Comparator, Comparison, Pairing, Side
+from onnxdiff.comparator.judgement import Judgement
+from onnxdiff.comparator.lockstep import ValuePair
 from onnxdiff.comparator.tolerance import Closeness
 from onnxdiff.diff.alignment import Alignment
+from onnxdiff.diff.behavior import outputs
 from onnxdiff.diff.behavior.branches import BranchNotRun, branches_not_run
-from onnxdiff.diff.behavior.value_pairs import Origin, in_step_with, value_pairs
+from onnxdiff.diff.behavior.divergence import divergence_findings
+from onnxdiff.diff.behavior.value_pairs import in_step_with, value_pairs
 from onnxdiff.diff.graph.dataflow import Vertex
 from onnxdiff.diff.interface import Interface
 from onnxdiff.diff.weights.compare import WeightComparison
 from onnxdiff.errors import RunError
-from onnxdiff.findings import Finding, Rule, Table
+from onnxdiff.findings import Finding, Report, Table
 from onnxdiff.inputs.samples import Feeds, Samples
-from onnxdiff.model import Model
-from onnxdiff.model.places import node_key
+from onnxdiff.model import Model, Node
+from onnxdiff.model.places import computed_values, node_key
 from onnxdiff.opsets.types import bits_per_element
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import models as rules
-from onnxdiff.runtime import runtime_named
+from onnxdiff.rules.selection import Selection, outcome_of
+from onnxdiff.runtime import Runtime, runtime_named
 from onnxdiff.util.wording import counted
-
-_Measured = list[tuple[Origin, Closeness]]
 
 
 @dataclass(slots=True)
@@ -40,6 +43,10 @@ class Behavior:
     findings: list[Finding] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     data: dict[str, Any] = field(default_factory=dict)
+    summary: dict[str, str] = field(default_factory=dict)
+    """The lines that follow its own."""
+    caveat: str = ""
+    """What a verdict that the models are the same has to add."""
 
 
 def compare_behavior(
@@ -53,47 +60,168 @@ def compare_behavior(
     """It runs the models as they were given: aligning only says which values to compare."""
     structure = alignment.structure
     pairs = value_pairs(structure, old, new)
-    calls = {node_key(b.node): node_key(a.node) for a, b in structure.pairs if a.links and a.node and b.node}
-    runtime, samples = runtime_named(options.runtime), Samples([old, new], options)
-    sides = (
-        Side(model, runtime, partial(_own_feeds, side, interface, samples))
-        for side, model in enumerate((old, in_step_with(new, pairs)))
+    changes = *structure.changes, *alignment.semantic_changes
+    equal = [(p.old.name, p.new.name) for p in weights.pairs if not (p.rule or p.distance)]
+    pairing = Pairing(
+        list(pairs),
+        {node_key(b.node): node_key(a.node) for a, b in structure.pairs if a.links and a.node and b.node},
+        {after.name: before.name for before, after in interface.inputs},
+        equal,
+        not (changes or interface.findings or old.opsets != new.opsets) and len(equal) == len(weights.pairs),
     )
-    comparator = Comparator(next(sides), next(sides), options, samples.limited, list(pairs), calls)
-
-    def attempt(feeds: Feeds) -> Comparison:
-        if (run := comparator.compare(feeds, inner=True)).failure:
-            raise RunError(run.failure)
-        return run
-
-    try:
-        run = samples.first_that_runs(attempt, lambda run: all(found.conclusive for _, found in run.outputs))
-    except RunError as error:
-        return Behavior(
-            "could not be run", [rules.RUN_INCONCLUSIVE.finding("run", "", f"{str(error).rstrip('.')}.")]
+    samples, models = Samples([old, new], options), (old, in_step_with(new, pairs))
+    ours, theirs = (
+        Side(models[side], runtime, partial(_own_feeds, side, interface, samples))
+        for side, runtime in enumerate(_runtimes(options))
+    )
+    judgement = Judgement(Comparator(ours, theirs, options, samples.limited, pairing), samples)
+    behavior, run = _judged(judgement, {pair: origin.culprit for pair, origin in pairs.items()})
+    if not run:
+        return behavior
+    behavior.findings += _uncompared_outputs(old, new, run)
+    if any(output.differs for output in judgement.outputs.values()):
+        inner = [(pairs[pair], found) for pair, found in run.inner]
+        behavior.findings += divergence_findings(inner, structure.old.vertices)
+    edited = [vertex for change in changes for vertex in (*change.old, *change.new)]
+    edited += [user for pair in weights.changed for user, _ in pair.old.uses]
+    differing = {pairs[pair].vertex for pair, found in run.inner if not found.agrees}
+    edited += [user for vertex in differing for user, _ in vertex.uses if not judgement.differs]
+    if not_run := branches_not_run((old, new), judgement.entered, structure, edited):
+        _add_branches(
+            behavior, not_run, is_known=ours.runtime.observes_nodes and theirs.runtime.observes_nodes
         )
-    outputs, inner = ([(pairs[pair], found) for pair, found in part] for part in (run.outputs, run.inner))
-    behavior = Behavior(
-        _line(outputs, inner), [*_output_findings(outputs), *_uncompared_outputs(old, new, run)]
+    return behavior
+
+
+def compare_runtimes(model: Model, options: RunOptions, selection: Selection) -> Report:
+    """One model on both runtimes of the options."""
+    samples, (one, other) = Samples([model], options), _runtimes(options)
+    nodes = computed_values(model)
+    comparator = Comparator(Side(model, one), Side(model, other), options, samples.limited)
+    comparator.pairing = Pairing(comparator.pairs, is_identical=True)
+    behavior, _ = _judged(
+        Judgement(comparator, samples), {ValuePair(key, key): n for key, n in nodes.items()}
     )
-    if not run.closeness.agrees:
-        behavior.findings += _error_findings(inner, structure.old.vertices, run.is_rounding_amplified)
-    behavior.data = {
-        "errors": [_record(*item) for item in inner],
-        "outputs": [_record(*item) for item in outputs],
-        "never_ran": [],
-        "nodes_run_on_host": run.host_nodes,
-    }
+    findings = tuple(selection.keep(behavior.findings))
+    verdicts = (
+        "The runtimes agree on it.",
+        "The runtimes differ on it.",
+        "",
+        "Could not tell whether they agree.",
+    )
+    return Report(
+        "runtimes",
+        f"{one.label} -> {other.label}",
+        outcome_of(findings),
+        verdicts[outcome_of(findings)],
+        findings,
+        {"behavior": behavior.line} | behavior.summary,
+        tuple(behavior.tables),
+        behavior.data,
+    )
+
+
+def _runtimes(options: RunOptions) -> tuple[Runtime, Runtime]:
+    first = runtime_named(options.runtime)
+    return first, runtime_named(options.new_runtime) if options.new_runtime else first
+
+
+def _judged(
+    judgement: Judgement, places: Mapping[ValuePair, Node | Vertex]
+) -> tuple[Behavior, Comparison | None]:
+    """With the run, inner values included, of the worst sample or else the first."""
+    comparator, behavior = judgement.comparator, Behavior("could not be run")
+    judgement.start(inner=True)
+    judgement.finish()
+    judgement.challenge()
+    if cause := judgement.failure or judgement.obstacle:
+        behavior.findings.append(rules.RUN_INCONCLUSIVE.finding("run", "", f"{cause.rstrip('.')}."))
+    if comparator.options.new_runtime:
+        behavior.data["runtimes"] = [side.runtime.title for side in (comparator.old, comparator.new)]
+        sides = (
+            f"{s.runtime.title}{' optimized' * ('-optimized' in s.runtime.label)}"
+            for s in (comparator.old, comparator.new)
+        )
+        behavior.summary["runtimes"] = " -> ".join(sides)
+    if not (run := judgement.first):
+        _add_failing_part(behavior, judgement)
+        return behavior, None
+    if judgement.worst and judgement.worst[0].feeds is not run.feeds:
+        with suppress(RunError):
+            run = comparator.compare(judgement.worst[0].feeds, inner=True)
+    differing = sum(not found.agrees for _, found in run.inner)
+    behavior.line = (
+        f"{outputs.outputs_line(judgement)}; {outputs.share(differing, len(run.inner), 'inner value')}"
+    )
     if run.host_nodes:
         behavior.line += f"; {counted(run.host_nodes, 'node')} of the two models ran on the host"
     if run.skipped:
         behavior.line += f"; {run.skipped:,} in subgraphs and functions were too large to keep"
-    changes = *structure.changes, *alignment.semantic_changes
-    edited = [vertex for change in changes for vertex in (*change.old, *change.new)]
-    edited += [user for pair in weights.changed for user, _ in pair.old.uses]
-    if not_run := branches_not_run((old, new), run.entered, structure, edited):
-        _add_branches(behavior, not_run, is_known=runtime.observes_nodes)
-    return behavior
+    if any(output.amplifier for output in judgement.outputs.values()):
+        behavior.caveat = " Rounding is amplified, and takes the outputs beyond the tolerance."
+    behavior.data |= {
+        "errors": [_record(places[pair], found) for pair, found in run.inner],
+        "outputs": outputs.output_records(judgement),
+        "never_ran": [],
+        "nodes_run_on_host": run.host_nodes,
+        "culprits": [],
+    }
+    behavior.summary["inputs"], behavior.data["inputs"] = outputs.inputs_of(judgement)
+    behavior.summary["tolerance"], behavior.data["tolerance"] = outputs.tolerance_of(
+        judgement, comparator.options
+    )
+    culprit = _add_blame(behavior, judgement) if judgement.differs else ""
+    behavior.findings += [*outputs.output_findings(judgement, culprit), *_latent_findings(judgement)]
+    behavior.tables += outputs.outputs_table(judgement)
+    return behavior, run
+
+
+def _add_blame(behavior: Behavior, judgement: Judgement) -> str:
+    """Returns where the main culprit is."""
+    from onnxdiff.comparator.culprits.search import blame
+    from onnxdiff.diff.behavior import blame_report
+
+    if not (found := blame(judgement)):
+        return ""
+    behavior.data |= blame_report.data_of(found)
+    behavior.summary |= blame_report.summary_of(found)
+    behavior.tables += blame_report.tables_of(found)
+    if (folder := judgement.comparator.options.save_repro) and found.culprits:
+        from onnxdiff.comparator.culprits.reproducer import save_culprit
+
+        _note_reproducer(behavior, folder, save_culprit(Path(folder), found))
+    return blame_report.where_of(found.culprits[0]) if found.culprits else ""
+
+
+def _add_failing_part(behavior: Behavior, judgement: Judgement) -> None:
+    """One runtime runs the model and the other does not."""
+    comparator = judgement.comparator
+    folder, feeds = comparator.options.save_repro, judgement.failed_on
+    if folder and feeds is not None and not comparator.has_one_runtime:
+        from onnxdiff.comparator.culprits.reproducer import save_failure
+
+        _note_reproducer(behavior, folder, save_failure(Path(folder), comparator, feeds))
+
+
+def _note_reproducer(behavior: Behavior, folder: object, nodes: int) -> None:
+    behavior.summary["reproducer"] = (
+        f"{counted(nodes, 'node')} in {folder}" if nodes else "none could be made"
+    )
+    behavior.data["reproducer"] = {"folder": str(folder), "nodes": nodes} if nodes else None
+
+
+def _latent_findings(judgement: Judgement) -> Iterator[Finding]:
+    for examination, region, values, found in judgement.latent:
+        from onnxdiff.comparator.culprits.search import described
+        from onnxdiff.diff.behavior.blame_report import principal, what_of
+
+        change = described(examination, region, examination.own[region])
+        if node := principal(change):
+            start = f"{what_of(change)}: the inputs did not show it, but it differs on"
+            text, message = f"{start} other values", f"{start} {values}: {found.describe()}."
+            yield rules.CHANGE_DIFFERS.finding(
+                node.op_type, node.where, message, group=text, details=outputs.figures(found)
+            )
 
 
 def _add_branches(behavior: Behavior, not_run: list[BranchNotRun], *, is_known: bool) -> None:
@@ -103,7 +231,7 @@ def _add_branches(behavior: Behavior, not_run: list[BranchNotRun], *, is_known: 
     behavior.data["never_ran"] = [branch._asdict() for branch in not_run] if is_known else None
     rows = tuple((branch.model, "yes" if branch.differs else "no", branch.where) for branch in not_run)
     behavior.tables.append(Table(f"Branches that {never}", ("model", "differs", "subgraph"), rows))
-    message = f"This subgraph differs and {never}, so the outputs do not vouch for it."
+    message = f"This subgraph {never}, and it or what it reads differs, so the outputs do not vouch for it."
     behavior.findings += [
         rules.CHANGE_NOT_RUN.finding(branch.where.rpartition(" > ")[2], branch.where, message)
         for branch in not_run
@@ -123,22 +251,6 @@ def _own_feeds(side: int, interface: Interface, samples: Samples, feeds: Feeds) 
     return own
 
 
-def _line(outputs: _Measured, inner: _Measured) -> str:
-    differing = sum(not found.agrees for _, found in outputs)
-    largest = max((found.max_abs for _, found in outputs), default=0)
-    if differing:
-        text = _share(differing, len(outputs), "output") + f", by up to {largest:.3g}" * (largest < math.inf)
-    elif outputs and all(found.conclusive for _, found in outputs):
-        text = f"the outputs agree, to {largest:.3g}" if largest else "the outputs are identical"
-    else:
-        text = "inconclusive"
-    return f"{text}; {_share(sum(not found.agrees for _, found in inner), len(inner), 'inner value')}"
-
-
-def _share(count: int, total: int, noun: str) -> str:
-    return f"{count:,} of {counted(total, noun)} differ" + "s" * (count == 1)
-
-
 def _uncompared_outputs(old: Model, new: Model, run: Comparison) -> Iterator[Finding]:
     """An output that only came or went is the interface's concern. One that was replaced is not."""
     ours = sorted(set(old.graph.outputs) - {pair.old[1] for pair, _ in run.outputs})
@@ -150,57 +262,6 @@ def _uncompared_outputs(old: Model, new: Model, run: Comparison) -> Iterator[Fin
         yield rules.RUN_INCONCLUSIVE.finding(ours[0], ours[0], message)
 
 
-def _output_findings(outputs: _Measured) -> Iterator[Finding]:
-    for origin, found in sorted(outputs, key=lambda output: -output[1].relative):
-        name = origin.vertex.name
-        if not found.agrees:
-            message = f"Output {name!r} differs: {found.describe()}."
-            group = "output differs" if len(outputs) > 4 else ""
-            yield rules.OUTPUT_DIFFERS.finding(name, name, message, group=group, details=_figures(found))
-        elif not found.conclusive:
-            message = f"Output {name!r} is empty, NaN or infinite in both models, which shows nothing."
-            yield rules.RUN_INCONCLUSIVE.finding(name, name, message)
-
-
-def _error_findings(inner: _Measured, vertices: list[Vertex], is_rounding: bool) -> Iterator[Finding]:
-    def finding(rule: Rule, origin: Origin, found: Closeness, text: str) -> Finding:
-        culprit = origin.culprit
-        return rule.finding(culprit.operator, culprit.where, text, details=_figures(found))
-
-    if not (first := next((item for item in inner if not item[1].agrees), None)):
-        return
-    origin, found = first
-    text = f"The values first differ at this {origin.culprit.operator}: {found.describe()}."
-    text += " It turns last-bit differences into whole steps." * is_rounding
-    yield finding(rules.FIRST_DIVERGENCE, origin, found, text)
-
-    by_vertex = defaultdict(list)
-    for origin, found in inner:
-        by_vertex[origin.vertex].append((origin, found))
-    levels: dict[Vertex, float] = {}
-    steepest = 0.0, 0.0, first
-    for vertex in vertices:
-        before = max((levels[source] for source in vertex.sources if isinstance(source, Vertex)), default=0.0)
-        # A level never falls: a huge mask can hide an error for a node or two, which is no growth after it.
-        levels[vertex] = max([before, *(found.relative for _, found in by_vertex[vertex])])
-        for item in by_vertex[vertex]:
-            if not (item[1].agrees or item[1].mismatch) and item[1].relative - before > steepest[0]:
-                steepest = item[1].relative - before, before, item
-    _, before, (origin, found) = steepest
-    if origin is not first[0]:
-        figures = f"from {before:.3g} to {found.relative:.3g}"
-        text = f"The relative error grows most at this {origin.culprit.operator}, {figures}."
-        yield finding(rules.ERROR_GROWS, origin, found, text)
-
-
-def _figures(found: Closeness) -> dict[str, float]:
-    return {"max_abs": found.max_abs, "relative_error": found.relative}
-
-
-def _record(origin: Origin, found: Closeness) -> dict[str, Any]:
-    return {
-        "where": origin.culprit.where,
-        "op_type": origin.culprit.operator,
-        "agrees": found.agrees,
-        **_figures(found),
-    }
+def _record(place: Node | Vertex, found: Closeness) -> dict[str, Any]:
+    op_type = place.op_type if isinstance(place, Node) else place.operator
+    return {"where": place.where, "op_type": op_type, "agrees": found.agrees, **outputs.figures(found)}

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
-from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from onnxdiff.model.document import Model
 from onnxdiff.model.index import Node
+from onnxdiff.model.traversal import bodies_under, graphs_in
 
 
 def excerpt(
@@ -36,3 +38,18 @@ def excerpt(
     proto.opset_import.extend(helper.make_opsetid(*opset) for opset in opsets.items())
     proto.functions.extend(home.functions_reached_from(graph))
     return Model(proto, home.weights)
+
+
+def rename(node: NodeProto, named: Callable[[str], str]) -> None:
+    """Each value that it reads or gives, and each in its subgraphs."""
+    nodes = [node]
+    for attribute in node.attribute:
+        for graph in (body for outer in graphs_in(attribute) for body in bodies_under(outer)):
+            assert isinstance(graph, GraphProto)
+            sparse = (tensor.values for tensor in graph.sparse_initializer)
+            values: list[Any] = [*graph.input, *graph.output, *graph.value_info, *graph.initializer, *sparse]
+            for value in values:
+                value.name = named(value.name)
+            nodes += graph.node
+    for each in nodes:
+        each.input[:], each.output[:] = map(named, each.input[:]), map(named, each.output[:])

@@ -1,0 +1,155 @@
+"""The culprits as tables, a line of advice and records."""
+
+from __future__ import annotations
+
+import ast
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from onnxdiff.comparator.culprits.search import FLOAT16_LIMIT, Blame, Culprit
+from onnxdiff.findings import Placement, Table
+from onnxdiff.model import Node
+from onnxdiff.opsets import traits
+from onnxdiff.util.wording import counted
+
+_NEAR_THE_LIMIT = FLOAT16_LIMIT / 4
+_MOST_NAMED = 3
+_ARRANGES = traits.MOVES_VALUES | traits.CASTS | traits.READS_ONLY_SHAPE | {"ConstantOfShape", "Range"}
+_QUANTIZES = {"DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"}
+
+
+def name_of(node: Node) -> str:
+    """As in its file. One without a name is called as reports call it."""
+    return node.proto.name or node.where.rpartition(" > ")[2]
+
+
+def principal(culprit: Culprit) -> Node | None:
+    """The node that stands for it: of those whose operator is gone or new, the one with most weights."""
+    old, new = Counter(n.op_type for n in culprit.old), Counter(n.op_type for n in culprit.new)
+    computing = [node for node in culprit.old if node.op_type not in _ARRANGES]
+    is_insertion = not old - new and {*(new - old)} - _QUANTIZES - _ARRANGES
+    nodes, others = (culprit.new, old) if is_insertion or not culprit.old else (culprit.old, new)
+
+    def weight(node: Node) -> tuple[object, ...]:
+        sizes = (math.prod(t.dims) for name in node.inputs if (t := node.scope.constant_tensor(name)))
+        size = max(sizes, default=0)
+        is_plain = node.op_type in _ARRANGES and (bool(computing) or size <= 8)
+        return not is_plain, node.op_type not in others, size > 8 and size
+
+    return max(reversed(nodes), key=weight, default=None)
+
+
+def layer_of(node: Node) -> str:
+    """The module that it belongs to, from the exporter's notes, its own name or that of its weight."""
+    for entry in node.proto.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":
+            with suppress(ValueError, SyntaxError, TypeError, LookupError):
+                return str(ast.literal_eval(entry.value[:2000])[-2])
+    weights = [name for name in node.inputs if "." in str(name) and name in node.scope.root.initializers]
+    path = str(node.proto.name if "/" in str(node.proto.name) else next(iter(weights), ""))
+    return ".".join(list(filter(None, re.split("/" if "/" in path else r"\.", path)))[:-1])
+
+
+def where_of(culprit: Culprit) -> str:
+    if not (node := principal(culprit)):
+        return "an output"
+    layer = "" if "/" in str(node.proto.name) else layer_of(node)
+    return node.where + f" in {layer}" * bool(layer)
+
+
+def what_of(culprit: Culprit) -> str:
+    """Such as "MatMul -> MatMulInteger + Cast + Mul"."""
+    old, new = _operators(culprit.old), _operators(culprit.new)
+    if not culprit.region.is_changed:
+        return new
+    if not culprit.region.old or not culprit.old:
+        return f"{new} added"
+    if any(node.op_type in _QUANTIZES or "Integer" in node.op_type for node in culprit.new) and not any(
+        node.op_type in _QUANTIZES for node in culprit.old
+    ):
+        return f"{old} quantized"
+    return f"{old} changed" if old == new else f"{old} -> {new}" if new else f"{old} removed"
+
+
+def _operators(nodes: Sequence[Node]) -> str:
+    computing = [node for node in nodes if node.op_type not in _ARRANGES]
+    kinds = list(
+        dict.fromkeys(node.op_type for node in (computing if nodes[_MOST_NAMED:] and computing else nodes))
+    )
+    return counted(len(nodes), "node") if kinds[_MOST_NAMED:] else " + ".join(kinds)
+
+
+def record(culprit: Culprit) -> dict[str, Any]:
+    node = principal(culprit)
+    old, new = (sorted(nodes, key=lambda each: each is not node) for nodes in (culprit.old, culprit.new))
+    return {
+        "where": where_of(culprit),
+        "nodes": list(map(name_of, old)),
+        "new_nodes": list(map(name_of, new)),
+        "own_error": culprit.own.error,
+        "effect": culprit.effect,
+        "layer": layer_of(node) if node else "",
+        "change": what_of(culprit),
+    }
+
+
+def data_of(blame: Blame) -> dict[str, Any]:
+    keep = blame.keep_in_float
+    return {
+        "culprits": list(map(record, blame.culprits)),
+        "changes": list(map(record, blame.changes)),
+        "search": {
+            "runs": blame.runs,
+            "budget": blame.budget,
+            "samples": blame.samples,
+            "parts": blame.trials,
+        },
+        "keep_in_float": keep
+        and {"nodes": list(map(name_of, keep.nodes)), "error": keep.error, "remaining_error": keep.remaining},
+        "not_finite_from": blame.not_finite_at and blame.not_finite_at.where,
+        "near_float16_limit": [
+            {"where": where_of(c), "max_abs": c.own.half_peak} for c in _near_limit(blame)
+        ],
+    }
+
+
+def summary_of(blame: Blame) -> dict[str, str]:
+    search = f"{len(blame.changes):,} ran alone, and {blame.runs} of up to {blame.budget} runs undid one"
+    search += f", on {blame.samples} samples" * (blame.samples > 1)
+    lines = {"search": search + f"; bisection ran {counted(blame.trials, 'part')}" * bool(blame.trials)}
+    if node := blame.not_finite_at:
+        lines["not finite"] = f"the NaN or infinity in the outputs arises at {node.where}, a {node.op_type}"
+    if keep := blame.keep_in_float:
+        option = "nodes_to_exclude" if keep.is_quantized else "node_block_list"
+        names = json.dumps([str(name_of(node)) for node in keep.nodes], ensure_ascii=False)
+        lines["keep in float"] = (
+            f"leaves an error of {keep.remaining:.3g}, from {keep.error:.3g}: {option}={names}"
+        )
+    return lines
+
+
+def tables_of(blame: Blame) -> list[Table]:
+    rows = tuple(
+        ("-" if c.effect is None else f"{c.effect:z.0%}", f"{c.own.error:.3g}", f"{where_of(c)}: {_said(c)}")
+        for c in blame.culprits
+    )
+    large = tuple((f"{c.own.half_peak:.3g}", where_of(c)) for c in _near_limit(blame))
+    tables = [
+        Table("Culprits", ("effect", "own error", "change"), rows, Placement.FIRST),
+        Table(f"Values near or past the float16 limit of {FLOAT16_LIMIT:,.0f}", ("largest", "node"), large),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _said(culprit: Culprit) -> str:
+    return ", ".join(filter(None, [what_of(culprit), culprit.own.mismatch]))
+
+
+def _near_limit(blame: Blame) -> list[Culprit]:
+    near = (change for change in blame.changes if change.own.half_peak >= _NEAR_THE_LIMIT)
+    return sorted(near, key=lambda change: -change.own.half_peak)
