@@ -57,8 +57,8 @@ class Comparison:
     host_nodes: int = 0
     values: dict[ValuePair, tuple[Any, Any]] = field(default_factory=dict)
     """Of the outputs."""
-    new_types: dict[ValueKey, np.dtype[Any]] = field(default_factory=dict)
-    """Of the new tensors that were measured."""
+    types: dict[ValuePair, tuple[np.dtype[Any], np.dtype[Any]]] = field(default_factory=dict)
+    """Of the tensors that were measured."""
 
     @property
     def closeness(self) -> Closeness:
@@ -139,6 +139,6 @@ class Comparator:
             run.values[pair] = old, new
         elif not inner or (self.pairing and is_float(old) != is_float(new)):
             return None  # One is quantized, and its scale is not at hand.
-        if isinstance(new, np.ndarray):
-            run.new_types[pair.new] = new.dtype
+        if isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
+            run.types[pair] = old.dtype, new.dtype
         return self.measure(pair, old, new)

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from random import Random
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
     from onnxdiff.comparator.culprits.boundaries import Region
     from onnxdiff.comparator.culprits.examination import Examination
 
-KEPT_SAMPLES = 8
-"""The worst so many are kept for the search for culprits."""
+KEPT_SAMPLES, KEPT_BYTES = 48, 8 << 20
+"""Beside the worst, a random choice of the samples that differ is kept for the search for culprits."""
 
 Watching = Callable[[], AbstractContextManager[Observer | None]]
 
@@ -82,8 +83,10 @@ class Judgement:
         """Of the first given sample and of the generated ones."""
         self.later_samples = 0
         """How many were given after the first."""
-        self.worst: list[Sample] = []
-        """The samples on which an output is beyond the tolerance, the worst first."""
+        self.worst: Sample | None = None
+        """Of those on which an output is beyond the tolerance."""
+        self.typical: list[Feeds] = []
+        self._differing, self._random = 0, Random(0)
         self.entered: tuple[set[Hashable], ...] = set(), set()
         self.latent: list[LatentChange] = []
         self._examined: tuple[Feeds, Examination | None] | None = None
@@ -105,7 +108,7 @@ class Judgement:
 
     def first_divergence(self, pair: ValuePair) -> Node | None:
         """The first old node before that output whose result disagrees, on the worst sample."""
-        if not (self.worst and (examination := self.examination(self.worst[0].feeds))):
+        if not (self.worst and (examination := self.examination(self.worst.feeds))):
             return None
         starts = (examination.in_files(region.computing(0)) for region in examination.divergences(pair))
         return next((nodes[-1] for nodes in starts if nodes), None)
@@ -234,10 +237,22 @@ class Judgement:
                 output.closeness, output.sample, output.amplifier = found, label, amplifier
             if not (found.agrees or amplifier) or (thresholds and measured.max_abs):
                 error = max(error, found.relative)
-        if error >= 0 and (len(self.worst) < KEPT_SAMPLES or error > self.worst[-1].error):
-            # An iterator may fill the same arrays again.
-            kept = Sample(label, run.feeds if run is self.first else deepcopy(run.feeds), error)
-            self.worst = sorted([*self.worst, kept], key=lambda sample: -sample.error)[:KEPT_SAMPLES]
+        if error >= 0:
+            self._keep(Sample(label, run.feeds, error), is_borrowed=run is not self.first)
+
+    def _keep(self, sample: Sample, *, is_borrowed: bool) -> None:
+        """An iterator may fill the same arrays again."""
+        self._differing += 1
+        size = sum(getattr(value, "nbytes", 0) for value in sample.feeds.values())
+        room = min(KEPT_SAMPLES, KEPT_BYTES // max(size, 1))
+        slot = len(self.typical) if len(self.typical) < room else self._random.randrange(self._differing)
+        is_worst = not self.worst or sample.error > self.worst.error
+        if is_borrowed and self.later_samples and (is_worst or slot < room):
+            sample = sample._replace(feeds=deepcopy(sample.feeds))
+        if slot < room:
+            self.typical[slot : slot + 1] = [sample.feeds]
+        if is_worst:
+            self.worst = sample
 
     def _verdict(
         self, output: Output, pair: ValuePair, found: Closeness, run: Comparison

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import count
@@ -36,6 +35,12 @@ class Region(Rewrite):
         old, new = self.cutters
         return old.part(self.old, self.gives.values()), new.part(self.new, self.gives)
 
+    @property
+    def read_by_both(self) -> list[str]:
+        """By their new names."""
+        ours = {*_read_by(self.old), *self.gives.values()}
+        return [name for name, old in self.reads.items() if old in ours]
+
     def computing(self, side: int) -> list[Node]:
         """Its old or new nodes, without those that only make constants."""
         constants = self.cutters[side].constants
@@ -45,9 +50,14 @@ class Region(Rewrite):
 class Regions:
     """Makes the regions between any cuts. One that has been made before is the same object."""
 
-    def __init__(self, old: Cutter, new: Cutter, equal_weights: Collection[tuple[str, str]]) -> None:
+    def __init__(
+        self, old: Cutter, new: Cutter, equal_weights: Collection[tuple[str, str]], retyped: Container[str]
+    ) -> None:
+        """`retyped` are the new values whose type has changed: the same node computes otherwise on them."""
+        self._retyped = retyped
         self._cutters = old, new
         self._known: dict[Hashable, Region] = {}
+        self._last: tuple[Cuts, list[Region]] | None = None
         self._numbers: dict[Hashable, int] = defaultdict(count().__next__)
         self._stored: tuple[dict[str, Hashable], dict[str, Hashable]] = {}, {}
         self._old_weight = {theirs: ours for ours, theirs in equal_weights}
@@ -56,9 +66,11 @@ class Regions:
     def between(self, cuts: Cuts) -> list[Region]:
         """One for each new node that gives a cut, in running order. They overlap where values are shared."""
         old, new = self._cutters
+        if self._last and self._last[0] == cuts:
+            return self._last[1]
         groups: dict[object, Cuts] = defaultdict(dict)
-        for name in sorted(cuts, key=lambda name: new.position.get(new.graph.producers.get(name), math.inf)):  # type: ignore[arg-type]
-            if name in new.graph.producers or name in new.graph.outputs:
+        for name in (*new.graph.producers, *new.graph.outputs):
+            if name in cuts:
                 groups[new.graph.producers.get(name, name)][name] = cuts[name]
         stops, regions = set(cuts.values()), []
         for gives in groups.values():
@@ -69,6 +81,7 @@ class Regions:
             if key not in self._known:
                 self._known[key] = self._region(ours, theirs, reads, gives)
             regions.append(self._known[key])
+        self._last = dict(cuts), regions
         return regions
 
     def _region(self, ours: list[Node], theirs: list[Node], reads: Cuts, gives: Cuts) -> Region:
@@ -112,7 +125,7 @@ class Regions:
             return numbers[name]
         if name and name in self._cutters[side].constants:
             return self._numbers[self._constant(side, name)]
-        return self._numbers[reads.get(name, name)]
+        return self._numbers[reads.get(name, name), bool(side) and name in self._retyped]
 
     def _constant(self, side: int, name: str) -> Hashable:
         if name not in (known := self._stored[side]):

@@ -20,6 +20,9 @@ from onnxdiff.errors import RunError
 from onnxdiff.inputs.samples import Feeds
 from onnxdiff.options import RunOptions
 
+NO_EFFECT = 0.002
+"""A share of the output error that chance can remove."""
+
 
 class OutputError(NamedTuple):
     """Of the outputs that differ, added up over samples."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from onnxdiff.comparator.culprits.own_error import OwnError, Trial
 from onnxdiff.comparator.culprits.splitting import inner_cuts
 from onnxdiff.comparator.lockstep import ValuePair
 from onnxdiff.comparator.parts import Cutter
-from onnxdiff.comparator.tolerance import Closeness
+from onnxdiff.comparator.tolerance import Closeness, is_float, peak
 from onnxdiff.errors import RunError
 from onnxdiff.inputs.ranges import Ranges
 from onnxdiff.inputs.samples import Feeds
@@ -30,7 +31,7 @@ from onnxdiff.util import progress
 MOST_UNCHANGED = 32
 """On two runtimes any node may differ. So many run alone: those at which the error grows most."""
 
-_MERGES, _SPLITS = 4, 4
+_MERGES, _SPLITS, _LONGEST_JOIN = 4, 4, 8
 
 
 class Examination:
@@ -43,8 +44,6 @@ class Examination:
         self.run = run if run and flat is comparator else flat.compare(feeds, inner=True)
         if self.run.failure:
             raise RunError(self.run.failure)
-        self.old_types: dict[str, np.dtype[Any]] = {}
-        """Of the values that regions have read."""
         self.feeds = flat.old.feeds(feeds), flat.new.feeds(feeds)
         old, new = (
             Cutter(side, flat.options, flat.limited, own)
@@ -52,8 +51,13 @@ class Examination:
         )
         self.cutters = old, new
         old.session, new.session = flat.sessions
-        self.new_types = {name: dtype for (scope, name), dtype in self.run.new_types.items() if scope == MAIN}
-        self.new_types |= {name: v.dtype for name, v in self.feeds[1].items() if hasattr(v, "dtype")}
+        self.old_types, self.new_types = (
+            {name: value.dtype for name, value in own.items() if isinstance(value, np.ndarray)}
+            for own in self.feeds
+        )
+        for pair, types in self.run.types.items():
+            if pair.old[0] == pair.new[0] == MAIN:
+                self.old_types[pair.old[1]], self.new_types[pair.new[1]] = types
         self.seen: dict[str, Closeness] = {}
         """How the new value at each cut compares when both models run whole."""
         self.cuts = self._first_cuts()
@@ -62,9 +66,17 @@ class Examination:
             twins = (self.new_types.get(other) for other in self._beside(name))
             if (dtype := next((found for found in twins if found is not None), None)) is not None:
                 self.new_types[name] = dtype
+        both = {n: (self.old_types.get(ours), self.new_types.get(n)) for n, ours in self.cuts.items()}
+        retyped = {name: pair for name, pair in both.items() if str(pair[0]) != str(pair[1])}
+        self.halved = {name for name, pair in retyped.items() if _is_halved(*pair)}
+        """The new values at cuts that are float16 or bfloat16, and were wider."""
+        self.peaks: dict[str, float] = {}
+        """For those in float16, the largest magnitude in the old model."""
+        self.sizes: dict[Region, int] = {}
+        """The bytes that each reads."""
         self.own: dict[Region, OwnError] = {}
         self._ranges = Ranges(old.graph, self.feeds[0], flat.options.seed)
-        self._maker = Regions(old, new, flat.pairing.equal_weights if flat.pairing else ())
+        self._maker = Regions(old, new, flat.pairing.equal_weights if flat.pairing else (), retyped)
         self.regions: list[Region] = []
 
     def _first_cuts(self) -> Cuts:
@@ -92,6 +104,7 @@ class Examination:
     @cached_property
     def changes(self) -> list[Region]:
         """The regions that have run alone, in running order."""
+        self._drop_unread_cuts()
         self._recut()
         for _ in range(_MERGES):
             if not (false := self._false_cuts()):
@@ -109,14 +122,48 @@ class Examination:
         wanted = {region: trial.inputs for region, trial in trials.items()}
         with progress.task("Running each change alone", len(wanted)) as advance, progress.listening(None):
             for region, values in self.cutters[0].values_for(self.feeds[0], wanted):
-                self.note_types(values)
+                self.note(region, values)
                 yield region, trials.pop(region), values
                 advance(1)
 
-    def note_types(self, values: Feeds) -> None:
-        self.old_types |= {
-            name: value.dtype for name, value in values.items() if isinstance(value, np.ndarray)
-        }
+    def note(self, region: Region, values: Feeds) -> None:
+        """What the old values that it reads are like."""
+        arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        self.old_types |= {name: value.dtype for name, value in arrays.items()}
+        self.sizes[region] = sum(value.nbytes for value in arrays.values())
+        for name in self.halved.intersection(region.reads).difference(self.peaks):
+            if self.new_types[name] == np.float16 and is_float(value := arrays.get(region.reads[name])):
+                self.peaks[name] = peak(np.asarray(value))
+
+    def _drop_unread_cuts(self) -> None:
+        """Values that differ are a pair only if some region reads both. Look-alike layers get mixed up."""
+        self.regions = self._maker.between(self.cuts)
+        makers = {name: region for region in self.regions for name in region.gives}
+        readers = Counter(name for region in self.regions for name in region.read_by_both)
+        pending, outputs = [name for name in makers if not readers[name]], set(self.cutters[1].graph.outputs)
+        for name in pending:
+            if name in self.cuts and name not in outputs and name in self.seen and not self.seen[name].agrees:
+                del self.cuts[name]
+                if self.cuts.keys().isdisjoint(makers[name].gives):
+                    readers.subtract(earlier := makers[name].read_by_both)
+                    pending += [each for each in earlier if each in makers and not readers[each]]
+
+    def joined(self, halves: Collection[Region]) -> Iterator[tuple[Region, set[Region]]]:
+        """For two of those a few regions apart: both and what lies between as one, which has run alone."""
+        makers = {name: region for region in self.regions for name in region.gives}
+        for last in (region for region in self.regions if region in halves):
+            paths = [[last]]
+            for path in islice(paths, _LONGEST_JOIN**2):
+                if path[1:] and path[-1] in halves:
+                    inner = {name for region in path[1:] for name in region.gives}
+                    cuts = {name: ours for name, ours in self.cuts.items() if name not in inner}
+                    whole = next(r for r in self._maker.between(cuts) if r.gives == last.gives)
+                    self._run_alone([whole])
+                    yield whole, set(path)
+                    break
+                paths += [
+                    [*path, makers[n]] for n in path[-1].reads if n in makers and len(path) < _LONGEST_JOIN
+                ]
 
     def _recut(self) -> None:
         self.regions = self._maker.between(self.cuts)
@@ -125,6 +172,9 @@ class Examination:
         if not self.comparator.has_one_runtime:
             others = [r for r in self.regions if not r.is_changed and self.growth(r) > 0]
             wanted += sorted(others, key=lambda region: -self.growth(region))[:MOST_UNCHANGED]
+        self._run_alone(wanted)
+
+    def _run_alone(self, wanted: Collection[Region]) -> None:
         for region, trial, values in self.with_values(r for r in wanted if r not in self.own):
             self.own[region] = trial.own_error(values)
         for region in wanted:
@@ -289,3 +339,7 @@ class Examination:
     def in_files(self, nodes: Iterable[Node]) -> list[Node]:
         """The nodes of the files that those stand for."""
         return list(filter(None, (self.flat.origins.get(node, node) for node in nodes)))
+
+
+def _is_halved(old: np.dtype[Any] | None, new: np.dtype[Any] | None) -> bool:
+    return old is not None and new is not None and "float16" in new.name and old.itemsize > 2

@@ -24,7 +24,6 @@ from onnxdiff.comparator.tolerance import (
     in_one_type,
     is_float,
     measure,
-    peak,
     typical_magnitude,
 )
 from onnxdiff.errors import RunError
@@ -52,8 +51,6 @@ class OwnError(NamedTuple):
     is_last_bits: bool = True
     is_conclusive: bool = True
     mismatch: str = ""
-    half_peak: float = 0.0
-    """The largest magnitude that the old side gives, where only the new side gives float16."""
     worst: str = ""
     """The new name of the value with the largest error."""
     failure: str = ""
@@ -107,14 +104,12 @@ class Trial:
             for name, closeness in each.items()
             if closeness.max_abs
         )
-        halved = [v for n, v in expected.items() if getattr(actual[n], "dtype", None) == np.float16]
         return OwnError(
             found.unmasked,
             is_faulty,
             not is_faulty and found.unmasked <= LAST_BITS.get(found.rtol, 0.0),
             found.conclusive,
             found.mismatch,
-            max((peak(value) for value in halved if is_float(value) and value.itemsize > 2), default=0.0),
             max(each, key=lambda name: (not each[name].agrees, each[name].unmasked), default=""),
         )
 

@@ -12,8 +12,8 @@ from onnx import TensorProto, helper
 from onnxdiff.comparator.comparator import Comparator
 from onnxdiff.comparator.culprits.boundaries import Region
 from onnxdiff.comparator.culprits.own_error import Trial
+from onnxdiff.comparator.culprits.records import Blame
 from onnxdiff.comparator.culprits.runtimes import partings
-from onnxdiff.comparator.culprits.search import Blame
 from onnxdiff.comparator.parts import Cutter, Part
 from onnxdiff.errors import InputError, RunError
 from onnxdiff.inputs.ranges import Ranges

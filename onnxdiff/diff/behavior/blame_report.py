@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from onnxdiff.comparator.culprits.search import FLOAT16_LIMIT, Blame, Culprit
+from onnxdiff.comparator.culprits.keep_in_float import FLOAT16_LIMIT
+from onnxdiff.comparator.culprits.records import Blame, Suspect
 from onnxdiff.findings import Placement, Table
 from onnxdiff.model import Node
 from onnxdiff.opsets import traits
@@ -28,12 +29,16 @@ def name_of(node: Node) -> str:
     return node.proto.name or node.where.rpartition(" > ")[2]
 
 
-def principal(culprit: Culprit) -> Node | None:
+def principal(culprit: Suspect) -> Node | None:
     """The node that stands for it: of those whose operator is gone or new, the one with most weights."""
     old, new = Counter(n.op_type for n in culprit.old), Counter(n.op_type for n in culprit.new)
     computing = [node for node in culprit.old if node.op_type not in _ARRANGES]
     is_insertion = not old - new and {*(new - old)} - _QUANTIZES - _ARRANGES
-    nodes, others = (culprit.new, old) if is_insertion or not culprit.old else (culprit.old, new)
+    nodes, others = (
+        (culprit.new, old)
+        if (is_insertion and not culprit.lowered) or not culprit.old
+        else (culprit.old, new)
+    )
 
     def weight(node: Node) -> tuple[object, ...]:
         sizes = (math.prod(t.dims) for name in node.inputs if (t := node.scope.constant_tensor(name)))
@@ -55,24 +60,22 @@ def layer_of(node: Node) -> str:
     return ".".join(list(filter(None, re.split("/" if "/" in path else r"\.", path)))[:-1])
 
 
-def where_of(culprit: Culprit) -> str:
+def where_of(culprit: Suspect) -> str:
     if not (node := principal(culprit)):
         return "an output"
     layer = "" if "/" in str(node.proto.name) else layer_of(node)
     return node.where + f" in {layer}" * bool(layer)
 
 
-def what_of(culprit: Culprit) -> str:
+def what_of(culprit: Suspect) -> str:
     """Such as "MatMul -> MatMulInteger + Cast + Mul"."""
     old, new = _operators(culprit.old), _operators(culprit.new)
     if not culprit.region.is_changed:
         return new
-    if not culprit.region.old or not culprit.old:
+    if not culprit.region.computing(0) or not culprit.old:
         return f"{new} added"
-    if any(node.op_type in _QUANTIZES or "Integer" in node.op_type for node in culprit.new) and not any(
-        node.op_type in _QUANTIZES for node in culprit.old
-    ):
-        return f"{old} quantized"
+    if culprit.lowered:
+        return f"{old} {culprit.lowered}"
     return f"{old} changed" if old == new else f"{old} -> {new}" if new else f"{old} removed"
 
 
@@ -84,7 +87,7 @@ def _operators(nodes: Sequence[Node]) -> str:
     return counted(len(nodes), "node") if kinds[_MOST_NAMED:] else " + ".join(kinds)
 
 
-def record(culprit: Culprit) -> dict[str, Any]:
+def record(culprit: Suspect) -> dict[str, Any]:
     node = principal(culprit)
     old, new = (sorted(nodes, key=lambda each: each is not node) for nodes in (culprit.old, culprit.new))
     return {
@@ -112,9 +115,7 @@ def data_of(blame: Blame) -> dict[str, Any]:
         "keep_in_float": keep
         and {"nodes": list(map(name_of, keep.nodes)), "error": keep.error, "remaining_error": keep.remaining},
         "not_finite_from": blame.not_finite_at and blame.not_finite_at.where,
-        "near_float16_limit": [
-            {"where": where_of(c), "max_abs": c.own.half_peak} for c in _near_limit(blame)
-        ],
+        "near_float16_limit": [{"where": where_of(c), "max_abs": size} for size, c in _near_limit(blame)],
     }
 
 
@@ -138,7 +139,7 @@ def tables_of(blame: Blame) -> list[Table]:
         ("-" if c.effect is None else f"{c.effect:z.0%}", f"{c.own.error:.3g}", f"{where_of(c)}: {_said(c)}")
         for c in blame.culprits
     )
-    large = tuple((f"{c.own.half_peak:.3g}", where_of(c)) for c in _near_limit(blame))
+    large = tuple((f"{size:.3g}", where_of(c)) for size, c in _near_limit(blame))
     tables = [
         Table("Culprits", ("effect", "own error", "change"), rows, Placement.FIRST),
         Table(f"Values near or past the float16 limit of {FLOAT16_LIMIT:,.0f}", ("largest", "node"), large),
@@ -146,10 +147,11 @@ def tables_of(blame: Blame) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
-def _said(culprit: Culprit) -> str:
+def _said(culprit: Suspect) -> str:
     return ", ".join(filter(None, [what_of(culprit), culprit.own.mismatch]))
 
 
-def _near_limit(blame: Blame) -> list[Culprit]:
-    near = (change for change in blame.changes if change.own.half_peak >= _NEAR_THE_LIMIT)
-    return sorted(near, key=lambda change: -change.own.half_peak)
+def _near_limit(blame: Blame) -> list[tuple[float, Suspect]]:
+    peaks = blame.examination.peaks
+    sizes = ((max(peaks.get(name, 0) for name in change.region.gives), change) for change in blame.changes)
+    return sorted((each for each in sizes if each[0] >= _NEAR_THE_LIMIT), key=lambda each: -each[0])

@@ -146,9 +146,9 @@ def _judged(
     if not (run := judgement.first):
         _add_failing_part(behavior, judgement)
         return behavior, None
-    if judgement.worst and judgement.worst[0].feeds is not run.feeds:
+    if judgement.worst and judgement.worst.feeds is not run.feeds:
         with suppress(RunError):
-            run = comparator.compare(judgement.worst[0].feeds, inner=True)
+            run = comparator.compare(judgement.worst.feeds, inner=True)
     differing = sum(not found.agrees for _, found in run.inner)
     behavior.line = (
         f"{outputs.outputs_line(judgement)}; {outputs.share(differing, len(run.inner), 'inner value')}"
@@ -212,10 +212,10 @@ def _note_reproducer(behavior: Behavior, folder: object, nodes: int) -> None:
 
 def _latent_findings(judgement: Judgement) -> Iterator[Finding]:
     for examination, region, values, found in judgement.latent:
-        from onnxdiff.comparator.culprits.search import described
+        from onnxdiff.comparator.culprits.records import suspect
         from onnxdiff.diff.behavior.blame_report import principal, what_of
 
-        change = described(examination, region, examination.own[region])
+        change = suspect(examination, region, examination.own[region])
         if node := principal(change):
             start = f"{what_of(change)}: the inputs did not show it, but it differs on"
             text, message = f"{start} other values", f"{start} {values}: {found.describe()}."

@@ -1,0 +1,76 @@
+"""What the search for culprits finds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from onnxdiff.comparator.culprits.boundaries import Region
+from onnxdiff.comparator.culprits.examination import Examination
+from onnxdiff.comparator.culprits.own_error import OwnError
+from onnxdiff.model import Node
+
+
+@dataclass(eq=False)
+class Suspect:
+    region: Region
+    own: OwnError
+    old: list[Node]
+    new: list[Node]
+    """Both in the files, without Constant nodes and those that compute just as before."""
+    lowered: str = ""
+    """Set if only the new side is "quantized" or "in half precision"."""
+    effect: float | None = None
+
+
+class KeepInFloat(NamedTuple):
+    nodes: list[Node]
+    is_quantized: bool
+    """Otherwise the new model is in half precision."""
+    error: float
+    remaining: float
+    """The outputs' relative error now, and with those nodes as in the old model."""
+
+
+@dataclass
+class Blame:
+    examination: Examination
+    changes: list[Suspect]
+    """All that ran alone, in running order."""
+    budget: int
+    """The most runs with a change undone."""
+    culprits: list[Suspect] = field(default_factory=list)
+    runs: int = 0
+    trials: int = 0
+    """Of parts of the model, in bisection."""
+    samples: int = 1
+    keep_in_float: KeepInFloat | None = None
+    not_finite_at: Node | None = None
+
+
+def suspect(examination: Examination, region: Region, own: OwnError) -> Suspect:
+    def of(nodes: Iterable[Node]) -> list[Node]:
+        return examination.in_files(node for node in nodes if node.op_type != "Constant")
+
+    same = region.same if region.is_changed else ()
+    old, new = ([node for node in nodes if node not in same] for nodes in (region.old, region.new))
+    if region.cutters[0] is not examination.cutters[0]:
+        old = examination.counterparts(region.computing(1))
+    served = [node for name in region.gives for node in examination.served.get(name, ())]
+    old = old or examination.counterparts(served)
+    return Suspect(region, own, of(old), of(new), _lowering(examination, region))
+
+
+def _lowering(examination: Examination, region: Region) -> str:
+    old, new = (any(_is_quantizing(node.op_type) for node in nodes) for nodes in (region.old, region.new))
+    if new and not old:
+        return "quantized"
+    is_halved = not examination.halved.isdisjoint((*region.reads, *region.gives))
+    ours, theirs = examination.cutters
+    return "in half precision" * (is_halved or (region.is_changed and theirs.has_halves > ours.has_halves))
+
+
+def _is_quantizing(op_type: str) -> bool:
+    is_named_so = any(word in op_type for word in ("Quantize", "quantize", "Integer", "NBits", "Bnb4"))
+    return is_named_so or (op_type[:1] == "Q" and op_type[1:2].isupper())
