@@ -12,7 +12,7 @@ from onnx import TensorProto, TypeProto, helper
 Shape = tuple[int | str | None, ...]
 """Each dimension is a size, a name, or None when nothing is known."""
 
-_PLACEHOLDER = re.compile(r"(?i)(\W+|none|null|any|dyn|dynamic|unk|unknown)_*\d*|_+")
+_PLACEHOLDER = re.compile(r"(?i)(\W+|none|null|n/a|any|dyn|dynamic|unk|unknown)_*\d*|_+")
 
 
 @cache

@@ -33,7 +33,7 @@ CROP = "tf_crop_and_resize"
 # onnxruntime takes a position this close to the middle of two pixels for a tie.
 _ROUNDS_UP_ABOVE = {"ceil": 0, "round_prefer_floor": 0.5 + 1e-6, "round_prefer_ceil": 0.5 - 1e-6}
 _TRACE = 2.0**-60
-_IMAGE_AXES = {2: [{0, 1}], 3: [{0, 1, 2}], 4: [{2, 3}, {1, 2}], 5: [{2, 3, 4}]}
+_IMAGE_AXES = {2: {0, 1}, 3: {0, 1, 2}, 4: {2, 3}, 5: {2, 3, 4}}
 """By rank."""
 
 
@@ -328,9 +328,11 @@ def _note_idle_axes(node: Node, edit: Edit) -> None:
     """onnxruntime blends along all axes of an image, scaled or not."""
     scales, axes = known_scales(node, edit), axes_of(node, edit)
     scaled_axes = {axis for axis, scale in zip(axes, scales, strict=False) if scale != 1}
-    if not _is_plain(node):
+    rank = edit.rank(node.inputs[0])
+    has_channels_last = (rank, scaled_axes) == (4, {1, 2})
+    if not _is_plain(node) or (has_channels_last and node.attribute("mode") == "cubic"):
         note_non_finite_samples(edit)
-    elif None in scales or scaled_axes not in _IMAGE_AXES.get(edit.rank(node.inputs[0]), ()):
+    elif None in scales or not (has_channels_last or scaled_axes == _IMAGE_AXES.get(rank)):
         edit.note(
             "NaN and infinity do not spread along an axis that keeps its size; in onnxruntime they may."
         )

@@ -229,6 +229,7 @@ REPORTED = [
         10,
         resize(2) | {"s": const([1, 1, 1, 2.0])},
     ),
+    ("infinite", 'y = Resize<mode="cubic">(x, "", s)', 13, 10, resize(2) | {"s": const([1, 2, 2, 1.0])}),
     ("infinity", 'y = Einsum<equation="ij,j->j">(a, b)', 12, 11, {"a": floats(2, 3), "b": floats(3)}),
     ("copies it", 'y = Resize<mode="linear">(x, "", s)', 13, 10, resize(1.1)),
     ("copies it", 'y = Resize<mode="linear", antialias=1>(x, "", s)', 18, 17, resize(1.1)),

@@ -82,7 +82,7 @@ def test_an_axis_from_the_back_needs_no_rank(node):
     assert_converts(source, 10, *samples)
 
 
-@pytest.mark.parametrize("name", ["?", "", "unk__7", "None", "-1", "dynamic"])
+@pytest.mark.parametrize("name", ["?", "", "unk__7", "None", "N/A", "-1", "dynamic"])
 def test_placeholders_are_never_equal(name):
     source = model("(float[A,3] a, float[A,3] b) => (float[A,3] y) { y = Max(a, b) }", 13)
     for value in (*source.graph.input, *source.graph.output):
