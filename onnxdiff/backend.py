@@ -14,10 +14,7 @@ from onnxdiff.model import Model, ModelSource, load
 from onnxdiff.opsets.domains import plain_domain
 from onnxdiff.opsets.schemas import newest_opset
 from onnxdiff.options import RunOptions
-from onnxdiff.runtime import Session, open_session
-from onnxdiff.runtime.engines.bundled.cupy_setup import import_cupy
-from onnxdiff.runtime.engines.bundled.devices import cuda_index
-from onnxdiff.runtime.engines.bundled.plan import compiled
+from onnxdiff.runtime import Session, has_device, open_session, require_implementations
 
 __all__ = [
     "OnnxdiffBackend",
@@ -67,8 +64,7 @@ class OnnxdiffBackend(Backend):
         """Whether the device is there, and every node at any depth has an implementation."""
         try:
             with load(model) as loaded:
-                for node in loaded.graph.executed():
-                    compiled(node)
+                require_implementations(loaded)
         except OnnxdiffError:
             return False
         return cls.supports_device(device)
@@ -112,12 +108,7 @@ class OnnxdiffBackend(Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        try:
-            if (index := cuda_index(device)) is not None:
-                import_cupy(index)
-        except InputError:
-            return False
-        return True
+        return has_device(device)
 
 
 def _by_name(model: Model, inputs: Any) -> Mapping[str, Any]:

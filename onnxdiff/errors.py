@@ -8,6 +8,14 @@ DATA_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueErr
 """What code raises that takes a malformed node for a valid one. Anything else is a bug of ours."""
 
 
+MISTAKES = (AttributeError, KeyError, TypeError)
+"""Those among them that no value of a valid node's inputs can cause."""
+
+
+class InternalError(Exception):
+    """A kernel or an adapter failed on a valid node. Nothing catches it, since it is a bug of ours."""
+
+
 class OnnxdiffError(Exception):
     """The base of every error that onnxdiff raises on purpose."""
 

@@ -23,10 +23,12 @@ from onnxdiff.model.io.writing import check_destination
 from onnxdiff.opsets.types import shape_text, type_name
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import Session, open_session
+from onnxdiff.runtime.fallback import counting_fallbacks
 from onnxdiff.runtime.values import describe
 from onnxdiff.util.wording import counted
 
 
+@counting_fallbacks
 def run_model(source: ModelSource, options: RunOptions, output: Path | None = None) -> Report:
     """Raises `RunError` when the model does not run.
 

@@ -1,4 +1,4 @@
-"""`onnxdiff upgrade` and `onnxdiff downgrade`."""
+"""`onnxdiff convert`, `onnxdiff upgrade` and `onnxdiff downgrade`."""
 
 from __future__ import annotations
 
@@ -24,8 +24,16 @@ Paths = Annotated[
     ),
 ]
 To = Annotated[
-    list[str],
+    list[str] | None,
     typer.Option("--to", metavar="N", help="An opset: 21, latest, or ai.onnx.ml=5. May be repeated."),
+]
+Without = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--without",
+        metavar="X",
+        help="Leave no such domain or operator in it, as com.microsoft or Erf. May be repeated.",
+    ),
 ]
 Destination = Annotated[
     str | None,
@@ -46,11 +54,12 @@ Fuse = Annotated[
 IrVersion = Annotated[int | None, typer.Option("--ir-version", metavar="N", help="The IR version to write.")]
 
 
-def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
+def _command(direction: Literal["up", "down"] | None) -> Callable[..., None]:
     def convert(
         context: typer.Context,
-        to: To,
         paths: Paths = None,
+        to: To = None,
+        without: Without = None,
         output: Destination = None,
         in_place: InPlace = False,
         force: Force = False,
@@ -81,7 +90,7 @@ def _command(direction: Literal["up", "down"]) -> Callable[..., None]:
         out = Output(context)
         options = RunOptions(inputs, flags.parse_dims(dim), seed, rtol, atol, device, runtime)
         order = Order(
-            replace(parse_target(to, ir_version), lowers_ir_version=direction == "down"),
+            replace(parse_target(to or None, ir_version, without), lowers_ir_version=direction == "down"),
             direction,
             bool(output),
             in_place,
@@ -108,6 +117,16 @@ def _default_models() -> list[Path]:
     configured = load_config(Path.cwd()).model_paths()
     return without_earlier_outputs(models_in(Path(), recursive=False) if configured is None else configured)
 
+
+commands.command(
+    "convert",
+    help="Move models to any opset, or rid them of some operators, and verify the result by running both.",
+    epilog="""\b
+Examples:
+  onnxdiff convert models/ --to 17 -o converted/
+  onnxdiff convert optimized.onnx --without com.microsoft -o standard.onnx
+  onnxdiff convert model.onnx --to 13 --without Erf""",
+)(_command(None))
 
 commands.command(
     "upgrade",

@@ -2,52 +2,52 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import onnx.checker
 import onnx.shape_inference
-from onnx import ModelProto, TypeProto
+from onnx import ModelProto, NodeProto, TypeProto
 
 from onnxdiff.conversion.stale import corrected, without_inner_shapes
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.errors import DATA_ERRORS, InputError
 from onnxdiff.findings import Finding
-from onnxdiff.model import Model, Node, Scope
+from onnxdiff.model import Model, Scope
 from onnxdiff.model.edit.rewrite import Rewrite
 from onnxdiff.model.inference.declarations import contradictions
-from onnxdiff.model.inference.forward import INFERENCE_ERRORS, infer_outputs
+from onnxdiff.model.inference.forward import INFERENCE_ERRORS, brief_cause, infer_outputs, node_error
 from onnxdiff.model.traversal import bodies
+from onnxdiff.opsets.contrib.registry import definition_at
+from onnxdiff.opsets.domains import CONTRIB_DOMAIN, plain_domain
+from onnxdiff.opsets.schemas import opsets_of
 from onnxdiff.opsets.validation import signature_at
 from onnxdiff.rules.conversions import RESULT_INVALID, SOURCE_INVALID
+
+__all__ = [
+    "blaming_invalid",
+    "checked",
+    "checker_error",
+    "node_error",
+    "require_runnable",
+    "require_well_formed",
+    "respell_default_domain",
+]
 
 
 def checker_error(proto: ModelProto) -> str:
     """What the full checker has against the model, if anything."""
     try:
-        onnx.checker.check_model(proto, full_check=True)
+        onnx.checker.check_model(_checkable(proto), full_check=True)
     except INFERENCE_ERRORS as error:
-        return _brief(error)
-    return ""
-
-
-def node_error(node: Node) -> str:
-    """What onnx has against the node at its own opset, if anything."""
-    if node.schema is None or node.subgraphs:
-        return ""
-    types = {name: node.scope.type(name) or TypeProto() for name in node.inputs}
-    try:
-        onnx.shape_inference.infer_node_outputs(node.schema, node.bound_proto(), types)
-    except INFERENCE_ERRORS as error:
-        return _brief(error)
+        return brief_cause(error)
     return ""
 
 
 @contextmanager
 def blaming_invalid(source: Model) -> Iterator[None]:
-    """Adapters take their nodes to be valid. If one trips on a model with a checker error, that is why."""
+    """If code trips on a model with a checker error, that is why. A kernel or adapter judges its own node."""
     try:
         yield
     except DATA_ERRORS as error:
@@ -67,8 +67,8 @@ def require_well_formed(source: Model) -> None:
     for node in source.walk():
         signature = signature_at(node.domain, node.op_type, node.opset)
         if signature and not node.function:
-            names = [attribute.name for attribute in listed[:]] if (listed := node.proto.attribute) else ()
-            if error := signature.error(node.inputs, node.outputs, names):
+            kinds = {a.name: a.type for a in listed[:]} if (listed := node.proto.attribute) else {}
+            if error := signature.error(node.inputs, node.outputs, kinds) or signature.kind_error(kinds):
                 raise _invalid(source, f"{error} (at {node.where})")
 
 
@@ -123,21 +123,30 @@ def _result_invalid(source: Model, rewrites: Sequence[Rewrite], fault: str) -> F
     return RESULT_INVALID.finding(source.name, "", f"The result would fail the checker: {fault}.")
 
 
-def _brief(error: Exception) -> str:
-    """The first cause, without onnx's tags and its dump of the node."""
-    text = str(error).split("==> Context")[0].strip()
-    if found := re.search(r"\(op_type:(\w+)[^\n]*?\): (.*)", text):
-        text = f"{found[1]}: {found[2]}"
-    text = re.sub(
-        r"\[\w+Error\] |Inference error\(s\): |\(op_type:.*?\): |Node\(.*?\) with schema\(.*?\) ", "", text
-    )
-    return " ".join(text.split())[:300].rstrip(".")
+def _checkable(proto: ModelProto) -> ModelProto:
+    """The checker would stop at an operator of onnxruntime's that lacks its domain, or the import of it."""
+    opset = opsets_of(proto.opset_import).get("")
+
+    def own_nodes(model: ModelProto) -> Iterator[NodeProto]:
+        nodes = (node for body in bodies(model) for node in body.node)
+        return (node for node in nodes if definition_at(plain_domain(node.domain), node.op_type, opset))
+
+    if next(own_nodes(proto), None) is None:
+        return proto
+    copy = ModelProto()
+    copy.CopyFrom(proto)
+    for node in own_nodes(copy):
+        node.domain = CONTRIB_DOMAIN
+    for imports in (copy.opset_import, *(function.opset_import for function in copy.functions)):
+        if CONTRIB_DOMAIN not in opsets_of(imports):
+            imports.add(domain=CONTRIB_DOMAIN, version=1)
+    return copy
 
 
 def _deeper_error(proto: ModelProto) -> str:
     """The checker stops at a missing graph name or rank, which many working models have."""
     patched = ModelProto()
-    patched.CopyFrom(proto)
+    patched.CopyFrom(proto := _checkable(proto))
     for body in bodies(patched):
         body.name = body.name or "unnamed"
     for value in (*patched.graph.input, *patched.graph.output):
@@ -148,7 +157,7 @@ def _deeper_error(proto: ModelProto) -> str:
         onnx.checker.check_model(patched)
         onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
     except INFERENCE_ERRORS as error:
-        return _brief(error)
+        return brief_cause(error)
     return ""
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, takewhile
 
 from onnxdiff.conversion.constant_folding import ConstantFolder
@@ -33,7 +33,11 @@ class _Trial:
 class Survey:
     """Trial conversions of one domain. Nodes that no adapter could tell apart are tried once."""
 
-    def __init__(self, model: Model, domain: str, may_assume: bool = True) -> None:
+    def __init__(
+        self, model: Model, domain: str, may_assume: bool = True, like: Target | None = None
+    ) -> None:
+        """`like` is a target whose other limits hold at each opset."""
+        self._like = like or Target({})
         self._may_assume = may_assume
         self._model = model
         self._domain = domain
@@ -41,6 +45,7 @@ class Survey:
         self._names: dict[Scope, Names] = {}
         self._by_operator: dict[_Operator, list[Node]] = {}
         self._alike: dict[tuple[_Operator, bool], list[list[Node]]] = {}
+        self._lacking: list[Node] = []
         self._latest: dict[Node, _Trial] = {}
         roots = [model.graph, *model.training_graphs]
         nodes = [node for scope in roots for node in scope.executed()]
@@ -49,13 +54,16 @@ class Survey:
             node for key, scope in model.functions.items() if key not in called for node in scope.walk()
         ]
         for node in nodes:
-            if node.domain == domain and not node.body:
+            if not node.body and not self._like.has_operator(node):
+                self._lacking.append(node)
+            elif node.domain == domain and not node.body:
                 self._by_operator.setdefault((node.op_type, node.opset), []).append(node)
 
     def blockers(self, opset: int) -> Iterator[Remark]:
         for nodes, trial in self._trials(opset, folding=True):
             if trial.refusal:
                 yield from (Remark(node, trial.refusal) for node in nodes)
+        yield from (Remark(node, why) for node in self._lacking if (why := self.blocks(node, opset)))
 
     def blocks(self, node: Node, opset: int) -> str:
         return self._try(node, opset).refusal
@@ -110,10 +118,11 @@ class Survey:
         if (
             latest
             and not latest.refusal
+            and self._like.has_operator(node)
             and all(stays(self._domain, t, latest.opset, opset) for t in latest.op_types)
         ):
             return latest
-        converter = Converter(self._model, Target({self._domain: opset}))
+        converter = Converter(self._model, replace(self._like, opsets={self._domain: opset}))
         converter.folder, converter.may_assume = self._folder, self._may_assume
         names = self._names.setdefault(node.scope.root, Names(node.scope.root))
         nodes = converter.convert_node(node, Overlay(node.scope, names))

@@ -15,15 +15,17 @@ from onnx import ModelProto
 from onnxdiff.conversion import reporting
 from onnxdiff.conversion.checker import blaming_invalid, checked, require_runnable, require_well_formed
 from onnxdiff.conversion.engine.converter import Rewritten, rewrite
+from onnxdiff.conversion.engine.lowering import at_full_accuracy, lowered_operators
 from onnxdiff.conversion.engine.model_versions import ir_needs
 from onnxdiff.conversion.opset_ranges import Survey
 from onnxdiff.conversion.sizes import Size, bytes_text, size_of
 from onnxdiff.conversion.stale import corrected, without_unconfirmed_shapes
-from onnxdiff.conversion.targets.parsing import To, parse_target
+from onnxdiff.conversion.targets.parsing import Names, To, parse_target
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.errors import ConversionError, InputError, VerificationError
 from onnxdiff.findings import Finding, Outcome, Report, Severity
 from onnxdiff.model import Model, ModelSource, load
+from onnxdiff.model.edit.node_edit import WRITING_OPSET
 from onnxdiff.model.inference.declarations import Contradiction, contradictions
 from onnxdiff.model.io import writing
 from onnxdiff.model.storage import NOT_LOADED
@@ -35,6 +37,8 @@ from onnxdiff.rules.conversions import (
     REWRITE_DISAGREES,
     REWRITE_UNVERIFIED,
 )
+from onnxdiff.runtime import missing_kernels
+from onnxdiff.runtime.fallback import INSTALL_ONNXRUNTIME, FallbackCount, has_onnxruntime, without_definitions
 from onnxdiff.util.wording import counted, listed
 
 if TYPE_CHECKING:
@@ -70,12 +74,13 @@ class Conversion:
 
 def convert(
     model: ModelSource,
-    to: To,
+    to: To | None = None,
     verify: bool = True,
     *,
     inline_functions: bool = False,
     ir_version: int | None = None,
     fuse: bool = False,
+    without: Names = (),
     **execution: Any,
 ) -> Conversion:
     """Convert a model, up or down. `execution` takes inputs, dims, seed, rtol, atol, device and runtime.
@@ -87,7 +92,7 @@ def convert(
         source = on_failure.enter_context(load(model))
         conversion = convert_model(
             source,
-            parse_target(to, ir_version),
+            parse_target(to, ir_version, without),
             ConvertOptions(verify, inline_functions, fuse),
             RunOptions(**execution),
         )
@@ -99,19 +104,25 @@ def convert(
 def convert_model(source: Model, target: Target, how: ConvertOptions, options: RunOptions) -> Conversion:
     source.require_known_opsets()
     require_well_formed(source)
-    with blaming_invalid(source):
+    if not target.opsets:
+        target = replace(target, opsets={"": source.opsets.get("", WRITING_OPSET)})
+    with blaming_invalid(source), FallbackCount() as fallbacks:
         attempt = _Attempt(source, target, how, options)
-        attempt.correct(contradictions(source.graph), by_running=False)
-        while (conversion := attempt.convert()) is None:
-            pass
-        return conversion
+        try:
+            while (conversion := attempt.convert()) is None:
+                pass
+        except ConversionError as error:
+            error.report = fallbacks.added_to(error.report)
+            raise
+        return replace(conversion, report=fallbacks.added_to(conversion.report))
 
 
 class _Attempt:
     """A conversion, which starts again whenever a run refutes a declaration of the source, or a fusion."""
 
     def __init__(self, source: Model, target: Target, how: ConvertOptions, options: RunOptions) -> None:
-        self._source, self._target, self._how, self._options = source, target, how, options
+        self._source, self._lossy = at_full_accuracy(source, target)
+        self._target, self._how, self._options = target, how, options
         self._size = size_of(source)
         self._corrections: list[Finding] = []
         self._may_assume = True
@@ -121,6 +132,7 @@ class _Attempt:
             from onnxdiff.conversion.fusions.fuser import Fuser
 
             self._fuser = Fuser()
+        self.correct(contradictions(self._source.graph), by_running=False)
 
     def correct(self, stale: Sequence[Contradiction], *, by_running: bool = True) -> bool:
         self._source, findings = corrected(self._source, stale, by_running=by_running)
@@ -144,6 +156,7 @@ class _Attempt:
         rewritten.model, faults = checked(source, result, rewritten.rewrites)
         sizes = self._size, size_of(rewritten.model)
         findings = [*self._corrections, *opened, *faults, *reporting.change_findings(source, rewritten)]
+        findings += reporting.lowering_findings(self._lossy, rewritten)
         findings += reporting.size_findings(source, *sizes)
         summary, data = _changes(source, rewritten, *sizes)
         if self._fuser:
@@ -153,15 +166,16 @@ class _Attempt:
         if not how.verify:
             findings += reporting.assumption_findings(rewritten)
         elif not _has_breaking(findings):
-            if (verification := self._verify(rewritten)) is None:
-                return None
+            if (lowered := lowered_operators(rewritten.rewrites)) and self._options.runtime == "bundled":
+                _require_onnxruntime(replace(report, findings=tuple(findings), summary=summary, data=data))
+            with without_definitions(lowered):
+                if (verification := self._verify(rewritten)) is None:
+                    return None
             findings += reporting.verification_findings(verification, rewritten)
             lines, data["verification"] = reporting.verification_summary(verification)
             summary |= lines
         report = replace(report, findings=tuple(findings), summary=summary, data=data)
         _raise_unless_verified(report, target)
-
-        from onnxdiff.runtime.engines.onnxruntime_session import missing_kernels
 
         findings += reporting.kernel_findings(missing_kernels(rewritten.model))
         verdict = reporting.verdict(target, rewritten, verification)
@@ -231,9 +245,10 @@ def _refuse(
 ) -> NoReturn:
     nearest = {}
     for domain in target.opsets.keys() & source.opsets.keys():
-        blockers = [blocker.node for blocker in rewritten.blockers if blocker.node.domain == domain]
+        blockers = [blocker.node for blocker in rewritten.blockers]
+        blockers = [node for node in blockers if domain == ("" if node.definition else node.domain)]
         if blockers and (
-            opset := Survey(source, domain, may_assume).nearest(target.opsets[domain], blockers)
+            opset := Survey(source, domain, may_assume, target).nearest(target.opsets[domain], blockers)
         ):
             nearest[domain] = opset
     advice = f"The nearest that works is {Target(nearest)}." if nearest else "No opset that way works."
@@ -257,6 +272,16 @@ def _refuse_ir_version(report: Report, wanted: int, needs: Mapping[str, int]) ->
     findings = tuple(CONVERSION_BLOCKED.finding("ir_version", "", f"{c[0].upper()}{c[1:]}.") for c in causes)
     report = replace(report, outcome=Outcome.FAILED, verdict=verdict, findings=findings)
     raise ConversionError(f"{report.title}: {verdict}", report)
+
+
+def _require_onnxruntime(report: Report) -> None:
+    if not has_onnxruntime():
+        verdict = (
+            "Could not verify: only onnxruntime can show that standard operators compute what its own do. "
+            f"Run `{INSTALL_ONNXRUNTIME}`, or accept the risk with --no-verify."
+        )
+        report = replace(report, outcome=Outcome.UNDECIDED, verdict=verdict)
+        raise VerificationError(f"{report.title}: {verdict}", report)
 
 
 def _raise_unless_verified(report: Report, target: Target) -> None:

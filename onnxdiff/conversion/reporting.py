@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from onnxdiff.conversion.sizes import Size, bytes_text
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.findings import Finding
 from onnxdiff.model import Model, Node
-from onnxdiff.opsets.domains import domain_label
+from onnxdiff.model.edit.rewrite import Rewrite
+from onnxdiff.opsets import traits
+from onnxdiff.opsets.domains import CONTRIB_DOMAIN, domain_label, operator_label
 from onnxdiff.rules import conversions as rules
 from onnxdiff.util.wording import counted, listed
 
@@ -24,6 +27,8 @@ if TYPE_CHECKING:
     from onnxdiff.conversion.verify.verification import Verification
 
 _NOTABLE_BYTES = 256
+_STATES_A_RESULT = re.compile("approximated|folded")
+_ALTERNATIVE = re.compile(r", or (it is )?decomposed.*|; decomposed .*|^decomposed [^;]*; ")
 
 
 def blocker_findings(rewritten: Rewritten) -> Iterator[Finding]:
@@ -46,16 +51,49 @@ def change_findings(source: Model, rewritten: Rewritten) -> Iterator[Finding]:
     for rewrite in rewritten.rewrites:
         if rewrite.descriptions:
             node, new_types = rewrite.node, [new.op_type for new in rewrite.new]
-            parts = f"{DECOMPOSED} into {', '.join(dict.fromkeys(new_types)) or 'a constant'}"
-            text = (
-                f"{node.op_type}: {'; '.join(parts if d == DECOMPOSED else d for d in rewrite.descriptions)}"
-            )
+            label = operator_label(node.domain, node.op_type) if node.definition else node.op_type
+            text = f"{label}: {_what_happened(rewrite)}"
             yield rules.NODE_REWRITTEN.finding(
                 node.op_type, node.where, f"{text}.", old=node.op_type, new=new_types, group=text
             )
     for note in rewritten.notes:
         text = f"{note.node.op_type}: {note.text}"
         yield rules.MEANING_CHOSEN.finding(note.node.op_type, note.node.where, text, group=text)
+
+
+def _what_happened(rewrite: Rewrite) -> str:
+    """An adapter's description may list what it can do, with decomposing as the last resort."""
+    node, new_types = rewrite.node, list(dict.fromkeys(new.op_type for new in rewrite.new))
+    parts = f"{DECOMPOSED} into {', '.join(new_types) or 'a constant'}"
+    if node.definition and len(rewrite.new) == 1:
+        return f"replaced by the standard {new_types[0]}"
+    is_gone = node.op_type not in new_types
+    if is_gone and len(rewrite.new) == 1:
+        return f"replaced by {new_types[0]}"
+    if is_gone and not any(map(_STATES_A_RESULT.match, rewrite.descriptions)):
+        return parts
+    return "; ".join(parts if d == DECOMPOSED else _ALTERNATIVE.sub("", d) for d in rewrite.descriptions)
+
+
+def lowering_findings(lossy: Sequence[Node], rewritten: Rewritten) -> Iterator[Finding]:
+    """`lossy` has the nodes that were lowered without their accuracy_level."""
+    for node in lossy:
+        text = (
+            f"{node.op_type}: Its accuracy_level lets onnxruntime round the activations, which standard "
+            "operators cannot ask for. Both models were taken at full precision."
+        )
+        yield rules.MEANING_CHOSEN.finding(node.op_type, node.where, text, group=text)
+    for node in (rewrite.node for rewrite in rewritten.rewrites):
+        if node.definition and node.op_type in traits.REQUANTIZES:
+            text = f"{node.op_type}: onnxruntime's kernel rounds otherwise, so a value may be one step apart."
+            yield rules.MEANING_CHOSEN.finding(node.op_type, node.where, text, group=text)
+    kept = Counter(n.op_type for n in rewritten.model.walk() if not n.domain and n.definition)
+    for op_type, count in kept.items():
+        message = (
+            f"Like its source, it has onnxruntime's own {op_type} in the default domain, which other "
+            f"runtimes and onnx's checker reject; --without {CONTRIB_DOMAIN} replaces it."
+        )
+        yield rules.SOURCE_INVALID.finding(op_type, "", message, details={"nodes": count})
 
 
 def size_findings(source: Model, old: Size, new: Size) -> Iterator[Finding]:

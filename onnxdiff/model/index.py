@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 from onnx import (
@@ -26,8 +26,10 @@ from onnxdiff.errors import InputError
 from onnxdiff.model import attributes
 from onnxdiff.model.topological_sort import in_dependency_order
 from onnxdiff.model.traversal import Body
-from onnxdiff.model.weights import Weights
+from onnxdiff.model.weights import Weights, byte_size
 from onnxdiff.opsets import schemas
+from onnxdiff.opsets.contrib.body import BODY_OPSET, require
+from onnxdiff.opsets.contrib.registry import Definition, definition_at
 from onnxdiff.opsets.domains import plain_domain
 from onnxdiff.opsets.types import (
     Shape,
@@ -60,6 +62,19 @@ class ModelView(Protocol):
     def callees(self) -> dict[FunctionKey, list[FunctionKey]]: ...
     def functions_reached_from(self, body: Body) -> list[FunctionProto]: ...
     def infer_types(self, root: Scope) -> Types: ...
+
+
+class _Weight(NamedTuple):
+    tensor: TensorProto
+    weights: Weights
+
+    def array(self) -> NDArray[Any]:
+        return self.weights.array(self.tensor)
+
+    def view(self, elem_type: int, dims: Sequence[int]) -> TensorProto:
+        fits = byte_size(TensorProto(data_type=elem_type, dims=dims)) == byte_size(self.tensor)
+        require(fits, f"the size of {self.tensor.name!r} does not fit its attributes")
+        return self.weights.view(self.tensor, elem_type, dims)
 
 
 class Node:
@@ -120,6 +135,12 @@ class Node:
         return schemas.schema_at(self.domain, self.op_type, self.opset)
 
     @property
+    def definition(self) -> Definition | None:
+        """Of one of onnxruntime's own operators, which have no `schema`. A local function goes before it."""
+        found = definition_at(self.domain, self.op_type, self.opset)
+        return None if found is None or self.function else found
+
+    @property
     def version(self) -> int | None:
         """The version of the operator, as opposed to that of the opset."""
         return schema.since_version if (schema := self.schema) else None
@@ -142,9 +163,11 @@ class Node:
         return {name: attribute for name, attribute in followed.items() if attribute is not None}
 
     def default_protos(self) -> Mapping[str, AttributeProto]:
-        """The defaults of the node's own schema version, or of the function that it calls."""
+        """The defaults of the node's own schema version, its definition, or the function that it calls."""
         if function := self.function:
             return {attribute.name: attribute for attribute in function.attribute_proto}
+        if definition := definition_at(self.domain, self.op_type, self.opset):
+            return definition.defaults
         return schemas.default_attributes(self.domain, self.op_type, self.opset)
 
     def attribute(self, name: str, default: Any = None) -> Any:
@@ -206,13 +229,36 @@ class Node:
             self._body = Scope(function, self.scope.model, owner=self)
         return self._body
 
-    def expansion(self, input_types: Sequence[TypeProto | None] | None = None) -> Scope | None:
-        """The schema's function body as this node sees it, if there is one."""
-        if self.schema is None:
+    def expansion(
+        self, input_types: Sequence[TypeProto | None] | None = None, opset: int = BODY_OPSET
+    ) -> Scope | None:
+        """The schema's function body as this node sees it, if there is one, or else its definition's.
+
+        A definition takes the form that suits `opset`. It raises `Uncovered` or `Invalid`, and
+        leaves out the outputs that nothing reads, unless it is given the types of a run.
+        """
+        if not (self.schema or self.definition):
             return None
         types = input_types or [self.scope.type(name) for name in self.inputs]
-        function = schemas.function_body(self.schema, self.bound_proto(), types)
+        if definition := self.definition:
+            is_wanted = [bool(name and (input_types or self.scope.is_used(name))) for name in self.outputs]
+            is_wanted = is_wanted if any(is_wanted) else list(map(bool, self.outputs))
+            weights = [self._weight(name) for name in self.inputs]
+            function: FunctionProto | None = definition.body(
+                self.inputs, self.attribute_protos(), is_wanted, types, weights, opset
+            )
+        else:
+            assert self.schema
+            function = schemas.function_body(self.schema, self.bound_proto(), types)
         return Scope(function, self.scope.model, owner=self) if function else None
+
+    def _weight(self, name: str) -> _Weight | None:
+        """None if another form of it would have to be stored beside it."""
+        home, tensor = self.scope.home(name), self.scope.constant_tensor(name)
+        if not (home and isinstance(tensor, TensorProto)) or name in home.input_positions:
+            return None
+        is_shared = any(n.op_type != self.op_type and not n.subgraphs for n in home.consumers.get(name, ()))
+        return None if is_shared or name in home.outputs else _Weight(tensor, self.scope.model.weights)
 
 
 class Scope:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import secrets
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -55,6 +56,7 @@ class Weights:
         self.blobs: dict[str, Blob] = {}
         self.size = 0
         """The bytes of all blobs."""
+        self._views: dict[tuple[str, int, tuple[int, ...]], TensorProto] = {}
 
     def close(self) -> None:
         """Give the files back. Their weights can still be read, as long as they stay where they are."""
@@ -78,6 +80,19 @@ class Weights:
     def blob(self, tensor: TensorProto) -> Blob | None:
         """None for a tensor that holds its own values."""
         return self.blobs.get(tensor.external_data[0].value) if tensor.external_data else None
+
+    def view(self, tensor: TensorProto, elem_type: int, dims: Sequence[int]) -> TensorProto:
+        """The same bytes as a tensor of another type or shape. A stub's stay where they are."""
+        view = TensorProto(data_type=elem_type, dims=dims)
+        if (blob := self.blob(tensor)) is None:
+            view.raw_data = numpy_helper.from_array(self.array(tensor)).raw_data
+            return view
+        # It needs a location of its own, since that is what values are cached by.
+        if (key := (tensor.external_data[0].value, elem_type, tuple(dims))) not in self._views:
+            self.stub(view, blob)
+            self.size -= blob.length
+            self._views[key] = view
+        return self._views[key]
 
     def array(self, tensor: TensorProto | SparseTensorProto) -> NDArray[Any]:
         """The dense value, aligned. Treat it as read-only."""

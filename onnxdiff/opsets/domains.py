@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 
 ML_DOMAIN = "ai.onnx.ml"
+CONTRIB_DOMAIN = "com.microsoft"
+"""onnxruntime's own."""
+NCHWC_DOMAIN = "com.microsoft.nchwc"
 
 
 def plain_domain(domain: str) -> str:
@@ -11,6 +14,10 @@ def plain_domain(domain: str) -> str:
 
 def domain_label(domain: str) -> str:
     return domain or "ai.onnx"
+
+
+def operator_label(domain: str, op_type: str) -> str:
+    return f"{domain}.{op_type}" if domain else op_type
 
 
 def opsets_text(opsets: Mapping[str, int]) -> str:

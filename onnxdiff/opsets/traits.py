@@ -66,7 +66,7 @@ BOUND_TO_TYPE = _named("BitCast DynamicQuantizeLinear QLinearConv QLinearMatMul 
 """The type itself decides where values saturate, or what their bits mean."""
 ROUNDS = _named(
     "ArgMax ArgMin Ceil DynamicQuantizeLinear Floor Hardmax NonMaxSuppression QuantizeLinear Round Sign "
-    "ThresholdedRelu TopK",
+    "ThresholdedRelu TopK DynamicQuantizeLSTM DynamicQuantizeMatMul",
     CASTS,
     COMPARISONS,
 )
@@ -99,14 +99,14 @@ KEEPS_RANK = _named(
     frozenset(FIXED_RANK),
 )
 """The first output has the rank of the first input."""
-CONTRIB_KEEPS_SHAPE = _named(
-    "BiasAdd BiasGelu FastGelu Gelu GroupNorm LayerNormalization QuickGelu RotaryEmbedding "
-    "SimplifiedLayerNormalization SkipLayerNormalization SkipSimplifiedLayerNormalization"
+
+IN_DEFAULT_DOMAIN = _named("LayerNormalization SimplifiedLayerNormalization")
+"""onnxruntime's own operators that it writes without a domain, at any opset."""
+REQUANTIZES = _named(
+    "QGemm QLinearAdd QLinearAveragePool QLinearConcat QLinearConv QLinearGlobalAveragePool QLinearLeakyRelu "
+    "QLinearMul QLinearReduceMean QLinearSigmoid QLinearSoftmax QLinearWhere"
 )
-CONTRIB_KEEPS_RANK = _named(
-    "Attention BiasSplitGelu FusedConv FusedGemm MatMulBnb4 MatMulNBits NhwcConv", CONTRIB_KEEPS_SHAPE
-)
-"""onnxruntime's own operators whose first output has the type and the rank of their first input."""
+"""onnxruntime's own operators that round their result to a quantized type."""
 
 STRUCTURAL_INPUTS = _named(
     "K M axes axis delta depth dft_length ends k limit pads repeats roi scales shape size sizes split start "

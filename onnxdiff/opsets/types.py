@@ -12,6 +12,9 @@ from onnx import TensorProto, TypeProto, helper
 Shape = tuple[int | str | None, ...]
 """Each dimension is a size, a name, or None when nothing is known."""
 
+HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+FLOAT_TYPES = (*HALF_TYPES, TensorProto.FLOAT, TensorProto.DOUBLE)
+
 _PLACEHOLDER = re.compile(r"(?i)(\W+|none|null|n/a|any|dyn|dynamic|unk|unknown)_*\d*|_+")
 
 
@@ -53,6 +56,14 @@ def innermost(value_type: TypeProto) -> TypeProto:
     kind = value_type.WhichOneof("value")
     is_container = kind in ("sequence_type", "optional_type")
     return innermost(getattr(value_type, kind).elem_type) if is_container else value_type
+
+
+def without_shape(value_type: TypeProto) -> TypeProto:
+    copy = TypeProto()
+    copy.CopyFrom(value_type)
+    if (inner := innermost(copy)).HasField("tensor_type"):
+        inner.tensor_type.ClearField("shape")
+    return copy
 
 
 def is_placeholder(name: str | None) -> bool:

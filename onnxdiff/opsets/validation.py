@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from onnx import AttributeProto
 from onnx.defs import OpSchema
 
 from onnxdiff.opsets.schemas import schema_at
@@ -42,7 +43,7 @@ class Signature:
             schema.max_input,
             schema.max_output,
         )
-        self._attributes = frozenset(schema.attributes)
+        self._attributes = {name: spec.type.value for name, spec in schema.attributes.items()}  # type: ignore[attr-defined]
         self._required = frozenset(name for name, spec in schema.attributes.items() if spec.required)
 
     def parameters(self, count: int, is_input: bool) -> list[Parameter]:
@@ -64,6 +65,14 @@ class Signature:
             p.is_required > bool(x) for p, x in zip(self.inputs, inputs, strict=False)
         )
         return f"{self.name} lacks a required input" if omitted or len(inputs) < self.min_inputs else ""
+
+    def kind_error(self, kinds: Mapping[str, int]) -> str:
+        """Of attributes with these types. Models older than IR 2 state none."""
+        for name, kind in kinds.items():
+            if kind and kind != (wanted := self._attributes.get(name, kind)):
+                found, due = (AttributeProto.AttributeType.Name(each) for each in (kind, wanted))
+                return f"the attribute `{name}` of {self.name} is of type {found}, not {due}"
+        return ""
 
     def check_types(self, inputs: Sequence[Any]) -> None:
         """NumPy would promote mixed types, and so run a model that no other runtime loads."""

@@ -64,7 +64,7 @@ DECLARATION_UNCONFIRMED = Rule(
     Area.BEHAVIOR,
     Severity.WARNING,
     "A rewrite is right only if a declared rank or size is, and no run has confirmed that.",
-    "Convert without --no-verify. Behind com.microsoft operators, use --runtime onnxruntime.",
+    "Convert without --no-verify.",
 )
 WEIGHTS_GREW = Rule(
     "weights-grew",
@@ -107,7 +107,7 @@ WHOLE_RUN_MISSING = Rule(
     Area.BEHAVIOR,
     Severity.WARNING,
     "The model as a whole could not be run to a conclusive output, so only its rewrites were executed.",
-    "Give --inputs or --dim, or use --runtime onnxruntime for com.microsoft operators.",
+    "Give --inputs or --dim, or a --runtime that has every operator of the model.",
 )
 ROUNDING_AMPLIFIED = Rule(
     "rounding-amplified",

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from onnxdiff.model import Model
+from onnxdiff.model import Model, Node
 from onnxdiff.options import RunOptions, parse_runtime
-from onnxdiff.runtime.engines.bundled.session import BundledSession, evaluate_node
+from onnxdiff.runtime.engines.bundled.session import (
+    BundledSession,
+    evaluate_node,
+    has_device,
+    require_implementations,
+)
 from onnxdiff.runtime.session import Observer, Runtime, RuntimeFailure, Session, Stage
 
 __all__ = [
@@ -14,7 +19,10 @@ __all__ = [
     "Session",
     "Stage",
     "evaluate_node",
+    "has_device",
+    "missing_kernels",
     "open_session",
+    "require_implementations",
     "runtime_named",
 ]
 
@@ -35,6 +43,13 @@ def runtime_named(text: str) -> Runtime:
     from onnxdiff.runtime.engines.foreign.runtime import ForeignRuntime
 
     return ForeignRuntime(name)
+
+
+def missing_kernels(model: Model) -> list[Node]:
+    """The nodes whose operator version the installed onnxruntime cannot run."""
+    from onnxdiff.runtime.engines.foreign import single_nodes
+
+    return single_nodes.missing_kernels(model)
 
 
 def open_session(model: Model, options: RunOptions, *, limited: bool = False) -> Session:

@@ -15,7 +15,7 @@ from onnx.defs import OpSchema
 from onnxdiff.model import Weights
 from onnxdiff.model.attributes import decode
 from onnxdiff.opsets import traits
-from onnxdiff.opsets.domains import ML_DOMAIN, domain_label
+from onnxdiff.opsets.domains import CONTRIB_DOMAIN, ML_DOMAIN, domain_label, operator_label
 from onnxdiff.opsets.schemas import (
     default_attributes,
     differ_only_in_types,
@@ -29,8 +29,6 @@ from onnxdiff.runtime.registry import KERNELS, Kernel
 
 REVIEWED_OPSETS = {"": 29, ML_DOMAIN: 5, "ai.onnx.preview": 1, "ai.onnx.preview.training": 1}
 """The kernels were written against the schemas up to these opsets."""
-
-_OTHER_RUNTIME = "try --runtime onnxruntime"
 
 
 class Unsupported(Exception):
@@ -52,29 +50,38 @@ class Operator:
 def operator_at(domain: str, op_type: str, opset: int | None) -> Operator:
     """Raises `Unsupported`."""
     newest, schema = newest_opset(domain), schema_at(domain, op_type, opset)
-    name = f"{domain}.{op_type}" if domain else op_type
+    name = operator_label(domain, op_type)
     if newest is None:
-        if kernel := _kernel_for(domain, op_type, 1) if opset == 1 else None:
-            return Operator(1, kernel, takes_call=False, defaults={}, signature=None)
-        raise Unsupported(f"the bundled runtime has no operator {name}: {_OTHER_RUNTIME}")
+        raise Unsupported(f"the bundled runtime has no operator {name}")
     if opset is None:
         raise Unsupported(f"the model imports no opset of {domain_label(domain)}")
     if opset > newest:
         raise Unsupported(f"opset {opset} is newer than the installed onnx knows ({newest}): upgrade onnx")
     if schema is None and (domain or op_type not in traits.EXPERIMENTAL):
-        raise Unsupported(f"opset {opset} has no operator {name}: {_OTHER_RUNTIME}")
+        raise Unsupported(f"opset {opset} has no operator {name}")
     version = schema.since_version if schema else 1
     kernel = _kernel_for(domain, op_type, version) if schema is None or is_reviewed(schema) else None
     if not (kernel or has_body(schema)):
-        raise Unsupported(f"the bundled runtime has no kernel for {name}-{version}: {_OTHER_RUNTIME}")
+        raise Unsupported(f"the bundled runtime has no kernel for {name}-{version}")
     defaults = default_attributes(domain, op_type, opset)
     return Operator(
         version,
         kernel,
-        kernel is not None and "call" in inspect.signature(kernel.function).parameters,
+        _takes_call(kernel),
         {name: decode(default, Weights("the schema")) for name, default in defaults.items()},
         signature_at(domain, op_type, opset),
     )
+
+
+@cache
+def contrib_operator(op_type: str) -> Operator:
+    """One that has a definition. That gives its defaults, and executes it unless it has a kernel."""
+    kernel = _kernel_for(CONTRIB_DOMAIN, op_type, 1)
+    return Operator(1, kernel, _takes_call(kernel), defaults={}, signature=None)
+
+
+def _takes_call(kernel: Kernel | None) -> bool:
+    return kernel is not None and "call" in inspect.signature(kernel.function).parameters
 
 
 def is_reviewed(schema: OpSchema) -> bool:

@@ -18,7 +18,7 @@ class RandomNumbers:
     """
 
     def __init__(self, seed: int) -> None:
-        self._seed = seed
+        self.seed = seed
         self._counts: Counter[tuple[int, ...]] = Counter()
         self._streams: dict[Hashable, np.random.RandomState] = {}
 
@@ -33,5 +33,5 @@ class RandomNumbers:
             return np.asarray(stream.standard_normal(sizes) if normal else stream.random_sample(sizes))
         kind = (int(normal), len(sizes), *sizes)
         self._counts[kind] += 1
-        generator = np.random.default_rng([self._counts[kind], *kind, self._seed])
+        generator = np.random.default_rng([self._counts[kind], *kind, self.seed])
         return np.asarray(generator.standard_normal(sizes) if normal else generator.random(sizes))

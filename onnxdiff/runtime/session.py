@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, ClassVar
 
-from onnxdiff.errors import RunError
+from onnxdiff.errors import InputError, RunError
 from onnxdiff.model import Model, Node, load
 from onnxdiff.options import RunOptions, RuntimeName
 
 Observer = Callable[[Node, Mapping[str, Any], Sequence[Any]], None]
 """Called after each executed node at any depth, with what it read, by name, and its outputs."""
+
+
+def cuda_index(device: str) -> int | None:
+    """The GPU that a name such as `cuda:1` stands for, or None for the CPU."""
+    if not (match := re.fullmatch(r"(cpu|cuda)(?::([0-9]{1,4}))?", device.strip().lower())):
+        raise InputError(f"unknown device {device!r}: choose cpu, cuda or cuda:N")
+    return int(match[2] or 0) if match[1] == "cuda" else None
 
 
 class Stage(StrEnum):

@@ -15,7 +15,7 @@ from onnxdiff.model.io.discovery import models_in
 
 PathName = str | os.PathLike[str]
 
-_OUTPUT_TAG = re.compile(r"(\.opset\d+|\.ml\d+)+$")
+_OUTPUT_TAG = re.compile(r"(\.opset\d+|\.ml\d+|\.converted)+$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,4 +93,4 @@ def without_earlier_outputs(paths: list[Path]) -> list[Path]:
 def _beside(source: Path, targets: Mapping[str, int]) -> Path:
     stem = source.stem if source.suffix.lower() in (".onnx", ".pb") or text.format_of(source) else source.name
     tag = "".join(f".{'ml' if domain else 'opset'}{version}" for domain, version in sorted(targets.items()))
-    return source.parent / f"{stem}{tag}.onnx"
+    return source.parent / f"{stem}{tag or '.converted'}.onnx"

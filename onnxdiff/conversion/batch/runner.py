@@ -13,7 +13,7 @@ from typing import Any, Literal
 from onnxdiff.conversion.batch.jobs import Job, PathName, plan
 from onnxdiff.conversion.engine.model_versions import ir_needs
 from onnxdiff.conversion.pipeline import convert_model
-from onnxdiff.conversion.targets.parsing import To, parse_target
+from onnxdiff.conversion.targets.parsing import Names, To, parse_target
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.errors import ConversionError, InputError, OnnxdiffError, RunError
 from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
@@ -53,7 +53,7 @@ class Order:
 
 def convert_many(
     paths: PathName | Iterable[PathName],
-    to: To,
+    to: To | None = None,
     *,
     output: PathName | None = None,
     in_place: bool = False,
@@ -63,6 +63,7 @@ def convert_many(
     inline_functions: bool = False,
     ir_version: int | None = None,
     fuse: bool = False,
+    without: Names = (),
     executor: Workers = None,
     **execution: Any,
 ) -> Report:
@@ -70,7 +71,7 @@ def convert_many(
 
     `execution` is as for `convert`. With an `executor`, its workers must see the same files.
     """
-    target = parse_target(to, ir_version)
+    target = parse_target(to, ir_version, without)
     order = Order(
         target,
         None,
@@ -155,13 +156,13 @@ def _reason_to_skip(job: Job, order: Order, model: Model) -> str:
                 raise InputError(f"{model.name}: {state}; use `onnxdiff {'up' if move > 0 else 'down'}grade`")
             return f"{state}, past the target"
     has_work = any(moves.values()) or (order.how.inline_functions and model.function_protos)
-    has_work = has_work or _changes_ir_version(model, order.target)
+    has_work = has_work or _changes_ir_version(model, order.target) or _has_excluded(model, order.target)
     if not has_work and not order.has_output and order.how.fuse:
         from onnxdiff.conversion.fusions.fuser import fuses_anything
 
         has_work = fuses_anything(model, order.target)
     if not has_work and not order.has_output:
-        is_imported = order.target.opsets.keys() & model.opsets.keys()
+        is_imported = not order.target.opsets or order.target.opsets.keys() & model.opsets.keys()
         return f"it is already at {order.target}" if is_imported else "it does not use that domain"
     if not job.is_named and _would_overwrite(job, order) and job.destination.is_file():
         # Times of change cannot tell: `cp -p` and `mv` keep them, and they know nothing of the options.
@@ -169,6 +170,10 @@ def _reason_to_skip(job: Job, order: Order, model: Model) -> str:
         if has_content(job.destination, result._model):
             return f"{job.destination.name} is already there, and up to date"
     return ""
+
+
+def _has_excluded(model: Model, target: Target) -> bool:
+    return not (all(map(target.has_domain, model.opsets)) and all(map(target.has_operator, model.walk())))
 
 
 def _changes_ir_version(model: Model, target: Target) -> bool:

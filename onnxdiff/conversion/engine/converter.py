@@ -19,6 +19,7 @@ from onnxdiff.conversion.engine.node_converter import NodeConverter
 from onnxdiff.conversion.engine.version_steps import next_step
 from onnxdiff.conversion.reinference import Reinference
 from onnxdiff.conversion.targets.target import Target
+from onnxdiff.conversion.targets.without import Without
 from onnxdiff.inputs.edge_cases import NO_EDGE_CASE, EdgeCase
 from onnxdiff.model import Model, Node, Scope
 from onnxdiff.model.edit.assembly import assemble, inline
@@ -27,6 +28,7 @@ from onnxdiff.model.edit.overlay import Names, Overlay
 from onnxdiff.model.edit.rewrite import Assumption, Rewrite
 from onnxdiff.model.index import FunctionKey
 from onnxdiff.model.traversal import Body, graphs_in
+from onnxdiff.opsets.domains import CONTRIB_DOMAIN
 from onnxdiff.opsets.schemas import opsets_of, schema_at
 from onnxdiff.opsets.semantics import SEMANTIC_CHANGES
 from onnxdiff.opsets.validation import narrows
@@ -75,14 +77,38 @@ def rewrite(
     converter = Converter(model, target, inline_functions, find)
     converter.may_assume = may_assume
     proto = converter.convert_model()
-    result = converter.result
-    if not result.blockers:
-        set_opset_imports(
-            proto, {**_function_opsets(model), **model.opsets, **result.target.opsets}, target.opsets
-        )
-        set_ir_version(proto, model, target)
-        result.model = Model(proto, model.weights, model.path)
-    return result
+    if not converter.result.blockers:
+        _finish(converter.result, proto, target)
+    return converter.result
+
+
+def lower(model: Model, opset: int | None = None) -> Rewritten:
+    """The model with onnxruntime's own operators in standard ones, by default at the opset that it has.
+
+    Each of the `rewrites` has one such node and those that stand for it. The nodes that cannot be lowered
+    stay, and are the `blockers`. Nothing is checked or executed, and no declaration is believed.
+    """
+    target = Without({"": opset} if opset else {}, names=(CONTRIB_DOMAIN,))
+    if opset is None and not any(node.definition for node in model.walk()):
+        return Rewritten(model, target)
+    converter = Converter(model, target)
+    converter.may_assume = False
+    _finish(converter.result, converter.convert_model(), target)
+    return converter.result
+
+
+def _finish(result: Rewritten, proto: ModelProto, target: Target) -> None:
+    model = result.model
+    set_opset_imports(
+        proto, {**_function_opsets(model), **model.opsets, **result.target.opsets}, target.opsets
+    )
+    imported = {*model.opsets, *_function_opsets(model)}
+    # onnxruntime imports every domain that it knows into the models that it saves.
+    is_standard = not target.has_domain(CONTRIB_DOMAIN) and CONTRIB_DOMAIN in imported
+    if gone := {d for d in imported if (is_standard and d not in target.opsets) or not target.has_domain(d)}:
+        drop_unused_imports(proto, gone)
+    set_ir_version(proto, model, target)
+    result.model = Model(proto, model.weights, model.path)
 
 
 def _function_opsets(model: Model) -> dict[str, int]:
@@ -125,7 +151,8 @@ class Converter:
         else:
             # Callers come first, so that only a function that nothing calls is converted blind.
             for key in reversed(model.callees):
-                if not self._forms[key]:
+                call = NodeProto(domain=key[0], op_type=key[1], overload=key[2])
+                if not (self._forms[key] or self._inlines(Node(call, model.graph))):
                     self._form_for(key, model.functions[key])
             proto.functions.extend(
                 form for key in model.function_protos for form in self._forms[key].values()
@@ -151,15 +178,8 @@ class Converter:
         try:
             if node.body:
                 return self._call(node, current, overlay)
-            if node.domain not in self.target.opsets:
-                return [current]
-            if node.opset is None:
-                raise Refusal("the model imports no opset for its domain")
-            opset = self.target.opsets[node.domain]
-            imported = self._model.opsets.get(node.domain, node.opset)
-            if changes_semantics(node.domain, node.op_type, node.opset, imported):
-                self.result.notes.append(Remark(node, _TWO_OPSETS.format(node.opset, imported)))
-            if stays(node.domain, node.op_type, node.opset, opset) and not self.target.restricts(node):
+            opset = self.target.opsets.get(node.domain)
+            if not self._needs_a_look(node, opset):
                 return [current]
             (converter, nodes), assumptions = self._converted(node, current, overlay)
         except Refusal as refusal:
@@ -167,9 +187,21 @@ class Converter:
             return [current]
         self.result.notes += [Remark(node, *note) for note in dict.fromkeys(converter.notes)]
         descriptions = tuple(converter.descriptions)
-        if descriptions or assumptions or changes_semantics(node.domain, node.op_type, node.opset, opset):
+        is_affected = node.opset and opset and changes_semantics(node.domain, node.op_type, node.opset, opset)
+        if descriptions or assumptions or is_affected:
             self.result.rewrites.append(Rewrite([node], nodes, descriptions, assumptions))
         return nodes
+
+    def _needs_a_look(self, node: Node, opset: int | None) -> bool:
+        if opset is not None:
+            if node.opset is None:
+                raise Refusal("the model imports no opset for its domain")
+            imported = self._model.opsets.get(node.domain, node.opset)
+            if changes_semantics(node.domain, node.op_type, node.opset, imported):
+                self.result.notes.append(Remark(node, _TWO_OPSETS.format(node.opset, imported)))
+            if not stays(node.domain, node.op_type, node.opset, opset) or self.target.restricts(node):
+                return True
+        return not self.target.has_operator(node)
 
     def _converted(
         self, node: Node, current: Node, overlay: Overlay
@@ -225,7 +257,7 @@ class Converter:
         assert node.body is not None
         converter = NodeConverter(node, overlay, self)
         edit = converter.edit(current, current.opset)
-        if self._inline_functions:
+        if self._inlines(node):
             blockers = len(self.result.blockers)
             function = self._function(node.body)
             if len(self.result.blockers) > blockers:
@@ -236,6 +268,9 @@ class Converter:
         edit.node.proto.op_type = form.name
         function_constants.withhold_absorbed_weights(edit, node.body, form)
         return [Node(edit.node.proto, overlay, node.opset)]
+
+    def _inlines(self, call: Node) -> bool:
+        return self._inline_functions or not self.target.has_operator(call)
 
     def _form_for(self, key: FunctionKey, body: Scope) -> FunctionProto:
         """The function as this call needs it. Calls that need the same rewrites share one function."""

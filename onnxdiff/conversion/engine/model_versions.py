@@ -34,9 +34,10 @@ def set_opset_imports(proto: ModelProto, targets: Mapping[str, int], required: C
 
 
 def drop_unused_imports(proto: ModelProto, domains: set[str]) -> None:
-    unused = domains - {"", *(node.domain for body in bodies(proto) for node in body.node)}
-    for entry in [entry for entry in proto.opset_import if entry.domain in unused]:
-        proto.opset_import.remove(entry)
+    used = {"", *(node.domain for body in bodies(proto) for node in body.node)}
+    for imports in (proto.opset_import, *(function.opset_import for function in proto.functions)):
+        for entry in [entry for entry in imports if entry.domain in domains - used]:
+            imports.remove(entry)
 
 
 def set_ir_version(proto: ModelProto, source: Model, target: Target) -> None:

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from functools import partial
 
-from onnxdiff.conversion.checker import node_error
 from onnxdiff.conversion.edit import Context, Edit, Note, Refusal
+from onnxdiff.conversion.engine.lowering import lower_node, needs_lowering
 from onnxdiff.conversion.engine.simplify import simplified
 from onnxdiff.conversion.engine.type_casts import cast_to_fit
 from onnxdiff.conversion.engine.version_steps import VersionStep, decomposing_step, next_step
-from onnxdiff.conversion.registry import Apply
-from onnxdiff.errors import DATA_ERRORS
+from onnxdiff.conversion.registry import DECOMPOSED, Adapter, Apply
+from onnxdiff.errors import DATA_ERRORS, InternalError
 from onnxdiff.model import Node
 from onnxdiff.model.attributes import UnboundAttribute, decode
 from onnxdiff.model.edit.overlay import Overlay, rename_values
+from onnxdiff.model.inference.forward import node_error
 from onnxdiff.opsets.schemas import schema_at
 from onnxdiff.opsets.validation import narrows, signature_at
 
 # Far above any real chain of adapters; it stops two decompositions that lean on each other.
 _MAX_DEPTH = 60
+_LOWERING = Adapter(DECOMPOSED, lower_node)
 
 
 class NodeConverter:
@@ -28,6 +30,7 @@ class NodeConverter:
         self.descriptions: list[str] = []
         """What was done to the node itself."""
         self.notes: list[Note] = []
+        self._node = node
         self._overlay = overlay
         self._context = context
         self._stem = next(filter(None, node.outputs), node.op_type)
@@ -39,18 +42,14 @@ class NodeConverter:
         """The nodes that compute at the target what `node` does. It is well typed at `typed_at`."""
         target, operator = self._context.target, (node.domain, node.op_type)
         opset = target.opsets.get(node.domain)
-        if opset is None or node.opset is None:
-            return [node]
         if depth > _MAX_DEPTH:
             raise Refusal(f"{node.op_type} cannot be built from the operators of {target}")
-        if not target.has_operator(node):
-            step: VersionStep | None = decomposing_step(*operator, node.opset)
-        else:
-            step = next_step(*operator, node.opset, opset)
-        if step:
+        if step := self._next_step(node, opset):
             return self._apply(
                 node, step.end, step.adapter.description, partial(_take, step), typed_at, depth
             )
+        if opset is None or node.opset is None or node.definition:
+            return [node]
         signature = signature_at(*operator, opset)
         assert signature is not None
         is_new = typed_at is None or schema_at(*operator, opset) is not schema_at(*operator, typed_at)
@@ -65,6 +64,14 @@ class NodeConverter:
             del trimmed.input[signature.max_inputs :], trimmed.output[signature.max_outputs :]
             return [Node(trimmed, self._overlay, opset)]
         return [node]
+
+    def _next_step(self, node: Node, opset: int | None) -> VersionStep | None:
+        target, own = self._context.target, node.opset or 1
+        if node.definition:
+            return VersionStep(_LOWERING, own, own) if needs_lowering(node, target) else None
+        if not target.has_operator(node):
+            return decomposing_step(node.domain, node.op_type, own)
+        return next_step(node.domain, node.op_type, own, opset) if opset and node.opset else None
 
     def _apply(
         self,
@@ -81,9 +88,9 @@ class NodeConverter:
         except UnboundAttribute as error:
             raise Refusal(f"the rewrite depends on `{error}`, which no call of its function gives") from error
         except DATA_ERRORS as error:
-            if depth or not (fault := node_error(node)):
-                raise
-            raise Refusal(f"it is not a valid {node.op_type}: {fault}") from error
+            if not (fault := node_error(self._node if depth else node)):
+                raise InternalError(f"cannot convert {self._node.where}: {error!r}") from error
+            raise Refusal(f"it is not a valid {self._node.op_type}: {fault}") from error
         self.notes += edit.notes
         is_changed = edit.is_replaced or edit.node.proto != node.proto
         if (

@@ -9,6 +9,8 @@ from itertools import chain
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import DECOMPOSED, Adapter, adapter_at, registered
 from onnxdiff.model import Node
+from onnxdiff.opsets.contrib.registry import HARDWARE_LAYOUT
+from onnxdiff.opsets.domains import NCHWC_DOMAIN
 from onnxdiff.opsets.schemas import has_body, schema_at, versions
 
 
@@ -48,9 +50,19 @@ def next_step(domain: str, op_type: str, opset: int, target: int) -> VersionStep
 
 def decomposing_step(domain: str, op_type: str, opset: int) -> VersionStep:
     """The next step on the way out of the operator's first version."""
-    first = min(versions(domain, op_type), default=1)
-    step = next_step(domain, op_type, opset, first - 1) if first > 1 else None
-    return step or _refusal(f"the target lacks {op_type}, and there is no decomposition of it")
+    history = versions(domain, op_type)
+    if (first := min(history, default=1)) > 1 and (step := next_step(domain, op_type, opset, first - 1)):
+        return step
+    if schema_at(domain, op_type, opset) is None and (domain, op_type, "removed", 0) in registered():
+        return VersionStep(registered()[domain, op_type, "removed", 0], opset, opset)
+    # There is nothing below version 1, but the operator may have gained a function body since.
+    defined = [v for v in (opset, *history) if v >= opset and has_body(schema_at(domain, op_type, v))]
+    if defined:
+        expansion = VersionStep(Adapter(DECOMPOSED, _expand), defined[0], defined[0])
+        return next_step(domain, op_type, opset, defined[0]) or expansion
+    if domain == NCHWC_DOMAIN:
+        return _refusal(HARDWARE_LAYOUT)
+    return _refusal(f"onnxdiff cannot build {op_type} from other operators")
 
 
 def _up(domain: str, op_type: str, version: int) -> VersionStep | None:

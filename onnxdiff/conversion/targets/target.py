@@ -24,7 +24,7 @@ class TypeViolation(NamedTuple):
 
 @dataclass(frozen=True)
 class Target:
-    """All that the schemas of these opsets allow. A subclass takes less, by overriding the next three."""
+    """All that the schemas of these opsets allow. A subclass takes less, by overriding the next four."""
 
     opsets: Mapping[str, int]
     """Nodes of other domains stay as they are."""
@@ -34,11 +34,16 @@ class Target:
     """Even if no opset goes down."""
 
     def restricts(self, node: Node) -> bool:
-        """Whether it may reject a node that is valid at its opsets."""
+        """Whether it may reject the types of a node that is valid at its opsets."""
         return False
 
-    def has_operator(self, node: Node) -> bool:
+    def has_domain(self, domain: str) -> bool:
+        """If not, the result does not import it."""
         return True
+
+    def has_operator(self, node: Node) -> bool:
+        """It is asked of every node, in any domain, and of calls of local functions."""
+        return self.has_domain(node.domain)
 
     def allowed_types(self, node: Node, parameter: Parameter) -> frozenset[str]:
         return parameter.allowed

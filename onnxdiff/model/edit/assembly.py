@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, MutableSequence, Sequence
 from typing import Any, TypeVar
 
-from onnx import FunctionProto, GraphProto, helper
+from onnx import FunctionProto, GraphProto, TensorProto, helper
 
 from onnxdiff.model.edit.node_edit import NodeEdit
 from onnxdiff.model.edit.overlay import Overlay, rename_values
@@ -91,6 +91,8 @@ def inline(edit: NodeEdit, call: Node, function: FunctionProto, opsets: Mapping[
         value = body.constant(node.output(0)) if is_old else body.small_constant(node.output(0))
         if value is not None and node.output(0) not in body.outputs:
             new_names[node.output(0)] = edit.constant(value)
+        elif call.definition and isinstance(tensor := node.constant_tensor, TensorProto):
+            new_names[node.output(0)] = edit.overlay.add_tensor(tensor)
         else:
             opset = opsets.get(node.domain, node.opset)
             edit.add_proto(rename_values(node.bound_proto(), new_names, edit.fresh), opset)

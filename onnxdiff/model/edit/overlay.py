@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from numpy.typing import NDArray
-from onnx import GraphProto, NodeProto, TypeProto, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, TypeProto, numpy_helper
 
 from onnxdiff.model.index import Node, Scope
 from onnxdiff.model.inference.forward import infer_outputs, type_of_tensor
@@ -57,9 +57,13 @@ class Overlay(Scope):
 
     def add_constant(self, value: NDArray[Any]) -> str:
         """Equal constants share one name."""
-        tensor = numpy_helper.from_array(value)
+        return self.add_tensor(numpy_helper.from_array(value))
+
+    def add_tensor(self, tensor: TensorProto) -> str:
+        """As `add_constant`, for a tensor without a name. It may be a stub."""
         content = tensor.SerializeToString()
         if content not in self._constant_names:
+            tensor = TensorProto.FromString(content)
             tensor.name = self._constant_names[content] = self.names.fresh("constant")
             self.initializers[tensor.name] = tensor
         return self._constant_names[content]

@@ -8,6 +8,7 @@ since a runtime refuses a model in which those are wrong. The declared one belie
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -17,6 +18,7 @@ import onnx.checker
 import onnx.shape_inference
 from numpy.typing import NDArray
 from onnx import (
+    FunctionProto,
     GraphProto,
     ModelProto,
     SparseTensorProto,
@@ -31,7 +33,8 @@ from onnxdiff.model.index import Node, Scope
 from onnxdiff.model.inference import stand_ins
 from onnxdiff.model.inference.backward import BackwardInference
 from onnxdiff.opsets import traits
-from onnxdiff.opsets.types import innermost, is_placeholder, rank_of, shape_of
+from onnxdiff.opsets.domains import CONTRIB_DOMAIN
+from onnxdiff.opsets.types import innermost, is_placeholder, rank_of, shape_of, without_shape
 
 INFERENCE_ERRORS = (
     onnx.shape_inference.InferenceError,
@@ -69,7 +72,7 @@ class InferredTypes:
         for scope, known in tables.items():
             for name, declared in _declarations(scope).items():
                 if name not in known or not innermost(known[name]).tensor_type.elem_type:
-                    stated.setdefault(scope, {})[name] = _without_shape(declared)
+                    stated.setdefault(scope, {})[name] = without_shape(declared)
         return self._with_deductions(self._infer(stated) if stated else tables, stated, believing=False)
 
     @cached_property
@@ -93,12 +96,15 @@ class InferredTypes:
         root, premises = self._root, _Premises(stated, believing)
         while True:
             model = ModelProto(ir_version=max(root.model.proto.ir_version, 8))
-            model.functions.extend([*root.model.functions_reached_from(root.proto), *stand_ins.functions()])
-            for function in () if believing else model.functions:
-                del function.value_info[:]
-            opsets = {"": 13, **root.opsets, stand_ins.DOMAIN: 1}
+            model.functions.extend(root.model.functions_reached_from(root.proto))
+            for function in model.functions:
+                stand_ins.restate_within(function, root.model, premises.stand_ins)
+                if not believing:
+                    del function.value_info[:]
+            opsets = {"": 13, CONTRIB_DOMAIN: 1, **root.opsets, stand_ins.DOMAIN: 1}
             model.opset_import.extend(helper.make_opsetid(*opset) for opset in opsets.items())
             premises.describe(root, model.graph)
+            model.functions.extend([*stand_ins.functions(), *premises.stand_ins.values()])
             try:
                 graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
             except INFERENCE_ERRORS:
@@ -118,6 +124,7 @@ class _Premises:
     carried: set[tuple[Scope, int]] = field(default_factory=set)
     """The inputs of Loop bodies that are taken to keep their declared rank."""
     changing: set[tuple[Scope, int]] = field(default_factory=set)
+    stand_ins: dict[str, FunctionProto] = field(default_factory=dict)
 
     def are_met(self, tables: _Tables) -> bool:
         """By induction: a carried value has that rank before the first iteration, and after each."""
@@ -142,7 +149,7 @@ class _Premises:
             graph.output.extend(ValueInfoProto(name=name) for name in scope.outputs)
         else:
             _describe_inputs(scope.proto, graph)
-        _describe_nodes(scope, graph)
+        _describe_nodes(scope, graph, self.stand_ins)
         stated = dict(self.stated.get(scope, {}))
         for subgraph, inner in _subgraphs(scope, graph):
             inner.Clear()
@@ -169,7 +176,7 @@ class _Premises:
             if is_carried and (body, position) not in self.changing:
                 self.carried.add((body, position))
             elif value.HasField("type"):
-                value.type.CopyFrom(_without_shape(value.type))
+                value.type.CopyFrom(without_shape(value.type))
 
     def _describe_arguments(self, function: Scope, graph: GraphProto) -> None:
         if (call := function.owner) is None:
@@ -185,7 +192,7 @@ class _Premises:
                 graph.initializer.append(numpy_helper.from_array(value, name))
 
 
-def _describe_nodes(scope: Scope, graph: GraphProto) -> None:
+def _describe_nodes(scope: Scope, graph: GraphProto, functions: dict[str, FunctionProto]) -> None:
     for name, tensor in scope.initializers.items():
         if isinstance(tensor, TensorProto) and not scope.is_overridable(name):
             graph.initializer.append(tensor)
@@ -194,7 +201,7 @@ def _describe_nodes(scope: Scope, graph: GraphProto) -> None:
     graph.node.extend(node.bound_proto() for node in scope.nodes)
     for index, node in enumerate(scope.nodes):
         if node.op_type in stand_ins.RESTATED or node.proto.domain:
-            stand_ins.restate(node, graph.node[index])
+            stand_ins.restate(node, graph.node[index], functions)
 
 
 def _describe_inputs(source: GraphProto, graph: GraphProto) -> None:
@@ -219,14 +226,6 @@ def _declarations(scope: Scope) -> dict[str, TypeProto]:
     source = scope.proto
     values = [*source.value_info, *(source.output if isinstance(source, GraphProto) else ())]
     return {v.name: v.type for v in values if v.type.WhichOneof("value") and v.name in scope.producers}
-
-
-def _without_shape(value_type: TypeProto) -> TypeProto:
-    copy = TypeProto()
-    copy.CopyFrom(value_type)
-    if (inner := innermost(copy)).HasField("tensor_type"):
-        inner.tensor_type.ClearField("shape")
-    return copy
 
 
 def _look_up(tables: _Tables, scope: Scope, name: str) -> TypeProto | None:
@@ -265,21 +264,55 @@ def infer_outputs(
     node: Node, types: Mapping[str, TypeProto | None], values: Mapping[str, NDArray[Any] | None]
 ) -> dict[str, TypeProto]:
     """The types of one node's outputs, from what is known of the values that it reads."""
-    if node.schema is None or node.opset is None:
-        return {}
     read = {name: types.get(name) or TypeProto() for name in node.reads}
-    data = {name: numpy_helper.from_array(value) for name, value in values.items() if value is not None}
-    opsets = [helper.make_opsetid(*opset) for opset in {**node.scope.opsets, node.domain: node.opset}.items()]
     try:
-        found = onnx.shape_inference.infer_node_outputs(
-            node.schema, node.bound_proto(), read, data, opset_imports=opsets
-        )
+        found = _infer_node(node, read, values)
     except INFERENCE_ERRORS:
         return {}
     first = found.get(node.output(0), TypeProto()).tensor_type
     if first.elem_type and not first.HasField("shape") and (rank := _rank_of_result(node, read)) is not None:
         found[node.outputs[0]] = helper.make_tensor_type_proto(first.elem_type, [None] * rank)
     return {name: known for name, known in found.items() if known.WhichOneof("value")}
+
+
+def node_error(
+    node: Node,
+    types: Mapping[str, TypeProto | None] | None = None,
+    values: Mapping[str, NDArray[Any] | None] | None = None,
+) -> str:
+    """What onnx has against the node at its own opset, if anything. By default, on what its scope knows."""
+    read = {name: (types or {}).get(name) or node.scope.type(name) or TypeProto() for name in node.reads}
+    if values is None:
+        values = {name: node.scope.small_constant(name) for name in node.inputs}
+    try:
+        if not node.subgraphs:  # Those have declarations, which may only be stale.
+            _infer_node(node, read, values)
+    except INFERENCE_ERRORS as error:
+        return brief_cause(error)
+    return ""
+
+
+def brief_cause(error: Exception) -> str:
+    """The first cause, without onnx's tags and its dump of the node."""
+    text = str(error).split("==> Context")[0].strip()
+    if found := re.search(r"\(op_type:(\w+)[^\n]*?\): (.*)", text):
+        text = f"{found[1]}: {found[2]}"
+    text = re.sub(
+        r"\[\w+Error\] |Inference error\(s\): |\(op_type:.*?\): |Node\(.*?\) with schema\(.*?\) ", "", text
+    )
+    return " ".join(text.split())[:300].rstrip(".")
+
+
+def _infer_node(
+    node: Node, read: dict[str, TypeProto], values: Mapping[str, NDArray[Any] | None]
+) -> dict[str, TypeProto]:
+    if node.schema is None or node.opset is None:
+        return {}
+    data = {name: numpy_helper.from_array(value) for name, value in values.items() if value is not None}
+    opsets = [helper.make_opsetid(*opset) for opset in {**node.scope.opsets, node.domain: node.opset}.items()]
+    return onnx.shape_inference.infer_node_outputs(
+        node.schema, node.bound_proto(), read, data, opset_imports=opsets
+    )
 
 
 def _rank_of_result(node: Node, read: Mapping[str, TypeProto]) -> int | None:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from functools import cache
+import itertools
+from functools import cache, lru_cache
 
 import onnx.defs
-from onnx import FunctionProto, NodeProto, TensorProto, helper
+from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, helper
 
 from onnxdiff.model.attributes import kind_of
-from onnxdiff.model.index import Node
+from onnxdiff.model.index import ModelView, Node, Scope
+from onnxdiff.model.traversal import bodies_under
 from onnxdiff.opsets import traits
-from onnxdiff.opsets.domains import ML_DOMAIN
+from onnxdiff.opsets.contrib.body import Invalid, Uncovered
+from onnxdiff.opsets.contrib.registry import Definition
+from onnxdiff.opsets.domains import CONTRIB_DOMAIN, ML_DOMAIN
 
 DOMAIN = "onnxdiff.inference"
 
@@ -21,23 +25,21 @@ _INFERRED_AS = {"Reshape": 14, **dict.fromkeys(sorted(traits.POOLING), 22)}
 # These have no inference at all. Each keeps its input's shape, and gives float32 or its input's type.
 _ML_ELEMENTWISE = {"Imputer": "Identity", "Normalizer": "Cast", "Scaler": "Cast"}
 
-RESTATED = {*_INFERRED_AS, *traits.EXPERIMENTAL_ELEMENTWISE, *traits.CONTRIB_KEEPS_RANK}
+RESTATED = {*_INFERRED_AS, *traits.EXPERIMENTAL_ELEMENTWISE, *traits.IN_DEFAULT_DOMAIN}
 """In the default domain, only these operators may need a stand-in."""
+
+_numbers = itertools.count()
 
 
 @cache
 def functions() -> list[FunctionProto]:
     """Only a function can import another opset than its model."""
-    made = [
-        _function("Twice", 14, ["x"], ["y", "z"], [("Identity", "x", "y"), ("Identity", "x", "z")]),
-        _function(
-            "SameRank", 14, ["x"], ["y"], [("Shape", "x", "s"), ("Abs", "s", "n"), ("Tile", "xn", "y")]
-        ),
-    ]
+    made = []
     for op_type, opset in _INFERRED_AS.items():
         schema = onnx.defs.get_schema(op_type, opset)
         inputs, outputs = ([formal.name for formal in side] for side in (schema.inputs, schema.outputs))
-        made.append(function := _function(op_type, opset, inputs, outputs, []))
+        imports = [helper.make_opsetid("", opset)]
+        made.append(function := helper.make_function(DOMAIN, op_type, inputs, outputs, [], imports))
         function.attribute.extend(schema.attributes)
         node = function.node.add(op_type=op_type, input=inputs, output=outputs)
         for name, spec in schema.attributes.items():
@@ -45,22 +47,8 @@ def functions() -> list[FunctionProto]:
     return made
 
 
-def _function(
-    name: str, opset: int, inputs: list[str], outputs: list[str], body: list[tuple[str, str, str]]
-) -> FunctionProto:
-    """The values in its body have one letter each."""
-    nodes = [helper.make_node(op_type, list(reads), [output]) for op_type, reads, output in body]
-    return helper.make_function(DOMAIN, name, inputs, outputs, nodes, [helper.make_opsetid("", opset)])
-
-
-def _is_known_contrib(node: Node) -> bool:
-    """onnxruntime also saves some of its own operators in the default domain."""
-    is_listed = node.op_type in traits.CONTRIB_KEEPS_RANK and node.domain in ("", "com.microsoft")
-    return is_listed and node.schema is None and node.function is None
-
-
-def restate(node: Node, proto: NodeProto) -> None:
-    """Make it a node that onnx infers, and that gives the same types."""
+def restate(node: Node, proto: NodeProto, needed: dict[str, FunctionProto]) -> None:
+    """Make it a node that onnx infers, and that gives the same types. What it calls is added to `needed`."""
     x, y = node.inputs[:1], node.outputs[:1]
     if node.op_type in _INFERRED_AS and _is_older(node):
         proto.domain = DOMAIN
@@ -71,16 +59,45 @@ def restate(node: Node, proto: NodeProto) -> None:
         proto.CopyFrom(helper.make_node("Identity", x, y))
     elif node.domain == ML_DOMAIN and (op_type := _ML_ELEMENTWISE.get(node.op_type)):
         proto.CopyFrom(helper.make_node(op_type, x, y, to=TensorProto.FLOAT if op_type == "Cast" else None))
-    elif _is_known_contrib(node):
-        # The fourth output of a normalization with a skip connection is the sum that it normalizes.
-        if node.op_type.startswith("Skip") and node.output(3):
-            proto.CopyFrom(helper.make_node("Twice", x, [*y, node.output(3)], domain=DOMAIN))
-        elif node.op_type in traits.CONTRIB_KEEPS_SHAPE:
-            proto.CopyFrom(helper.make_node("Identity", x, y))
-        else:
-            proto.CopyFrom(helper.make_node("SameRank", x, y, domain=DOMAIN))
+    elif (definition := node.definition) and (function := _shapes(definition, *_form(node))):
+        needed[function.name] = function
+        inputs, outputs = (filter(None, names) for names in (node.inputs, node.outputs))
+        proto.CopyFrom(helper.make_node(function.name, list(inputs), list(outputs), domain=DOMAIN))
     else:
         proto.domain = node.domain
+
+
+def restate_within(function: FunctionProto, model: ModelView, needed: dict[str, FunctionProto]) -> None:
+    """The nodes that have a definition, unless a caller gives them an attribute."""
+    nodes = (node for body in bodies_under(function) for node in body.node)
+    if any(node.domain == CONTRIB_DOMAIN or node.op_type in traits.IN_DEFAULT_DOMAIN for node in nodes):
+        for node in Scope(function, model).walk():
+            if node.definition and not any(attribute.ref_attr_name for attribute in node.proto.attribute):
+                restate(node, node.proto, needed)
+        function.opset_import.add(domain=DOMAIN, version=1)
+
+
+def _form(node: Node) -> tuple[tuple[str, ...], tuple[tuple[str, bytes], ...], tuple[bool, ...]]:
+    written = tuple((name, proto.SerializeToString()) for name, proto in node.attribute_protos().items())
+    return tuple(name and "x" for name in node.inputs), written, tuple(map(bool, node.outputs))
+
+
+@lru_cache(maxsize=1024)
+def _shapes(
+    definition: Definition,
+    inputs: tuple[str, ...],
+    written: tuple[tuple[str, bytes], ...],
+    wanted: tuple[bool, ...],
+) -> FunctionProto | None:
+    attributes = {name: AttributeProto.FromString(content) for name, content in written}
+    try:
+        function = definition.body(inputs, attributes, wanted, None)
+    except (Uncovered, Invalid):
+        return None
+    function.domain, function.name = DOMAIN, f"{definition.op_type}{next(_numbers)}"
+    function.input[:] = list(itertools.compress(function.input, inputs))
+    function.output[:] = list(filter(None, function.output))
+    return function
 
 
 def _is_older(node: Node) -> bool:

@@ -75,15 +75,15 @@ def _letter_by_letter(change: Callable[[str], str], text: str) -> str:
 @kernel("RegexFullMatch", host_only=True)
 def regex_full_match(xp: Namespace, x: Array, *, pattern: str = "", call: Call) -> Array:
     """RE2 is what the spec names. Python's `re` has another syntax, and can take exponential time."""
-    expression = call.once(lambda: _compiled(pattern))
+    expression = call.once(lambda: compiled_pattern(pattern))
     return np.array([bool(expression.fullmatch(_encoded(text))) for text in x.flat], bool).reshape(x.shape)
 
 
-def _compiled(pattern: str) -> Any:
+def compiled_pattern(pattern: str, *, longest: bool = False) -> Any:
     import re2
 
     options = re2.Options()
-    options.log_errors = False
+    options.log_errors, options.longest_match = False, longest
     try:
         return re2.compile(_encoded(pattern), options)
     except re2.error as error:

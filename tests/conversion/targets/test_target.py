@@ -39,7 +39,7 @@ def test_an_operator_that_the_target_lacks_is_decomposed_at_the_same_opset():
 def test_an_operator_without_a_decomposition_blocks():
     source = parse("g (float[4] x) => (float[4] y) { y = Exp(x) }", 22)
     (blocker,) = rewrite(load(source), Lacking({"": 22}, op_type="Exp")).blockers
-    assert "lacks Exp" in blocker.text
+    assert "cannot build Exp" in blocker.text
 
 
 def test_a_type_that_the_target_lacks_is_cast():

@@ -174,7 +174,7 @@ def test_a_failing_node_is_named_with_its_path_version_and_shapes():
 @pytest.mark.parametrize(
     ("node", "opset", "message"),
     [
-        ("y = custom.Magic (x)", 18, "no operator custom.Magic: try --runtime onnxruntime"),
+        ("y = custom.Magic (x)", 18, "no operator custom.Magic"),
         ("y = other.Magic (x)", 18, "no operator other.Magic"),
         ("y = Gelu (x)", 13, "opset 13 has no operator Gelu"),
         ("y = Neg (x)", 99, "upgrade onnx"),

@@ -6,8 +6,7 @@ import pytest
 
 from onnxdiff.model import load
 from onnxdiff.options import RunOptions
-from onnxdiff.runtime import RuntimeFailure, runtime_named
-from onnxdiff.runtime.engines.onnxruntime_session import missing_kernels
+from onnxdiff.runtime import RuntimeFailure, missing_kernels, runtime_named
 from onnxdiff.runtime.kernel_tables import (
     Cause,
     Usage,

@@ -6,7 +6,6 @@ import onnx.defs
 import pytest
 
 from onnxdiff import backend
-from onnxdiff.errors import RunError
 from onnxdiff.model import load
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import dispatch, open_session
@@ -66,8 +65,8 @@ def test_an_unreviewed_version_keeps_its_kernel_only_if_its_types_widened(review
     assert backend.run_model(parse("g (float[1, 2] x) => (float[1, 2] y) { y = Sqrt (x) }", 13), x)[
         0
     ].tolist() == [[1, 2]]
-    with pytest.raises(RunError, match="no kernel for Hardmax-13"):
-        backend.prepare(parse("g (float[1, 2] x) => (float[1, 2] y) { y = Hardmax (x) }", 13))
+    with pytest.raises(dispatch.Unsupported, match="no kernel for Hardmax-13"):
+        dispatch.operator_at("", "Hardmax", 13)
 
 
 def test_an_unreviewed_version_runs_as_its_function_body_unobserved(reviewed_up_to):

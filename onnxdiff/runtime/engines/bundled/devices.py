@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import weakref
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxdiff.errors import DeviceError, InputError
+from onnxdiff.errors import DeviceError
 from onnxdiff.model import Node
 from onnxdiff.opsets import traits
 from onnxdiff.runtime.engines.bundled.cupy_setup import import_cupy, install_command
@@ -30,13 +29,6 @@ _COMPUTE_TYPE_DEFAULT = 1
 
 class _FailedOnDevice(Exception):
     """A kernel raised its argument on the device, and runs on the host."""
-
-
-def cuda_index(device: str) -> int | None:
-    """The GPU that a name such as `cuda:1` stands for, or None for the CPU."""
-    if not (match := re.fullmatch(r"(cpu|cuda)(?::([0-9]{1,4}))?", device.strip().lower())):
-        raise InputError(f"unknown device {device!r}: choose cpu, cuda or cuda:N")
-    return int(match[2] or 0) if match[1] == "cuda" else None
 
 
 class Host:

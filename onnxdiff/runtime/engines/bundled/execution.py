@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from onnxdiff.errors import DATA_ERRORS, DeviceError
+from onnxdiff.errors import DATA_ERRORS, MISTAKES, DeviceError, InternalError
 from onnxdiff.model import Node, Scope
+from onnxdiff.runtime.dispatch import Unsupported
 from onnxdiff.runtime.engines.bundled.devices import Host
 from onnxdiff.runtime.engines.bundled.instructions import Instruction, Run
 from onnxdiff.runtime.engines.bundled.plan import Plan, cannot_run, failure
@@ -55,7 +56,11 @@ class Frame:
                 run.limits.check_outputs(inputs, outputs, self.alive())
         except run.device.faults as fault:
             raise DeviceError(f"{cannot_run(node, inputs)}: {run.device.explain(fault)}") from fault
-        except (*DATA_ERRORS, MemoryError, RuntimeError) as error:
+        except MISTAKES as error:
+            if not (cause := instruction.fault(inputs)):
+                raise InternalError(f"{cannot_run(node, inputs)}: {error!r}") from error
+            raise failure(node, ValueError(cause), inputs) from error
+        except (*DATA_ERRORS, MemoryError, RuntimeError, Unsupported) as error:
             raise failure(node, error, inputs) from error
         if run.observe and self.observed:
             read = _OnHost({name: values[name] for name in node.reads if name and name in values}, run.device)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+import numpy as np
 from onnx import AttributeProto
 
 from onnxdiff.model import Node, Scope
 from onnxdiff.model.attributes import decode
+from onnxdiff.model.index import SMALL_ELEMENTS
+from onnxdiff.model.inference.forward import node_error
 from onnxdiff.opsets import traits
 from onnxdiff.runtime.dispatch import Operator, operator_at
 from onnxdiff.runtime.engines.bundled.devices import Host
@@ -30,6 +34,8 @@ class Run:
     random: RandomNumbers
     limits: Limits | None = None
     observe: Observer | None = None
+    may_fall_back: bool = False
+    """Whether onnxruntime may run the nodes that nothing else can."""
 
 
 class Context(Protocol):
@@ -38,6 +44,7 @@ class Context(Protocol):
     run: Run
     observed: bool
     plans: dict[Scope, Any]
+    values: dict[str, Any]
 
     def call(self, node: Node, body: Scope, arguments: list[Any], *, observed: bool) -> list[Any]: ...
     def subgraphs(self, node: Node) -> Mapping[str, Any]: ...
@@ -84,6 +91,12 @@ class Instruction(ABC):
     @abstractmethod
     def compute(self, frame: Context, inputs: list[Any]) -> Sequence[Any]:
         """The outputs. Inputs and outputs may be `Stored`."""
+
+    def fault(self, inputs: Sequence[Any]) -> str:
+        """What makes the node invalid for these inputs, if anything."""
+        given = dict(zip(self.node.inputs, inputs, strict=True))
+        small = {n: x for n, x in given.items() if isinstance(x, np.ndarray) and x.size <= SMALL_ELEMENTS}
+        return node_error(self.node, {name: type_of(value) for name, value in given.items()}, small)
 
 
 class ConstantInstruction(Instruction):
@@ -147,6 +160,13 @@ class KernelInstruction(Instruction):
         self._is_warm = True
         return result if type(result) is tuple else (result,)
 
+    def fault(self, inputs: Sequence[Any]) -> str:
+        """Some schemas call an attribute optional without which the operator means nothing."""
+        parameters = inspect.signature(self._kernel.function).parameters.values()
+        required = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is p.empty}
+        missing = required.difference(self._attributes, self.node.attribute_protos(), ("frame", "scope"))
+        return f"it lacks the attribute `{min(missing)}`" if missing else super().fault(inputs)
+
 
 class CallInstruction(Instruction):
     """A call of one of the model's own functions."""
@@ -159,7 +179,7 @@ class CallInstruction(Instruction):
 
 
 class ExpansionInstruction(Instruction):
-    """An operator without a kernel. Its schema writes a body for the types and shapes at hand."""
+    """An operator without a kernel. Its schema or definition writes a body for the inputs at hand."""
 
     __slots__ = ("_expanded",)
 
@@ -178,7 +198,7 @@ class ExpansionInstruction(Instruction):
         return frame.call(self.node, expanded[1], inputs, observed=False)
 
 
-def instruction_for(node: Node) -> Instruction:
+def standard_instruction(node: Node) -> Instruction:
     """Raises `Unsupported`, or `ValueError` for a node that breaks its schema."""
     if node.body:
         return CallInstruction(node)

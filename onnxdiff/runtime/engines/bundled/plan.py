@@ -11,7 +11,8 @@ from onnxdiff.model import Node, Scope
 from onnxdiff.model.weights import INLINE_BYTES
 from onnxdiff.opsets import traits
 from onnxdiff.runtime.dispatch import Unsupported
-from onnxdiff.runtime.engines.bundled.instructions import ConstantInstruction, Instruction, instruction_for
+from onnxdiff.runtime.engines.bundled.contrib import instruction_for
+from onnxdiff.runtime.engines.bundled.instructions import ConstantInstruction, Instruction
 from onnxdiff.runtime.values import describe
 from onnxdiff.runtime.weight_cache import Stored, value_of
 from onnxdiff.util.wording import one_line

@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from onnxdiff.errors import RunError
+from onnxdiff.errors import InputError, RunError
 from onnxdiff.model import Model, Node
 from onnxdiff.options import RunOptions
-from onnxdiff.runtime.engines.bundled.devices import Cuda, Host, cuda_index
+from onnxdiff.runtime.engines.bundled.cupy_setup import import_cupy
+from onnxdiff.runtime.engines.bundled.devices import Cuda, Host
 from onnxdiff.runtime.engines.bundled.execution import Frame
 from onnxdiff.runtime.engines.bundled.instructions import Run
 from onnxdiff.runtime.engines.bundled.plan import Plan, compiled
 from onnxdiff.runtime.feeds import checked_feeds
 from onnxdiff.runtime.limits import Limits
 from onnxdiff.runtime.random_numbers import RandomNumbers
-from onnxdiff.runtime.session import Observer, Session
+from onnxdiff.runtime.session import Observer, Session, cuda_index
 from onnxdiff.runtime.values import owned, read_only
 from onnxdiff.runtime.weight_cache import cache_for
 from onnxdiff.util import progress
@@ -94,9 +95,24 @@ class BundledSession(Session):
 
     def _frame(self, feeds: Mapping[str, Any], observe: Observer | None) -> Frame:
         limits = Limits(self.model.weights) if self.limited else None
-        run = Run(self._device, RandomNumbers(self.seed), limits, observe)
+        run = Run(self._device, RandomNumbers(self.seed), limits, observe, may_fall_back=True)
         fed = {name: run.device.to_device(value) for name, value in checked_feeds(self.model, feeds).items()}
         return Frame(run, self._plans, self._plan.constants | fed, observed=True, graph_arguments={})
+
+
+def has_device(name: str) -> bool:
+    try:
+        if (index := cuda_index(name)) is not None:
+            import_cupy(index)
+    except InputError:
+        return False
+    return True
+
+
+def require_implementations(model: Model) -> None:
+    """Raises `RunError` for the first node, at any depth, that nothing could execute."""
+    for node in model.graph.executed():
+        compiled(node)
 
 
 def evaluate_node(node: Node, inputs: Sequence[Any]) -> list[Any]:

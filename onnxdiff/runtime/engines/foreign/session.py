@@ -18,7 +18,6 @@ from onnxdiff.errors import InputError, OnnxdiffError, RunError
 from onnxdiff.model import Model
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import limits
-from onnxdiff.runtime.engines.bundled.devices import cuda_index
 from onnxdiff.runtime.engines.foreign.handover import Handover, hand_over, is_random
 from onnxdiff.runtime.engines.foreign.libraries import Library
 from onnxdiff.runtime.engines.foreign.messages import cause_of
@@ -26,7 +25,7 @@ from onnxdiff.runtime.engines.foreign.outputs import as_declared
 from onnxdiff.runtime.engines.foreign.process import Held, Worker, WorkerError
 from onnxdiff.runtime.engines.foreign.worker.tensor_protos import from_raw, to_raw
 from onnxdiff.runtime.feeds import checked_feeds
-from onnxdiff.runtime.session import Observer, RuntimeFailure, Session, Stage
+from onnxdiff.runtime.session import Observer, RuntimeFailure, Session, Stage, cuda_index
 
 TIMEOUT_VARIABLE = "ONNXDIFF_TIMEOUT"
 BASE_SECONDS = 20

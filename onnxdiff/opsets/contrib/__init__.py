@@ -1,0 +1,1 @@
+"""onnxruntime's own operators, each defined once in standard ones."""
