@@ -1,7 +1,8 @@
 """Moving a model to another opset."""
 
+from onnxdiff.conversion.api import convert
 from onnxdiff.conversion.batch.runner import convert_many
 from onnxdiff.conversion.inspection import inspect
-from onnxdiff.conversion.pipeline import Conversion, convert
+from onnxdiff.conversion.pipeline import Conversion
 
 __all__ = ["Conversion", "convert", "convert_many", "inspect"]

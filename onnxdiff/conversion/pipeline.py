@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -20,11 +19,10 @@ from onnxdiff.conversion.engine.model_versions import ir_needs
 from onnxdiff.conversion.opset_ranges import Survey
 from onnxdiff.conversion.sizes import Size, bytes_text, size_of
 from onnxdiff.conversion.stale import corrected, without_unconfirmed_shapes
-from onnxdiff.conversion.targets.parsing import Names, To, parse_target
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.errors import ConversionError, InputError, VerificationError
 from onnxdiff.findings import Finding, Outcome, Report, Severity
-from onnxdiff.model import Model, ModelSource, load
+from onnxdiff.model import Model
 from onnxdiff.model.edit.node_edit import WRITING_OPSET
 from onnxdiff.model.inference.declarations import Contradiction, contradictions
 from onnxdiff.model.io import writing
@@ -70,35 +68,6 @@ class Conversion:
 
     def __exit__(self, *details: object) -> None:
         self.close()
-
-
-def convert(
-    model: ModelSource,
-    to: To | None = None,
-    verify: bool = True,
-    *,
-    inline_functions: bool = False,
-    ir_version: int | None = None,
-    fuse: bool = False,
-    without: Names = (),
-    **execution: Any,
-) -> Conversion:
-    """Convert a model, up or down. `execution` takes inputs, dims, seed, rtol, atol, device and runtime.
-
-    Raises `ConversionError` when the target cannot express the model or the result differs from it,
-    and its subclass `VerificationError` when a rewrite could not be verified.
-    """
-    with ExitStack() as on_failure:
-        source = on_failure.enter_context(load(model))
-        conversion = convert_model(
-            source,
-            parse_target(to, ir_version, without),
-            ConvertOptions(verify, inline_functions, fuse),
-            RunOptions(**execution),
-        )
-        source.weights.require_unchanged()
-        on_failure.pop_all()
-    return conversion
 
 
 def convert_model(source: Model, target: Target, how: ConvertOptions, options: RunOptions) -> Conversion:
