@@ -20,6 +20,7 @@ from onnxdiff.opsets.domains import domain_label
 from onnxdiff.options import THRESHOLDS, RunOptions, parse_runtime
 from onnxdiff.rules import catalogue
 from onnxdiff.rules.gate import is_waivable
+from onnxdiff.util.environments import is_environment
 from onnxdiff.util.wording import nearest_names
 
 CONFIG_FORMAT = 1
@@ -113,7 +114,7 @@ class Config:
         start = Path(*takewhile(lambda part: not glob.has_magic(part), pattern.text.split("/")))
         inside = glob.iglob("**", root_dir=self.folder / start, recursive=True)  # noqa: PTH207
         for path in (start, *(start / name for name in inside)):
-            environments = ((self.folder / each / "pyvenv.cfg").exists() for each in path.parents[:-1])
+            environments = (is_environment(self.folder / each) for each in path.parents[:-1])
             if (
                 pattern.names_model(path.as_posix())
                 and (self.folder / path).is_file()

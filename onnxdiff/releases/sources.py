@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from onnxdiff.opsets.domains import domain_label, plain_domain
 from onnxdiff.releases import shipped
 from onnxdiff.releases.packages import Installed, Package, Wheel
 from onnxdiff.schema.snapshot import Snapshot, is_snapshot_file, read_snapshot
+from onnxdiff.util.environments import find_python
 
 INSTALLED = "installed"
 _RELEASE = re.compile(r"onnx\s*([=<>~!]=?)\s*(.*)", re.IGNORECASE)
@@ -112,8 +112,7 @@ def _open_installed(
 ) -> Source:
     from onnxdiff.releases.extract import extract
 
-    # Modules are imported in another folder. A link is not followed, as a virtual environment is one.
-    python = python and str(Path(shutil.which(os.path.expanduser(python)) or python).absolute())  # noqa: PTH111
+    python = python and find_python(python, f"onnx@{python}")
     package = Installed(python)
     try:
         snapshot = extract(

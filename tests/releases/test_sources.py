@@ -114,7 +114,7 @@ def test_the_onnx_of_another_interpreter_is_read_with_its_modules(tmp_path, monk
     monkeypatch.delenv("PYTHONPATH", raising=False)
     venv.create("job", symlinks=True)
     assert "onnx is not installed" in cli("compare", "onnx@job/bin/python", "installed").err
-    assert "cannot be run" in cli("compare", "onnx@absent/python", "installed").err
+    assert "no Python interpreter" in cli("compare", "onnx@absent/python", "installed").err
     packages = next(tmp_path.glob("job/lib/*/site-packages"))
     shutil.unpack_archive(wheel(tmp_path, "9.0", loadable("float")), packages, "zip")
     (packages / "job_ops.py").write_text("import onnx.onnx_cpp2py_export as e; e.schema.name = 'Own'")

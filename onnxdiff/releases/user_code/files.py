@@ -22,9 +22,9 @@ from onnxdiff.releases.user_code.references import (
     Use,
     Value,
 )
+from onnxdiff.util.environments import files_in
 
 _SUFFIXES = (".py", ".pyw", ".ipynb")
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 # These magics are followed by Python. Any other line of IPython's own has none to read.
 _TIMED = re.compile(r"^([ \t]*)%%?(?:time|timeit|prun|capture)\b(?: +-\w+(?: +\d+)?)* *", re.MULTILINE)
 _MAGIC = re.compile(r"^([ \t]*)(?:(?:\w+ *= *)?[%!?](?:.*\\\n)*.*|[\w.]+\?+)$", re.MULTILINE)
@@ -65,21 +65,7 @@ def read_code(paths: Iterable[str | os.PathLike[str]]) -> UserCode:
 
 
 def _files_in(path: Path) -> list[Path]:
-    """Hidden folders and Python environments are passed over."""
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename}: {error.strerror}") from error
-
-    if path.is_file():
-        return [path]
-    found = []
-    for parent, folders, files in os.walk(path, onerror=refuse):
-        inner = (name for name in folders if name[0] != "." and name != "site-packages")
-        folders[:] = [
-            name for name in inner if not any(Path(parent, name, m).exists() for m in _ENVIRONMENT_MARKS)
-        ]
-        found += [Path(parent, name) for name in files if name.lower().endswith(_SUFFIXES) and name[0] != "."]
-    if not found:
+    if not (found := [path] if path.is_file() else files_in(path, _SUFFIXES)):
         raise InputError(f"{path}: the folder holds no Python file or notebook")
     return found
 

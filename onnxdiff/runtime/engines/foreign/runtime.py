@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 import sys
 from dataclasses import replace
 from functools import cached_property
@@ -18,6 +16,7 @@ from onnxdiff.runtime.engines.foreign.messages import cause_of
 from onnxdiff.runtime.engines.foreign.process import Launch, Worker, WorkerError, worker_for
 from onnxdiff.runtime.engines.foreign.session import ForeignSession
 from onnxdiff.runtime.session import Runtime, Session
+from onnxdiff.util.environments import find_python
 
 
 class ForeignRuntime(Runtime):
@@ -54,7 +53,7 @@ class ForeignRuntime(Runtime):
     def _launch(self) -> Launch:
         name, adapter = self.name, self._library.adapter
         if name.python:
-            return Launch((self._interpreter(),), (), adapter, name.module)
+            return Launch((find_python(name.python, self.label),), (), adapter, name.module)
         if name.version:
             from onnxdiff.runtime.engines.foreign.installation import installed
 
@@ -63,14 +62,6 @@ class ForeignRuntime(Runtime):
         # It imports what this process would.
         path = tuple(str(Path(entry).absolute()) for entry in sys.path)
         return Launch((sys.executable,), path, adapter, name.module)
-
-    def _interpreter(self) -> str:
-        """A path, a command on PATH, or the folder of an environment. A link is kept: it names the latter."""
-        given = os.path.expanduser(self.name.python)  # noqa: PTH111
-        places = given, *(f"{given}/{inner}" for inner in ("bin/python", "Scripts/python.exe", "python.exe"))
-        if not (found := next(filter(None, map(shutil.which, places)), None)):
-            raise InputError(f"{self.label}: there is no Python interpreter at {self.name.python}")
-        return str(Path(found).absolute())
 
     def _how_to_get(self) -> str:
         name, pip = self.name.name, f"{self.name.python} -m pip" if self.name.python else "pip"
