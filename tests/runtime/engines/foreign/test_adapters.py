@@ -33,6 +33,17 @@ def test_values_go_by_name_and_come_as_declared(runtime):
     assert dict(running.trace(feeds))["d"].tolist() == [-2, 0, 3]
 
 
+@pytest.mark.parametrize("runtime", [*HERE, *cached_releases("onnxruntime", "openvino", "tract", "onnx")])
+def test_outputs_of_other_types_keep_their_values(runtime):
+    text = """g (float[3] x) => (int64 i, bool[3] b, int8[3] s, double[3] d, float16[3] h) {
+        i = ArgMax <keepdims = 0> (x)  n = Neg (x)  b = Less (x, n)
+        s = Cast <to = 3> (x)  d = Cast <to = 11> (x)  h = Cast <to = 10> (x)
+    }"""
+    outputs = session(runtime, text).run({"x": floats([1, -2, 3])}).values()
+    assert [value.dtype.name for value in outputs] == ["int64", "bool", "int8", "float64", "float16"]
+    assert [value.tolist() for value in outputs] == [2, [False, True, False], *[[1, -2, 3]] * 3]
+
+
 @pytest.mark.parametrize("runtime", EVERY)
 def test_an_operator_that_it_lacks_is_named(runtime):
     with pytest.raises(RuntimeFailure, match="Magic") as raised:

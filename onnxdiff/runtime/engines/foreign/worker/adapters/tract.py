@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import ctypes
+import math
 import os
 from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from . import BaseSession, LoadError, require_numpy_tensors
 
 os.environ["RUST_BACKTRACE"] = "0"
 
 import tract
+
+# The high half of a datum type's byte. The low half is the size of an element.
+_KINDS = {0x00: "b", 0x10: "u", 0x20: "i", 0x30: "f"}
 
 
 def start(module: str) -> str:
@@ -33,13 +40,13 @@ class Session(BaseSession):
         values = [feeds[name] for name in self._order]
         if self._as_declared is not None:
             with suppress(tract.TractError):
-                return [output.to_numpy() for output in self._as_declared.run(values)]
+                return list(map(_array, self._as_declared.run(values)))
         # What its users do next: tell it the shapes of the inputs, and have it forget those of the outputs.
         facts = [",".join([*map(str, value.shape), _type(value.dtype)]) for value in values]
         if self._fixed is None or self._fixed[0] != facts:
             self._fixed = facts, self._with_facts(facts)
         self.note = "it needs the shapes of the inputs, through set_input_fact"
-        return [output.to_numpy() for output in self._fixed[1].run(values)]
+        return list(map(_array, self._fixed[1].run(values)))
 
     def _with_facts(self, facts: list[str]) -> Any:
         try:
@@ -60,6 +67,21 @@ def _read(path: str) -> Any:
 
 def _runnable(model: Any) -> Any:
     return (model.into_model() if hasattr(model, "into_model") else model.into_optimized()).into_runnable()
+
+
+def _array(value: Any) -> Any:
+    if not hasattr(tract.bindings.lib, "tract_value_as_bytes"):
+        return value.to_numpy()
+    # Before 0.23, `to_numpy` takes the bytes of every type for float32.
+    code, rank, data = ctypes.c_int(), ctypes.c_size_t(), ctypes.c_void_p()
+    sizes = ctypes.POINTER(ctypes.c_size_t)()
+    results = map(ctypes.byref, (code, rank, sizes, data))
+    tract.bindings.check(tract.bindings.lib.tract_value_as_bytes(value.ptr, *results))
+    if code.value & 0xF0 not in _KINDS:
+        raise ValueError(f"an output has the datum type {code.value:#x}, which NumPy lacks")
+    dtype, shape = np.dtype(f"{_KINDS[code.value & 0xF0]}{code.value & 0x0F}"), sizes[: rank.value]
+    content = ctypes.string_at(data, math.prod(shape) * dtype.itemsize)
+    return np.frombuffer(bytearray(content), dtype).reshape(shape)
 
 
 def _type(dtype: Any) -> str:
