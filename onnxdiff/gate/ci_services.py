@@ -39,7 +39,7 @@ _TRUNKS = (
 )
 _BEFORE = (
     *("CI_COMMIT_BEFORE_SHA", "DRONE_COMMIT_BEFORE", "GIT_PREVIOUS_SUCCESSFUL_COMMIT"),
-    "TRAVIS_COMMIT_RANGE",
+    *("TRAVIS_COMMIT_RANGE", "CODEBUILD_WEBHOOK_PREV_COMMIT"),
 )
 _CI = ("CI", "TF_BUILD", "JENKINS_URL", "TEAMCITY_VERSION", "CODEBUILD_BUILD_ID")
 
@@ -65,17 +65,35 @@ class Push:
     before: str = ""
 
 
+@dataclass(frozen=True, slots=True)
+class PreCommitRange:
+    """What pre-commit runs on, with `--from-ref` or as a pre-push hook. Else each part is empty."""
+
+    start: str
+    end: str
+    is_push: bool
+    remote: str
+    remote_branch: str
+
+
 def is_ci() -> bool:
     return any(map(_variable, _CI))
 
 
-def pushed_by_pre_commit() -> str:
-    """What pre-commit's pre-push hook is about to push. For a root commit it names only the branch."""
-    return _variable("PRE_COMMIT_LOCAL_BRANCH") and _variable("PRE_COMMIT_TO_REF", "PRE_COMMIT_LOCAL_BRANCH")
+def pre_commit_range() -> PreCommitRange:
+    # For a root commit, the pre-push hook names only the branch.
+    is_push = bool(_variable("PRE_COMMIT_LOCAL_BRANCH"))
+    return PreCommitRange(
+        _variable("PRE_COMMIT_FROM_REF"),
+        _variable("PRE_COMMIT_TO_REF", "PRE_COMMIT_LOCAL_BRANCH"),
+        is_push,
+        _variable("PRE_COMMIT_REMOTE_NAME"),
+        _variable("PRE_COMMIT_REMOTE_BRANCH").removeprefix("refs/heads/"),
+    )
 
 
 def pull_request() -> PullRequest | None:
-    named = (_variable(name) for name, proof in _TARGETS.items() if _variable(proof or name))
+    named = (_variable(name) for name, marker in _TARGETS.items() if _variable(marker or name))
     event = _github_event().get("pull_request") or {}
     base, head = event.get("base", {}), event.get("head", {})
     if not (target := next(filter(None, named), base.get("ref", ""))):
@@ -108,7 +126,11 @@ def push() -> Push:
     if queued := re.fullmatch(r"gh-readonly-queue/.+/pr-\d+-([0-9a-f]{40,})", branch):
         return Push(before=queued[1])
     trunk = event.get("repository", {}).get("default_branch") or _variable(*_TRUNKS)
-    return Push(branch, trunk, _commit(event.get("before") or _variable(*_BEFORE).partition(".")[0]))
+    # Woodpecker names the branch's previous pipeline, which may have been for a pull request into it.
+    after_push = _variable("CI_PREV_COMMIT_SHA") * (_variable("CI_PREV_PIPELINE_EVENT") == "push")
+    return Push(
+        branch, trunk, _commit(event.get("before") or after_push or _variable(*_BEFORE).partition(".")[0])
+    )
 
 
 def _variable(*names: str) -> str:

@@ -84,7 +84,8 @@ def _passing(results: Results) -> str:
     if not (results.models or results.releases):
         return "The gate passes with nothing to check: no tracked model, and no schemas."
     rest = [finding for finding in results.findings if not finding.is_cosmetic]
-    passes = f"The gate passes, with {_tally(rest)}" if rest else "The gate passes"
+    opening = "The gate passes" + " for the last commit only" * results.revision.is_guess
+    passes = f"{opening}, with {_tally(rest)}" if rest else opening
     if results.is_against_head and {model.status for model in results.models} == {"unchanged"}:
         return f"{passes}, but no model was compared: none has changed since HEAD."
     if rest:
@@ -92,7 +93,7 @@ def _passing(results: Results) -> str:
     waived = {"accepted": results.accepted, "ignored": results.ignored}
     beyond = ["cosmetics"] * any(each.rule != ACCEPTANCE_STALE.id for each in results.findings)
     beyond += [f"what is {word}" for word, count in waived.items() if count]
-    return f"The gate passes: nothing differs{' beyond ' * bool(beyond)}{listed(beyond)}."
+    return f"{opening}: nothing differs{' beyond ' * bool(beyond)}{listed(beyond)}."
 
 
 def _tally(findings: list[Finding]) -> str:

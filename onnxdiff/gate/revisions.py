@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -26,15 +25,15 @@ class Revision(NamedTuple):
     """What it is, where the user did not name it."""
     is_target: bool = False
     """It is where a pull request starts, so the checked commit must be another."""
+    is_guess: bool = False
+    """It is HEAD's parent, for want of the commit before the push."""
 
 
 def checked_commit(repository: Repository, *, fetch: bool) -> str:
     """The commit that a hook or a job is about, where the checkout need not hold it. Else empty."""
-    if pushed := ci_services.pushed_by_pre_commit():
-        return repository.commit(pushed)
-    if end := os.environ.get("PRE_COMMIT_TO_REF"):
-        commit = repository.commit(end)
-        return "" if commit == repository.find_commit("HEAD") else commit
+    if (hook := ci_services.pre_commit_range()).end:
+        commit = repository.commit(hook.end)
+        return commit if hook.is_push or commit != repository.find_commit("HEAD") else ""
     if not ci_services.is_pull_request_target():
         return ""
     if not ((request := ci_services.pull_request()) and request.head):
@@ -80,14 +79,13 @@ def _merge_base_with(branch: str) -> Revision:
 
 
 def _of_pre_commit(repository: Repository) -> Revision | None:
-    start, is_push = os.environ.get("PRE_COMMIT_FROM_REF"), ci_services.pushed_by_pre_commit()
-    if not start:
-        return Revision(None, "none, as the push starts a history") if is_push else None
-    branch = os.environ.get("PRE_COMMIT_REMOTE_BRANCH", "").removeprefix("refs/heads/")
-    remote = f"refs/remotes/{os.environ.get('PRE_COMMIT_REMOTE_NAME')}/"
+    hook = ci_services.pre_commit_range()
+    if not (start := hook.start):
+        return Revision(None, "none, as the push starts a history") if hook.is_push else None
+    remote = f"refs/remotes/{hook.remote}/"
     trunk = repository.answer("symbolic-ref", f"{remote}HEAD").removeprefix(remote)
     # What a forced push drops from the trunk is a change too. Another branch is only being rebased.
-    if branch in ([trunk] if trunk else ["main", "master"]):
+    if hook.remote_branch in ([trunk] if trunk else ["main", "master"]):
         return Revision(start, "the commit before this push")
     return _merge_base_with(start)
 
@@ -140,7 +138,8 @@ def _last_change(repository: Repository, is_model: Callable[[str], bool], staged
     if ci_services.is_ci() and not staged and (parents := _parents(repository)):
         edits = repository.records("status", "--porcelain", "-uno", "--no-renames")
         if not any(is_model(record[3:]) for record in edits):
-            return Revision(parents[0], "HEAD's parent, so only the last commit is checked")
+            reason = "HEAD's parent, so only the last commit is checked; --against names an earlier one"
+            return Revision(parents[0], reason, is_guess=True)
     return Revision("HEAD")
 
 

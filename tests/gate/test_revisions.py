@@ -136,6 +136,30 @@ def test_a_job_that_edits_another_file_still_checks_its_commit(repo, monkeypatch
     assert check().code == 0
 
 
+@pytest.mark.parametrize(
+    ("variables", "is_named"),
+    [
+        ("CODEBUILD_WEBHOOK_HEAD_REF=refs/heads/main CODEBUILD_WEBHOOK_PREV_COMMIT={}", True),
+        ("CI_COMMIT_BRANCH=main CI_PREV_PIPELINE_EVENT=push CI_PREV_COMMIT_SHA={}", True),
+        ("CI_COMMIT_BRANCH=main CI_PREV_PIPELINE_EVENT=pull_request CI_PREV_COMMIT_SHA={}", False),
+        ("CIRCLE_BRANCH=main", False),
+    ],
+)
+def test_a_push_of_two_commits_is_checked_whole_or_the_verdict_says_less(
+    repo, monkeypatch, variables, is_named
+):
+    before = repo.save().commit()
+    repo.save(output="z").commit()
+    repo.write("notes.txt", "").commit()
+    for variable in ("CI=true", *variables.format(before).split()):
+        monkeypatch.setenv(*variable.split("="))
+    result = check()
+    assert result.rules == ["output-renamed"] * is_named
+    assert result.report["verdict"].startswith(
+        "The gate fails" if is_named else "The gate passes for the last commit only"
+    )
+
+
 @pytest.mark.parametrize("system", ["github", "gitlab"])
 @pytest.mark.parametrize("is_first", [False, True])
 def test_a_push_to_a_branch_is_checked_against_where_it_left_the_trunk(forked, monkeypatch, system, is_first):
