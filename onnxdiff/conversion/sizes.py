@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 from onnx import TensorProto
 
+from onnxdiff.conversion.builders.tensors import LARGEST_TABLE
 from onnxdiff.model import Model
 from onnxdiff.model.traversal import bodies, tensors
 from onnxdiff.model.weights import byte_size
-
-# Axes, shapes and scalars are no weights, however many of them the rewrites add.
-_PARAMETER_BYTES = 128
 
 
 class Size(NamedTuple):
@@ -27,8 +25,9 @@ def size_of(model: Model) -> Size:
         if blob := model.weights.blob(tensor):
             total += blob.length - TensorProto(external_data=tensor.external_data).ByteSize()
         length = blob.length if blob else byte_size(tensor) if tensor.dims else 0
-        is_parameter = tensor.data_type == TensorProto.INT64 and length <= _PARAMETER_BYTES
-        weights += 0 if is_parameter else length
+        # Axes, shapes and tables of indices are no weights, however many of them the rewrites add.
+        is_table = tensor.data_type == TensorProto.INT64 and length <= 8 * LARGEST_TABLE
+        weights += 0 if is_table else length
     return Size(sum(len(body.node) for body in bodies(model.proto)), total, weights)
 
 

@@ -102,3 +102,11 @@ def test_sizes_are_reported_and_growing_weights_are_a_warning(tmp_path, to, grow
     assert report.data["weight_bytes"] == [10_000, 20_000 if grows else 10_000]
     assert ("weights-grew" in rules_of(report)) == grows
     assert "10.1 kB -> " in report.summary["size"]
+
+
+def test_a_table_of_indices_is_no_weight():
+    text = "g (float[700,2] x, int64[2] n) => (float[700,2] y) { y = ReverseSequence(x, n) }"
+    report = convert(parse(text, 13), 9, verify=False).report
+    assert report.data["bytes"][1] > 700 * 8
+    assert report.data["weight_bytes"] == [0, 0]
+    assert "weights-grew" not in rules_of(report)
