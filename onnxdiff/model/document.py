@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -70,6 +71,11 @@ class Model:
     def infer_types(self, root: Scope) -> InferredTypes:
         return InferredTypes(root)
 
+    def scopes(self) -> list[Scope]:
+        """Every graph and function definition, the main graph first."""
+        roots = self.graph, *self.functions.values(), *self.training_graphs
+        return [scope for root in roots for scope in root.nested()]
+
     def walk(self) -> Iterator[Node]:
         """Every node once, in subgraphs and function definitions too."""
         for scope in (self.graph, *self.functions.values(), *self.training_graphs):
@@ -86,10 +92,11 @@ class Model:
 
     def require_single_definitions(self) -> None:
         """Refuse a value that is defined twice in one graph: nothing says which of them a node reads."""
-        for node in self.walk():
-            for name in node.outputs:
-                if name and node.scope.producers.get(name) is not node:
-                    raise node.scope.error(f"the value {name!r} is defined twice")
+        for scope in self.scopes():
+            names = [*scope.inputs, *(name for node in scope.nodes for name in node.outputs)]
+            names += scope.initializers.keys() - scope.input_positions
+            if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+                raise scope.error(f"the value {repeated[0]!r} is defined twice")
 
     def calls_in(self, body: Body) -> list[FunctionKey]:
         nodes = (node for inner in bodies_under(body) for node in inner.node)

@@ -350,6 +350,10 @@ class Scope:
             for subgraph in node.subgraphs.values():
                 yield from subgraph.walk()
 
+    def nested(self) -> list[Scope]:
+        """Itself, then its subgraphs at any depth."""
+        return [self, *(inner for node in self.walk() for inner in node.subgraphs.values())]
+
     def executed(self) -> Iterator[Node]:
         """Like `walk`, but into the body of each call too."""
         for node in self.walk():

@@ -308,3 +308,17 @@ def test_types_are_known_behind_the_preprocessing_of_ai_onnx_ml():
 def test_a_malformed_model_is_refused_by_its_cause(nodes, cause):
     with pytest.raises(InputError, match=cause):
         convert(parse(f"g (float[1] x) => (float[1] y) {{ {nodes} }}", 20), 9)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (float[2] x, float[2] x) => (float[2] y) { y = Relu(x) }",
+        "g (float[2] a) => (float[1] y, float[1] z) { x, x = Split(a)  y = Relu(x)  z = Abs(x) }",
+        """g (float[2] a) => (float[2] y) { y = Scan<num_scan_inputs = 2,
+            body = b (float x, float x) => (float r) { r = Relu(x) }>(a, a) }""",
+    ],
+)
+def test_an_input_or_an_output_that_is_listed_twice_is_malformed(text):
+    with pytest.raises(InputError, match="'x' is defined twice"):
+        convert(parse(text, 11), 13)
