@@ -38,9 +38,12 @@ class Alignment:
         return edits + len(self.semantic_changes) + constants
 
 
-def align(old: Model, new: Model, *, digests: bool) -> Alignment:
-    """Raise the older side. If differences remain, try lowering the newer too, and keep what is shorter."""
-    as_they_are = cache(partial(_as_they_are, old, new, digests))
+def align(old: Model, new: Model, **settings: bool) -> Alignment:
+    """Raise the older side. If differences remain, try lowering the newer too, and keep what is shorter.
+
+    `settings` are those of `Structure`.
+    """
+    as_they_are = cache(partial(_as_they_are, old, new, settings))
     if not (domains := [domain for domain in moved_domains(old, new) if newest_opset(domain) is not None]):
         return as_they_are()
     views, rewrites, refusal = [], [], ""
@@ -55,7 +58,7 @@ def align(old: Model, new: Model, *, digests: bool) -> Alignment:
         if blockers := [*ours.blockers, *theirs.blockers]:
             refusal = refusal or f"{blockers[0].node.where}: {blockers[0].text}"
             continue
-        structure = Structure(ours.model, theirs.model, digests=digests, aligned=True)
+        structure = Structure(ours.model, theirs.model, **settings, aligned=True)
         view = Alignment(structure, rewritten=sum(bool(rewrite.descriptions) for rewrite in applied))
         if not view.size:
             return view
@@ -89,8 +92,8 @@ def _converted(model: Model, targets: Mapping[str, int]) -> Rewritten:
         return rewrite(model, Target(moves), may_assume=False) if moves else Rewritten(model, Target({}))
 
 
-def _as_they_are(old: Model, new: Model, digests: bool) -> Alignment:
-    structure = Structure(old, new, digests=digests)
+def _as_they_are(old: Model, new: Model, settings: Mapping[str, bool]) -> Alignment:
+    structure = Structure(old, new, **settings)
     pairs = ((a, b) for a, b in structure.pairs if a.node and b.node and a.node.opset != b.node.opset)
     return Alignment(structure, [change for pair in pairs if (change := _semantic_change(*pair))])
 

@@ -15,7 +15,7 @@ from onnxdiff.diff.graph.dataflow import Constant, Role, Vertex
 from onnxdiff.diff.graph.structure import Structure
 from onnxdiff.diff.interface import Interface
 from onnxdiff.diff.other_fields import other_fields, unhandled
-from onnxdiff.diff.weights.compare import WeightPair
+from onnxdiff.diff.weights.pairs import WeightPair
 from onnxdiff.findings import Finding
 from onnxdiff.model import Model, Scope
 from onnxdiff.opsets.domains import plain_domain
@@ -68,7 +68,8 @@ class Cosmetics:
             if one.outputs != other.outputs:
                 self._outputs(one, other)
         for pair in weights:
-            self._constant(pair.old, pair.new)
+            if not any(each.is_part or each.folded for each in pair.operands or ()):
+                self._constant(pair.old, pair.new)
         for before, after in interface.inputs + interface.outputs:
             self._fields += other_fields(before, after, _VALUE, before.name, before.name)
             if before.type != after.type and type_text(before.type) == type_text(after.type):
@@ -130,6 +131,10 @@ class Cosmetics:
                     self._rename("value", before, after)
 
     def _constant(self, old: Constant, new: Constant) -> None:
+        if old is new or (
+            old.raw and not (old.node or new.node) and _without_data(old) == _without_data(new)
+        ):
+            return
         if old.name != new.name:
             self._values[old.scope][old.name] = new.name
             self._rename("constant", old.name, new.name)
@@ -213,6 +218,11 @@ class Cosmetics:
             yield rules.VALUE_INFO_CHANGED.finding(
                 "value_info", "", message, old=old, new=new, details=details
             )
+
+
+def _without_data(constant: Tensor) -> bytes:
+    """Raw data comes last, unless there are fields that need a closer look."""
+    return bytes(constant.tensor.SerializeToString().removesuffix(constant.raw))
 
 
 def _parts(constant: Tensor) -> list[TensorProto]:

@@ -10,13 +10,14 @@ from onnxdiff.diff import summary
 from onnxdiff.diff.alignment import align
 from onnxdiff.diff.cosmetics import Cosmetics
 from onnxdiff.diff.graph.changes import Change
+from onnxdiff.diff.graph.structure import Structure
 from onnxdiff.diff.graph.surroundings import regions_of
-from onnxdiff.diff.identical_nodes import without_common_nodes
 from onnxdiff.diff.interface import Interface
 from onnxdiff.diff.opsets import opset_findings, opset_records
 from onnxdiff.diff.validity import contradicted_declarations, invalid_attributes
 from onnxdiff.diff.weights import modules
-from onnxdiff.diff.weights.compare import WeightPair, compare_weights
+from onnxdiff.diff.weights.compare import compare_weights
+from onnxdiff.diff.weights.pairs import WeightPair
 from onnxdiff.findings import Area, Placement, Report, Table
 from onnxdiff.model import Model
 from onnxdiff.options import RunOptions
@@ -37,19 +38,19 @@ def compare_models(
     options: RunOptions = _EXACT,
     selection: Selection = EVERYTHING,
     digests: bool = False,
+    format_1: bool = False,
 ) -> Report:
-    """With `digests`, a finding's `old` and `new` identify the values of the weights that it concerns."""
-    # The nodes that an excerpt leaves out are in both models.
-    common, whole = len(old.proto.graph.node), (old, new)
-    if not run and (excerpts := without_common_nodes(old, new)):
-        old, new = excerpts
-    sizes = _node_counts(old, new, common - len(old.proto.graph.node))
-    alignment = align(old, new, digests=digests)
+    """With `digests`, a finding's `old` and `new` identify the values of the weights that it concerns.
+
+    With `format_1`, edits are told apart as they were for the accepted findings of that format.
+    """
+    alignment = align(old, new, digests=digests, format_1=format_1, every_pair=run)
     structure = alignment.structure
+    sizes, domains = _census(old, new, structure)
     interface = Interface(old, new, structure)
     large = run or selection.covers(Area.WEIGHTS)
     weights = compare_weights(structure, options, digests=digests, large=large)
-    opsets, changes = opset_records(old, new), _ranked(structure.changes)
+    opsets, changes = opset_records(old, new, domains, max(sizes)), _ranked(structure.changes)
     findings = [
         *interface.findings,
         *opset_findings(old, new, alignment, opsets),
@@ -58,7 +59,7 @@ def compare_models(
     cosmetics = Cosmetics(structure, interface, weights.pairs)
     if selection.covers(Area.GRAPH):
         if _types_may_differ(bool(findings), cosmetics, weights.changed):
-            findings += contradicted_declarations(*whole, cosmetics.renamed_values)
+            findings += contradicted_declarations(old, new, cosmetics.renamed_values)
         findings += invalid_attributes(structure)
     findings += [*weights.findings, *cosmetics.findings]
     if any(weights.unmatched) and not selection.covers(Area.GRAPH):
@@ -108,8 +109,17 @@ def compare_models(
     )
 
 
-def _node_counts(old: Model, new: Model, left_out: int) -> list[int]:
-    return [sum(1 for _ in model.walk()) + left_out for model in (old, new)]
+def _census(old: Model, new: Model, structure: Structure) -> tuple[list[int], set[str]]:
+    """How many nodes each has, and the domains of them all."""
+    sizes, domains = [], set()
+    for model, flow in ((old, structure.old), (new, structure.new)):
+        if structure.same_nodes and flow.model is model:
+            sizes.append(structure.same_nodes.size)
+            domains |= structure.same_nodes.domains
+        else:
+            sizes.append(len(nodes := list(model.walk())))
+            domains |= {node.domain for node in nodes}
+    return sizes, domains
 
 
 def _types_may_differ(is_edited: bool, cosmetics: Cosmetics, changed: list[WeightPair]) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -17,11 +17,15 @@ from onnxdiff.opsets.domains import domain_label
 from onnxdiff.opsets.schemas import opsets_of
 from onnxdiff.rules import models as rules
 
+_MOST_SURVEYED = 20_000
+"""Past so many nodes, the trial conversions for a range take several times as long as all the rest."""
 
-def opset_records(old: Model, new: Model) -> list[dict[str, Any]]:
+
+def opset_records(old: Model, new: Model, used: Collection[str], size: int) -> list[dict[str, Any]]:
     """Each domain's versions. If any has moved, also the opsets at which each model is valid as it is."""
-    used = {node.domain for model in (old, new) for node in model.walk()}
-    ranges = [_ranges(model) if moved_domains(old, new) else {} for model in (old, new)]
+    ranges = [
+        _ranges(model) if moved_domains(old, new) and size <= _MOST_SURVEYED else {} for model in (old, new)
+    ]
     return [
         {
             "domain": domain_label(domain),

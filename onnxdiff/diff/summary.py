@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from onnxdiff.diff.alignment import Alignment
 from onnxdiff.diff.weights.compare import WeightComparison
+from onnxdiff.diff.weights.wording import REARRANGED
 from onnxdiff.findings import Area, Finding, Outcome, Severity
+from onnxdiff.rules.models import WEIGHT_ADDED, WEIGHT_REMOVED, WEIGHTS_UNPAIRED
 from onnxdiff.rules.selection import Selection, differences, outcome_of
 from onnxdiff.util.wording import counted, listed
 
 AREAS = (Area.INTERFACE, Area.OPSET, Area.GRAPH, Area.WEIGHTS, Area.BEHAVIOR, Area.COSMETIC)
+_UNUSED = (WEIGHT_ADDED, WEIGHT_REMOVED)
 
 
 def by_area(findings: Sequence[Finding]) -> dict[Area, list[Finding]]:
@@ -83,15 +87,22 @@ def graph_line(findings: Sequence[Finding], sizes: Sequence[int]) -> str:
 def weights_line(findings: Sequence[Finding], weights: WeightComparison) -> str:
     total = sum(pair.is_weight for pair in weights.pairs)
     errors = [
-        finding.details["relative_error"] for finding in findings if finding.details.get("relative_error")
+        error
+        for f in findings
+        if (error := f.details.get("relative_error")) and "is_clipped" not in f.details
     ]
-    changed = sum("elements" in finding.details for finding in findings)
-    is_whole = not (changed or any(weights.unmatched))
+    counts = Counter(finding.rule for finding in findings if finding.rule != WEIGHTS_UNPAIRED.id)
+    rearranged = {rule.id.removeprefix("weight-"): counts[rule.id] for rule in REARRANGED}
+    changed = (
+        sum(counts.values()) - sum(rearranged.values()) - (unused := sum(counts[rule.id] for rule in _UNUSED))
+    )
+    is_whole = not (changed or any(weights.unmatched) or any(rearranged.values()))
     parts = [f"same ({counted(total, 'tensor')})" if is_whole else f"{changed:,} of {total:,} changed"]
+    parts += [f"{count:,} {text}" for text, count in rearranged.items() if count]
     parts += [f"relative error up to {max(errors):.3g}"] if errors else []
     notes = {
         "within tolerance": weights.within_tolerance,
-        "unused added or removed": len(findings) - changed,
+        "unused added or removed": unused,
         "removed with their nodes": weights.unmatched[0],
         "added with their nodes": weights.unmatched[1],
     }

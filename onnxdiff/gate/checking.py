@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -138,6 +139,9 @@ def _check_models(
     assert changes
     pairs = changes.pairs()
     fingerprinted = {pair.new for pair in pairs} if request.accept else {each.file for each in accepted}
+    stored: dict[str, set[str]] = defaultdict(set)
+    for each in accepted:
+        stored[each.file].update(each.fingerprints)
     pinned = {each.file for each in accepted if each.rule == rules.CONTENT_UNPINNED.id}
     with_usage = results.config.used_operators_only and bool(request.schemas)
     jobs = [
@@ -149,6 +153,7 @@ def _check_models(
             pair.new in fingerprinted,
             pair.new in pinned,
             with_usage,
+            stored[pair.new],
         )
         for pair in pairs
     ]

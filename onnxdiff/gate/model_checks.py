@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +18,7 @@ from onnxdiff.gate.baseline import fingerprints
 from onnxdiff.gate.changed_models import Changes, Pair
 from onnxdiff.gate.config import Run
 from onnxdiff.gate.globs import MODEL_SUFFIX
-from onnxdiff.gate.policy import violations
+from onnxdiff.gate.policy import is_ignored, violations
 from onnxdiff.git.file_trees import Checkout, Tree
 from onnxdiff.opsets.domains import opsets_text
 from onnxdiff.options import RunOptions
@@ -64,6 +66,8 @@ class ModelJob:
     is_pinned: bool
     """The content of its files outside git has been accepted."""
     with_usage: bool
+    accepted: Set[str] = frozenset()
+    """The fingerprints that are stored for it."""
     folder: Path = Path()
     """Where the relative paths among the options start."""
 
@@ -137,17 +141,39 @@ class ModelJob:
         chosen = RunOptions(**options, folder=self.folder)
         try:
             report = compare_models(old, new, run=execute, options=chosen, digests=self.digests)
+            report = self._as_accepted(
+                report, partial(compare_models, old, new, options=chosen, digests=True)
+            )
         except InputError as error:
             raise InputError(f"{new.name}: {str(error).removeprefix(f'{new.name}: ')}") from error
         if not execute:
             return report
         return replace(report, findings=tuple(self._tied_to_edits(report.findings, new.name)))
 
+    def _as_accepted(self, report: Report, compare: Callable[..., Report]) -> Report:
+        """The first release told some edits apart in another way. If all that it finds is accepted, it is
+        the same edit, so its findings stand for today's."""
+        edits = list(filter(_is_edit, report.findings))
+        is_settled, matches = self._settled(edits)
+        if not self.accepted or not edits or (is_settled and matches == len(self.accepted)):
+            return report
+        former = list(filter(_is_edit, compare(format_1=True).findings))
+        was_settled, former_matches = self._settled(former)
+        if not was_settled or former_matches <= matches * is_settled:
+            return report
+        return replace(report, findings=(*former, *filterfalse(_is_edit, report.findings)))
+
+    def _settled(self, edits: Sequence[Finding]) -> tuple[bool, int]:
+        """Whether each is accepted or ignored, and how many are accepted."""
+        config, path = self.changes.config, self.pair.path
+        keys = fingerprints(replace(each, file=path) for each in edits) if self.accepted else ()
+        others = [each for key, each in zip(keys, edits, strict=False) if key not in self.accepted]
+        is_settled = all(is_ignored(each, self.changes.relative(path), config) for each in others)
+        return is_settled, len(edits) - len(others)
+
     def _tied_to_edits(self, findings: Sequence[Finding], path: str) -> Iterator[Finding]:
         """Computed figures vary by machine, so what a run found is identified by the edits behind it."""
-        edits = [each for each in findings if each.area not in (Area.BEHAVIOR, Area.COSMETIC)]
-        edits = [each for each in edits if each.rule not in _NOT_EDITS]
-        causes = sorted(fingerprints(edits)) or _content_ids(self.changes.current, path)
+        causes = sorted(fingerprints(filter(_is_edit, findings))) or _content_ids(self.changes.current, path)
         identity = {"digest": hashlib.sha256(" ".join(causes).encode()).hexdigest(), "place": ""}
         for each in findings:
             yield replace(each, details={**each.details, **identity}) if each.area is Area.BEHAVIOR else each
@@ -192,6 +218,10 @@ class ModelJob:
                 result.findings.append(_unpinned(path, current.digest_on_disk(path)))
             else:
                 result.absent.append(path)
+
+
+def _is_edit(finding: Finding) -> bool:
+    return finding.area not in (Area.BEHAVIOR, Area.COSMETIC) and finding.rule not in _NOT_EDITS
 
 
 def _not_added(path: str) -> Finding:

@@ -135,8 +135,34 @@ QUANTIZED_INPUTS = {
 QUANTIZATION_PARAMETERS = {
     *((op_type, slot) for (op_type, _), slots in QUANTIZED_INPUTS.items() for slot in slots[:2]),
     *(("MatMulNBits", 2), ("MatMulNBits", 3), ("QuantizeLinear", 1), ("QuantizeLinear", 2)),
+    *(("DynamicQuantizeLSTM", slot) for slot in range(8, 12)),
+    *(("GatherBlockQuantized", slot) for slot in (2, 3)),
 }
 """The inputs that are scales and zero points. None is for a scale that later nodes apply."""
+QUANTIZED_BIASES = {("QLinearConv", 8), ("QGemm", 6)}
+"""Their scale is the product of those in positions 1 and 4."""
+FLOAT_FORMS = {
+    "ConvInteger": ("Conv", (0, 1)),
+    "DynamicQuantizeLSTM": ("LSTM", (0, 1, 2, 3, 4, 5, 6, 7)),
+    "DynamicQuantizeMatMul": ("Gemm", (0, 1, 4)),
+    "FusedMatMul": ("Gemm", (0, 1)),
+    "GatherBlockQuantized": ("Gather", (0, 1)),
+    "MatMulInteger": ("MatMul", (0, 1)),
+    "MatMulIntegerToFloat": ("Gemm", (0, 1, 6)),
+    "MatMulNBits": ("Gemm", (0, 1, 5)),
+    "QGemm": ("Gemm", (0, 3, 6)),
+    "QLinearConv": ("Conv", (0, 3, 8)),
+    **{f"QLinear{op_type}": (op_type, (0, 3)) for op_type in ("Add", "MatMul", "Mul")},
+}
+"""The standard operator that each computes in effect, with the positions of that one's inputs."""
+FUSED = _named(
+    "Attention Gelu GroupNormalization HardSwish LayerNormalization Mish RMSNormalization "
+    "RotaryEmbedding Swish"
+)
+"""Exporters write these out at older opsets, and optimizers fuse them again."""
+ONLY_RETYPES = _named("DequantizeLinear Dropout DynamicQuantizeLinear Identity QuantizeLinear", CASTS)
+PASSES_FIRST_INPUT_ON = _named("Expand Transpose", RESHAPING, ONLY_RETYPES)
+"""The first output has all the values of the first input and no others, up to rounding."""
 
 SOFTMAXES = _named("Hardmax LogSoftmax Softmax")
 ASSEMBLES_SHAPES = _named("Concat", RESHAPING, CASTS)

@@ -144,6 +144,18 @@ WEIGHT_QUANTIZED = _weights(
     "weight-quantized", "A weight is quantized in only one model. Its error is measured after dequantizing."
 )
 WEIGHT_RESHAPED = _weights("weight-reshaped", "A weight has another shape.")
+WEIGHT_TRANSPOSED = _weights(
+    "weight-transposed", "A weight is stored transposed, and its reader makes up for that.", _INFO
+)
+WEIGHT_PACKED = _weights(
+    "weight-packed", "A weight is a part of a larger one in the other model, as in fused attention.", _INFO
+)
+WEIGHT_FOLDED = _weights(
+    "weight-folded",
+    "A BatchNormalization, a scale or other fixed arithmetic is folded into a weight or an attribute, and no "
+    "more than rounding remains.",
+    _INFO,
+)
 WEIGHT_ADDED = _weights("weight-added", "A constant that nothing reads is new.", _INFO)
 WEIGHT_REMOVED = _weights("weight-removed", "A constant that nothing read is gone.", _INFO)
 

@@ -37,3 +37,23 @@ def found(old, new, **options):
 
 def rules(old, new, **options):
     return [finding.rule for finding in found(old, new, **options)]
+
+
+def weighted(body, opset=18, shape="2, 8", **weights):
+    """A model from `x` to `y`. Float weights become float32, and each node is named as its output."""
+    model = text(body, opset, f"(float[{shape}] x) => (float[] y)", **{"com.microsoft": 1})
+    for name, values in weights.items():
+        values = np.asarray(values)
+        values = values.astype(np.float32) if values.dtype == np.float64 else values
+        model.graph.initializer.append(numpy_helper.from_array(values, name))
+    for node in model.graph.node:
+        node.name = node.output[0]
+    return model
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape)
+
+
+def relative_error(old, new):
+    return np.linalg.norm(new - old) / np.linalg.norm(old)

@@ -80,3 +80,25 @@ def test_before_ir_4_initializers_are_no_inputs():
 
     assert judged(old("v"), old("w")) == []
     assert judged(old("v"), old("v", 4)) == [("ir-version-changed", "info")]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "is_renamed"),
+    [
+        ("float[3] bias", "a = Neg(x) y = Mul(a, bias)", True),
+        ("int64[3] bias", "a = Neg(x) c = Cast<to=1>(bias) y = Mul(a, c)", True),
+        ("float[3] bias", "a = Neg(x) y = Add(a, bias)", False),
+        ("float[3] bias", "b = Add(x, bias) y = Neg(b)", False),
+        ("bool[5] flag", "y = Neg(x)", False),
+    ],
+)
+def test_an_input_is_renamed_only_on_evidence(inputs, body, is_renamed):
+    old = model(f"{X}, float[3] mask", body="a = Neg(x) y = Mul(a, mask)")
+    found_rules = {rule for rule, _ in judged(old, model(f"{X}, {inputs}", body=body))}
+    expected = {"input-renamed"} if is_renamed else {"input-removed", "input-added"}
+    assert found_rules & {"input-renamed", "input-removed", "input-added"} == expected
+
+
+def test_an_output_of_another_type_from_another_operator_is_no_rename():
+    for signature, expected in (("bool[n, 3] z", "output-removed"), ("float[n, 3] z", "output-renamed")):
+        assert judged(model(), model(outputs=signature, body="z = Other(x)"))[0][0] == expected

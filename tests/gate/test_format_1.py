@@ -3,6 +3,7 @@
 import json
 import shutil
 import tomllib
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -47,7 +48,26 @@ def test_without_them_the_gate_fails_on_those_findings(changed):
     found = sorted((each["file"], each["rule"]) for each in report["findings"] if each["area"] != "cosmetic")
     # custom.onnx sets neither `axes` nor `removed`, and gives `bias` but not `c`.
     unreached = ("attribute-became-input", "attribute-removed", "arity-changed", "parameter-removed")
-    assert (code, sorted(found + [("schemas.json", f"schema-{rule}") for rule in unreached])) == (
-        1,
-        FINGERPRINTS,
-    )
+    found += [("schemas.json", f"schema-{rule}") for rule in unreached]
+    # There the first release saw a rename in unrelated inputs and outputs, and no fusion in a HardSwish.
+    reworded = {"models/interface.onnx", "models/graph.onnx"}
+    assert code == 1
+    assert {
+        file
+        for file, _ in (Counter(found) - Counter(FINGERPRINTS)) + (Counter(FINGERPRINTS) - Counter(found))
+    } == reworded
+
+
+def test_entries_in_the_first_wording_cover_no_other_edit(changed):
+    path = changed.root / "models/interface.onnx"
+    model = onnx.load(path)
+    model.graph.node[-1].op_type = "Identity"
+    onnx.save(model, path)
+    code, rules, _ = check()
+    assert code == 1
+    assert {"input-removed", "acceptance-stale"} <= set(rules)
+
+
+def test_accepting_again_leaves_the_entries_as_they_are(changed):
+    assert check("--accept")[0] == 0
+    assert (changed.root / "accepted.json").read_bytes() == (STORED / "accepted.json").read_bytes()

@@ -48,7 +48,7 @@ def _matched_ports(structure: Structure) -> dict[tuple[Vertex, int, Vertex, int]
         if one.node and (taken.isdisjoint((one, other)) or _is_unchanged(one)):
             for port in range(min(len(one.outputs), len(other.outputs))):
                 found[one, port, other, port] = one
-    return found
+    return {ports: ports[0] for ports in structure.equal_values if taken.isdisjoint(ports[::2])} | found
 
 
 def _is_unchanged(vertex: Vertex) -> bool:

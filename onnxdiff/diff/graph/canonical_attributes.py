@@ -17,6 +17,9 @@ from onnxdiff.model.attributes import type_of
 from onnxdiff.model.traversal import graphs_in, tensors
 from onnxdiff.opsets import traits
 
+LONG_LIST = 4096
+"""A forest's lists have millions of items. Each pass over one that is longer than this counts."""
+
 _LONGEST_SHOWN = 16
 _VALUE_FIELDS = {
     AttributeProto.FLOAT: "f",
@@ -48,7 +51,12 @@ class Attribute:
     @property
     def values(self) -> list[Any] | None:
         """The items of a list of numbers or strings."""
-        return self.proto.ints[:] or self.proto.floats[:] or self.proto.strings[:] or None
+        return self.items[:] or None
+
+    @property
+    def items(self) -> Any:
+        """The same, left in the protobuf."""
+        return self.proto.ints or self.proto.floats or self.proto.strings
 
     def plain(self) -> Any:
         """As a JSON value. What is too long to show has a digest, so it still differs when the value does."""
@@ -134,6 +142,11 @@ def _is_implied(node: Node, attribute: Attribute) -> bool:
 
 
 def _bare(attribute: AttributeProto) -> bytes:
+    if len(attribute.ints) + len(attribute.floats) + len(attribute.strings) > LONG_LIST:
+        name = AttributeProto(name=attribute.name).SerializeToString()
+        fields = [field.name for field, _ in attribute.ListFields()]
+        if fields == ["name", _VALUE_FIELDS.get(attribute.type), "type"]:
+            return bytes(attribute.SerializeToString().removeprefix(name))
     bare = AttributeProto()
     bare.CopyFrom(attribute)
     bare.type = type_of(attribute)

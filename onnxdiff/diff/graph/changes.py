@@ -265,11 +265,12 @@ def _attributes_text(vertex: Vertex) -> str:
     return non_default and f"<{non_default}>"
 
 
-def _list_change(ours: list[Any], theirs: list[Any]) -> str:
+def _list_change(ours: Sequence[Any], theirs: Sequence[Any]) -> str:
     if len(ours) != len(theirs):
         return f"{len(ours):,} -> {len(theirs):,} values"
     old, new = (
-        np.array(items, object if isinstance(items[0], bytes) else type(items[0])) for items in (ours, theirs)
+        np.array(items[:], object) if isinstance(items[0], bytes) else np.asarray(items)
+        for items in (ours, theirs)
     )
     at = np.flatnonzero((old != new) & ((old == old) | (new == new)))
     if not at.size:
@@ -284,7 +285,7 @@ def _attribute(
     was, now = (attribute.plain() if attribute else None for attribute in (before, after))
     texts = ["unset" if value is None else str(value) or "''" for value in (was, now)]
     change = f"{texts[0]} -> {texts[1]}"
-    if before and after and "sha256:" in change and (ours := before.values) and (theirs := after.values):
+    if before and after and "sha256:" in change and (ours := before.items) and (theirs := after.items):
         change = _list_change(ours, theirs)
     elif texts[0] == texts[1]:
         change = f"{texts[0]} is stored as another type or bit pattern"

@@ -6,6 +6,7 @@ import hashlib
 import math
 from collections.abc import Hashable
 from contextlib import suppress
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ CHUNK = 1 << 17
 """Elements read at a time: two chunks and their difference fit in a core's cache."""
 FEW = 8
 """Up to this many values are written out in a report."""
+LONGEST_ARITHMETIC = 16
+"""So many nodes may lie between an integer and the shape that it becomes a part of."""
 
 _SAMPLE = 64
 
@@ -28,7 +31,6 @@ _SAMPLE = 64
 class Tensor:
     __slots__ = (
         "_flat",
-        "_raw",
         "count",
         "elem_type",
         "fingerprint",
@@ -37,6 +39,7 @@ class Tensor:
         "name",
         "node",
         "positions",
+        "raw",
         "scope",
         "shape",
         "tensor",
@@ -52,7 +55,8 @@ class Tensor:
         self.is_readable = True
         self.is_exact = True
         """Whether the fingerprint holds every value, and not just a sample."""
-        self._raw = b""
+        self.raw = b""
+        """The bytes of a small tensor that holds them just as an array does."""
         self._flat: NDArray[Any] | None = None
         self.positions: NDArray[Any] | None = None
         """The flat positions that a sparse tensor stores, in order."""
@@ -66,7 +70,7 @@ class Tensor:
             and 0 < size <= INLINE_BYTES
             and len(raw := tensor.raw_data) == size
         ):
-            self._raw = raw
+            self.raw = raw
             return raw
         if not self._open():
             self.is_readable = False
@@ -107,8 +111,8 @@ class Tensor:
             return self.at(np.arange(start, min(stop, self.count)))
         if self._flat is not None:
             return self._flat[start:stop]
-        if self._raw:
-            return np.frombuffer(self._raw, helper.tensor_dtype_to_np_dtype(self.elem_type))[start:stop]
+        if self.raw:
+            return np.frombuffer(self.raw, helper.tensor_dtype_to_np_dtype(self.elem_type))[start:stop]
         assert isinstance(self.tensor, TensorProto)
         return self.scope.model.weights.elements(self.tensor, start, stop)
 
@@ -133,12 +137,16 @@ class Tensor:
         return values
 
     @property
+    def bits(self) -> int:
+        return bits_per_element(self.elem_type)
+
+    @property
     def is_numeric(self) -> bool:
-        return bits_per_element(self.elem_type) > 0
+        return self.bits > 0
 
     @property
     def is_integral(self) -> bool:
-        return type_name(self.elem_type).startswith(("int", "uint", "bool"))
+        return _is_integral(self.elem_type)
 
     @property
     def is_default(self) -> bool:
@@ -151,7 +159,7 @@ class Tensor:
 
     @property
     def type_text(self) -> str:
-        return f"{type_name(self.elem_type)}{list(self.shape)}"
+        return _type_text(self.elem_type, self.shape)
 
     def describe(self, *, digest: bool = False) -> str:
         """Its type, then its values if they are few, or else their digest if that is asked for."""
@@ -170,6 +178,16 @@ class Tensor:
             for start in range(0, self.count, CHUNK):
                 total.update(_as_bytes(self.read(start, start + CHUNK)))
         return total.hexdigest()[:32]
+
+
+@cache
+def _is_integral(elem_type: int) -> bool:
+    return type_name(elem_type).startswith(("int", "uint", "bool"))
+
+
+@lru_cache(1024)
+def _type_text(elem_type: int, shape: tuple[int, ...]) -> str:
+    return f"{type_name(elem_type)}{list(shape)}"
 
 
 def _as_bytes(values: NDArray[Any]) -> bytes:

@@ -16,7 +16,7 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto
 
-from onnxdiff.diff.graph.canonical_attributes import NO_ATTRIBUTES, Attributes
+from onnxdiff.diff.graph.canonical_attributes import LONG_LIST, NO_ATTRIBUTES, Attributes
 from onnxdiff.diff.graph.constants import Tensor
 from onnxdiff.model import Model, Node, Scope
 from onnxdiff.model.index import FunctionKey
@@ -25,6 +25,9 @@ from onnxdiff.opsets import traits
 
 Numbering = defaultdict[Hashable, int]
 """Gives equal keys the same small number. The two sides of a comparison share one."""
+
+NOT_DATA = "not data"
+"""What a vertex carries whose value follows from constants and shapes."""
 
 
 class Role(Enum):
@@ -53,6 +56,8 @@ class Vertex:
     uses: list[tuple[Vertex, int]] = field(default_factory=list)
     match: Vertex | None = None
     """The same vertex in the other model."""
+    carries: Sequence[Hashable] = ()
+    """For each output, which value of the canonical form it is, if the models were matched through that."""
 
     index: int = field(init=False)
     """Every vertex comes after those that it reads."""
@@ -129,15 +134,32 @@ _Values = dict[str, tuple[Vertex | Constant, int]]
 
 
 class Dataflow:
-    def __init__(
-        self, model: Model, numbering: Numbering, required: Collection[str], *, is_old: bool
-    ) -> None:
-        """`required` are the inputs that count as inputs even where they have a default."""
+    """What the matcher needs of one side."""
+
+    def __init__(self, model: Model, numbering: Numbering, *, is_old: bool) -> None:
         self.model, self.numbering, self.is_old = model, numbering, is_old
         self.vertices: list[Vertex] = []
         self.constants: list[Constant] = []
         self.exits: dict[Vertex, Vertex] = {}
         """By entry, outer scopes first."""
+
+
+class ModelDataflow(Dataflow):
+    def __init__(
+        self,
+        model: Model,
+        numbering: Numbering,
+        required: Collection[str],
+        *,
+        is_old: bool,
+        nodes: Sequence[Node] | None = None,
+    ) -> None:
+        """`required` are the inputs that count as inputs even where they have a default.
+
+        Given some `nodes` of the main graph, it has only those, without their attributes or other inputs.
+        """
+        super().__init__(model, numbering, is_old=is_old)
+        self._is_excerpt = nodes is not None
         self._functions: dict[FunctionKey, Vertex] = {}
         self._undefined: dict[str, Vertex] = {}
         self._attributes: dict[Hashable, Attributes] = {}
@@ -149,7 +171,7 @@ class Dataflow:
         for name in dict.fromkeys(graph.inputs):
             if name in required or name not in values:
                 values[name] = self._add(Vertex(Role.INPUT, graph, name, [name]), "", None), 0
-        self._add_nodes(graph, "", [values], None)
+        self._add_nodes(graph, graph.nodes if nodes is None else nodes, "", [values], None)
         for name in graph.outputs:
             output = Vertex(Role.OUTPUT, graph, name)
             self._connect(output, [name], [values])
@@ -182,7 +204,7 @@ class Dataflow:
         entry = self._add(Vertex(Role.ENTRY, scope, scope.label, scope.inputs), path, around)
         end = self.exits[entry] = Vertex(role, scope, scope.label)
         values = self._initializers(scope) | {name: (entry, port) for port, name in enumerate(scope.inputs)}
-        self._add_nodes(scope, path, [values, *outer], entry)
+        self._add_nodes(scope, scope.nodes, path, [values, *outer], entry)
         if isinstance(scope.proto, FunctionProto):
             declared = [AttributeProto(name=name) for name in scope.proto.attribute]
             end.attributes = Attributes.of([*declared, *scope.proto.attribute_proto], scope)
@@ -190,9 +212,11 @@ class Dataflow:
         self._connect(end, scope.outputs, [values, *outer])
         return self._add(end, path, entry)
 
-    def _add_nodes(self, scope: Scope, path: str, visible: list[_Values], entry: Vertex | None) -> None:
+    def _add_nodes(
+        self, scope: Scope, nodes: Sequence[Node], path: str, visible: list[_Values], entry: Vertex | None
+    ) -> None:
         values = visible[0]
-        for node in scope.nodes:
+        for node in nodes:
             if node.op_type == "Constant" and (constant := _constant_of(node)):
                 self.constants.append(constant)
                 values[constant.name] = constant, 0
@@ -210,7 +234,7 @@ class Dataflow:
             while inputs and not inputs[-1]:
                 inputs = inputs[:-1]
             self._connect(vertex, inputs, visible)
-            if attributes := node.proto.attribute:
+            if not self._is_excerpt and (attributes := node.proto.attribute):
                 vertex.attributes = self._attributes_of(node, attributes[:], vertex.sources)
             self._add(
                 vertex, path, entry, (operator, *sorted(node.subgraphs)) if node.subgraphs else operator
@@ -223,6 +247,12 @@ class Dataflow:
     ) -> Attributes:
         if node.subgraphs:
             attributes = [item for item in attributes if not (item.HasField("g") or item.graphs)]
+        if any(
+            len(item.ints) + len(item.floats) + len(item.strings) > LONG_LIST
+            for item in attributes
+            if node.domain
+        ):
+            return Attributes.of(attributes, node.scope, node)
         key = (node.function_key, node.opset, *[item.SerializeToString() for item in attributes])
         if (known := self._attributes.get(key)) is None:
             known = self._attributes[key] = Attributes.of(attributes, node.scope, node)
@@ -248,10 +278,12 @@ class Dataflow:
             if source:
                 source.uses.append((vertex, slot))
 
-    def _outer(self, name: str, visible: list[_Values]) -> tuple[Vertex | Constant, int]:
+    def _outer(self, name: str, visible: list[_Values]) -> tuple[Source, int]:
         for values in visible:
             if name in values:
                 return values[name]
+        if self._is_excerpt:
+            return None, 0
         if name not in self._undefined:
             self._undefined[name] = self._add(
                 Vertex(Role.UNDEFINED, self.model.graph, name, [name]), name, None
@@ -271,7 +303,9 @@ def dataflows(old: Model, new: Model) -> tuple[Dataflow, Dataflow]:
     numbering: Numbering = defaultdict(count(1).__next__)
     graphs = old.graph, new.graph
     required = {name for graph in graphs for name in graph.inputs if name not in graph.initializers}
-    return Dataflow(old, numbering, required, is_old=True), Dataflow(new, numbering, required, is_old=False)
+    return ModelDataflow(old, numbering, required, is_old=True), ModelDataflow(
+        new, numbering, required, is_old=False
+    )
 
 
 def value_key(vertex: Vertex, port: int) -> ValueKey:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,18 +18,15 @@ from onnxdiff.opsets import traits
 class Linear:
     """(value - zero point) * scale, for the whole tensor, for each channel or for each block."""
 
-    values: Constant
+    shape: tuple[int, ...]
+    values: Callable[[int, int], NDArray[Any]]
     scale: NDArray[Any]
     zero_point: NDArray[Any]
     axis: int
     block: int
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.values.shape
-
     def read(self, start: int, stop: int) -> NDArray[Any]:
-        values = self.values.read(start, stop).astype(np.float32)
+        values = self.values(start, stop).astype(np.float32)
         if self.scale.size == 1:
             return (values - self.zero_point.item()) * self.scale.item()
         inner, size = math.prod(self.shape[self.axis + 1 :]), self.shape[self.axis]
@@ -78,9 +75,24 @@ def quantization_of(constant: Constant) -> Linear | PackedBlocks | None:
             (user, slot), is_direct = user.uses[0], False
         if (user.operator, slot) == ("MatMulNBits", 1) and is_direct:
             return _packed_blocks(constant, user)
-        found = _linear(constant, user, slot) if (user.operator, slot) in traits.QUANTIZED_INPUTS else None
+        places = traits.QUANTIZED_INPUTS.get((user.operator, slot))
+        found = _linear(constant, user, places, _number(user, "block_size", 0)) if places else None
         if found and (is_direct or found.scale.size == 1):
             return found
+    return None
+
+
+def layer_quantization(constant: Constant) -> Linear | None:
+    """For the bias of a quantized layer, the weights of a quantized LSTM, and a table in blocks."""
+    for user, slot in constant.uses[:1]:
+        if (user.operator, slot) in traits.QUANTIZED_BIASES:
+            return _bias(constant, user)
+        if (user.operator, slot) == ("GatherBlockQuantized", 0) and constant.bits == _number(user, "bits", 4):
+            return _linear(
+                constant, user, (2, 3, _number(user, "quantize_axis", 1)), _number(user, "block_size", 128)
+            )
+        if user.operator == "DynamicQuantizeLSTM" and slot in (1, 2) and len(constant.shape) == 3:
+            return _gates(constant, _constant_at(user, 6 + 2 * slot), _constant_at(user, 7 + 2 * slot))
     return None
 
 
@@ -116,13 +128,15 @@ def is_transposed(constant: Constant) -> bool:
     return slot == (3 if user.operator == "QGemm" else 1) and bool(_number(user, "transB", 0))
 
 
-def _linear(constant: Constant, user: Vertex, slot: int) -> Linear | None:
-    scale_slot, zero_slot, axis = traits.QUANTIZED_INPUTS[user.operator, slot]
+def _linear(
+    constant: Constant, user: Vertex, places: tuple[int | None, int, int | None], block: int
+) -> Linear | None:
+    scale_slot, zero_slot, axis = places
     scale = _scale_after(user) if scale_slot is None else _constant_at(user, scale_slot)
     zero_point = _constant_at(user, zero_slot)
     if scale is None or (zero_point is None and any(user.sources[zero_slot : zero_slot + 1])):
         return None
-    shape, block = constant.shape, _number(user, "block_size", 0)
+    shape = constant.shape
     axis = _number(user, "axis", 1) if axis is None else 0 if _number(user, "transB", 0) else axis
     if scale.count != 1:
         if not -len(shape) <= axis < len(shape) or block < 0 or not constant.count:
@@ -134,9 +148,33 @@ def _linear(constant: Constant, user: Vertex, slot: int) -> Linear | None:
     if zero_point and zero_point.count not in (1, scale.count):
         return None
     zero = zero_point.read(0, zero_point.count) if zero_point else np.zeros(1)
-    return Linear(
-        constant, scale.read(0, scale.count).astype(np.float32), zero.astype(np.float32), axis, block
-    )
+    scales = scale.read(0, scale.count).astype(np.float32)
+    return Linear(shape, constant.read, scales, zero.astype(np.float32), axis, block)
+
+
+def _gates(constant: Constant, scale: Constant | None, zero_point: Constant | None) -> Linear | None:
+    """It has a scale for each direction, or one for each column of each."""
+    directions, rows, columns = constant.shape
+    if not (
+        scale
+        and zero_point
+        and rows
+        and zero_point.count == scale.count in (directions, directions * columns)
+    ):
+        return None
+    scales, zeros = (each.read(0, each.count).astype(np.float32) for each in (scale, zero_point))
+    axis, block = (0, 0) if scale.count == directions else (1, rows)
+    return Linear(constant.shape, constant.read, scales, zeros, axis, block)
+
+
+def _bias(constant: Constant, user: Vertex) -> Linear | None:
+    of_input, of_weight = _constant_at(user, 1), _constant_at(user, 4)
+    if not (of_input and of_weight and of_input.count == 1 and constant.shape):
+        return None
+    if of_weight.count not in (1, constant.shape[-1]):
+        return None
+    scales = np.float32(of_input.array().item()) * of_weight.read(0, of_weight.count).astype(np.float32)
+    return Linear(constant.shape, constant.read, scales, np.zeros(1, np.float32), len(constant.shape) - 1, 0)
 
 
 def _scale_after(product: Vertex) -> Constant | None:

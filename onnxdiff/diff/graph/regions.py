@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
-from onnxdiff.diff.graph.constant_matching import ANYWHERE, match_constants
+from onnxdiff.diff.graph.constant_matching import ANYWHERE, Evidence, match_constants
 from onnxdiff.diff.graph.constants import FEW
 from onnxdiff.diff.graph.dataflow import Constant, Dataflow, Role, Vertex
 from onnxdiff.diff.graph.matching.pairs import pair
 from onnxdiff.diff.graph.matching.wiring import wiring
+from onnxdiff.opsets import traits
 
 _MOST_NAMED = 4
 _MOST_SINGLE_EDITS = 4
+_Tie = tuple[Vertex, Vertex]
 
 
 @dataclass(slots=True)
@@ -49,7 +51,26 @@ def is_reportable(vertex: Vertex) -> bool:
     return vertex.match is None and vertex.role is Role.NODE and not (vertex.entry and not vertex.entry.match)
 
 
-def find_regions(old: Dataflow, new: Dataflow) -> list[Region]:
+def rewritten_regions(old: Dataflow, new: Dataflow, groups: Iterable[list[Vertex]]) -> list[Region]:
+    """The unmatched nodes of each group lie in one region. A node that is alone with its like is matched."""
+    unmatched = [rest for group in groups if (rest := list(filter(is_reportable, group)))]
+    regions = _gather(old, new, [], ANYWHERE, unmatched)
+    grouped, kept = {vertex for group in unmatched for vertex in group}, list[Region]()
+    for region in regions:
+        one, other = (
+            (region.old[0], region.new[0]) if len(region.old) == len(region.new) == 1 else (None, None)
+        )
+        if one and other and one.kind == other.kind and not one.links:
+            pair(one, other)
+        elif one and other and one not in grouped and traits.ONLY_RETYPES & {one.operator, other.operator}:
+            # A quantizer puts these wherever it likes, so their place says nothing.
+            kept += replace(region, new=[]), Region([], region.new)
+        else:
+            kept.append(region)
+    return _with_blocks_joined(kept)
+
+
+def find_regions(old: Dataflow, new: Dataflow, evidence: Evidence = ANYWHERE) -> list[Region]:
     """An operator that was paired with another amid a rewrite loses its match, and joins the rewrite."""
     if not any(is_reportable(vertex) for flow in (old, new) for vertex in flow.vertices):
         return []
@@ -62,17 +83,25 @@ def find_regions(old: Dataflow, new: Dataflow) -> list[Region]:
     }
     for vertex in substitutes:
         pair(vertex, None)
-    regions = _gather(old, new, substitutes)
+    regions = _gather(old, new, list(substitutes.items()), evidence)
     repeats = Counter(region.shape for region in regions)
     restored = False
     for region in regions:
         swaps = [vertex for vertex in region.old if vertex in substitutes]
         others = len(region.old) + len(region.new) - 2 * len(swaps)
-        if swaps and others <= len(swaps) + 1 <= _MOST_SINGLE_EDITS and repeats[region.shape] == 1:
+        is_fusion = evidence is ANYWHERE and any(_domain(v) != _domain(substitutes[v]) for v in swaps)
+        is_single = others <= len(swaps) + 1 <= _MOST_SINGLE_EDITS and repeats[region.shape] == 1
+        if swaps and is_single and not is_fusion:
             restored = True
             for vertex in swaps:
                 pair(vertex, substitutes.pop(vertex))
-    return _with_blocks_joined(_gather(old, new, substitutes) if restored else regions)
+    return _with_blocks_joined(
+        _gather(old, new, list(substitutes.items()), evidence) if restored else regions
+    )
+
+
+def _domain(vertex: Vertex) -> str:
+    return vertex.node.domain if vertex.node else ""
 
 
 def _with_blocks_joined(regions: list[Region]) -> list[Region]:
@@ -95,20 +124,27 @@ def _with_blocks_joined(regions: list[Region]) -> list[Region]:
     return [region for region in regions if id(region) not in taken]
 
 
-def _gather(old: Dataflow, new: Dataflow, substitutes: dict[Vertex, Vertex]) -> list[Region]:
+def _gather(
+    old: Dataflow,
+    new: Dataflow,
+    substitutes: list[_Tie],
+    evidence: Evidence,
+    groups: Sequence[list[Vertex]] = (),
+) -> list[Region]:
     """Where too few nodes are left matched to tell rewrites apart, the weights do."""
-    regions = _Gathering(old, new, list(substitutes.items()), set()).regions()
+    regions = _Gathering(old, new, substitutes, set(), groups).regions()
     homes = {vertex: index for index, region in enumerate(regions) for vertex in region.old + region.new}
-    ours = _distinctive(old, (constant for region in regions for constant in region.old_constants), homes)
-    theirs = _distinctive(new, (constant for region in regions for constant in region.new_constants), homes)
-    weights = list(match_constants(ours, theirs, ANYWHERE))
+    free = homes.keys() - {vertex for group in groups for vertex in group}
+    ours = _distinctive(old, (constant for region in regions for constant in region.old_constants), free)
+    theirs = _distinctive(new, (constant for region in regions for constant in region.new_constants), free)
+    weights = list(match_constants(ours, theirs, evidence))
     ties = [(one.uses[0][0], other.uses[0][0]) for one, other in weights]
     layers = {tie[1]: tie[0] for tie, (weight, _) in zip(ties, weights, strict=True) if len(weight.shape) > 1}
     crowding = Counter(homes[vertex] for vertex in layers)
     starts = {vertex for tie in layers.items() if crowding[homes[tie[0]]] > 1 for vertex in tie}
     if not starts and all(homes[one] == homes[other] for one, other in ties):
         return regions
-    return _Gathering(old, new, [*substitutes.items(), *ties], starts).regions()
+    return _Gathering(old, new, [*substitutes, *ties], starts, groups).regions()
 
 
 def _distinctive(
@@ -124,11 +160,20 @@ class _Gathering:
     """A node belongs to the node through which alone its result leaves. Two that feed one reader are one."""
 
     def __init__(
-        self, old: Dataflow, new: Dataflow, ties: list[tuple[Vertex, Vertex]], starts: set[Vertex]
+        self,
+        old: Dataflow,
+        new: Dataflow,
+        ties: list[_Tie],
+        starts: set[Vertex],
+        groups: Sequence[list[Vertex]],
     ) -> None:
-        """The two vertices of a tie lie in one region. What a vertex of `starts` reads lies in another."""
+        """The vertices of a tie or a group lie in one region, and other groups in others.
+
+        What a vertex of `starts` reads lies in another too.
+        """
+        self._groups = {vertex: group[0] for group in groups for vertex in group}
         self._unmatched = [v for flow in (old, new) for v in flow.vertices if v.match is None]
-        self._ties, self._starts = ties, starts
+        self._ties, self._starts = [*ties, *self._groups.items()], starts
         self._leaders: dict[Vertex, Vertex] = {}
 
     def regions(self) -> list[Region]:
@@ -155,11 +200,15 @@ class _Gathering:
 
     def _is_shared(self, vertex: Vertex) -> bool:
         users = [user for user, _ in vertex.uses]
-        return bool(users) and all(map(is_reportable, [vertex, *users])) and self._reads_only_matched(vertex)
+        return (
+            bool(users)
+            and vertex not in self._groups
+            and all(map(is_reportable, [vertex, *users]))
+            and self._reads_only_matched(vertex)
+        )
 
-    @staticmethod
-    def _reads_only_matched(vertex: Vertex) -> bool:
-        return all(isinstance(source, Vertex) and source.match for source in vertex.sources)
+    def _reads_only_matched(self, vertex: Vertex) -> bool:
+        return all(isinstance(s, Vertex) and (s.match or s in self._groups) for s in vertex.sources)
 
     def _find_outlets(self, shared_kinds: set[int]) -> None:
         leaders = self._leaders
@@ -169,7 +218,14 @@ class _Gathering:
                 for user, _ in vertex.uses
             }
             outlet = outlets.pop() if len(outlets) == 1 else None
-            is_apart = vertex.kind in shared_kinds and self._reads_only_matched(vertex)
+            is_apart = (
+                vertex.kind in shared_kinds
+                and vertex not in self._groups
+                and self._reads_only_matched(vertex)
+            )
+            is_apart |= vertex in self._groups and self._groups[vertex] is not self._groups.get(
+                outlet or vertex
+            )
             is_own = vertex.role in (Role.FUNCTION, Role.INPUT) or is_apart
             leaders[vertex] = vertex if is_own or outlet is None else outlet
 

@@ -2,68 +2,33 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from onnx import TensorProto
 
-from onnxdiff.comparator.distance import Distance, Tolerance
+from onnxdiff.comparator.distance import Tolerance
 from onnxdiff.diff.graph.constant_matching import match_constants
-from onnxdiff.diff.graph.constants import FEW
-from onnxdiff.diff.graph.dataflow import Constant, Dataflow, Vertex
-from onnxdiff.diff.graph.dequantization import (
-    Linear,
-    PackedBlocks,
-    is_parameter,
-    is_transposed,
-    parameters_of,
-    quantization_of,
-)
+from onnxdiff.diff.graph.constants import CHUNK, FEW, LONGEST_ARITHMETIC
+from onnxdiff.diff.graph.dataflow import NOT_DATA, Constant, Dataflow
+from onnxdiff.diff.graph.dequantization import is_parameter, is_transposed, parameters_of
+from onnxdiff.diff.graph.operands import MASKING, Operand, dequantized, plain, rounding_of
 from onnxdiff.diff.graph.structure import Structure
-from onnxdiff.diff.weights.streaming import Job, Reader, measure_all
+from onnxdiff.diff.weights.pairs import WeightPair
+from onnxdiff.diff.weights.small import measure_small
+from onnxdiff.diff.weights.streaming import Job, measure_all
+from onnxdiff.diff.weights.wording import finding_of
 from onnxdiff.findings import Finding, Rule
 from onnxdiff.opsets import traits
 from onnxdiff.opsets.schemas import schema_at
-from onnxdiff.opsets.types import type_name
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import models as rules
 
-_LONGEST_ARITHMETIC = 16
 _GROUPED_FROM = 6
-
-
-@dataclass(slots=True)
-class WeightPair:
-    old: Constant
-    new: Constant
-    reader: Vertex | None
-    is_dequantized: bool = False
-    is_measured: bool = False
-    distance: Distance | None = None
-    """None when the values are equal, or cannot be laid side by side."""
-    rule: Rule | None = None
-    """None when it has not changed."""
-
-    @property
-    def is_weight(self) -> bool:
-        """As opposed to the unchanged scalars and shapes that exporters leave everywhere."""
-        return bool(self.rule) or self.old.count > FEW or not (self.old.node or self.old.is_integral)
-
-    @property
-    def is_recast(self) -> bool:
-        return self.old.elem_type != self.new.elem_type or self.old.shape != self.new.shape
-
-    @property
-    def rank(self) -> float:
-        """The relative error, or infinity where that says nothing."""
-        found = self.distance
-        if found and not (found.new_nan or found.new_infinite or math.isnan(found.relative)):
-            return found.relative
-        return 0.0 if self.is_measured and not found else math.inf
+_TINY = 1e-5
 
 
 @dataclass(slots=True)
@@ -81,19 +46,23 @@ def compare_weights(
     structure: Structure, options: RunOptions, *, digests: bool, large: bool
 ) -> WeightComparison:
     """Without `large`, only the constants that are in memory anyway are compared."""
-    pairs = [WeightPair(old, new, reader) for (old, new), reader in structure.constants.items()]
+    pairs = [
+        WeightPair(*key, reader, structure.operands.get(key)) for key, reader in structure.constants.items()
+    ]
     pairs += _pair_unread(structure)
     suspects = [
         pair
         for pair in pairs
-        if (pair.old.fingerprint != pair.new.fingerprint if pair.old.is_exact else large)
+        if (pair.operands or pair.old.fingerprint != pair.new.fingerprint if pair.old.is_exact else large)
     ]
     _measure(suspects, structure, options)
     changed = sorted((pair for pair in suspects if pair.rule), key=lambda pair: -pair.rank)
     findings = [
-        _finding(pair, _group(pair) if len(changed) >= _GROUPED_FROM else "", digests) for pair in changed
+        finding_of(pair, is_grouped=len(changed) >= _GROUPED_FROM, digests=digests) for pair in changed
     ]
+    findings += structure.merged_scales
     paired = {constant for pair in pairs for constant in (pair.old, pair.new)}
+    paired.update(c for operands in structure.operands.values() for each in operands for c in each.constants)
     unmatched = []
     for flow, other in ((structure.old, structure.new), (structure.new, structure.old)):
         left = [constant for constant in flow.constants if constant not in paired]
@@ -109,17 +78,19 @@ def _measure(pairs: list[WeightPair], structure: Structure, options: RunOptions)
     tolerance = Tolerance(options.atol or 0, options.rtol or 0) if given else None
     # A scale is tiny, and multiplies every value of its weight, so only its relative error says anything.
     scales, relative = parameters_of(structure.old.vertices if given else ()), Tolerance(0, options.rtol or 0)
-    jobs = [(p, job) for p in pairs if (job := _job(p, relative if p.old in scales else tolerance))]
+    rest = pairs if given else measure_small(pairs)
+    jobs = [(p, job) for p in rest if (job := _job(p, relative if p.old in scales else tolerance))]
     for (pair, _), found in zip(jobs, measure_all([job for _, job in jobs]), strict=True):
         pair.is_measured, pair.distance = True, found
     for pair in pairs:
-        pair.rule = _rule_for(pair)
+        pair.rule = _rule_for(pair, structure.is_format_1)
+        pair.is_clipped = _is_clipped(pair)
 
 
 def _pair_unread(structure: Structure) -> list[WeightPair]:
     """The constants that nothing reads: by what they hold, and else by name."""
     ours, theirs = ([c for c in flow.constants if not c.uses] for flow in (structure.old, structure.new))
-    found = dict(match_constants(ours, theirs))
+    found = dict(match_constants(ours, theirs, structure.evidence))
     taken = set(found.values())
     by_name = {(constant.scope.where, constant.name): constant for constant in theirs}
     for constant in ours:
@@ -150,53 +121,47 @@ def _job(pair: WeightPair, tolerance: Tolerance | None) -> Job | None:
     old, new = pair.old, pair.new
     if not (old.is_readable and new.is_readable):
         return None
-    views: list[Constant | Linear | PackedBlocks] = [old, new]
-    if old.elem_type != new.elem_type:
-        views = [quantization_of(old) or old, quantization_of(new) or new]
-        pair.is_dequantized = views != [old, new]
     if tolerance and ((old.is_integral and new.is_integral) or _is_structural(pair)):
         tolerance = None
-    is_flipped = _is_flipped(pair)
-    ours, theirs = ([size for size in view.shape if size != 1] for view in views)
-    if ours != (theirs[::-1] if is_flipped else theirs):
+    pair.operands = pair.operands or _operands(pair)
+    ours, theirs = pair.operands or (plain(old), plain(new))
+    if ours.sizes != theirs.sizes:
         return None
-    if old.positions is not None and new.positions is not None and not (is_flipped or pair.is_dequantized):
+    if old.positions is not None and new.positions is not None and not pair.operands:
         stored = np.union1d(old.positions, new.positions)
         return Job(stored.size, lambda a, b: old.at(stored[a:b]), lambda a, b: new.at(stored[a:b]), tolerance)
-    return Job(math.prod(views[0].shape), _reader(views[0], False), _reader(views[1], is_flipped), tolerance)
+    return Job(ours.count, ours.reader(), theirs.reader(), tolerance)
+
+
+def _operands(pair: WeightPair) -> tuple[Operand, Operand] | None:
+    """For a pair of which the canonical form has said nothing."""
+    ours, theirs = map(
+        plain if pair.old.elem_type == pair.new.elem_type else dequantized, (pair.old, pair.new)
+    )
+    if _is_flipped(pair) and theirs.shape[1:]:
+        return ours, theirs.transposed()
+    return (ours, theirs) if ours.bits or theirs.bits else None
 
 
 def _is_flipped(pair: WeightPair) -> bool:
     """Whether one is stored transposed. Where matched nodes read the two, that is a finding of its own."""
-    if pair.reader and any(user is pair.reader.match for user, _ in pair.new.uses):
+    if pair.is_read_alike:
         return False
     return is_transposed(pair.old) != is_transposed(pair.new) and pair.old.fingerprint != pair.new.fingerprint
-
-
-def _reader(view: Constant | Linear | PackedBlocks, is_flipped: bool) -> Reader:
-    if not is_flipped and not isinstance(view, PackedBlocks):
-        return view.read
-    count = math.prod(view.shape)
-
-    @lru_cache(1)
-    def whole() -> NDArray[Any]:
-        values = view.array() if isinstance(view, PackedBlocks) else view.read(0, count).reshape(view.shape)
-        return (values.T if is_flipped else values).reshape(-1)
-
-    def read(start: int, stop: int) -> NDArray[Any]:
-        values = whole()[start:stop]
-        if stop >= count:
-            whole.cache_clear()
-        return values
-
-    return read
 
 
 def _is_structural(pair: WeightPair) -> bool:
     if not (pair.old.is_exact and pair.old.uses):
         return False
     user, slot = pair.old.uses[0]
-    for _ in range(_LONGEST_ARITHMETIC if pair.old.is_integral else 0):
+    if (
+        pair.old.is_integral
+        and pair.reader
+        and list(pair.reader.carries) == [NOT_DATA]
+        and not is_parameter(pair.old)
+    ):
+        return pair.old.count <= FEW
+    for _ in range(LONGEST_ARITHMETIC if pair.old.is_integral else 0):
         if (
             user.operator not in traits.ASSEMBLES_SHAPES
             or not user.uses
@@ -218,9 +183,11 @@ def _structural_slots(domain: str, op_type: str, opset: int | None) -> set[int]:
     }
 
 
-def _rule_for(pair: WeightPair) -> Rule | None:
-    found = pair.distance
-    if pair.is_measured and not (pair.is_recast or (found and found.changed)):
+def _rule_for(pair: WeightPair, is_format_1: bool) -> Rule | None:
+    found, as_seen = pair.distance, None
+    if pair.operands and pair.is_measured and pair.old.elem_type == pair.new.elem_type and not is_format_1:
+        as_seen = _rule_as_seen(pair, *pair.operands)
+    if pair.is_measured and not (as_seen or pair.is_recast or (found and found.changed)):
         return None
     if _is_structural(pair):
         return rules.CONSTANT_CHANGED
@@ -228,56 +195,34 @@ def _rule_for(pair: WeightPair) -> Rule | None:
         return rules.WEIGHT_NOT_FINITE
     if pair.is_dequantized and pair.is_measured:
         return rules.WEIGHT_QUANTIZED
-    if pair.old.shape != pair.new.shape:
+    if as_seen:
+        return as_seen
+    if pair.old.shape != pair.new.shape and (is_format_1 or not (pair.operands and pair.is_measured)):
         return rules.WEIGHT_RESHAPED
-    return rules.WEIGHT_RETYPED if pair.is_recast else rules.WEIGHT_CHANGED
+    return rules.WEIGHT_RETYPED if pair.old.elem_type != pair.new.elem_type else rules.WEIGHT_CHANGED
 
 
-def _group(pair: WeightPair) -> str:
-    old, new = pair.old, pair.new
-    if pair.rule is rules.CONSTANT_CHANGED:
-        return f"{old.uses[0][0].operator} constant {old.describe()} -> {new.describe()}"
-    if pair.rule is rules.WEIGHT_NOT_FINITE:
-        return "weight has new NaN or infinity"
-    if pair.rule is rules.WEIGHT_RESHAPED:
-        return f"weight {old.type_text} -> {new.type_text}"
-    if pair.rule is rules.WEIGHT_CHANGED:
-        return "weight has other values"
-    verb = "quantized" if pair.rule is rules.WEIGHT_QUANTIZED else "retyped"
-    return f"weight {verb}, {type_name(old.elem_type)} -> {type_name(new.elem_type)}"
+def _rule_as_seen(pair: WeightPair, old: Operand, new: Operand) -> Rule | None:
+    """For two constants of one type that are stored in different ways. None if they are not."""
+    found, is_folded = pair.distance, bool(old.folded or new.folded)
+    if not (is_folded or old.is_transposed != new.is_transposed or old.is_part != new.is_part):
+        return None
+    if found and found.changed and (found.unmeasured or found.relative > is_folded * rounding_of(old, new)):
+        return rules.WEIGHT_CHANGED
+    if is_folded:
+        return rules.WEIGHT_FOLDED
+    return rules.WEIGHT_PACKED if old.is_part != new.is_part else rules.WEIGHT_TRANSPOSED
 
 
-def _what_changed(pair: WeightPair, before: str, after: str) -> str:
+def _is_clipped(pair: WeightPair) -> bool:
+    """Converters to float16 bring these into its range. The relative error is then huge, and says nothing."""
     old, new, found = pair.old, pair.new, pair.distance
-    if max(old.count, new.count) <= FEW and before != after:
-        return " -> ".join(text if pair.is_recast else text[text.find("{") :] for text in (before, after))
-    if pair.is_recast:
-        texts = (type_name(c.elem_type) if old.shape == new.shape else c.type_text for c in (old, new))
-        return " -> ".join(texts) + ", with the same values" * (pair.is_measured and not found)
-    if found:
-        return f"{found.changed:,} of {old.count:,} values changed"
-    return "the data differs, and does not fit the type and shape"
-
-
-def _finding(pair: WeightPair, group: str, digests: bool) -> Finding:
-    assert pair.rule is not None
-    old, new, found = pair.old, pair.new, pair.distance
-    before, after = (constant.describe(digest=digests) for constant in (old, new))
-    details: dict[str, Any] = {"new_name": new.name, "elements": old.count}
-    if pair.reader:
-        details["read_by"] = pair.reader.where
-    parts = [_what_changed(pair, before, after)]
-    if found:
-        details |= {"changed": found.changed, "new_nan": found.new_nan, "new_infinite": found.new_infinite}
-        counts = {"NaN": found.new_nan, "infinite": found.new_infinite}
-        parts += [f"{count:,} newly {name}" for name, count in counts.items() if count]
-        if old.is_numeric and new.is_numeric:
-            cosine = max(-1.0, min(found.cosine, 1.0)) if found.old_norm and found.new_norm else None
-            details |= {"max_abs": found.max_abs, "relative_error": found.relative, "cosine": cosine}
-            if found.max_abs and old.count > FEW:
-                parts.append(f"largest difference {found.max_abs:.3g}, relative error {found.relative:.3g}")
-    title = repr(old.name) if new.name.startswith(old.name) else f"{old.name!r} (now {new.name!r})"
-    message = f"{title}: {', '.join(parts)}."
-    return pair.rule.finding(
-        old.name, old.where, message, old=before, new=after, group=group, details=details
-    )
+    if pair.rule is not rules.WEIGHT_RETYPED or new.elem_type != TensorProto.FLOAT16 or old.is_integral:
+        return False
+    if not found or found.relative < rounding_of(plain(new)) or pair.operands or old.count > CHUNK * 32:
+        return False
+    ours, theirs = (constant.read(0, constant.count).real.astype(np.float64) for constant in (old, new))
+    is_fitted = (ours < MASKING) & (theirs <= MASKING)
+    if old.count == 1 and pair.reader and pair.reader.operator in ("Add", "Clip", "Max"):
+        is_fitted |= (ours > 0) & (ours < _TINY) & (theirs > 0) & (theirs < _TINY)
+    return bool((is_fitted | (ours == theirs)).all() and np.unique(ours).size <= 2)

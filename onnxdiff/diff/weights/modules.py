@@ -3,27 +3,18 @@
 from __future__ import annotations
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 from onnxdiff.comparator.distance import relative_error
 from onnxdiff.diff.graph.constants import FEW
-from onnxdiff.diff.weights.compare import WeightPair
+from onnxdiff.diff.weights.layers import Path, path_of, place_of
+from onnxdiff.diff.weights.pairs import WeightPair
 from onnxdiff.findings import Finding, Table
 
 _FEW_MODULES, _MOST_MODULES, _MOST_LAYERS = 6, 16, 200
 _ROOT = "(model)"
-Path = tuple[str, ...]
-
-
-def path_of(pair: WeightPair) -> Path:
-    """From the weight's name. Exporters give folded weights a number, so then from the node that reads it."""
-    name = pair.old.name
-    if not re.search(r"[./]", name) and pair.reader and "/" in pair.reader.name:
-        name = pair.reader.name
-    return tuple(filter(None, re.split(r"[./]", name)))[:-1]
 
 
 def roll_up(pairs: Sequence[WeightPair]) -> list[dict[str, Any]]:
@@ -47,7 +38,7 @@ def roll_up(pairs: Sequence[WeightPair]) -> list[dict[str, Any]]:
 
 def _record(path: Path, pairs: list[WeightPair]) -> dict[str, Any]:
     changed = [pair for pair in pairs if pair.rule]
-    measured = [pair.distance for pair in changed if pair.distance]
+    measured = [pair.distance for pair in changed if pair.distance and not pair.is_clipped]
     error = relative_error(
         math.hypot(*(found.error_norm for found in measured)),
         math.hypot(*(found.old_norm for found in measured)),
@@ -67,7 +58,8 @@ def tables(changed: Sequence[WeightPair], modules: list[dict[str, Any]], found: 
     """Only where the findings are grouped, and so no longer show each weight."""
     if not any(finding.group for finding in found):
         return []
-    return [_ranking_table(changed), *[_module_table(modules)] * (len(modules) > 1)]
+    ranking = _ranking_table(changed)
+    return [ranking, *[_module_table(modules)] * (len(modules) > 1)] if ranking.rows else []
 
 
 def _module_table(modules: Sequence[dict[str, Any]]) -> Table:
@@ -86,9 +78,8 @@ def _ranking_table(changed: Sequence[WeightPair]) -> Table:
         copies[(pair.old.fingerprint, pair.new.fingerprint) if is_small else index].append(pair)
     rows = []
     for pair, *others in copies.values():
-        if (found := pair.distance) and pair.old.is_numeric:
-            name, path = pair.old.name, ".".join(path_of(pair))
-            label = name if not path or re.search(r"[./]", name) else f"{name} in {path}"
+        if (found := pair.distance) and pair.old.is_numeric and not pair.is_clipped:
+            label = pair.old.name + place_of(pair)
             label += f" and {len(others):,} more" if others else ""
             cosine = f"{found.cosine:.4f}" if found.old_norm and found.new_norm else "-"
             rows.append((f"{pair.rank:.3g}", f"{found.max_abs:.3g}", cosine, label))

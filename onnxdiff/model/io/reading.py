@@ -101,7 +101,7 @@ def _without_weights(buffer: wire.Buffer, file: SourceFile, weights: Weights) ->
         weights.stub(tensor, Blob(file, payload, length, placement_of(tensor), name))
         return [tensor.SerializeToString()]
 
-    pieces = wire.swap_tensors(buffer, lambda start, end: end - start > INLINE_BYTES, hollow)
+    pieces = wire.swap_tensors(buffer, lambda start, end: end - start > INLINE_BYTES, hollow, skip_short=True)
     return b"".join(piece for piece in pieces if isinstance(piece, bytes))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -9,7 +10,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, ModelProto, TensorProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from onnxdiff.model.storage import Blob, FileWindow
 
@@ -19,7 +20,10 @@ Piece = bytes | Blob
 
 MAX_NESTING = 100
 """Protobuf's own limit on nested messages. A subgraph takes three levels."""
+SHORT = 1024
+NODE_END = f"#{secrets.token_hex(8)}"
 
+_BODIES = (GraphProto.DESCRIPTOR, FunctionProto.DESCRIPTOR)
 _VARINT, _FIXED64, LENGTH_DELIMITED, _GROUP_START, _GROUP_END, _FIXED32 = range(6)
 _PLAIN_LISTS = {
     AttributeProto.DESCRIPTOR.fields_by_name[name].number for name in ("floats", "ints", "strings")
@@ -34,10 +38,17 @@ class TooDeep(DecodeError):
     """Messages are nested past `MAX_NESTING`."""
 
 
-def fields(buffer: Buffer, start: int, end: int) -> Iterator[tuple[int, int, int, int, int]]:
-    """Each field of a message: its number and wire type, then where its tag, payload and end lie."""
+def fields(
+    buffer: Buffer, start: int, end: int, *, skip_short: bool = False
+) -> Iterator[tuple[int, int, int, int, int]]:
+    """Each field of a message: its number and wire type, then where its tag, payload and end lie.
+
+    With `skip_short`, strings and messages of up to `SHORT` bytes may be left out.
+    """
     open_groups = 0
     while start < end:
+        if skip_short and (start := _past_short_fields(buffer, start, end)) == end:
+            return
         tag, payload = _read_varint(buffer, start, end, 5)
         kind = tag & 7
         if kind == LENGTH_DELIMITED:
@@ -57,6 +68,19 @@ def fields(buffer: Buffer, start: int, end: int) -> Iterator[tuple[int, int, int
         if not open_groups:
             yield tag >> 3, kind, start, payload, stop
         start = stop
+
+
+def _past_short_fields(buffer: Buffer, start: int, end: int) -> int:
+    """A graph is mostly these, so this loop is what loading it costs."""
+    last = end - SHORT - 3
+    while start < last and buffer[start] & 0x87 == LENGTH_DELIMITED:
+        if (length := buffer[start + 1]) < 0x80:
+            start += length + 2
+        elif (high := buffer[start + 2]) < SHORT >> 7:
+            start += length + (high << 7) - 0x80 + 3
+        else:
+            break
+    return start
 
 
 def _read_varint(buffer: Buffer, position: int, end: int, longest: int) -> tuple[int, int]:
@@ -88,11 +112,16 @@ def size_of(pieces: list[Piece]) -> int:
 
 
 def swap_tensors(
-    buffer: Buffer, may_hold: Callable[[int, int], bool], swap: Callable[[int, int], list[Piece] | None]
+    buffer: Buffer,
+    may_hold: Callable[[int, int], bool],
+    swap: Callable[[int, int], list[Piece] | None],
+    *,
+    skip_short: bool = False,
 ) -> list[Piece]:
     """The model in `buffer` with tensors replaced by `swap`, and the lengths around them put right.
 
     Both functions take a range of the buffer. Only messages that `may_hold` accepts are entered.
+    `skip_short` is a promise that it accepts no node or tensor of up to `SHORT` bytes.
     """
 
     def visit(message: Descriptor, start: int, end: int, depth: int) -> list[Piece] | None:
@@ -102,7 +131,9 @@ def swap_tensors(
             raise TooDeep
         routes, seen = _routes_to_tensors(message), set()
         pieces: list[Piece] = []
-        for number, kind, tag, payload, stop in fields(buffer, start, end):
+        for number, kind, tag, payload, stop in fields(
+            buffer, start, end, skip_short=skip_short and message in _BODIES
+        ):
             if message is AttributeProto.DESCRIPTOR and number in _PLAIN_LISTS:
                 # It holds no tensor, and a tree ensemble's list has millions of fields.
                 break
@@ -141,11 +172,50 @@ def has_valid_names(serialized: bytes) -> bool:
     return True
 
 
+def serialized_nodes(graph: GraphProto) -> list[bytes]:
+    return list(_column_class("Graph").FromString(graph.SerializeToString()).node)
+
+
+def merged_nodes(nodes: list[bytes]) -> Any:
+    """One message with the `input`, `output`, `op_type` and `domain` of all. `NODE_END` follows each node's
+    inputs and outputs. Its `attribute` has the `g` and `graphs` of all, as bytes."""
+    end = NodeProto(input=[NODE_END], output=[NODE_END]).SerializeToString()
+    return _column_class("Nodes").FromString(end.join([*nodes, b""]))
+
+
+@cache
+def _column_class(name: str) -> Any:
+    kinds = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="columns.proto")
+    for label, like, names in (
+        ("Graph", GraphProto, ["node"]),
+        ("Attributes", AttributeProto, ["g", "graphs"]),
+        ("Nodes", NodeProto, ["input", "output", "op_type", "domain"]),
+    ):
+        message = file.message_type.add(name=label)
+        for field in (like.DESCRIPTOR.fields_by_name[each] for each in names):
+            kind = kinds.TYPE_BYTES if field.message_type else kinds.TYPE_STRING
+            message.field.add(name=field.name, number=field.number, type=kind, label=kinds.LABEL_REPEATED)
+    number = NodeProto.DESCRIPTOR.fields_by_name["attribute"].number
+    message.field.add(
+        name="attribute",
+        number=number,
+        type_name=".Attributes",
+        label=kinds.LABEL_OPTIONAL,
+        type=kinds.TYPE_MESSAGE,
+    )
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
+
+
 @cache
 def _strict_model_class() -> Any:
     file = descriptor_pb2.FileDescriptorProto.FromString(ModelProto.DESCRIPTOR.file.serialized_pb)
     file.syntax = "proto3"  # Unlike proto2, it checks strings as it parses.
     for field in (field for message in file.message_type for field in message.field):
+        field.label = field.LABEL_OPTIONAL  # Each item of a list is still checked, and none is kept.
+        field.ClearField("options")
         if field.type == field.TYPE_STRING and field.name in ("doc_string", "value"):
             field.type = field.TYPE_BYTES
     pool = descriptor_pool.DescriptorPool()

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 import onnxdiff
 from onnxdiff.diff.graph.constants import CHUNK
 from tests.diff.planting import copy
-from tests.diff.small_models import found, holding, rules, text
+from tests.diff.small_models import found, holding, noise, rules, text, weighted
 from tests.support import parse
 
 NUMERIC = sorted(set(helper.get_all_tensor_dtypes()) - {TensorProto.STRING})
@@ -232,3 +232,90 @@ def test_weights_without_a_counterpart_are_no_pass_when_only_weights_are_compare
     assert report.outcome == onnxdiff.Outcome.FAILED
     assert "weights-unpaired" not in {finding.rule for finding in onnxdiff.compare(bare, grown).findings}
     assert not onnxdiff.compare(grown, grown, only="weights").findings
+
+
+def test_a_packed_weight_is_called_by_its_bits():
+    *_, (packed, _) = quantized_forms()
+    (finding,) = found(with_weights("y = MatMul(x, w)", w=WEIGHT), packed, only="weights")
+    assert "float32 -> 4-bit, largest difference" in finding.message
+
+
+@pytest.mark.parametrize("per_column", [False, True])
+def test_the_weights_of_a_quantized_lstm_are_compared_with_the_originals(per_column):
+    weights = {"w": noise(2, 16, 8), "r": noise(2, 16, 4)}
+    stored, errors = {}, {}
+    for name, values in weights.items():
+        scale = np.abs(values).max(axis=2 if per_column else (1, 2), keepdims=True) / 127
+        codes = np.round(values / scale)
+        errors[name] = np.abs(codes * scale - values).max()
+        stored |= {f"q{name}": codes.transpose(0, 2, 1).astype(np.int8), f"s{name}": scale.squeeze()}
+        stored[f"z{name}"] = np.zeros(scale.squeeze().shape, np.int8)
+    attributes = '<hidden_size=4, direction="bidirectional">'
+    old = weighted(f"y = LSTM{attributes}(x, w, r)", shape="3, 1, 8", **weights)
+    body = f'y = com.microsoft.DynamicQuantizeLSTM{attributes}(x, qw, qr, "", "", "", "", "", sw, zw, sr, zr)'
+    findings = found(old, weighted(body, shape="3, 1, 8", **stored), only="weights")
+    assert {f.rule for f in findings} == {"weight-quantized"}
+    assert {f.subject: f.details["max_abs"] for f in findings} == pytest.approx(errors, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("operator", "old", "new", "is_harmless"),
+    [
+        ("Add", -3e38, -65504, True),
+        ("Add", 1e-12, 1e-7, True),
+        ("Mul", 1e6, 65504, False),
+        ("Mul", 1e-12, 1e-7, False),
+    ],
+)
+def test_a_clipped_mask_or_epsilon_does_not_head_the_ranking(operator, old, new, is_harmless):
+    def model(dtype, constant):
+        body = f"v0 = {operator}(x, c) " + " ".join(f"v{i + 1} = MatMul(v{i}, w{i})" for i in range(6))
+        weights = {f"w{i}": noise(8, 8, seed=i).astype(dtype) for i in range(6)}
+        return weighted(f"{body} y = Neg(v6)", c=dtype(constant), **weights)
+
+    report = onnxdiff.compare(model(np.float32, old), model(np.float16, new))
+    assert (report.tables[0].rows[0][-1] != "c") == is_harmless
+    assert (float(report.summary["weights"].split()[-1]) < 1e-3) == is_harmless
+    assert ("clipped" in next(f.message for f in report.findings if f.subject == "c")) == is_harmless
+
+
+@pytest.mark.parametrize(
+    ("node", "scopes", "bias", "place"),
+    [
+        ("/encoder/layer.2/dense/MatMul", "", "b", "in encoder.layer.2.dense"),
+        (
+            "node_MatMul_7",
+            "['', 'model', 'model.layers.0.up_proj', 'linear_2']",
+            "b",
+            "in model.layers.0.up_proj",
+        ),
+        ("MatMul_7", "", "fc1.bias", "in fc1"),
+        ("MatMul_7", "", "b", "of MatMul_7"),
+    ],
+)
+def test_a_numbered_weight_is_given_with_its_layer(node, scopes, bias, place):
+    def model(factor):
+        result = weighted(
+            "t = Identity(w) p = MatMul(x, t) y = Add(p, b)", w=factor * noise(8, 8), b=noise(8)
+        )
+        identity, product, add = result.graph.node
+        result.graph.initializer[0].name = identity.input[0] = "onnx::MatMul_435"
+        result.graph.initializer[1].name = add.input[1] = bias
+        product.name = node
+        product.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=scopes)
+        return result
+
+    (finding,) = found(model(1), model(2))
+    assert finding.message.startswith(f"'onnx::MatMul_435' {place}: ")
+
+
+def test_many_small_weights_get_the_figures_that_each_gets_alone():
+    old = [noise(5, seed=seed).astype(np.float32) for seed in range(20)]
+    new = [values * np.float32([1, 2, 1, -3, 1]) for values in old]
+    old[3][:], new[4][0], new[5][:] = 0, np.nan, 0
+    together = {f.subject: f.details for f in found(holding(*old), holding(*new))}
+    for index, pair in enumerate(zip(old, new, strict=True)):
+        alone = figures(*pair)
+        for key in ("changed", "new_nan", "max_abs", "relative_error", "cosine"):
+            expected = alone[key] and pytest.approx(alone[key], rel=1e-5)
+            assert together[f"w{index}"][key] == expected

@@ -10,9 +10,11 @@ from onnxdiff.diff.graph.dataflow import Dataflow
 from onnxdiff.diff.graph.matching import anchors
 from onnxdiff.diff.graph.matching.pairs import assign, keep_within_scopes, pairing
 
+_BUDGET = 60_000
 
-def match_vertices(old: Dataflow, new: Dataflow) -> None:
-    """Set the `match` of every vertex that has one."""
+
+def match_vertices(old: Dataflow, new: Dataflow, budget: int = _BUDGET) -> None:
+    """Set the `match` of every vertex that has one. Local search may score about `budget` candidates."""
     if anchors.pair_in_order(old, new):
         return
     fixed = anchors.pair_interface(old, new)
@@ -24,4 +26,4 @@ def match_vertices(old: Dataflow, new: Dataflow) -> None:
 
     from onnxdiff.diff.graph.matching.search import Search
 
-    Search(old, new, fixed).run()
+    Search(old, new, fixed, budget).run()

@@ -19,21 +19,21 @@ _Matches = dict[Vertex, Vertex | None]
 
 _SIZES = (12, 32, 16, 1024, 64, 24, 1024, 16, 256, 128, 32, 4096) * 4
 """How many vertices each round frees around a difference."""
-_BUDGET, _BUDGET_PER_VERTEX = 60_000, 1
-"""The candidates that local search may score in all, which keeps the time linear."""
 _WIDEST, _WIDE_EDGES_PER_VERTEX = 32, 8
 _FEW_EDITS = 6
 
 
 class Search:
-    def __init__(self, old: Dataflow, new: Dataflow, fixed: set[Vertex]) -> None:
+    def __init__(self, old: Dataflow, new: Dataflow, fixed: set[Vertex], budget: int) -> None:
         self._flows, self._fixed = (old, new), fixed
         self._vertices = old.vertices + new.vertices
         self._hints = Hints(old, new)
         self._cost = Cost(self._hints)
         self._total = 0.0
         self._evaluations = 0
-        self._wide_edges_left = 4 * _BUDGET + _WIDE_EDGES_PER_VERTEX * len(self._vertices)
+        self._budget = budget + len(self._vertices)
+        """The candidates that local search may score in all, which keeps the time linear."""
+        self._wide_edges_left = 4 * budget + _WIDE_EDGES_PER_VERTEX * len(self._vertices)
         """Judging a move costs all the edges of each reader, so those with very many have a budget."""
 
     def run(self) -> None:
@@ -69,7 +69,7 @@ class Search:
 
         When they are many, the same cost may still come as one block or as scattered pieces.
         """
-        is_spent = self._evaluations > _BUDGET + _BUDGET_PER_VERTEX * len(self._vertices)
+        is_spent = self._evaluations > self._budget
         return is_spent or self._total - 0.5 < self._hints.fewest_edits <= _FEW_EDITS
 
     def _costly(self, vertices: Iterable[Vertex]) -> list[Vertex]:

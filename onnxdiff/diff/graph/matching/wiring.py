@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from onnxdiff.diff.graph.dataflow import Constant, Role, Source, Vertex
+from onnxdiff.diff.graph.dataflow import NOT_DATA, Constant, Role, Source, Vertex
 
 _LONGEST_DETOUR = 48
 _OPAQUE = (Role.INPUT, Role.UNDEFINED)
@@ -105,6 +105,9 @@ def _is_kept(old: Vertex, slot: int, new: Vertex, new_slot: int) -> bool:
         return True
     if one is None or other is None or not (is_unmatched(one) or is_unmatched(other)):
         return False
+    carried = _carried(old, slot), _carried(new, new_slot)
+    if all(carried) and (carried[0] == carried[1] or (is_unmatched(one) and is_unmatched(other))):
+        return True
     if _repeats(one, other) or _repeats(other, one):
         return True
     ours, theirs = _origins(one, old.ports[slot]), _origins(other, new.ports[new_slot])
@@ -114,6 +117,13 @@ def _is_kept(old: Vertex, slot: int, new: Vertex, new_slot: int) -> bool:
     if not (ours and theirs):
         return (not ours or is_unmatched(one)) and (not theirs or is_unmatched(other))
     return not ours.isdisjoint(theirs)
+
+
+def _carried(reader: Vertex, slot: int) -> Hashable:
+    source, port = reader.sources[slot], reader.ports[slot]
+    if isinstance(source, Vertex):
+        return source.carries[port] if 0 <= port < len(source.carries) else None
+    return NOT_DATA if reader.carries else None
 
 
 def _repeats(unmatched: Source, other: Source) -> bool:
