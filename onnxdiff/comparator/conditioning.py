@@ -12,6 +12,7 @@ import numpy as np
 from onnxdiff.comparator.comparator import Comparator
 from onnxdiff.comparator.tolerance import DEFAULT_RTOL, measure
 from onnxdiff.inputs.samples import Feeds
+from onnxdiff.opsets.types import is_wide_float
 from onnxdiff.options import RunOptions
 
 _TRIALS = 4
@@ -52,7 +53,7 @@ def forgiven(run: Callable[[Feeds], Feeds], feeds: Feeds, expected: Feeds, actua
 
 def for_large(expected: Any, options: RunOptions) -> RunOptions:
     """The default `atol` takes large values for masks, but here they are the terms that cancel."""
-    if options.atol is not None or not _is_float(expected):
+    if options.atol is not None or not is_wide_float(expected):
         return options
     sizes = np.abs(expected.astype(np.float64))
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
@@ -64,17 +65,13 @@ def for_large(expected: Any, options: RunOptions) -> RunOptions:
     )
 
 
-def _is_float(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.name in DEFAULT_RTOL
-
-
 def _squares_overflow(value: Any) -> bool:
     with np.errstate(all="ignore"):
-        return _is_float(value) and bool((np.isfinite(value) & ~np.isfinite(value * value)).any())
+        return is_wide_float(value) and bool((np.isfinite(value) & ~np.isfinite(value * value)).any())
 
 
 def _nudged(value: Any, random: np.random.Generator) -> Any:
-    if not _is_float(value):
+    if not is_wide_float(value):
         return value
     step = _ULPS * float(ml_dtypes.finfo(value.dtype).eps)
     with np.errstate(all="ignore"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -52,7 +52,8 @@ class Lockstep:
         self._waiting: tuple[dict[Hashable, Any], ...] = {}, {}
         self._rounds: Counter[Hashable] = Counter()
         self._inner_bytes = 0
-        self._place: Callable[[int, Scope], tuple[Hashable, Hashable]] = cache(self._place_of)
+        # No cached method: that cycle would keep each sample's values until the collector runs.
+        self._places: dict[tuple[int, Scope], tuple[Hashable, Hashable]] = {}
 
     @property
     def results(self) -> list[tuple[ValuePair, Closeness]]:
@@ -119,15 +120,15 @@ class Lockstep:
                 else:
                     self.skipped += 1
 
-    def _place_of(self, side: int, scope: Scope) -> tuple[Hashable, Hashable]:
+    def _place(self, side: int, scope: Scope) -> tuple[Hashable, Hashable]:
         """Its key, and the calls that lead to it, in the old model's terms."""
-        if (call := scope.root.owner) is None:
-            return scope_key(scope), ()
-        key = node_key(call)
-        return scope_key(scope), (
-            self._place(side, call.scope)[1],
-            self._calls.get(key, key) if side else key,
-        )
+        if (side, scope) not in self._places:
+            calls: Hashable = ()
+            if call := scope.root.owner:
+                key = node_key(call)
+                calls = self._place(side, call.scope)[1], self._calls.get(key, key) if side else key
+            self._places[side, scope] = scope_key(scope), calls
+        return self._places[side, scope]
 
     def _arrive(self, side: int, index: int, slot: Hashable, value: Any) -> None:
         arrival = next(self._clock), value

@@ -6,16 +6,13 @@ from collections import ChainMap
 from collections.abc import MutableMapping
 from functools import cached_property
 
-from onnx import TensorProto
-
 from onnxdiff.comparator.tolerance import DEFAULT_RTOL
 from onnxdiff.model import Model, Node, Scope
 from onnxdiff.model.places import ValueKey, scope_key
 from onnxdiff.model.traversal import attributes_of, bodies, tensors
 from onnxdiff.opsets import traits
-from onnxdiff.opsets.types import innermost, type_name
+from onnxdiff.opsets.types import HALF_TYPES, innermost, type_name
 
-_HALVES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
 _EXACT = traits.MOVES_VALUES | {"Constant"}
 _Levels = MutableMapping[str, float]
 
@@ -31,11 +28,11 @@ class Precision:
     def has_halves(self) -> bool:
         """Whether float16 or bfloat16 is named anywhere. That takes no inference."""
         proto = self._model.proto
-        if any(innermost(value.type).tensor_type.elem_type in _HALVES for value in proto.graph.input):
+        if any(innermost(value.type).tensor_type.elem_type in HALF_TYPES for value in proto.graph.input):
             return True
         attributes = (attribute for body in bodies(proto) for attribute in attributes_of(body))
-        return any(a.i in _HALVES for a in attributes) or any(
-            tensor.data_type in _HALVES for tensor in tensors(proto)
+        return any(a.i in HALF_TYPES for a in attributes) or any(
+            tensor.data_type in HALF_TYPES for tensor in tensors(proto)
         )
 
     def rtol(self, key: ValueKey) -> float:

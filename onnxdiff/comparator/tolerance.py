@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxdiff.comparator.distance import Distance, Tolerance, distance
+from onnxdiff.opsets.types import is_wide_float
 from onnxdiff.options import RunOptions
 
 DEFAULT_RTOL = {"float64": 1e-5, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
@@ -110,7 +111,7 @@ def doubtful(expected: Any, actual: Any, options: RunOptions) -> NDArray[np.bool
     if isinstance(expected, list):
         doubts = [doubtful(old, new, options) is not None for old, new in zip(expected, actual, strict=True)]
         return np.array(doubts) if any(doubts) else None
-    if not (isinstance(expected, np.ndarray) and expected.dtype.name in DEFAULT_RTOL):
+    if not is_wide_float(expected):
         return None
     rtol = DEFAULT_RTOL[expected.dtype.name] if options.rtol is None else options.rtol
     wide = np.float64 if expected.itemsize > 4 else np.float32
@@ -128,6 +129,7 @@ def doubtful(expected: Any, actual: Any, options: RunOptions) -> NDArray[np.bool
 
 
 def is_float(value: Any) -> bool:
+    """Of any width, float8 and float4 too."""
     return isinstance(value, np.ndarray) and _is_float_type(value.dtype)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from onnxdiff.inputs import formulas
 from onnxdiff.inputs.required_shapes import Requirement
-from onnxdiff.opsets.types import Shape
+from onnxdiff.opsets.types import Shape, is_placeholder
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +73,7 @@ class Dimensions:
             )
             if isinstance(dim, int):
                 sizes.append(dim)
-            elif dim is None or dim == "?":
+            elif dim is None or (is_placeholder(dim) and dim not in self._sizes):
                 sizes.append(max(self._size(axis, axis), least or 0) if exactly is None else exactly)
             else:
                 if dim not in self._sizes:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from onnxdiff.inputs.constraints import Constraint
 from onnxdiff.inputs.edge_cases import EdgeCase
+from onnxdiff.opsets.types import is_wide_float
 
 _Array = NDArray[Any]
 _Change = Callable[[_Array, Constraint, np.random.Generator], _Array | None]
@@ -53,8 +54,8 @@ def unlike_values(
             continue
         if "mask" in str(name).lower():
             if value.ndim and value.shape[-1] > 1 and value.dtype != object:
-                padded[name] = _padded(value, is_additive=_is_float(value) and constraint.is_additive)
-        elif _is_float(value) and EdgeCase.LARGE in constraint.edge_cases and constraint.high == np.inf:
+                padded[name] = _padded(value, is_additive=is_wide_float(value) and constraint.is_additive)
+        elif is_wide_float(value) and EdgeCase.LARGE in constraint.edge_cases and constraint.high == np.inf:
             signs = 1 if constraint.low > -np.inf else random.choice([-1, 1], value.shape)
             sizes = np.maximum(_LARGE * np.abs(random.standard_normal(value.shape)), constraint.low)
             scaled[name] = np.asarray(signs * sizes).astype(value.dtype)
@@ -69,21 +70,17 @@ def _padded(mask: _Array, *, is_additive: bool) -> _Array:
     return (np.where(is_kept, 0, -1e4) if is_additive else is_kept).astype(mask.dtype)
 
 
-def _is_float(value: _Array) -> bool:
-    return value.dtype.name in _HUGE
-
-
 def _halves(value: _Array, constraint: Constraint, random: np.random.Generator) -> _Array | None:
-    if constraint.is_mask or not (_is_float(value) or value.dtype.kind in "iu"):
+    if constraint.is_mask or not (is_wide_float(value) or value.dtype.kind in "iu"):
         return None
-    if _is_float(value):
+    if is_wide_float(value):
         return np.clip(random.integers(-5, 6, value.shape) / 2, constraint.low, constraint.high)
     low = max(np.ceil(constraint.low), 0 if value.dtype.kind == "u" else -1)
     return np.minimum(low + random.integers(0, 3, value.shape), constraint.high)
 
 
 def _zeros(value: _Array, constraint: Constraint, random: np.random.Generator) -> _Array | None:
-    is_allowed = _is_float(value) and constraint.low <= 0 <= constraint.high
+    is_allowed = is_wide_float(value) and constraint.low <= 0 <= constraint.high
     return np.zeros_like(value) if is_allowed and not constraint.is_mask else None
 
 
@@ -95,11 +92,11 @@ def _scaled(value: _Array, constraint: Constraint, random: np.random.Generator, 
 
 
 def _moderate(value: _Array, constraint: Constraint, random: np.random.Generator) -> _Array | None:
-    return _scaled(value, constraint, random, _MODERATE[value.dtype.name]) if _is_float(value) else None
+    return _scaled(value, constraint, random, _MODERATE[value.dtype.name]) if is_wide_float(value) else None
 
 
 def _huge(value: _Array, constraint: Constraint, random: np.random.Generator) -> _Array | None:
-    if _is_float(value):
+    if is_wide_float(value):
         return _scaled(value, constraint, random, _HUGE[value.dtype.name])
     if value.dtype.kind in "iu" and value.itemsize in _UNCOUNTABLE and not constraint.is_mask:
         # All by the same amount, so that they stay close to each other.
@@ -111,7 +108,7 @@ def _sprinkled(*specials: float) -> _Change:
     """Few enough that most of a reduction's results stay finite."""
 
     def change(value: _Array, constraint: Constraint, random: np.random.Generator) -> _Array | None:
-        if constraint.is_mask or not _is_float(value):
+        if constraint.is_mask or not is_wide_float(value):
             return None
         places = random.permutation(value.size)[: len(specials) * (1 + (value.size > 32))]
         changed = value.copy()
@@ -125,7 +122,7 @@ def _masked(is_infinite: bool) -> _Change:
     """The first row is masked, and so is the first column, as left padding leaves it."""
 
     def change(value: _Array, constraint: Constraint, random: np.random.Generator) -> _Array | None:
-        is_additive = _is_float(value) and constraint.is_additive
+        is_additive = is_wide_float(value) and constraint.is_additive
         is_boolean = value.dtype.kind == "b" or (constraint.is_mask and not is_additive)
         if not value.ndim or not (is_additive or (is_boolean and is_infinite)):
             return None

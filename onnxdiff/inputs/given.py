@@ -33,7 +33,7 @@ class Given(NamedTuple):
 
 
 def given_samples(
-    options: RunOptions, declared: Mapping[str, TypeProto], required: Collection[str] = ()
+    options: RunOptions, declared: Mapping[str, TypeProto], required: Collection[str]
 ) -> Iterator[Given]:
     """Each is read when its turn comes. `required` leaves out the inputs that have a default."""
     number = 0

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from onnxdiff.model import Node, Scope
 from onnxdiff.model.index import SMALL_ELEMENTS
 from onnxdiff.opsets import traits
+from onnxdiff.opsets.types import is_wide_float
 
 _KEEPS_RANGE = traits.MOVES_FIRST_INPUT | traits.CASTS | traits.POOLING | {"Dropout", "GlobalAveragePool"}
 _TELLING_ELEMENTS = 32
@@ -28,7 +29,7 @@ class Ranges:
     @cached_property
     def _data(self) -> set[str]:
         graph = self._graph
-        data = {n for n, v in self._feeds.items() if _is_float(v) and "mask" not in str(n).lower()}
+        data = {n for n, v in self._feeds.items() if is_wide_float(v) and "mask" not in str(n).lower()}
         for node in graph.nodes:
             if node.op_type in traits.READS_ONLY_SHAPE:
                 continue
@@ -42,7 +43,7 @@ class Ranges:
 
     def is_free(self, name: str, value: Any) -> bool:
         """Whether it may well take values of any size."""
-        if not (_is_float(value) and value.size and self.is_data(name)) or (value <= _MASKED).any():
+        if not (is_wide_float(value) and value.size and self.is_data(name)) or (value <= _MASKED).any():
             return False
         if (source := self._source(name)) is None:
             return True
@@ -70,7 +71,7 @@ class Ranges:
                         else 1
                     )
                     drawn[name] = self.draw(name, value, float(size) or 1.0)
-                elif value.size > (1 if _is_float(value) else _LONGEST_SHAPE):
+                elif value.size > (1 if is_wide_float(value) else _LONGEST_SHAPE):
                     drawn[name] = self._random.permutation(value.reshape(-1)).reshape(value.shape)
             if drawn:
                 yield {**values, **drawn}
@@ -80,10 +81,6 @@ class Ranges:
         while node and node.op_type in _KEEPS_RANGE and not _reads_table(node):
             node = self._graph.producers.get(node.input(0))
         return node
-
-
-def _is_float(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and "float" in value.dtype.name and value.itemsize > 1
 
 
 def _reads_table(node: Node) -> bool:

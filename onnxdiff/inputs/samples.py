@@ -229,7 +229,9 @@ class Samples:
         fixed = dict(self._dims)
         for name, shape in shapes.items():
             sizes = zip(shape_of(self._declared[name]) or (), shape, strict=False)
-            fixed.update((dim, size) for dim, size in sizes if isinstance(dim, str))
+            fixed.update(
+                (dim, size) for dim, size in sizes if isinstance(dim, str) and not is_placeholder(dim)
+            )
         dimensions = Dimensions(sizing, fixed, self._names)
         for name in self.generated:
             shapes[name] = dimensions.shape(_shape(self._declared[name]), self._requirement(name, shapes))

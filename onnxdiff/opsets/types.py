@@ -15,7 +15,13 @@ Shape = tuple[int | str | None, ...]
 HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 FLOAT_TYPES = (*HALF_TYPES, TensorProto.FLOAT, TensorProto.DOUBLE)
 
+_FLOAT_DTYPES = frozenset(map(helper.tensor_dtype_to_np_dtype, FLOAT_TYPES))
 _PLACEHOLDER = re.compile(r"(?i)(\W+|none|null|n/a|any|dyn|dynamic|unk|unknown)_*\d*|_+")
+
+
+def is_wide_float(value: object) -> bool:
+    """Whether it is an array of one of `FLOAT_TYPES`."""
+    return isinstance(value, np.ndarray) and value.dtype in _FLOAT_DTYPES
 
 
 @cache

@@ -107,7 +107,7 @@ class Replay:
             ends[max(after.get(name, len(nodes)) for name in region.gives)].append(region)
         shown = {name for sources in self._sources.values() for name in sources.values()}
         self._pieces = []
-        for start, end in pairwise(sorted({0, *ends, len(nodes)})):
+        for start, end in pairwise([0, *sorted({*ends, len(nodes)})]):
             piece = nodes[start:end]
             more = [name for node in piece for name in node.outputs if name in shown]
             more += cutter.constants.intersection(cutter.graph.outputs) if end == len(nodes) else ()

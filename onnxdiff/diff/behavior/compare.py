@@ -138,11 +138,7 @@ def _judged(
         behavior.findings.append(rules.RUN_INCONCLUSIVE.finding("run", "", f"{cause.rstrip('.')}."))
     if comparator.options.new_runtime:
         behavior.data["runtimes"] = [side.runtime.title for side in (comparator.old, comparator.new)]
-        sides = (
-            f"{s.runtime.title}{' optimized' * ('-optimized' in s.runtime.label)}"
-            for s in (comparator.old, comparator.new)
-        )
-        behavior.summary["runtimes"] = " -> ".join(sides)
+        behavior.summary["runtimes"] = " -> ".join(behavior.data["runtimes"])
     if not (run := judgement.first):
         _add_failing_part(behavior, judgement)
         return behavior, None

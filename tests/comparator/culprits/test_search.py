@@ -1,0 +1,90 @@
+from random import Random
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from onnxdiff import compare
+from tests.comparator.layered import edited, error, halved, network, quantized, samples
+from tests.diff.planting import disguise
+from tests.diff.small_models import text
+from tests.support import cli, parse
+
+OLD, (FEEDS,) = network(), samples(1)
+
+
+def culprits(old, new, **options):
+    return compare(old, new, True, **options).data["culprits"]
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 4), st.sampled_from(["w", "b"]), st.booleans())
+def test_one_fault_is_the_only_culprit_whatever_the_new_names(layer, weight, is_disguised):
+    new = edited(OLD, **{f"{weight}{layer}": lambda value: -value})
+    (found,) = culprits(OLD, disguise(new, Random(0)) if is_disguised else new, inputs=FEEDS)
+    assert found["nodes"] == [f"/layer.{layer}/{'MatMul' if weight == 'w' else 'Add'}"]
+    assert (found["layer"], found["effect"]) == (f"layer.{layer}", pytest.approx(1))
+
+
+def test_own_error_leaves_out_what_came_in_and_effect_is_what_undoing_removes():
+    first, second = {"w0": lambda w: w * 1.5}, {"w3": lambda w: w * 1.1}
+    new = edited(OLD, **first, **second)
+    found = culprits(OLD, new, inputs=FEEDS)
+    assert [each["nodes"] for each in found] == [["/layer.0/MatMul"], ["/layer.3/MatMul"]]
+    assert [each["own_error"] for each in found] == pytest.approx([0.5, 0.1], rel=1e-4)
+    left = [error(OLD, edited(OLD, **other), FEEDS) for other in (second, first)]
+    shares = [1 - each / error(OLD, new, FEEDS) for each in left]
+    assert [each["effect"] for each in found] == pytest.approx(shares, abs=1e-4)
+
+
+def test_a_large_error_with_little_effect_ranks_below_a_small_one_with_much():
+    body = "a = Constant<value_float=%s>() b = Constant<value_float=%s>() k = Constant<value_float=1e-3>() "
+    body += "p = Mul(x, a) q = Mul(p, k) r = Div(x, b) y = Add(q, r)"
+    found = culprits(text(body % (1.0, 1.0)), text(body % (1.4, 0.9)))
+    assert [each["where"] for each in found] == ["Div(r)", "Mul(p)"]
+
+
+@pytest.mark.parametrize("harm", ["weight", "bias"])
+def test_a_fault_stands_out_from_the_rounding_of_other_tools(tmp_path, harm):
+    name, node = {"weight": ("w2", "/layer.2/MatMul"), "bias": ("b3", "/layer.3/Add")}[harm]
+    new = edited(OLD, **{name: lambda value: -value})
+    for made in (halved(new), quantized(new, [FEEDS], tmp_path)):
+        assert culprits(OLD, made, inputs=FEEDS)[0]["nodes"] == [node]
+
+
+def test_shape_arithmetic_is_blamed_only_if_it_changes_a_result():
+    model = """g (float[2, 3] x) => (float[3, 2] y) <int64[2] s = {%s}, float k = {%s}> {
+        t = Identity(s)\n r = Reshape(x, t)\n y = Mul(r, k) }"""
+    old = parse(model % ("3, 2", 2.0), 17)
+    assert [each["where"] for each in culprits(old, parse(model % ("-1, 2", 3.0), 17))] == ["Mul(y)"]
+    assert [each["where"] for each in culprits(old, parse(model % ("6, 1", 2.0), 17))] == ["Reshape(r)"]
+
+
+def test_a_change_that_reaches_no_differing_output_is_no_culprit():
+    body = "k = Constant<value_float=%s>() a = Mul(x, k) s = Sign(a) t = %s(x) y = Add(s, t)"
+    found = culprits(text(body % (1.0, "Sin")), text(body % (9.0, "Cos")))
+    assert [each["where"] for each in found] == ["Sin(t)"]
+
+
+def test_the_budget_holds_however_many_changes_there_are():
+    old = network(20)
+    new = edited(old, **{f"w{layer}": lambda w: w * 1.01 for layer in range(20)})
+    data = compare(old, new, True, inputs=FEEDS).data
+    assert len(data["changes"]) == 20
+    assert data["search"]["runs"] == data["search"]["budget"] == 12
+    assert any(each["effect"] is None for each in data["changes"])
+
+
+def test_the_report_opens_with_the_culprits(tmp_path):
+    onnx.save(OLD, tmp_path / "a.onnx")
+    onnx.save(edited(OLD, b1=np.negative), tmp_path / "b.onnx")
+    title, _, first = cli("compare", tmp_path / "a.onnx", tmp_path / "b.onnx", "--run").out.splitlines()[3:6]
+    assert (title, first.split()[0]) == ("Culprits", "100%")
+    assert first.endswith("/layer.1/Add: Add changed")
+
+
+def test_models_of_nothing_but_constants():
+    old, new = (text(f"y = Constant<value_float={k}>()", signature="() => (float y)") for k in (1.0, 2.0))
+    assert [(each["own_error"], each["effect"]) for each in culprits(old, new)] == [(1, 1)]
