@@ -79,6 +79,7 @@ class ConvertOptions:
     verify: bool = True
     inline_functions: bool = False
     fuse: bool = False
+    static: bool = False
 
 
 class OnePass:

@@ -51,6 +51,10 @@ Inline = Annotated[
 Fuse = Annotated[
     bool, typer.Option("--fuse", help="Replace written-out patterns by the target's own operators.")
 ]
+Static = Annotated[
+    bool,
+    typer.Option("--static", help="Fix open dimensions to those of --dim or --inputs, and fold constants."),
+]
 IrVersion = Annotated[int | None, typer.Option("--ir-version", metavar="N", help="The IR version to write.")]
 
 
@@ -60,6 +64,7 @@ def _command(direction: Literal["up", "down"] | None) -> Callable[..., None]:
         paths: Paths = None,
         to: To = None,
         without: Without = None,
+        static: Static = False,
         output: Destination = None,
         in_place: InPlace = False,
         force: Force = False,
@@ -82,21 +87,22 @@ def _command(direction: Literal["up", "down"] | None) -> Callable[..., None]:
         verbose: flags.Verbose = False,
     ) -> None:
         workers = flags.workers(jobs, scheduler)
+        from onnxdiff.conversion.api import target_of
         from onnxdiff.conversion.batch.jobs import plan
         from onnxdiff.conversion.batch.runner import Order, run_all, run_one
-        from onnxdiff.conversion.targets.parsing import parse_target
         from onnxdiff.options import ConvertOptions, RunOptions
 
         out = Output(context)
         options = RunOptions(inputs, flags.parse_dims(dim), seed, rtol, atol, device, runtime)
+        how = ConvertOptions(not no_verify, inline_functions, fuse, static)
         order = Order(
-            replace(parse_target(to or None, ir_version, without), lowers_ir_version=direction == "down"),
+            replace(target_of(to or None, ir_version, without, how), lowers_ir_version=direction == "down"),
             direction,
             bool(output),
             in_place,
             force,
             dry_run,
-            ConvertOptions(not no_verify, inline_functions, fuse),
+            how,
             options,
         )
         planned = plan(

@@ -130,3 +130,46 @@ NOT_CONVERTED = Rule(
     "One of several models could not be read or written, or its worker was killed twice.",
     "Fix the cause that the message names, and convert that model again.",
 )
+SHAPE_FIXED = Rule(
+    "shape-fixed",
+    Area.INTERFACE,
+    Severity.INFO,
+    "With --static, an input or output has fixed sizes in the place of open ones.",
+    "Give the result inputs of just these sizes.",
+)
+SHAPE_STAYS_OPEN = Rule(
+    "shape-stays-open",
+    Area.GRAPH,
+    Severity.WARNING,
+    "With --static, the size of a node's result still depends on values, or cannot be inferred.",
+    "If the toolchain needs every size, export the model without that node.",
+)
+CONSTANTS_FOLDED = Rule(
+    "constants-folded",
+    Area.GRAPH,
+    Severity.INFO,
+    "Nodes whose results are known before the model runs were replaced by those results.",
+    "Nothing to do.",
+)
+RUNTIME_WORKED_AROUND = Rule(
+    "runtime-worked-around",
+    Area.GRAPH,
+    Severity.INFO,
+    "Something in the model stopped the runtime, or made it wrong, and has an equal form that works there.",
+    "Nothing to do after `convert --for`. After `inspect --for`, run that.",
+)
+RUNTIME_FAILS = Rule(
+    "runtime-fails",
+    Area.BEHAVIOR,
+    Severity.BREAKING,
+    "The runtime does not load the model, fails on it, or gives other results than the reference does.",
+    "Run `onnxdiff convert --for`. If that refuses, try --static, or another release of the runtime.",
+)
+RUNTIME_UNVERIFIED = Rule(
+    "runtime-unverified",
+    Area.BEHAVIOR,
+    Severity.WARNING,
+    "The reference gave no conclusive result, so nothing shows whether the model is right on the runtime.",
+    "Give --inputs that the model accepts, or a --runtime that has every operator of it.",
+    undecided=True,
+)

@@ -186,8 +186,8 @@ def test_a_batch_skips_an_output_only_if_it_is_what_it_would_write():
 
 def meanwhile(monkeypatch, action):
     """It happens after the model was converted, and before the result is written."""
-    convert = runner.convert_model
-    monkeypatch.setattr(runner, "convert_model", lambda *given: (convert(*given), action())[0])
+    convert = runner.converted
+    monkeypatch.setattr(runner, "converted", lambda *given: (convert(*given), action())[0])
 
 
 @posix_only

@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from onnxdiff.conversion.api import converted, target_of
 from onnxdiff.conversion.batch.jobs import Job, PathName, plan
 from onnxdiff.conversion.engine.model_versions import ir_needs
-from onnxdiff.conversion.pipeline import convert_model
-from onnxdiff.conversion.targets.parsing import Names, To, parse_target
+from onnxdiff.conversion.targets.parsing import Names, To
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.errors import ConversionError, InputError, OnnxdiffError, RunError
 from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
@@ -64,6 +64,7 @@ def convert_many(
     ir_version: int | None = None,
     fuse: bool = False,
     without: Names = (),
+    static: bool = False,
     executor: Workers = None,
     **execution: Any,
 ) -> Report:
@@ -71,7 +72,8 @@ def convert_many(
 
     `execution` is as for `convert`. With an `executor`, its workers must see the same files.
     """
-    target = parse_target(to, ir_version, without)
+    how = ConvertOptions(verify, inline_functions, fuse, static)
+    target = target_of(to, ir_version, without, how)
     order = Order(
         target,
         None,
@@ -79,7 +81,7 @@ def convert_many(
         in_place,
         force,
         dry_run,
-        ConvertOptions(verify, inline_functions, fuse),
+        how,
         RunOptions(**execution),
     )
     jobs = plan([paths] if isinstance(paths, str | os.PathLike) else paths, target.opsets, output, in_place)
@@ -121,7 +123,7 @@ def _convert(job: Job, order: Order, model: Model) -> Report:
     if job.destination.parent.exists() or not job.makes_folders:
         check_destination(model, job.destination, in_place=order.in_place)
     _refuse_to_overwrite(job, order)
-    conversion = convert_model(model, order.target, order.how, order.options)
+    conversion = converted(model, order.target, order.how, order.options)
     report, written = conversion.report, []
     if not order.dry_run:
         _refuse_to_overwrite(job, order)  # It may have come in the meantime.
@@ -155,7 +157,9 @@ def _reason_to_skip(job: Job, order: Order, model: Model) -> str:
             if job.is_named:
                 raise InputError(f"{model.name}: {state}; use `onnxdiff {'up' if move > 0 else 'down'}grade`")
             return f"{state}, past the target"
-    has_work = any(moves.values()) or (order.how.inline_functions and model.function_protos)
+    has_work = (
+        any(moves.values()) or order.how.static or (order.how.inline_functions and model.function_protos)
+    )
     has_work = has_work or _changes_ir_version(model, order.target) or _has_excluded(model, order.target)
     if not has_work and not order.has_output and order.how.fuse:
         from onnxdiff.conversion.fusions.fuser import fuses_anything
@@ -166,7 +170,7 @@ def _reason_to_skip(job: Job, order: Order, model: Model) -> str:
         return f"it is already at {order.target}" if is_imported else "it does not use that domain"
     if not job.is_named and _would_overwrite(job, order) and job.destination.is_file():
         # Times of change cannot tell: `cp -p` and `mv` keep them, and they know nothing of the options.
-        result = convert_model(model, order.target, replace(order.how, verify=False), order.options)
+        result = converted(model, order.target, replace(order.how, verify=False), order.options)
         if has_content(job.destination, result._model):
             return f"{job.destination.name} is already there, and up to date"
     return ""
