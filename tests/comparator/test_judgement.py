@@ -17,7 +17,8 @@ def of(template, *fillings, opset=17, **opsets):
 
 
 def test_scores_are_not_judged_by_the_size_of_the_boxes_beside_them():
-    model = """g (float[8, 5] x) => (float16[8, 5] y) <float[5] k = {900, 900, 900, 900, 0}, float[5] b = {0, 0, 0, 0, %s}>
+    model = """g (float[8, 5] x) => (float16[8, 5] y)
+        <float[5] k = {900, 900, 900, 900, 0}, float[5] b = {0, 0, 0, 0, %s}>
         { s = Mul(x, k)\n t = Add(s, b)\n y = Cast<to=10>(t) }"""
     assert judged(*of(model, 0.98, 0.02)).outcome == 1
 
@@ -49,8 +50,10 @@ def test_an_integer_power_gets_negative_bases():
     assert judged(*of(model, "y = Pow(x, two)", "r = Relu(x)\n y = Mul(r, x)")).outcome == 1
 
 
-BRANCHES = """g (float[4] x, %s flag) => (float[4] y) <float k = {%s}, int64 three = {3}> { h = Mul(x, k)\n c = %s
-    y = If(c) <then_branch = t () => (float[4] a) { a = %s }, else_branch = e () => (float[4] b) { b = %s }> }"""
+BRANCHES = """g (float[4] x, %s flag) => (float[4] y)
+    <float k = {%s}, int64 three = {3}> { h = Mul(x, k)\n c = %s
+    y = If(c) <then_branch = t () => (float[4] a) { a = %s },
+               else_branch = e () => (float[4] b) { b = %s }> }"""
 
 
 @pytest.mark.parametrize("flag", [("bool", "Identity(flag)"), ("int64", "Equal(flag, three)")])
@@ -77,7 +80,8 @@ MERGED_DECODER = """g (float[b, 2, n, 4] x, float[b, 2, past, 4] past_key, float
     present_key, present_encoder_key = If(use_cache_branch) <
         then_branch = t () => (float[b, 2, ?, 4] a, float[0, 2, 1, 4] none) {
             a = Concat<axis=2>(past_key, x)\n none = Constant<value = float[0, 2, 1, 4] {}>() },
-        else_branch = e () => (float[b, 2, n, 4] c, float[b, 2, m, 4] d) { c = Identity(x)\n d = %s(encoder_states) }> }"""
+        else_branch = e () => (float[b, 2, n, 4] c, float[b, 2, m, 4] d) {
+            c = Identity(x)\n d = %s(encoder_states) }> }"""
 
 
 @pytest.mark.parametrize("inputs", [None, {"use_cache_branch": np.array([True])}])

@@ -16,8 +16,8 @@ NEG = "g (float[n] x) => (float[n] y) { y = Neg(x) }"
 VECTOR = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, ["n"])
 
 
-def given_inputs(*arguments, **keywords):
-    return next(given_samples(*arguments, **keywords)).values
+def given_inputs(options, declared, required=None):
+    return next(given_samples(options, declared, required or declared)).values
 
 
 @pytest.fixture(autouse=True)

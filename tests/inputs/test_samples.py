@@ -136,3 +136,19 @@ def test_the_parts_of_a_split_add_up():
     text = "g (float[2,n] x, int64[3] parts) => (float[2,?] a) { a, b, c = Split<axis=-1>(x, parts) }"
     feeds = make_feeds([load(parse(text, 13))], RunOptions())
     assert feeds["parts"].sum() == feeds["x"].shape[1]
+
+
+@pytest.mark.parametrize("name", ["?", "None", "unk__1"])
+def test_dimensions_with_a_placeholder_for_a_name_are_not_tied(name):
+    model = parse("g (float[n, 3] a, float[3, n] b) => (float[?, ?] y) { y = MatMul(a, b) }", 13)
+    for value, axis in zip(model.graph.input, (0, 1), strict=True):
+        value.type.tensor_type.shape.dim[axis].dim_param = name
+    feeds = next(iter(Samples([load(model)], RunOptions({"a": np.ones((40, 3))}))))
+    assert feeds["b"].shape[1] != 40
+    assert next(iter(Samples([load(model)], RunOptions(dims={name: 9}))))["b"].shape == (3, 9)
+
+
+def test_an_npy_file_serves_a_model_that_lists_its_weights_as_inputs(tmp_path):
+    model = parse("g (float[1] x, float[1] w) => (float[1] y) <float[1] w = {2}> { y = Mul(x, w) }", 8, 3)
+    np.save(tmp_path / "x.npy", [5.0])
+    assert next(iter(Samples([load(model)], RunOptions(tmp_path / "x.npy")))) == {"x": 5}
