@@ -12,14 +12,12 @@ from onnxdiff.findings import Finding, Severity
 from onnxdiff.opsets.domains import domain_label
 from onnxdiff.rules.schemas import MODEL_UNSUPPORTED
 from onnxdiff.schema.records import element_type
-from onnxdiff.schema.usage import UNKNOWN, Call, Usage, obstacles
+from onnxdiff.schema.usage import Usage, obstacles
 from onnxdiff.util import progress
 from onnxdiff.util.wording import counted, listed
 
 if TYPE_CHECKING:
-    from onnx import AttributeProto
-
-    from onnxdiff.model import Model, ModelSource, Node
+    from onnxdiff.model import Model, ModelSource
     from onnxdiff.releases.sources import Source
 
 
@@ -56,6 +54,7 @@ def usage_of(source: ModelSource) -> Usage:
 def _usage(model: Model) -> Usage:
     from onnx import TensorProto, helper
 
+    from onnxdiff.model.calls import call_of
     from onnxdiff.model.traversal import tensors
     from onnxdiff.opsets.types import type_string
 
@@ -69,27 +68,10 @@ def _usage(model: Model) -> Usage:
     called = {node.function_key for node in executed if node.body}
     others = [*(scope for key, scope in model.functions.items() if key not in called), *model.training_graphs]
     nodes = (*executed, *(node for scope in others for node in scope.walk()))
-    calls = {_call(node) for node in nodes if node.function is None and node.opset is not None}
-    types = {each for call in calls for each in (*call.input_types, *call.output_types)} - {"", UNKNOWN}
+    calls = {call_of(node) for node in nodes if node.function is None and node.opset is not None}
+    types = {each for call in calls for each in call.known_types}
     used_types.update(map(element_type, types))
     return Usage(model.proto.ir_version, dict(model.opsets), frozenset(calls), frozenset(used_types))
-
-
-def _call(node: Node) -> Call:
-    from onnxdiff.opsets.types import type_string
-
-    inputs, outputs = (
-        tuple(name and (type_string(node.scope.type(name)) or UNKNOWN) for name in names)
-        for names in (node.inputs, node.outputs)
-    )
-    attributes = sorted((name, _text(proto)) for name, proto in node.attribute_protos().items())
-    return Call(node.domain, node.op_type, node.opset or 0, tuple(attributes), inputs, outputs)
-
-
-def _text(attribute: AttributeProto) -> str:
-    if attribute.ref_attr_name or attribute.type not in (attribute.INT, attribute.STRING):
-        return UNKNOWN
-    return str(attribute.i) if attribute.type == attribute.INT else attribute.s.decode(errors="replace")
 
 
 def loading(old: Source, new: Source, usages: Mapping[str, Usage]) -> tuple[list[Finding], str]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Finding, Severity
+from onnxdiff.opsets.calls import Call
 from onnxdiff.opsets.domains import ML_DOMAIN, domain_label
 from onnxdiff.opsets.semantics import OperatorVersion
 from onnxdiff.rules import schemas as rules
@@ -17,7 +18,7 @@ from onnxdiff.schema.operator_versions import changes_in_place, changes_undone, 
 from onnxdiff.schema.records import Operator
 from onnxdiff.schema.signature import Change
 from onnxdiff.schema.snapshot import Snapshot
-from onnxdiff.schema.usage import Call, Usage
+from onnxdiff.schema.usage import Usage
 from onnxdiff.util.wording import listed
 
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
+from onnxdiff.opsets.calls import UNKNOWN, Call
 from onnxdiff.opsets.semantics import OperatorVersion
 from onnxdiff.schema.records import Operator, Parameter
-from onnxdiff.schema.usage import UNKNOWN, Call
 
 Reach = Callable[[Call], bool]
 

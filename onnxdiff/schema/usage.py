@@ -5,25 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from onnxdiff.opsets.calls import UNKNOWN, Call
 from onnxdiff.opsets.domains import domain_label
 from onnxdiff.schema.records import Operator
 from onnxdiff.schema.snapshot import Snapshot
-
-UNKNOWN = "?"
-
-
-@dataclass(frozen=True, slots=True, order=True)
-class Call:
-    """One way in which nodes use an operator."""
-
-    domain: str
-    op_type: str
-    opset: int
-    attributes: tuple[tuple[str, str], ...] = ()
-    """Names, with the value as text if it is one integer or one string, and otherwise `UNKNOWN`."""
-    input_types: tuple[str, ...] = ()
-    """Such as `tensor(float)`, or `UNKNOWN`, or "" where the input is left out."""
-    output_types: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,11 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from onnxdiff.opsets.calls import UNKNOWN, Call
 from onnxdiff.opsets.semantics import NEW_RESTRICTIONS, SEMANTIC_CHANGES
 from onnxdiff.schema.diff import diff_snapshots
 from onnxdiff.schema.reach import CONDITIONS
 from onnxdiff.schema.records import Attribute, Parameter
-from onnxdiff.schema.usage import UNKNOWN, Call, Usage, obstacles
+from onnxdiff.schema.usage import Usage, obstacles
 from tests.schema.builders import DOUBLE, FLOAT, X, operator, registry
 
 B, OPTIONAL = Parameter("B", "T"), Parameter("B", "T", "optional")

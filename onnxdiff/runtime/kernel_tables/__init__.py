@@ -4,14 +4,12 @@ from onnxdiff.runtime.kernel_tables.known_faults import FAULTS, Fault
 from onnxdiff.runtime.kernel_tables.loading import (
     Cause,
     Obstacle,
-    Usage,
     loading_releases,
     model_obstacles,
     node_obstacle,
-    usage_of,
 )
 from onnxdiff.runtime.kernel_tables.tables import (
-    Operator,
+    KernelSet,
     Release,
     installed_release,
     release_of,
@@ -23,10 +21,9 @@ __all__ = [
     "FAULTS",
     "Cause",
     "Fault",
+    "KernelSet",
     "Obstacle",
-    "Operator",
     "Release",
-    "Usage",
     "installed_release",
     "loading_releases",
     "model_obstacles",
@@ -34,5 +31,4 @@ __all__ = [
     "release_of",
     "releases",
     "releases_text",
-    "usage_of",
 ]

@@ -33,11 +33,11 @@ class Fault:
     needs_optimizer: bool = True
 
 
-def _users(node: Node) -> list[Node]:
+def _consumers(node: Node) -> list[Node]:
     return node.scope.consumers.get(node.output(0), [])
 
 
-def _makers(node: Node, op_type: str) -> list[Node]:
+def _producers(node: Node, op_type: str) -> list[Node]:
     makers = (node.scope.producers.get(name) for name in node.inputs)
     return [maker for maker in makers if maker and maker.op_type == op_type]
 
@@ -45,7 +45,7 @@ def _makers(node: Node, op_type: str) -> list[Node]:
 def _ends_widened_layer_norm(cast: Node) -> bool:
     nodes = [cast] * (cast.attribute("to") == TensorProto.FLOAT16)
     for op_type in _LAYER_NORM_BACKWARDS:
-        nodes = [maker for node in nodes for maker in _makers(node, op_type)]
+        nodes = [maker for node in nodes for maker in _producers(node, op_type)]
     return any(node.scope.elem_type(node.input(0)) == TensorProto.FLOAT16 for node in nodes)
 
 
@@ -53,7 +53,7 @@ def _is_half_layer_norm_before_arithmetic(node: Node) -> bool:
     """Such a user has no float16 kernel, so it is given a Cast."""
     keeps_type = traits.MOVES_VALUES | traits.CASTS | traits.READS_ONLY_SHAPE
     is_half = node.scope.elem_type(node.input(0)) == TensorProto.FLOAT16
-    return is_half and any(user.op_type not in keeps_type for user in _users(node))
+    return is_half and any(user.op_type not in keeps_type for user in _consumers(node))
 
 
 def _is_identity_beside_gemm(node: Node) -> bool:
@@ -63,14 +63,14 @@ def _is_identity_beside_gemm(node: Node) -> bool:
         return other.op_type == "Gemm" or (
             other.op_type == "MatMul"
             and all(len(node.scope.shape(name) or ()) == 2 for name in other.inputs)
-            and [user.op_type for user in _users(other)] == ["Add"]
+            and [user.op_type for user in _consumers(other)] == ["Add"]
         )
 
     if list(node.attribute("perm", ())) != [0, 1]:
         return False
-    is_operand = any(is_gemm(user) and node.output(0) in user.inputs[:2] for user in _users(node))
+    is_operand = any(is_gemm(user) and node.output(0) in user.inputs[:2] for user in _consumers(node))
     is_constant = node.scope.constant_tensor(node.input(0)) is not None
-    return (is_operand and not is_constant) or bool(_makers(node, "Gemm"))
+    return (is_operand and not is_constant) or bool(_producers(node, "Gemm"))
 
 
 def _movers_after(dequantize: Node) -> list[str]:
@@ -79,9 +79,11 @@ def _movers_after(dequantize: Node) -> list[str]:
     scale = scope.constant_tensor(dequantize.input(1))
     if scale is None or set(scale.dims) - {1} or scope.constant_tensor(dequantize.input(0)) is not None:
         return []
-    movers = (user for user in _users(dequantize) if user.op_type in _PROPAGATES_QUANTIZATION)
+    movers = (user for user in _consumers(dequantize) if user.op_type in _PROPAGATES_QUANTIZATION)
     return [
-        mover.op_type for mover in movers if all(user.op_type != "QuantizeLinear" for user in _users(mover))
+        mover.op_type
+        for mover in movers
+        if all(user.op_type != "QuantizeLinear" for user in _consumers(mover))
     ]
 
 

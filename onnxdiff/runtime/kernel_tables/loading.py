@@ -6,17 +6,19 @@ The model is taken to be valid, and a type that cannot be inferred is taken to f
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache
 
-from onnxdiff.model import Model, Node
+from onnxdiff.model import Model, Node, Scope
+from onnxdiff.model.calls import call_of
+from onnxdiff.opsets.calls import UNKNOWN, Call
 from onnxdiff.opsets.domains import domain_label
+from onnxdiff.opsets.schemas import schema_at
 from onnxdiff.opsets.types import type_string
 from onnxdiff.runtime.kernel_tables.known_faults import FAULTS, Fault
-from onnxdiff.runtime.kernel_tables.tables import Operator, Release, Signature, releases
+from onnxdiff.runtime.kernel_tables.tables import KernelSet, Release, Signature, releases
 from onnxdiff.util.wording import listed
 
 _FLOAT16, _FLOAT = "tensor(float16)", "tensor(float)"
@@ -51,46 +53,36 @@ class Obstacle:
         return self.fault is None or self.fault.stops_loading
 
 
-class Usage(NamedTuple):
-    """A node, as far as finding its kernel goes."""
+class _TypeNames(dict[str, str]):
+    """Of the values that one scope sees."""
 
-    domain: str
-    op_type: str
-    opset: int
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    """Types as schemas spell them. Empty where one is unknown, or the value is omitted."""
-    attributes: frozenset[str] = frozenset()
-    has_subgraphs: bool = False
+    def __init__(self, scope: Scope) -> None:
+        self[""], self._scope = "", scope
+
+    def __missing__(self, name: str) -> str:
+        spelled = self[name] = type_string(self._scope.type(name)) or UNKNOWN
+        return spelled
 
 
-def usage_of(node: Node) -> Usage:
-    return _usage(node, {})
-
-
-def _usage(node: Node, known: dict[tuple[object, str], str]) -> Usage:
-    def spelled(name: str) -> str:
-        if (key := (node.scope, name)) not in known:
-            known[key] = type_string(node.scope.type(name)) if name else ""
-        return known[key]
-
-    inputs, outputs = tuple(map(spelled, node.inputs)), tuple(map(spelled, node.outputs))
-    attributes = frozenset(node.attribute_protos())
-    return Usage(
-        node.domain, node.op_type, node.opset or 1, inputs, outputs, attributes, bool(node.subgraphs)
-    )
+def _by_call(nodes: Iterable[Node]) -> dict[Call, list[Node]]:
+    """Attributes count only where they differ between releases: in onnxruntime's own operators."""
+    groups: dict[Hashable, list[Node]] = defaultdict(list)
+    type_names = cache(_TypeNames)
+    for node in nodes:
+        if not node.function:
+            spelled = type_names(node.scope).__getitem__
+            is_standard = schema_at(node.domain, node.op_type, node.opset) is not None
+            key = node.domain, node.op_type, node.opset, is_standard or frozenset(node.attribute_protos())
+            groups[key, len(node.inputs), *map(spelled, node.inputs + node.outputs)].append(node)
+    return {call_of(group[0]): group for group in groups.values()}
 
 
 def model_obstacles(model: Model, among: Iterable[Release] | None = None) -> dict[Release, list[Obstacle]]:
     """For each release, with its default settings. Nodes at an opset that is too new are not judged."""
-    nodes, known, usages = list(model.graph.executed()), dict[tuple[object, str], str](), defaultdict(list)
-    for node in nodes:
-        if not node.function:
-            usages[_usage(node, known)].append(node)
-    graph, by_operator = model.proto.graph, defaultdict(list)
+    calls, graph, by_operator = _by_call(model.graph.executed()), model.proto.graph, defaultdict(list)
     declared = {type_string(value.type) for value in (*graph.input, *graph.output)}
-    for node in nodes:
-        by_operator[node.domain, node.op_type].append(node)
+    for call, nodes in calls.items():
+        by_operator[call.domain, call.op_type] += nodes
     matches: dict[Fault, tuple[Node, ...]] = {}
 
     def faults(release: Release) -> Iterator[Obstacle]:
@@ -107,8 +99,8 @@ def model_obstacles(model: Model, among: Iterable[Release] | None = None) -> dic
     for release in releases() if among is None else among:
         obstacles = list(_version_obstacles(model, release))
         by_node: dict[Obstacle, list[Node]] = {o: [] for o in _type_obstacles(declared, release)}
-        for usage, users in usages.items():
-            if (obstacle := node_obstacle(usage, release)) and obstacle.cause is not Cause.OPSET:
+        for call, users in calls.items():
+            if (obstacle := node_obstacle(call, release)) and obstacle.cause is not Cause.OPSET:
                 by_node.setdefault(obstacle, []).extend(users)
         obstacles += [replace(obstacle, nodes=tuple(users)) for obstacle, users in by_node.items()]
         found[release] = [*obstacles, *faults(release)]
@@ -119,27 +111,32 @@ def loading_releases(obstacles: Mapping[Release, Sequence[Obstacle]]) -> list[Re
     return [release for release, found in obstacles.items() if not any(o.stops_loading for o in found)]
 
 
-@lru_cache(maxsize=1 << 14)
-def node_obstacle(usage: Usage, release: Release) -> Obstacle | None:
+def node_obstacle(call: Call, release: Release) -> Obstacle | None:
     """What the node alone shows. The known faults take the nodes around it too."""
-    if usage.domain not in release.opsets:
-        return Obstacle(Cause.UNKNOWN_DOMAIN, usage.domain, f"does not know the domain {usage.domain}")
-    if usage.opset > release.opsets[usage.domain]:
-        return _opset_obstacle(usage.domain, usage.opset, release)
-    if unknown := _type_obstacles({*usage.inputs, *usage.outputs}, release):
+    names = tuple((name, UNKNOWN) for name, _ in call.attributes)
+    return _node_obstacle(call._replace(attributes=names), release)
+
+
+@lru_cache(maxsize=1 << 14)
+def _node_obstacle(call: Call, release: Release) -> Obstacle | None:
+    if call.domain not in release.opsets:
+        return Obstacle(Cause.UNKNOWN_DOMAIN, call.domain, f"does not know the domain {call.domain}")
+    if call.opset > release.opsets[call.domain]:
+        return _opset_obstacle(call.domain, call.opset, release)
+    if unknown := _type_obstacles(call.known_types, release):
         return unknown[0]
-    if (usage.domain, usage.op_type) == ("", "Constant"):
+    if (call.domain, call.op_type) == ("", "Constant"):
         return None  # It becomes an initializer.
-    name = f"{usage.domain}.{usage.op_type}".removeprefix(".")
-    if (operator := release.operator(usage.domain, usage.op_type, usage.opset)) is None:
-        return Obstacle(Cause.OPERATOR, name, f"has no {name} at opset {usage.opset}")
+    name = f"{call.domain}.{call.op_type}".removeprefix(".")
+    if (operator := release.operator(call.domain, call.op_type, call.opset)) is None:
+        return Obstacle(Cause.OPERATOR, name, f"has no {name} at opset {call.opset}")
     name = f"{name}-{operator.version}"
     if not operator.signatures:
-        why = f", and cannot load its function body at opset {usage.opset}" * (operator.body is not None)
+        why = f", and cannot load its function body at opset {call.opset}" * (operator.body is not None)
         return Obstacle(Cause.OPERATOR, name, f"has no kernel for {name}{why}")
-    if lacking := _lacking(usage, operator):
+    if lacking := _lacking(call, operator):
         return Obstacle(Cause.ATTRIBUTE, name, f"has {name} without {lacking}")
-    if refused := _refused_types(usage, operator, release):
+    if refused := _refused_types(call, operator, release):
         return Obstacle(Cause.TYPES, name, f"has no kernel for {name} on {listed(map(_type_name, refused))}")
     return None
 
@@ -165,31 +162,31 @@ def _type_obstacles(types: set[str], release: Release) -> list[Obstacle]:
     return [Obstacle(Cause.ELEMENT_TYPE, name, f"has no element type {name}") for name in names]
 
 
-def _lacking(usage: Usage, operator: Operator) -> str:
-    if operator.max_inputs is not None and len(usage.inputs) > operator.max_inputs:
+def _lacking(call: Call, operator: KernelSet) -> str:
+    if operator.max_inputs is not None and len(call.input_types) > operator.max_inputs:
         return f"more than {operator.max_inputs} inputs"
     if operator.attributes is None:
         return ""
-    unknown = [name for name in usage.attributes.difference(operator.attributes) if name[:2] != "__"]
+    unknown = [name for name in dict(call.attributes) if name not in operator.attributes and name[:2] != "__"]
     return f"the attribute {min(unknown)}" if unknown else ""
 
 
-def _refused_types(usage: Usage, operator: Operator, release: Release) -> list[str]:
+def _refused_types(call: Call, operator: KernelSet, release: Release) -> list[str]:
     """Those that no signature has, or else all that do not go together."""
     bound: dict[str, str] = {}
-    for parameters, types in ((operator.inputs, usage.inputs), (operator.outputs, usage.outputs)):
+    for parameters, types in ((operator.inputs, call.input_types), (operator.outputs, call.output_types)):
         for position, spelled in enumerate(types if parameters else ()):
-            if spelled:
+            if spelled not in ("", UNKNOWN):
                 bound.setdefault(parameters[min(position, len(parameters) - 1)], spelled)
     signatures = operator.signatures
     if _fits(bound, signatures):
         return []
-    if _FLOAT16 in usage.inputs and operator.body is None and not usage.has_subgraphs:
+    if _FLOAT16 in call.input_types and operator.body is None and not call.has_subgraphs:
         # It puts Casts around the node, and tries again.
         widened = {
             parameter: _FLOAT if spelled == _FLOAT16 else spelled for parameter, spelled in bound.items()
         }
-        if _fits(widened, signatures) and (usage.domain or _can_widen(release, usage.opset)):
+        if _fits(widened, signatures) and (call.domain or _can_widen(release, call.opset)):
             return []
     alone = [spelled for parameter, spelled in bound.items() if not _fits({parameter: spelled}, signatures)]
     return list(dict.fromkeys(alone or bound.values()))

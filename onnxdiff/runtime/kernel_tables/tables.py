@@ -5,7 +5,7 @@ The file is gzipped JSON, which `scripts/build_kernel_tables.py` writes:
 - `releases`: the fields of each `Release`, oldest first.
 - `type_sets`: lists of types, as schemas spell them. Everything else names one by its index.
 - `operators`: by domain and operator, a list of `[version, releases, record]`. `releases` has a bit for each
-  release in which that version has that record. A record has the fields of `Operator`.
+  release in which that version has that record. A record has the fields of `KernelSet`.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ Signature = Mapping[str, frozenset[str]]
 
 
 @dataclass(frozen=True, slots=True)
-class Operator:
+class KernelSet:
     """One version of an operator, as one release has it at one opset."""
 
     version: int
@@ -69,7 +69,7 @@ class Release:
     def minor(self) -> int:
         return int(self.version.split(".")[1])
 
-    def operator(self, domain: str, op_type: str, opset: int) -> Operator | None:
+    def operator(self, domain: str, op_type: str, opset: int) -> KernelSet | None:
         """None if it has no schema for it at that opset."""
         return _operator(self.bit, domain, op_type, opset)
 
@@ -121,7 +121,7 @@ def _types(index: int) -> frozenset[str]:
     return frozenset(_content()["type_sets"][index])
 
 
-def _operator(bit: int, domain: str, op_type: str, opset: int) -> Operator | None:
+def _operator(bit: int, domain: str, op_type: str, opset: int) -> KernelSet | None:
     rows = _content()["operators"].get(domain, {}).get(op_type, ())
     for index in reversed(range(len(rows))):
         if rows[index][0] <= opset and rows[index][1] & bit:
@@ -130,7 +130,7 @@ def _operator(bit: int, domain: str, op_type: str, opset: int) -> Operator | Non
 
 
 @cache
-def _decoded(domain: str, op_type: str, row: int, opset: int) -> Operator | None:
+def _decoded(domain: str, op_type: str, row: int, opset: int) -> KernelSet | None:
     """Releases that agree on an operator get the same object. A version that removes it has no record."""
     version, _, record = _content()["operators"][domain][op_type][row]
     if not record:
@@ -142,4 +142,4 @@ def _decoded(domain: str, op_type: str, row: int, opset: int) -> Operator | None
     # Each entry is for the opsets from its own to the next entry's.
     bodies = [stored for since, stored in record.get("body", ()) if since <= opset]
     body = signatures(bodies[-1]) if bodies else None
-    return Operator(**record | {"version": version, "kernels": signatures(record["kernels"]), "body": body})
+    return KernelSet(**record | {"version": version, "kernels": signatures(record["kernels"]), "body": body})

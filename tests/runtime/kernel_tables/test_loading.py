@@ -5,11 +5,11 @@ import onnxruntime
 import pytest
 
 from onnxdiff.model import load
+from onnxdiff.opsets.calls import Call
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import RuntimeFailure, missing_kernels, runtime_named
 from onnxdiff.runtime.kernel_tables import (
     Cause,
-    Usage,
     installed_release,
     loading_releases,
     model_obstacles,
@@ -113,7 +113,7 @@ def test_nodes_count_at_any_depth_with_the_types_of_each_call():
 
 def test_a_node_can_be_asked_about_without_a_model():
     def obstacle(spelled):
-        return node_obstacle(Usage("", "Erf", 13, (spelled,), (spelled,)), releases()[0])
+        return node_obstacle(Call("", "Erf", 13, (), (spelled,), (spelled,)), releases()[0])
 
     assert obstacle("tensor(double)").message == "has no kernel for Erf-13 on float64"
     assert obstacle("tensor(float)") is obstacle("tensor(float16)") is obstacle("") is None

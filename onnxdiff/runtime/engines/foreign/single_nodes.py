@@ -10,11 +10,12 @@ from onnx import TypeProto
 from onnxdiff.model import Model, Node
 from onnxdiff.model.edit.extraction import excerpt
 from onnxdiff.model.traversal import bodies
+from onnxdiff.opsets.calls import Call
 from onnxdiff.opsets.domains import plain_domain
 from onnxdiff.opsets.types import without_shape
 from onnxdiff.options import RunOptions, RuntimeName
 from onnxdiff.runtime.fallback import has_onnxruntime
-from onnxdiff.runtime.kernel_tables import Cause, Usage, installed_release, node_obstacle, releases
+from onnxdiff.runtime.kernel_tables import Cause, installed_release, node_obstacle, releases
 from onnxdiff.runtime.session import RuntimeFailure, Session
 from onnxdiff.runtime.values import type_of
 
@@ -27,9 +28,7 @@ def missing_kernels(model: Model) -> list[Node]:
     if not (release := installed_release()):
         return []
     used = {(plain_domain(node.domain), node.op_type) for body in bodies(model.proto) for node in body.node}
-    obstacles = {
-        key: node_obstacle(Usage(*key, model.opsets.get(key[0], 1), (), ()), release) for key in used
-    }
+    obstacles = {key: node_obstacle(Call(*key, model.opsets.get(key[0], 1)), release) for key in used}
     missing = {key for key, found in obstacles.items() if found and found.cause is not Cause.UNKNOWN_DOMAIN}
     # The usual answer needs no index of the model.
     nodes = model.walk() if missing else ()
@@ -39,8 +38,8 @@ def missing_kernels(model: Model) -> list[Node]:
 def may_have_kernel(node: Node) -> bool:
     """By the tables, so nothing is started. A release without one may have anything in its own domains."""
     release = installed_release()
-    usage = Usage(node.domain, node.op_type, node.opset or 1, (), ())
-    obstacle = node_obstacle(usage, release or releases()[-1])
+    call = Call(node.domain, node.op_type, node.opset or 1)
+    obstacle = node_obstacle(call, release or releases()[-1])
     return obstacle is None or (
         not release and has_onnxruntime() and obstacle.cause is not Cause.UNKNOWN_DOMAIN
     )
