@@ -6,16 +6,19 @@ import ast
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
-from onnxdiff.errors import DATA_ERRORS
+from onnxdiff.errors import DATA_ERRORS, MISTAKES, InternalError
 from onnxdiff.inputs import formulas
 from onnxdiff.model import Node, Scope
+from onnxdiff.model.inference.forward import node_error
 from onnxdiff.opsets import traits
+from onnxdiff.opsets.validation import signature_at
 
 _Sizes = tuple[int | None, ...]
+_Known = TypeVar("_Known")
 
 # The axes of each input in turn; a semicolon starts another form. A lower-case word is an attribute,
 # "..." is any number of axes that the inputs share, and "~" lets an input broadcast.
@@ -57,8 +60,7 @@ def requirement_on(
     required, consumers = Requirement(), graph.consumers.get(name, ())
     for node in (node for node in consumers if node.schema and not node.domain and name in node.inputs):
         operands, position = _Operands(node, given, shapes), node.inputs.index(name)
-        # A malformed node requires nothing; running it will name its fault.
-        with suppress(*DATA_ERRORS):
+        with _if_known(node):
             if form := _form(operands):
                 required.rank, sizes = _solved(form, operands, position)
                 required.exactly |= sizes
@@ -69,9 +71,38 @@ def requirement_on(
                 required.exactly |= _parameter_length(operands, position)
             elif node.op_type != "Reshape" or len(consumers) == 1:
                 required.exactly |= {axis: int(n) for axis, n in _exactly(operands).items() if n is not None}
-        with suppress(*DATA_ERRORS):
+        with _if_known(node):
             required.at_least |= {} if position else _at_least(operands)
     return required
+
+
+class _Unknown(Exception):
+    """The requirement depends on a size or a value that is not known."""
+
+
+@contextmanager
+def _if_known(node: Node) -> Iterator[None]:
+    try:
+        yield
+    except _Unknown:
+        pass
+    except DATA_ERRORS as error:
+        # A malformed node or a wrong parameter requires nothing; running it will name the fault.
+        if isinstance(error, MISTAKES) and not _is_malformed(node):
+            raise InternalError(f"sizing the inputs of {node.where} failed with {error!r}") from error
+
+
+def _is_malformed(node: Node) -> bool:
+    signature = signature_at(node.domain, node.op_type, node.opset)
+    kinds = {name: attribute.type for name, attribute in node.attribute_protos().items()}
+    error = signature and (signature.error(node.inputs, node.outputs, kinds) or signature.kind_error(kinds))
+    return bool(error or node_error(node))
+
+
+def _known(value: _Known | None) -> _Known:
+    if value is None:
+        raise _Unknown
+    return value
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,13 +111,17 @@ class _Operands:
     given: Mapping[str, Any]
     shapes: Mapping[str, tuple[int, ...]]
 
-    def shape(self, position: int) -> Any:
+    def shape(self, position: int) -> _Sizes | None:
         """None for a rank or a size that is not known."""
         name = self.node.input(position)
         shape = self.shapes.get(name, self.node.scope.shape(name)) if name else None
-        return shape and tuple(size if isinstance(size, int) else None for size in shape)
+        return None if shape is None else tuple(size if isinstance(size, int) else None for size in shape)
 
-    def values(self, position: int, attribute: str = "") -> Any:
+    def size(self, position: int, axis: int) -> int:
+        shape = self.shape(position) or ()
+        return _known(shape[axis] if -len(shape) <= axis < len(shape) else None)
+
+    def values(self, position: int, attribute: str = "") -> list[Any] | None:
         """Of a parameter, which older versions have as an attribute."""
         name = self.node.input(position)
         value = self.given.get(name, self.node.scope.small_constant(name))
@@ -108,7 +143,7 @@ def _form(operands: _Operands) -> str:
         tables = "M R, M R, B S" if node.input(3) else "B S R, B S R"
         return f"B H S {head}, {tables}; B S num_heads*({head}), {tables}"
     if node.op_type in ("GatherND", "ScatterND"):
-        *listed, depth = operands.shape(1)
+        *listed, depth = _known(operands.shape(1))
         batch, rows = node.attribute("batch_dims", 0), [f"I{axis}" for axis in range(len(listed))]
         indexed = [*rows[:batch], *(f"D{axis}" for axis in range(depth or 1))]
         return f"{' '.join(indexed)} ..., {' '.join(rows)} {depth or 1}, {' '.join(rows)} ..."
@@ -193,60 +228,72 @@ def _broadcast(operands: _Operands, position: int) -> dict[int, int]:
 
 def _parameter_length(operands: _Operands, position: int) -> dict[int, int]:
     node = operands.node
-    role = node.schema.inputs[position].name if node.schema else ""
+    if not node.schema or node.op_type not in ("OneHot", "Pad", "Resize", "Upsample"):
+        return {}
+    role = node.schema.inputs[position].name
     if node.op_type == "OneHot":
         return {0: 2 if role == "values" else 1}
-    if node.op_type not in ("Pad", "Resize", "Upsample"):
-        return {}
     listed = operands.shape(3) if node.op_type == "Pad" else None
-    count = (listed and listed[0]) or len(node.attribute("axes") or operands.shape(0))
+    count = (listed and listed[0]) or len(node.attribute("axes") or _known(operands.shape(0)))
     scales = 0 if node.input(3) else count
     lengths = {"axes": count, "pads": 2 * count, "roi": 2 * count, "scales": scales, "sizes": count}
-    return {0: lengths[role]}
+    return {0: lengths[role]} if role in lengths else {}
 
 
-def _exactly(operands: _Operands) -> dict[int, Any]:
+def _exactly(operands: _Operands) -> Mapping[int, int | None]:
     """Of the first input."""
-    node, weight = operands.node, operands.shape(1)
+    node = operands.node
     match node.op_type:
         case "Conv" | "ConvInteger" | "DeformConv" | "QLinearConv":
-            return {1: operands.shape(traits.KERNEL_INPUT[node.op_type])[1] * node.attribute("group", 1)}
+            return {1: operands.size(traits.KERNEL_INPUT[node.op_type], 1) * node.attribute("group", 1)}
         case "ConvTranspose" | "BatchNormalization" | "InstanceNormalization" | "GroupNormalization":
-            return {1: weight[0]}
+            return {1: operands.size(1, 0)}
         case "Gemm":
-            return {-2 if node.attribute("transA") else -1: weight[-1 if node.attribute("transB") else -2]}
+            inner = operands.size(1, -1 if node.attribute("transB") else -2)
+            return {-2 if node.attribute("transA") else -1: inner}
         case "MatMul" | "MatMulInteger" | "QLinearMatMul":
-            *batch, inner = operands.shape(_SECOND_FACTOR[node.op_type])[:-1] or weight
-            return {-3 - axis: size for axis, size in enumerate(batch[::-1]) if size != 1} | {-1: inner}
+            factor = _known(operands.shape(_SECOND_FACTOR[node.op_type]))
+            return _from_the_back(factor[:-2], -3) | {-1: (factor[:-1] or factor)[-1]}
         case "LayerNormalization" | "RMSNormalization":
-            return {-1 - axis: size for axis, size in enumerate(weight[::-1]) if size != 1}
+            return _from_the_back(_known(operands.shape(1)), -1)
         case "QuantizeLinear" | "DequantizeLinear":
-            return _quantized(node, weight)
+            return _quantized(operands)
+        # Multiples of 32 are guessed in any case, and leave the later nodes a choice of sizes.
+        case "DepthToSpace" if 32 % (block := node.attribute("blocksize") ** 2):
+            return {1: 2 * block}
+        case "SpaceToDepth" if 32 % (block := node.attribute("blocksize")):
+            return {2: math.lcm(32, block), 3: 2 * math.lcm(32, block)}
     return _by_parameters(operands)
 
 
-def _quantized(node: Node, scale: Any) -> dict[int, Any]:
-    axis = node.attribute("axis", 1)
-    if block := node.attribute("block_size"):
-        return dict(enumerate(scale)) | {axis % len(scale): scale[axis] * block}
-    return {axis: scale[0]} if scale[0] != 1 else {}
+def _from_the_back(shape: _Sizes, last: int) -> dict[int, int | None]:
+    """The sizes that do not broadcast."""
+    return {last - axis: size for axis, size in enumerate(shape[::-1]) if size != 1}
 
 
-def _by_parameters(operands: _Operands) -> dict[int, Any]:
+def _quantized(operands: _Operands) -> dict[int, int | None]:
+    axis, scale = operands.node.attribute("axis", 1), operands.shape(1)
+    if scale and (block := operands.node.attribute("block_size")):
+        return dict(enumerate(scale)) | {axis % len(scale): operands.size(1, axis) * block}
+    return {axis: scale[0]} if scale and scale[0] != 1 else {}
+
+
+def _by_parameters(operands: _Operands) -> dict[int, int]:
     node = operands.node
     match node.op_type:
         case "Squeeze":
-            return dict.fromkeys(operands.values(1, "axes"), 1)
+            return dict.fromkeys(_known(operands.values(1, "axes")), 1)
         case "Split":
-            return {node.attribute("axis", 0): sum(operands.values(1, "split"))}
+            return {node.attribute("axis", 0): sum(_known(operands.values(1, "split")))}
         case "ReverseSequence":
-            return {node.attribute("batch_axis"): operands.shape(1)[0]}
+            return {node.attribute("batch_axis"): operands.size(1, 0)}
         case "DFT" | "STFT":
             return {-1: 2 if node.attribute("inverse") else 1}
         case "Reshape":
-            return _reshaped(operands.shape(0), operands.values(1, "shape"), node.attribute("allowzero"))
+            wanted = _known(operands.values(1, "shape"))
+            return _reshaped(operands.shape(0), wanted, node.attribute("allowzero"))
         case "Col2Im":
-            image, block = operands.values(1), operands.values(2)
+            image, block = _known(operands.values(1)), _known(operands.values(2))
             strides, pads = node.attribute("strides", [1] * len(image)), node.attribute("pads", [])
             lengths = (n + sum(pads[axis :: len(image)]) for axis, n in enumerate(image))
             counts = (
@@ -262,6 +309,8 @@ def _reshaped(shape: _Sizes | None, wanted: list[int], allows_zero: bool) -> dic
     count = math.prod(size for axis, size in enumerate(wanted) if size != -1 and axis not in copied)
     sizes = {axis: size for axis, size in enumerate(shape or [None] * 6) if axis not in copied}
     open_axes = [axis for axis, size in sizes.items() if size is None]
+    if not open_axes:
+        return {}
     lacking = count // math.gcd(count, math.prod(filter(None, sizes.values())))
     others = {} if -1 in wanted or not count else dict.fromkeys(open_axes, 1)
     return others | {open_axes[-1 if shape else 0]: lacking} if others or lacking != 1 else {}
@@ -271,34 +320,41 @@ def _at_least(operands: _Operands) -> dict[int, int]:
     """Of the first input, for the result not to be empty."""
     node = operands.node
     if node.op_type in traits.POOLING or node.op_type in ("Conv", "ConvInteger", "QLinearConv"):
-        kernel = node.attribute("kernel_shape") or operands.shape(traits.KERNEL_INPUT[node.op_type])[2:]
-        return dict(enumerate(_extents(node, kernel), 2))
+        return dict(enumerate(_extents(node, _kernel(operands)), 2))
     match node.op_type:
         case "Resize":
-            scales = operands.values(1 if node.version == 10 else 2)
+            scales = _known(operands.values(1 if node.version == 10 else 2) or None)
             pairs = zip(node.attribute("axes", range(len(scales))), scales, strict=True)
             return {axis: math.ceil(2 / scale) for axis, scale in pairs if scale < 0.5}
         case "Slice":
-            starts = operands.values(1, "starts")
+            starts = _known(operands.values(1, "starts"))
             pairs = zip(operands.values(3, "axes") or range(len(starts)), starts, strict=True)
             return {axis: start + 2 for axis, start in pairs if 0 < start < 1 << 16}
         case "STFT":
-            return {1: 2 * (operands.values(3) or operands.shape(2))[0]}
+            return {1: 2 * (operands.values(3) or [operands.size(2, 0)])[0]}
         case "TopK":
-            return {node.attribute("axis"): (operands.values(1) or [node.attribute("k")])[0]}
+            return {node.attribute("axis"): (operands.values(1) or [_known(node.attribute("k"))])[0]}
         case "ReverseSequence":
-            return {node.attribute("time_axis"): max(operands.values(1))}
+            return {node.attribute("time_axis"): max(_known(operands.values(1)))}
     return _indexed(operands) if node.op_type in traits.GATHERING | traits.SCATTERING else {}
 
 
+def _kernel(operands: _Operands) -> list[int]:
+    if listed := operands.node.attribute("kernel_shape"):
+        return list(listed)
+    weight = operands.shape(_known(traits.KERNEL_INPUT.get(operands.node.op_type)))
+    return [_known(size) for size in _known(weight)[2:]]
+
+
 def _indexed(operands: _Operands) -> dict[int, int]:
-    node, shape = operands.node, operands.shape(1)
+    node = operands.node
     lengths = [max(index + 1, -index) for index in operands.values(1) or ()]
     if node.op_type.endswith("ND"):
-        depth, first = shape[-1], node.attribute("batch_dims", 0)
-        return {first + axis: max(lengths[axis::depth]) for axis in range(depth)}
+        depth, first = operands.size(1, -1), node.attribute("batch_dims", 0)
+        return {first + axis: max(lengths[axis::depth]) for axis in range(depth) if lengths}
     if node.op_type == "Gather":
-        return {node.attribute("axis"): max(lengths)}
+        return {node.attribute("axis"): max(lengths)} if lengths else {}
+    shape = _known(operands.shape(1))
     sizes = {axis: size for axis, size in enumerate(shape) if size}
     return sizes | {node.attribute("axis") % len(shape): max(lengths, default=1)}
 

@@ -1,13 +1,18 @@
 """Generated inputs fit the node that reads them at the first guess. onnxruntime is the judge."""
 
+import warnings
+
 import pytest
+from onnx.backend.test.loader import load_model_tests
 
 from onnxdiff import convert
+from onnxdiff.errors import InternalError
+from onnxdiff.inputs import required_shapes
 from onnxdiff.inputs.samples import Samples
 from onnxdiff.model import load
 from onnxdiff.options import RunOptions
 from tests.conversion.cases import build, const, floats, integers
-from tests.support import run_onnxruntime
+from tests.support import parse, run_onnxruntime
 
 X, X3 = floats(2, 3, 4, 5), floats(2, 3, 6)
 CASES = [
@@ -41,6 +46,8 @@ CASES = [
     ("y = MaxPool<kernel_shape=[9], dilations=[2]>(x)", 18, {"x": floats(1, 1, 20)}),
     ("y = Slice(x, s, e, a)", 18, {"x": floats(2, 60), "s": const([50]), "e": const([99]), "a": const([1])}),
     ("y = QuantizeLinear<axis=1>(x, s)", 18, {"x": X, "s": const([1.0, 2.0, 3.0])}),
+    ('y = DepthToSpace<blocksize=7, mode="CRD">(x)', 18, {"x": floats(1, 49, 2, 3)}),
+    ("y = SpaceToDepth<blocksize=9>(x)", 18, {"x": floats(1, 2, 9, 18)}),
 ]
 
 
@@ -57,3 +64,28 @@ def test_a_rewrite_behind_a_custom_operator_is_verified(node, opset, values):
     model.opset_import.add(domain="custom", version=1)
     figures = convert(model, 11).report.data["verification"]
     assert figures["checked_on_generated_values"] == figures["nodes_to_check"]
+
+
+def test_no_valid_node_raises_an_error(monkeypatch):
+    monkeypatch.setattr(required_shapes, "DATA_ERRORS", ())
+    with warnings.catch_warnings(action="ignore"):
+        cases = [case for case in load_model_tests(kind="node") if "_expanded" not in case.name]
+    assert len(cases) > 1000
+    for case in cases:
+        graph = load(case.model or f"{case.model_dir}/model.onnx").graph
+        for name in graph.inputs:
+            required_shapes.requirement_on(graph, name, {}, {})
+
+
+@pytest.mark.parametrize("attributes", ["", "<blocksize=[2]>", "<blocksize=0>"])
+def test_a_malformed_node_requires_nothing(attributes):
+    model = parse(f"g (float[n,c,h,w] x) => (float[n,?,?,?] y) {{ y = DepthToSpace{attributes}(x) }}", 13)
+    assert required_shapes.requirement_on(load(model).graph, "x", {}, {}) == required_shapes.Requirement()
+
+
+def test_a_mistake_of_ours_on_a_valid_node_shows(monkeypatch):
+    monkeypatch.setattr(required_shapes, "_at_least", None)
+    with pytest.raises(InternalError):
+        Samples(
+            [load(parse("g (float[n] x) => (float[n] y) { y = Relu(x) }", 13))], RunOptions()
+        ).first_that_runs(len)
