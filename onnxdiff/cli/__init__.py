@@ -12,6 +12,7 @@ import typer
 
 from onnxdiff import __version__
 from onnxdiff.cli import check, compare, convert, git_diff, inspect, rules, run, schema
+from onnxdiff.cli.command import Commands
 from onnxdiff.cli.terminal import error_text, fill_closed_streams, print_error, showing_progress
 from onnxdiff.errors import OnnxdiffError
 from onnxdiff.findings import Outcome
@@ -32,7 +33,7 @@ Exit codes:
   3  could not tell
 """
 
-app = typer.Typer(
+app = Commands(
     epilog=EXAMPLES,
     no_args_is_help=True,
     add_completion=False,

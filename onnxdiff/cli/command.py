@@ -1,4 +1,4 @@
-"""What holds for every command: no option that was typed is dropped."""
+"""What holds for every command: no option that was typed is dropped, and no help is lost unnoticed."""
 
 from __future__ import annotations
 
@@ -7,13 +7,26 @@ from collections.abc import Callable
 from typing import Any
 
 import typer
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperCommand, TyperGroup, TyperOption
 from typer.models import CommandFunctionType
 
+from onnxdiff.cli.terminal import printing
 from onnxdiff.errors import InputError
 
 
-class _Command(TyperCommand):
+class _PrintsHelp:
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """`--help` and `--version` print while the arguments are parsed."""
+        with printing():
+            return super().parse_args(ctx, args)  # type: ignore[misc]
+        raise typer.Exit  # The reader has stopped.
+
+
+class _Group(_PrintsHelp, TyperGroup):
+    pass
+
+
+class _Command(_PrintsHelp, TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """The parser itself keeps only the last value of an option that is no list."""
         typed = Counter(self.make_parser(ctx).parse_args(list(args))[2])
@@ -31,6 +44,9 @@ def _holds_one_value(option: TyperOption) -> bool:
 
 
 class Commands(typer.Typer):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(cls=_Group, **settings)
+
     def command(
         self, name: str | None = None, **settings: Any
     ) -> Callable[[CommandFunctionType], CommandFunctionType]:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import io
 import os
+import stat
+import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NoReturn
+from typing import BinaryIO, NoReturn, TextIO
 
 import typer
 
@@ -16,7 +19,6 @@ from onnxdiff.errors import InputError
 from onnxdiff.findings import Report
 
 _FORMATS = {
-    **dict.fromkeys((".txt", ".log"), Format.TEXT),
     **dict.fromkeys((".md", ".markdown"), Format.MARKDOWN),
     **dict.fromkeys((".html", ".htm"), Format.HTML),
     ".json": Format.JSON,
@@ -45,9 +47,11 @@ class Output:
         if file:
             if markdown and _is_same(file, markdown):
                 raise InputError(f"{file}: --report and --markdown name the same file")
-            if not (output_format := chosen or _FORMATS.get(file.suffix.lower())):
-                raise InputError(f"--report {file}: give --format, or a suffix out of {' '.join(_FORMATS)}")
-            self._files[file] = output_format
+            output_format = chosen or _FORMATS.get(file.suffix.lower(), Format.TEXT)
+            if _is_open_as(file, sys.stdout):
+                self._shown = output_format
+            else:
+                self._files[file] = output_format
         for path in self._files:
             _check_destination(path)
         values = (value for name, value in given.items() if name not in _OWN_OPTIONS)
@@ -63,7 +67,6 @@ class Output:
     def finish(self, report: Report, markdown: str = "") -> NoReturn:
         """Write the report and exit with its outcome. `markdown` stands for it in that format."""
         from onnxdiff.render import write
-        from onnxdiff.util.atomic import replacing
 
         def document(output_format: Format) -> bytes:
             if markdown and output_format == Format.MARKDOWN:
@@ -80,10 +83,42 @@ class Output:
                 terminal.print_report(report, self._shown, verbose=self._verbose)
         finally:
             for path, output_format in self._files.items():
-                # As the shell's > does, it writes to the file behind a link.
-                with replacing(path.resolve() if path.is_symlink() else path) as stream:
+                with _writing(path) as stream:
                     stream.write(document(output_format))
         raise typer.Exit(int(report.outcome))
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[BinaryIO]:
+    from onnxdiff.util.atomic import replacing
+
+    try:
+        # As the shell's > does, it writes to the file behind a link.
+        real = path.resolve() if path.is_symlink() else path
+        with path.open("ab") if _is_stream(path) else replacing(real) as stream:
+            yield stream
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from error
+
+
+def _is_stream(path: Path) -> bool:
+    """A device, a pipe or a log that is being written: it is added to, and never replaced."""
+    try:
+        mode = path.stat().st_mode
+    except OSError:
+        return False
+    return (
+        stat.S_ISCHR(mode)
+        or stat.S_ISFIFO(mode)
+        or any(_is_open_as(path, each) for each in (sys.stdout, sys.stderr))
+    )
+
+
+def _is_open_as(path: Path, stream: TextIO) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(stream.fileno()))
+    except OSError:
+        return False
 
 
 def _check_destination(path: Path) -> None:
@@ -96,7 +131,7 @@ def _check_destination(path: Path) -> None:
         is_free = path.is_file() or not (path.exists() or os.path.lexists(real))
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror}") from error
-    if not is_free:
+    if not (is_free or _is_stream(path)):
         raise InputError(f"{path}: cannot be written: it is not a regular file")
 
 

@@ -27,13 +27,13 @@ def fill_closed_streams() -> None:
 def print_report(report: Report, output_format: str, *, verbose: bool) -> None:
     from onnxdiff.render import write
 
-    with _printing():
+    with printing():
         write(report, output_format, sys.stdout, verbose=verbose)
 
 
 def print_document(text: str) -> None:
     """As bytes, so that its encoding and line ends are the same on every system."""
-    with _printing():
+    with printing():
         typer.echo(text.encode(), nl=False)
 
 
@@ -45,7 +45,7 @@ def print_error(text: str) -> None:
 
 
 @contextmanager
-def _printing() -> Iterator[None]:
+def printing() -> Iterator[None]:
     """A reader that stops early, as `head` does, is no error."""
     try:
         yield

@@ -111,7 +111,7 @@ def test_no_input_or_result_is_overwritten(command):
 
 @pytest.mark.parametrize(
     ("file", "cause"),
-    [("r.pdf", "give --format"), ("none/r.md", "folder does not exist"), ("folder.md", "not a regular file")],
+    [("none/r.md", "folder does not exist"), ("folder.md", "not a regular file")],
 )
 def test_a_file_that_cannot_take_the_report_is_refused_before_the_work(file, cause):
     Path("folder.md").mkdir()
@@ -138,14 +138,42 @@ def test_a_link_is_followed_but_not_to_an_input():
         ("inspect missing.onnx 2>&-", 2, ""),
         ("inspect missing.onnx 2<zoo/m.onnx", 2, ""),
         ("rules --format markdown 1<zoo/m.onnx", 2, "standard output cannot be written"),
+        *[
+            (f"{text} 1<zoo/m.onnx", 2, "standard output cannot")
+            for text in ("--version", "--help", "schema -h", "run -h")
+        ],
     ],
 )
 def test_a_closed_stream_changes_no_outcome(command, code, error):
-    done = subprocess.run(
+    done = in_shell(command)
+    assert (done.returncode, done.stderr.count("\n")) == (code, bool(error)), done.stderr
+    assert error in done.stderr
+
+
+def in_shell(command):
+    return subprocess.run(
         ["sh", "-c", f'"$0" -m onnxdiff {command}', sys.executable],
         env=os.environ | {"PYTHONPATH": str(ROOT)},
         capture_output=True,
         encoding="utf-8",
     )
-    assert (done.returncode, done.stderr.count("\n")) == (code, bool(error)), done.stderr
-    assert error in done.stderr
+
+
+def test_any_other_suffix_gets_text():
+    done = cli("inspect", "zoo/m.onnx", "--report", "r.out")
+    assert (done.code, Path("r.out").read_text("utf-8")) == (0, done.out)
+
+
+@posix_only
+@pytest.mark.parametrize("report", ["/dev/stdout >>log", "/dev/stdout | cat >>log", "/dev/stderr 2>>log"])
+def test_a_report_is_added_to_a_stream_once(report):
+    Path("log").write_text("earlier\n")
+    assert in_shell(f"inspect zoo/m.onnx --format json --report {report}").returncode == 0
+    first, _, rest = Path("log").read_text().partition("\n")
+    assert (first, json.loads(rest)["format"]) == ("earlier", 1)
+
+
+@posix_only
+def test_a_report_can_be_thrown_away():
+    assert cli("inspect", "zoo/m.onnx", "--report", os.devnull).code == 0
+    assert Path(os.devnull).is_char_device()
