@@ -121,7 +121,8 @@ class SourceFile:
             except ValueError as error:
                 raise self._changed() from error
         data = np.frombuffer(pages, np.uint8, length, lead)
-        self._mappings.own[pages], self._was_mapped = data.ctypes.data - lead, True
+        self._mappings.add(pages, data.ctypes.data - lead)
+        self._was_mapped = True
         return data
 
 

@@ -16,8 +16,6 @@ import mmap
 import os
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -37,6 +35,9 @@ class Mappings:
         self.faults = 0
         """If there was one, what was computed from the file is void."""
         self._path, self._status = path, status
+
+    def add(self, pages: mmap.mmap, address: int) -> None:
+        self.own[pages] = address
         if os.name == "posix":
             _watch(self)
 
@@ -46,17 +47,6 @@ class Mappings:
             return self.faults < _MOST_FAULTS and not is_same_content(self._path.stat(), self._status)
         except OSError:
             return self.faults < _MOST_FAULTS
-
-    def spans(self) -> Iterator[tuple[int, int]]:
-        """Addresses and lengths. Linux also tells of those that a library such as onnxruntime has made."""
-        yield from [(address, len(pages)) for pages, address in self.own.items()]
-        with suppress(OSError):
-            name = os.fsencode(self._path.resolve())
-            for line in Path("/proc/self/maps").read_bytes().splitlines():
-                span, _, _, _, inode, *path = line.split(maxsplit=5)
-                if (int(inode), path) == (self._status.st_ino, [name]):
-                    start, end = (int(each, 16) for each in span.split(b"-"))
-                    yield start, end - start
 
 
 _watched: WeakSet[Mappings] = WeakSet()
@@ -81,9 +71,9 @@ def _on_fault(number: int) -> None:
         changed = [each for each in _watched if each.may_be_cut()]
         for mappings in changed:
             mappings.faults += 1
-            for address, length in mappings.spans():
+            for pages, address in list(mappings.own.items()):
                 flags = _MAP_FIXED | mmap.MAP_PRIVATE | mmap.MAP_ANON
-                place = ctypes.c_void_p(address), ctypes.c_size_t(length)
+                place = ctypes.c_void_p(address), ctypes.c_size_t(len(pages))
                 _libc.mmap(*place, mmap.PROT_READ, flags, -1, ctypes.c_int64(0))
     if not changed:
         _libc.sigaction(number, _earlier_action, None)

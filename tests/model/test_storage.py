@@ -168,7 +168,7 @@ def python(script, *arguments):
         ("run m.onnx -o out.npz", 2),
         ("upgrade . --to 21", 2),
         ("compare m.onnx m.onnx --run", 2),
-        pytest.param("run m.onnx --runtime onnxruntime --inputs i.npz", 2, marks=needs_proc),
+        ("run m.onnx --runtime onnxruntime --inputs i.npz", 2),
     ],
 )
 def test_a_file_that_is_cut_under_a_mapping_is_an_error(command, code):
@@ -206,6 +206,7 @@ from onnxdiff.model import load
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 model = load("m.onnx")
+table = model.weights.mapped(model.graph.initializers["table"])
 with open("other.bin", "rb") as other:
     pages = mmap.mmap(other.fileno(), 0, access=mmap.ACCESS_READ)
 os.truncate("other.bin", 0)
@@ -214,7 +215,15 @@ pages[-1]
 
 
 @needs_proc
-def test_the_fault_of_a_file_that_is_not_ours_is_not_hidden():
+def test_no_handler_is_installed_until_a_file_is_mapped():
     onnx.save(linear(), "m.onnx")
+    script = "from onnxdiff.model import load\nm = load('m.onnx')\nprint(open('/proc/self/status').read())"
+    caught = int(python(script).stdout.partition("SigCgt:")[2].split()[0], 16)
+    assert not caught >> (signal.SIGBUS - 1) & 1
+
+
+@needs_proc
+def test_the_fault_of_a_file_that_is_not_ours_is_not_hidden():
+    onnx.save(mapped_model(), "m.onnx")
     Path("other.bin").write_bytes(bytes(1 << 16))
     assert python(OTHER_FAULT).returncode == -signal.SIGBUS
