@@ -18,8 +18,9 @@ from onnxdiff.util.atomic import replacing
 
 SNAPSHOT_FORMAT = 1
 KIND = "onnxdiff-snapshot"
-# A hundred times a release's snapshot. It bounds the search through a model in JSON.
+# A hundred times a release's snapshot. It bounds what is read of a model in JSON.
 _LARGEST_BYTES = 1 << 26
+_OBJECT = re.compile(rb"[\s\0\xef\xbb\xbf\xff\xfe]*\{")  # After any byte order mark.
 
 
 @dataclass(frozen=True)
@@ -106,13 +107,13 @@ def is_snapshot_file(path: Path) -> bool:
             return False
         with path.open("rb") as stream:
             start = stream.read(4096)
-            encoding = json.detect_encoding(start)
-            if not start.decode(encoding, "replace").lstrip().startswith("{"):
-                return False
-            content = start + stream.read(_LARGEST_BYTES)
+            content = start + stream.read(_LARGEST_BYTES) if _OBJECT.match(start) else b""
     except (OSError, ValueError):
         return False
-    return bool(re.search(rf'"kind"\s*:\s*"{KIND}"', content.decode(encoding, "replace")))
+    try:
+        return bool(json.loads(content).get("kind") == KIND)
+    except (ValueError, RecursionError):
+        return KIND.encode() in content  # It is damaged, and reading it will say how.
 
 
 def read_snapshot(path: str | PathLike[str]) -> Snapshot:
