@@ -45,6 +45,12 @@ def _inspect(loaded: Model) -> Report:
         label = domain_label(domain)
         summary[label] = f"the same at {spans(range(low, high + 1))}; converts to {spans(reachable)}"
         domains[label] = {"opset": loaded.opsets[domain], "unchanged": [low, high], "converts_to": reachable}
+    from onnxdiff.conversion.fusions.fuser import fusable
+
+    with blaming_invalid(loaded):
+        line, fusions = fusable(loaded)
+    if line:
+        summary["--fuse"] = line
     operators = [
         {"domain": domain_label(domain), "op_type": op_type, "version": version, "count": count}
         for (domain, op_type, version), count in counts.most_common()
@@ -70,6 +76,7 @@ def _inspect(loaded: Model) -> Report:
             "oldest_onnx": release,
             "domains": domains,
             "operators": operators,
+            "fusable": fusions,
         },
     )
 

@@ -162,8 +162,9 @@ class _Attempt:
         if confirmation.is_refuted:
             self._may_assume = may_restart and self.correct(confirmation.stale)
             return None
+        undefined_on = self._fuser.undefined_on(rewritten) if self._fuser else rewritten.undefined_on
         verification = verify(
-            source, rewritten.model, rewritten.rewrites, self._options, confirmation, rewritten.undefined_on
+            source, rewritten.model, rewritten.rewrites, self._options, confirmation, undefined_on
         )
         if not (verification.judgement.first or verification.judgement.failure):
             require_runnable(source)

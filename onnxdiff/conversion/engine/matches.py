@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnxdiff.conversion.edit import Context, Edit, Note, Refusal
 from onnxdiff.conversion.engine.node_converter import NodeConverter
 from onnxdiff.model import Node, Scope
 from onnxdiff.model.edit.assembly import still_needed
-from onnxdiff.model.edit.overlay import Overlay
+from onnxdiff.model.edit.overlay import Overlay, rename_values
 from onnxdiff.model.edit.rewrite import Rewrite
 
 
@@ -22,6 +22,8 @@ class Match:
     op_type: str
     """What they become. They stay as they are if the target does not take it."""
     apply: Callable[[Edit], None]
+    stand_in: Callable[[Overlay], Sequence[Node]] | None = None
+    """Makes the nodes to verify in their place, if the edit is right only for inputs of a certain form."""
 
 
 Finder = Callable[[Scope, Context], Iterable[Match]]
@@ -38,6 +40,7 @@ class Replacements:
         """What stands for each node that goes, be it one of a match or one that only those read."""
         self.rewrites: list[tuple[Rewrite, list[Note]]] = []
         self._overlay, self._context = overlay, context
+        self._made: dict[Hashable, Node] = {}
         if not (applied := list(self._applied(matches))):
             return
         scope = overlay.base
@@ -45,9 +48,12 @@ class Replacements:
         needed = still_needed(scope, [node for _, new, _ in applied for node in new], pinned)
         self.nodes = {node: [] for node in scope.nodes if node not in needed}
         self._unclaimed = set(self.nodes)
+        placed: set[Node] = set()
         for match, new, notes in applied:
-            self.nodes[match.nodes[-1]] = new
-            self.rewrites.append((Rewrite(self._old(match, new), new, fused_into=match.op_type), notes))
+            self.nodes[match.nodes[-1]] = [node for node in new if node not in placed]
+            placed.update(new)
+            old = match.stand_in(Overlay(scope, overlay.names)) if match.stand_in else self._old(match, new)
+            self.rewrites.append((Rewrite(old, new, fused_into=match.op_type), notes))
 
     def _applied(self, matches: Iterable[Match]) -> Iterator[tuple[Match, list[Node], list[Note]]]:
         for match in matches:
@@ -60,7 +66,20 @@ class Replacements:
             except Refusal:
                 continue
             if any(node.op_type == match.op_type for node in new):
-                yield match, new, list(dict.fromkeys(edit.notes + converter.notes))
+                yield match, self._merged(new), list(dict.fromkeys(edit.notes + converter.notes))
+
+    def _merged(self, new: Sequence[Node]) -> list[Node]:
+        """A node that an earlier replacement has made too, such as for a mask of all layers, is made once."""
+        merged, new_names = {}, dict[str, str]()
+        for node in new:
+            if not new_names.keys().isdisjoint(node.reads):
+                node = Node(rename_values(node.proto, new_names), self._overlay, node.opset)
+            if len(node.outputs) == 1 and not self._overlay.base.defines(node.outputs[0]):
+                key = node.function_key, node.inputs, *(a.SerializeToString() for a in node.proto.attribute)
+                name, node = node.outputs[0], self._made.setdefault(key, node)
+                new_names[name] = node.outputs[0]
+            merged[node] = True
+        return list(merged)
 
     def _old(self, match: Match, new: Sequence[Node]) -> list[Node]:
         """The nodes that compute the same as the new ones, from the same values."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from onnxdiff.conversion.builders.precision import FLOAT_TYPES
-from onnxdiff.conversion.edit import Context
 from onnxdiff.conversion.fusions.polynomial import Polynomial, polynomial
+from onnxdiff.conversion.fusions.symbolic_shapes import Dims, SymbolicShapes, is_standard
 from onnxdiff.model import Node, Scope
 from onnxdiff.opsets import traits
-from onnxdiff.opsets.types import Shape
 
 _MOST_NODES = 14
 _MOST_TERMS = 6
@@ -49,9 +48,11 @@ class Formula(NamedTuple):
 
 
 class Formulas:
-    def __init__(self, scope: Scope, context: Context) -> None:
+    def __init__(self, scope: Scope, shapes: SymbolicShapes) -> None:
         self.scope = scope
-        self._context = context
+        self.shapes = shapes
+        self.facts: dict[Hashable, Any] = {}
+        """What a check has found out, and will need again."""
         self._scalars: dict[str, Scalar | None] = {}
         self._definitions: dict[str, Formula | None] = {}
         self._formulas: dict[str, list[Formula]] = {}
@@ -66,14 +67,27 @@ class Formulas:
         is_wanted = node is not None and (not op_types or node.op_type in op_types)
         return node if node and is_wanted and is_standard(node) else None
 
-    def shape(self, name: str) -> Shape | None:
-        return self._context.reinference.shape(self.scope, name)
+    def shape(self, name: str) -> Dims | None:
+        return self.shapes.shape(self.scope, name)
+
+    def is_static(self, name: str) -> bool:
+        shape = self.shape(name)
+        return shape is not None and all(isinstance(size, int) for size in shape)
+
+    def readers(self, name: str) -> list[Node]:
+        """The nodes that read more of it than its shape."""
+        return [n for n in self.scope.consumers.get(name, ()) if n.op_type not in traits.READS_ONLY_SHAPE]
+
+    def sole_reader(self, name: str, *op_types: str) -> Node | None:
+        readers = self.readers(name) if name not in self.scope.outputs else []
+        is_sole = len(readers) == 1 and readers[0].op_type in op_types and is_standard(readers[0])
+        return readers[0] if is_sole else None
 
     def is_fixed(self, name: str) -> bool:
-        return self._context.folder.is_fixed(self.scope, name)
+        return self.shapes.folder.is_fixed(self.scope, name)
 
     def value(self, name: str) -> NDArray[Any] | None:
-        return self._context.folder.value(self.scope, name)
+        return self.shapes.folder.value(self.scope, name)
 
     def scalar(self, name: str) -> Scalar | None:
         """A constant of one element."""
@@ -126,8 +140,8 @@ class Formulas:
         """In terms of the inputs of the one node that computes it. Weights are not taken apart."""
         if name not in self._definitions:
             node = self.producer(name, *traits.ARITHMETIC)
-            is_plain = node is not None and "broadcast" not in node.attribute_protos()
-            is_data = node is not None and is_plain and not self.is_fixed(name)
+            is_plain = node is not None and ((node.opset or 0) >= 7 or node.attribute("axis") is None)
+            is_data = is_plain and not (self.is_fixed(name) and self.is_static(name))
             self._definitions[name] = self._define(node) if node and is_data else None
         return self._definitions[name]
 
@@ -146,10 +160,6 @@ class Formulas:
         if (scalar := self.scalar(name)) and math.isfinite(scalar.value):
             return Formula(polynomial(scalar.value), (), scalar.error, scalar.rank)
         return Formula(Polynomial.of(name))
-
-
-def is_standard(node: Node) -> bool:
-    return not node.domain and node.schema is not None and node.function is None
 
 
 def rounded(value: float, dtype: np.dtype[Any], rank: int = 0) -> Scalar:

@@ -17,13 +17,14 @@ import numpy as np
 
 from onnxdiff.conversion.fusions.formulas import Formula, Formulas, Scalar, SquareRoot, rounded
 from onnxdiff.conversion.fusions.polynomial import Monomial, Polynomial, polynomial
+from onnxdiff.conversion.fusions.symbolic_shapes import input_named
 from onnxdiff.model import Node
 from onnxdiff.opsets import traits
 
 Value = Polynomial
 """As a parameter of a pattern: any value, the same wherever it stands."""
 Number = Polynomial
-"""As a parameter of a pattern: any constant of one element. It stands in one term."""
+"""As a parameter of a pattern: any constant of one element."""
 
 # A constant that is further off belongs to some other formula.
 _NEAR = 0.05
@@ -63,12 +64,22 @@ def either(*choices: Value) -> Value:
     return Polynomial.of(_Either(choices))
 
 
+def operators_in(pattern: Value) -> set[str]:
+    found = set()
+    for atom in pattern.atoms:
+        if isinstance(atom, _Operator):
+            found |= {atom.op_type}.union(*map(operators_in, atom.operands))
+        elif isinstance(atom, _Either | Polynomial):
+            found.update(*map(operators_in, atom.choices if isinstance(atom, _Either) else [atom]))
+    return found
+
+
 @dataclass(frozen=True, slots=True)
 class Binding:
     """One way in which nodes fit a pattern."""
 
     values: Mapping[str, str] = field(default_factory=dict)
-    numbers: Mapping[str, float] = field(default_factory=dict)
+    numbers: Mapping[str, Scalar] = field(default_factory=dict)
     nodes: tuple[Node, ...] = ()
     rank: int = 0
     """The highest among its constants."""
@@ -122,15 +133,14 @@ def _with_coefficients(
         if (actual := formula.polynomial.terms.get(key)) is None:
             return None
         if free := [atom.name for atom, _ in monomial if atom not in paired]:
-            numbers[free[0]] = actual / right
-        elif (fault := _fault(Scalar(actual, formula.error), right)) is None:
+            right *= numbers.setdefault(free[0], Scalar(actual / right, formula.error)).value
+        if (fault := deviation(Scalar(actual, formula.error), right)) is None:
             return None
-        else:
-            flaw = flaw or fault
+        flaw = flaw or fault
     return Binding(bound.values, numbers, bound.nodes + formula.nodes, max(bound.rank, formula.rank), flaw)
 
 
-def _fault(actual: Scalar, right: float) -> str | None:
+def deviation(actual: Scalar, right: float) -> str | None:
     """Empty if it is within a rounding, and None if it is not even near."""
     if math.isclose(actual.value, right, rel_tol=actual.error + 1e-15):
         return ""
@@ -165,7 +175,7 @@ def _node_bindings(wanted: _Operator, node: Node, graph: Formulas, bound: Bindin
     flaw, count = bound.flaw, len(wanted.operands)
     for keyword, right in wanted.keywords.items():
         actual = _keyword(node, keyword, graph)
-        if actual is None or (fault := _fault(actual, right)) is None:
+        if actual is None or (fault := deviation(actual, right)) is None:
             return
         flaw = flaw or fault
     is_commutative = node.op_type in traits.COMMUTATIVE
@@ -176,12 +186,6 @@ def _node_bindings(wanted: _Operator, node: Node, graph: Formulas, bound: Bindin
         yield from _all(
             [(bindings, *pair) for pair in zip(wanted.operands, inputs, strict=True)], graph, bound
         )
-
-
-def input_named(node: Node, name: str) -> str:
-    """Empty where it is omitted, or an attribute at the node's opset."""
-    names = [parameter.name for parameter in node.schema.inputs] if node.schema else []
-    return node.input(names.index(name)) if name in names else ""
 
 
 def _keyword(node: Node, name: str, graph: Formulas) -> Scalar | None:

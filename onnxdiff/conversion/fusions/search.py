@@ -4,92 +4,118 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
+from onnxdiff.conversion.builders.precision import FLOAT_TYPES
 from onnxdiff.conversion.builders.tensors import cast
-from onnxdiff.conversion.edit import Context, Edit
+from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.engine.matches import Match
-from onnxdiff.conversion.fusions.formulas import Formulas, is_standard
+from onnxdiff.conversion.fusions.formulas import Formulas
+from onnxdiff.conversion.fusions.found import USED_ELSEWHERE, Found, Mismatch
 from onnxdiff.conversion.fusions.pattern import Binding, bindings
-from onnxdiff.conversion.fusions.registry import Found, Fusion, Mismatch, Replacement, fusions_after
+from onnxdiff.conversion.fusions.registry import Fusion, Replacement, fusions_around
+from onnxdiff.conversion.fusions.symbolic_shapes import SymbolicShapes, is_standard
+from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node, Scope
 from onnxdiff.model.attributes import UnboundAttribute
-from onnxdiff.opsets import traits
 
-_MOST_ENDS = 10
+Place = tuple[str, str]
+"""Of a node. It is the same in a copy of the model."""
+
+_MOST_ENDS = 12
 
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
     fusion: Fusion
-    node: Node
-    """The last of the pattern."""
-    match: Match | None
+    anchor: Node
+    found: Found
+    replacement: Replacement | None
     reason: str = ""
-    """Why there is no match."""
+    """Why there is no replacement."""
+
+    @property
+    def node(self) -> Node:
+        """The last."""
+        return self.found.graph.scope.producers[self.found.output]
+
+    def match(self) -> Match:
+        found = self.found
+        nodes = sorted(found.nodes | found.own_shape_arithmetic(), key=found.graph.positions.__getitem__)
+        return Match(nodes, self.fusion.op_type, self._apply, found.stand_in)
+
+    def _apply(self, edit: Edit) -> None:
+        assert self.replacement is not None
+        result, wanted = self.replacement(edit), edit.overlay.elem_type(self.found.output)
+        is_typed = wanted in (0, self.found.elem_type)
+        edit.replace(edit.node, result if is_typed else cast(edit, result, wanted))
 
 
-def candidates(scope: Scope, context: Context) -> Iterator[Candidate]:
+def place(node: Node) -> Place:
+    return node.scope.where, node.outputs[0]
+
+
+def candidates(scope: Scope, shapes: SymbolicShapes, retried: Collection[Place] = ()) -> Iterator[Candidate]:
     """What can be fused at some opset, and what comes near."""
-    graph, by_anchor, taken = Formulas(scope, context), fusions_after(), set[Node]()
+    graph, around, taken = Formulas(scope, shapes), fusions_around(), set[Node]()
+    near = []
     for anchor in scope.nodes:
-        if anchor.op_type in by_anchor and anchor not in taken and is_standard(anchor):
-            graph.forget()
-            try:
-                best = _best(anchor, by_anchor[anchor.op_type], graph, taken)
-            except UnboundAttribute:
-                continue
-            if best:
-                taken.update(best.match.nodes if best.match else ())
-                yield best
+        if anchor.op_type not in around or anchor in taken or not is_standard(anchor):
+            continue
+        if scope.elem_type(anchor.output(0)) not in (0, *FLOAT_TYPES):
+            continue
+        graph.forget()
+        try:
+            best = _best(anchor, around[anchor.op_type], graph, taken, place(anchor) in retried)
+        except UnboundAttribute:
+            continue
+        if best and best.replacement:
+            taken.update(best.found.nodes - best.found.shared)
+            yield best
+        elif best:
+            near.append(best)
+    yield from {each.node: each for each in near if each.anchor not in taken}.values()
 
 
 def _best(
-    anchor: Node, fusions: Sequence[Fusion], graph: Formulas, taken: Collection[Node]
+    anchor: Node, fusions: Sequence[Fusion], graph: Formulas, taken: set[Node], is_retry: bool
 ) -> Candidate | None:
     """The longest match, or else the shortest near one."""
-    near = None
-    for end in _ends(anchor, graph):
-        for fusion in fusions if end not in taken else ():
+    near, ends = None, {each: _ends(anchor, each, graph) for each in {f.operators for f in fusions}}
+    for end in sorted(set().union(*ends.values()) - taken, key=graph.positions.__getitem__, reverse=True):
+        for fusion in (each for each in fusions if end in ends[each.operators]):
             for binding in bindings(fusion.pattern, end.outputs[0], graph, Binding()):
                 if anchor not in binding.nodes:
                     continue
+                found = Found(binding, end.outputs[0], graph, is_retry)
                 try:
-                    return Candidate(fusion, end, _checked(fusion, binding, end, graph))
+                    replacement = _checked(fusion, binding, found)
                 except Mismatch as mismatch:
-                    near = Candidate(fusion, end, None, str(mismatch)) if str(mismatch) else near
+                    near = Candidate(fusion, anchor, found, None, str(mismatch)) if str(mismatch) else near
+                    continue
+                if taken.isdisjoint(found.nodes):
+                    return Candidate(fusion, anchor, found, replacement)
     return near
 
 
-def _ends(anchor: Node, graph: Formulas) -> list[Node]:
-    """The nodes at which a pattern with this one may end, the latest first."""
+def _ends(anchor: Node, operators: Collection[str], graph: Formulas) -> set[Node]:
+    """The nodes at which a pattern with this one may end."""
     ends = [anchor]
     for node in ends:
         for user in graph.scope.consumers.get(node.outputs[0], ())[:_MOST_ENDS]:
-            if user.op_type in traits.ARITHMETIC and len(ends) < _MOST_ENDS and user not in ends:
+            if user.op_type in operators and len(ends) < _MOST_ENDS and user not in ends:
                 ends.append(user)
-    return sorted((n for n in ends if n.op_type != "Identity"), key=graph.positions.__getitem__, reverse=True)
+    return {node for node in ends if node.op_type != "Identity"}
 
 
-def _checked(fusion: Fusion, binding: Binding, end: Node, graph: Formulas) -> Match:
-    found, scope = Found(binding, end.outputs[0], graph), graph.scope
+def _checked(fusion: Fusion, binding: Binding, found: Found) -> Replacement:
+    replacement = fusion.check(found)
     if binding.flaw:
         raise Mismatch(binding.flaw)
-    if binding.rank and binding.rank > len(graph.shape(found.values["x"]) or ()):
-        raise Mismatch("a constant may have more axes than its input")
-    replacement = fusion.check(found)
-    if len(found.types) > 1 and scope.elem_type(found.output) == found.elem_type:
-        inner = {scope.elem_type(node.outputs[0]) for node in found.nodes}
-        if inner - {found.elem_type, 1}:
-            raise Mismatch("it rounds to a narrower type on the way")
-    for node in found.nodes - {end}:
-        for name in node.outputs:
-            if name in scope.outputs or not found.nodes.issuperset(scope.consumers.get(name, ())):
-                raise Mismatch("an inner value is used elsewhere")
-    nodes = sorted(found.nodes, key=graph.positions.__getitem__)
-    return Match(nodes, fusion.op_type, partial(_apply, found, replacement))
-
-
-def _apply(found: Found, replacement: Replacement, edit: Edit) -> None:
-    result, wanted = replacement(edit), found.graph.scope.elem_type(found.output)
-    edit.replace(edit.node, cast(edit, result, wanted) if wanted not in (0, found.elem_type) else result)
+    if binding.rank and binding.rank > len(found.graph.shape(found.values.get("x", "")) or ()):
+        raise Mismatch("a constant may have more axes than the input")
+    found.settle_type()
+    if found.used_elsewhere():
+        raise Mismatch(USED_ELSEWHERE)
+    if found.in_order("Expand", "Gather", "Reshape") and not found.stand_in:
+        found.undefined_on |= EdgeCase.SIZES  # The shapes that they are given fit only the model's sizes.
+    return replacement

@@ -1,9 +1,14 @@
 """The option, and what the report says."""
 
+from dataclasses import replace
+
+import numpy as np
 import onnx
 
 import onnxdiff
+from onnxdiff.conversion.fusions import registry
 from tests.conversion.cases import op_types
+from tests.conversion.fusions.patterns import fused
 from tests.support import cli, parse
 
 GELU = """g (float[n, 8] x) => (float[n, 8] y)
@@ -49,3 +54,46 @@ def test_many_models_are_fused(tmp_path):
     onnx.save(gelu(), tmp_path / "model.onnx")
     report = onnxdiff.convert_many(tmp_path, 20, fuse=True, dry_run=True)
     assert report.data["models"][0]["fused"] == {"Gelu": 1}
+
+
+BODY = """root = Constant<value_float=1.4142135>()\n one = Constant<value_float=1.0>()
+    d = Div(x, root)\n e = Erf(d)\n a = Add(e, one)\n m = Mul(x, a)\n z = Mul(m, half)"""
+
+
+def test_patterns_are_found_in_subgraphs_and_functions():
+    source = parse(
+        f"""g (float[n, 8] x, bool c) => (float[n, 8] y) <float half = {{0.5}}, float other = {{0.7}}> {{
+            p = If(c) <then_branch = t () => (float[n, 8] z) {{ {BODY} }},
+                       else_branch = f () => (float[n, 8] w) {{ w = Neg(x) }}>
+            q = local.F(p, half)\n y = local.F(q, other) }}
+        <domain: "local", opset_import: ["": 13]> F (x, half) => (z) {{ {BODY} }}""",
+        13,
+        local=1,
+    )
+    feeds = [{"x": np.float32([range(-4, 4)]), "c": np.array(c)} for c in (False, True)]
+    result = fused(source, 20, feeds)
+    assert result.counts == {"Gelu": 2}
+    assert ["Gelu" in [n.op_type for n in f.node] for f in result.model.functions] == [True, False]
+
+
+def test_a_fusion_that_fails_verification_is_left_and_the_others_are_made(monkeypatch):
+    (right,) = registry.fusions_around()["Erf"]
+    wrong = replace(right, check=lambda found: lambda edit: edit.at(20).Gelu(edit.op.Neg(found.values["x"])))
+    monkeypatch.setitem(registry.fusions_around(), "Erf", [wrong])
+    source = gelu()
+    source.graph.node[-1].output[0] = "u"
+    source.graph.node.extend(parse("g () => () { s = Sigmoid(u)\n y = Mul(u, s) }", 13).graph.node)
+    report = onnxdiff.convert(source, 24, fuse=True).report
+    assert (report.verdict, report.data["fused"]) == ("Converted to opset 24, verified.", {"Swish": 1})
+    (left,) = (finding for finding in report.findings if finding.rule == "pattern-not-fused")
+    assert (left.severity, left.message) == (
+        "warning",
+        "Gelu: not fused, as the operator gives other values.",
+    )
+
+
+def test_inspect_says_what_could_be_fused_and_from_which_opset():
+    report = onnxdiff.inspect(gelu())
+    assert report.summary["--fuse"] == "1 Gelu from opset 20"
+    assert report.data["fusable"] == [{"op_type": "Gelu", "count": 1, "opset": 20}]
+    assert "--fuse" not in onnxdiff.inspect(gelu(root=1.41)).summary
