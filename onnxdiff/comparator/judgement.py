@@ -183,7 +183,8 @@ class Judgement:
                 return
             with suppress(RunError):
                 run = self._limited.compare(feeds)
-                self.failure = self.failure or (run.failure and f"{run.failure.rstrip('.')}, on {words}")
+                if run.failure and not self.failure:
+                    self.failure, self.failed_on = f"{run.failure.rstrip('.')}, on {words}", feeds
                 if not run.failure and not self._is_ill_conditioned(run):
                     self.labels.append(words)
                     self._take(words, run, is_challenge=True)

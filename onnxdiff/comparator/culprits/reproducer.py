@@ -9,14 +9,13 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, helper
 
-from onnxdiff.comparator.comparator import Comparator
 from onnxdiff.comparator.culprits.boundaries import Region
 from onnxdiff.comparator.culprits.own_error import Trial
 from onnxdiff.comparator.culprits.records import Blame
-from onnxdiff.comparator.culprits.runtimes import partings
+from onnxdiff.comparator.culprits.runtimes import Bisector
+from onnxdiff.comparator.judgement import Judgement
 from onnxdiff.comparator.parts import Cutter, Part
 from onnxdiff.errors import InputError, RunError
-from onnxdiff.inputs.ranges import Ranges
 from onnxdiff.inputs.samples import Feeds
 from onnxdiff.inputs.saving import save_values
 from onnxdiff.model import Model, save
@@ -37,16 +36,24 @@ def save_culprit(folder: Path, blame: Blame) -> int:
     return 0
 
 
-def save_failure(folder: Path, comparator: Comparator, feeds: Feeds) -> int:
-    """The fewest nodes of the new model that the old runtime runs and the new one does not."""
-    own, new = comparator.new.feeds(feeds), comparator.new
-    reference, tested = (
-        Cutter(side, comparator.options, comparator.limited, own)
-        for side in (new._replace(runtime=comparator.old.runtime), new)
-    )
+def save_failure(folder: Path, judgement: Judgement) -> int:
+    """The fewest nodes that one runtime runs and the other does not."""
+    comparator, failed_on = judgement.comparator, judgement.failed_on
+    working, failing = (comparator.old, comparator.new)[:: -1 if failed_on is None else 1]
+    sides = failing._replace(runtime=working.runtime), failing
+
+    def bisector_of(feeds: Feeds) -> Bisector:
+        own = failing.feeds(feeds)
+        reference, tested = (Cutter(side, comparator.options, comparator.limited, own) for side in sides)
+        reference.session.run(own)
+        return Bisector(reference, tested, own)
+
     with suppress(RunError):
-        for region, _, values, _ in partings(reference, tested, own, None):
-            return _save(folder, region, Trial(region, {}, {}, Ranges(reference.graph, own, 0)), values)
+        bisector = (
+            judgement.samples.first_that_runs(bisector_of) if failed_on is None else bisector_of(failed_on)
+        )
+        if found := bisector.failure():
+            return _save(folder, found.region, bisector.trial(found.region), found.inputs)
     return 0
 
 
@@ -81,7 +88,7 @@ def _save(folder: Path, region: Region, trial: Trial, values: Feeds) -> int:
     text = f"onnxdiff compare {' '.join(arguments)}\n\n"
     results = "gives expected.npz", "gives actual.npz" if new_results else "fails"
     for runtime, file, result in zip(runtimes, [*files, *files], results, strict=False):
-        text += f"On inputs.npz, {file} on {runtime.title} ({runtime.label}) {result}.\n"
+        text += f"On inputs.npz, {file} on {runtime.title} {result}.\n"
     with atomic.replacing(folder / "README.txt") as stream:
         stream.write(text.encode(errors="backslashreplace"))
     return max(len(model.graph.nodes) for model in models.values())

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from statistics import median
 
 import numpy as np
@@ -16,7 +16,7 @@ from onnxdiff.comparator.culprits.examination import Examination
 from onnxdiff.comparator.culprits.keep_in_float import keep_in_float
 from onnxdiff.comparator.culprits.non_finite import origin
 from onnxdiff.comparator.culprits.records import Blame, Suspect, suspect
-from onnxdiff.comparator.culprits.runtimes import partings
+from onnxdiff.comparator.culprits.runtimes import Bisector
 from onnxdiff.comparator.judgement import Judgement
 from onnxdiff.comparator.parts import Cutter
 from onnxdiff.errors import RunError
@@ -27,7 +27,7 @@ MOST_CULPRITS = 20
 
 _FIRST_RUNS, _RUNS_PER_SAMPLE, _MOST_RUNS = 12, 16, 512
 _FEWEST_ROWS = 4
-_FINALISTS, _MOST_JOINED, _MOST_PARTINGS, _ADVICE_SAMPLES = 6, 2, 3, 8
+_FINALISTS, _MOST_JOINED, _MOST_BISECTIONS, _ADVICE_SAMPLES = 6, 2, 3, 8
 _HELD_BYTES = 256 << 20
 # Shares of the output error.
 _ALL, _MOST, _SOME = 0.99, 0.5, 0.1
@@ -76,7 +76,7 @@ class _Search:
             self._measure(suspects)
             suspects = self._with_joined(suspects)
         if not examination.comparator.has_one_runtime:
-            suspects = self._with_partings(suspects)
+            suspects = self._with_bisected(suspects)
         ranked = _ranked(examination, suspects, start, is_lost=bool(self._first.error.lost))
         blame.culprits = ranked[:MOST_CULPRITS]
         with suppress(RunError):
@@ -149,7 +149,7 @@ class _Search:
                 suspects = [whole, *(each for each in suspects if each.region not in members)]
         return suspects
 
-    def _with_partings(self, suspects: list[Suspect]) -> list[Suspect]:
+    def _with_bisected(self, suspects: list[Suspect]) -> list[Suspect]:
         """Where single nodes explain too little, or the runtime has shown too few values to cut at."""
         examination, blame, case = self._examination, self._blame, self._first
         sharp = [c for c in suspects if c.region.is_changed or not c.region.computing(1)[1:]]
@@ -157,21 +157,27 @@ class _Search:
             return suspects
         tested = examination.cutters[1]
         side = tested.side._replace(runtime=examination.comparator.old.runtime)
-        reference, explained = Cutter(side, tested.options, tested.limited, case.new_feeds), 0.0
-        found = partings(
-            reference, tested, case.new_feeds, 0.05 * min(case.error.lost + case.error.relative, 1)
+        bisector = Bisector(
+            Cutter(side, tested.options, tested.limited, case.new_feeds), tested, case.new_feeds
         )
+        least, explained = 0.05 * min(case.error.lost + case.error.relative, 1), 0.0
         with suppress(RunError), progress.task("Bisecting", 1), progress.listening(None):
-            for region, own, inputs, trials in islice(found, _MOST_PARTINGS):
-                blame.trials, blame.budget = blame.trials + trials, blame.budget + 1
-                examination.note(region, inputs)
-                parting, nodes = suspect(examination, region, own), set(region.computing(1))
-                suspects = [c for c in suspects if c.region.is_changed or nodes.isdisjoint(c.region.new)]
-                suspects.append(parting)
-                blame.changes.append(parting)
-                self._undo_each([parting])
-                if (explained := explained + (parting.effect or 0)) >= 1 - _SOME:
+            for _ in range(_MOST_BISECTIONS):
+                if explained >= 1 - _SOME or not (first := bisector.next_divergence(least)):
                     break
+                found = []
+                for region, own, inputs in chain([first], bisector.repeats(first.region)):
+                    examination.note(region, inputs)
+                    found.append(suspect(examination, region, own))
+                nodes = {node for each in found for node in each.region.computing(1)}
+                suspects = [c for c in suspects if c.region.is_changed or nodes.isdisjoint(c.region.new)]
+                suspects += found
+                blame.changes += found
+                likeliest = sorted(found, key=lambda each: -each.own.error)[:_FIRST_RUNS]
+                blame.budget += len(likeliest)
+                self._undo_each(likeliest)
+                explained += sum(each.effect or 0 for each in likeliest)
+        blame.trials = bisector.trials
         return suspects
 
 

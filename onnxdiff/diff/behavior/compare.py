@@ -167,6 +167,8 @@ def _judged(
         judgement, comparator.options
     )
     culprit = _add_blame(behavior, judgement) if judgement.differs else ""
+    if judgement.failed_on is not None and "reproducer" not in behavior.data:
+        _add_failing_part(behavior, judgement)
     behavior.findings += [*outputs.output_findings(judgement, culprit), *_latent_findings(judgement)]
     behavior.tables += outputs.outputs_table(judgement)
     return behavior, run
@@ -192,11 +194,10 @@ def _add_blame(behavior: Behavior, judgement: Judgement) -> str:
 def _add_failing_part(behavior: Behavior, judgement: Judgement) -> None:
     """One runtime runs the model and the other does not."""
     comparator = judgement.comparator
-    folder, feeds = comparator.options.save_repro, judgement.failed_on
-    if folder and feeds is not None and not comparator.has_one_runtime:
+    if (folder := comparator.options.save_repro) and not comparator.has_one_runtime:
         from onnxdiff.comparator.culprits.reproducer import save_failure
 
-        _note_reproducer(behavior, folder, save_failure(Path(folder), comparator, feeds))
+        _note_reproducer(behavior, folder, save_failure(Path(folder), judgement))
 
 
 def _note_reproducer(behavior: Behavior, folder: object, nodes: int) -> None:
