@@ -19,7 +19,9 @@ from onnxdiff.conversion.targets.target import Target
 from onnxdiff.findings import Finding, Severity
 from onnxdiff.inputs.edge_cases import NO_EDGE_CASE, EdgeCase
 from onnxdiff.model import Model, Node, Scope
+from onnxdiff.model.calls import call_of
 from onnxdiff.model.edit.rewrite import Rewrite
+from onnxdiff.opsets.calls import Call
 from onnxdiff.opsets.types import type_string
 from onnxdiff.rules.conversions import NODES_FUSED, PATTERN_NOT_FUSED
 from onnxdiff.runtime import kernel_tables
@@ -63,11 +65,11 @@ class Fuser:
     def _missing_kernel(self, candidate: Candidate, opset: int) -> str:
         """A model that onnxruntime would load must stay one."""
         types = (type_string(helper.make_tensor_type_proto(candidate.found.elem_type, None)),)
-        usage = kernel_tables.Usage("", candidate.fusion.op_type, opset, types, types)
-        obstacle = kernel_tables.node_obstacle(usage, self._release)
+        call = Call("", candidate.fusion.op_type, opset, input_types=types, output_types=types)
+        obstacle = kernel_tables.node_obstacle(call, self._release)
         if obstacle is None or obstacle.cause is kernel_tables.Cause.OPSET:
             return ""
-        old = (kernel_tables.usage_of(node)._replace(opset=opset) for node in candidate.found.nodes)
+        old = (call_of(node)._replace(opset=opset) for node in candidate.found.nodes)
         is_lost = not any(kernel_tables.node_obstacle(each, self._release) for each in old)
         return f"onnxruntime {self._release.name} {obstacle.message}" * is_lost
 
