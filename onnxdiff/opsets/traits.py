@@ -14,6 +14,8 @@ GATHERING = _named("Gather GatherElements GatherND")
 SCATTERING = _named("Scatter ScatterElements ScatterND")
 RECURRENT = _named("GRU LSTM RNN")
 READS_ONLY_SHAPE = _named("Shape Size")
+COUNTING = _named("ArgMax ArgMin NonMaxSuppression NonZero", READS_ONLY_SHAPE)
+"""They give sizes or positions, which are never negative."""
 
 KERNEL_INPUT = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "DeformConv": 1, "QLinearConv": 3}
 """The convolutions, with the position of the kernel."""
@@ -48,6 +50,8 @@ MOVES_FIRST_INPUT = _named(
 )
 MOVES_VALUES = _named("Concat Where", MOVES_FIRST_INPUT)
 """Their outputs hold the values of their inputs, unchanged."""
+ADDS_NO_VALUES = MOVES_FIRST_INPUT - {"Pad", "Trilu"}
+"""Their outputs hold only values of their first input."""
 PASSES_TENSORS_ON = _named(
     "Optional OptionalGetElement OptionalHasElement SequenceAt SequenceConstruct SequenceErase "
     "SequenceInsert SequenceLength",
@@ -62,6 +66,8 @@ ONLY_ORDERS = _named(
 )
 WRAPS = _named("Abs Add CumSum Div Gemm MatMul Mod Mul Neg ReduceProd ReduceSum Sub", SCATTERING)
 """Their low bits are the same in a wider integer type."""
+TRUNCATES = _named("ReduceLogSum ReduceLogSumExp")
+"""Runtimes computed these in doubles when they still took integers."""
 BOUND_TO_TYPE = _named("BitCast DynamicQuantizeLinear QLinearConv QLinearMatMul QuantizeLinear")
 """The type itself decides where values saturate, or what their bits mean."""
 ROUNDS = _named(
@@ -107,6 +113,10 @@ REQUANTIZES = _named(
     "QLinearMul QLinearReduceMean QLinearSigmoid QLinearSoftmax QLinearWhere"
 )
 """onnxruntime's own operators that round their result to a quantized type."""
+SKIPS_HIDDEN_KEYS = _named("Attention GroupQueryAttention MultiHeadAttention QAttention")
+"""Those of its own whose causal kernels do not read the keys that a query cannot see."""
+UNDEFINED_ON_INFINITY = _named("DynamicQuantizeLSTM LayerNormalization SkipLayerNormalization")
+"""Those of its own whose kernels lose an infinite input in their statistics."""
 
 STRUCTURAL_INPUTS = _named(
     "K M axes axis delta depth dft_length ends k limit pads repeats roi scales shape size sizes split start "

@@ -8,7 +8,6 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from onnxdiff.conversion.builders.indexing import diagonal_offsets, from_the_front, is_never_negative
-from onnxdiff.conversion.builders.precision import HALF_TYPES
 from onnxdiff.conversion.builders.tensors import (
     LARGEST_TABLE,
     cast,
@@ -24,6 +23,7 @@ from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.engine.subgraphs import LOOP_CONTROLS, subgraph, tensor_type
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
+from onnxdiff.opsets.types import HALF_TYPES
 
 no_rewrite("Constant", to=11, why="a dense value is still legal")
 no_rewrite("Constant", to=12, why="a tensor value is still legal")

@@ -10,10 +10,6 @@ from onnxdiff.model import Node
 from onnxdiff.model.edit.node_edit import Operand
 from onnxdiff.opsets import traits
 
-_COUNTING = {"Shape", "Size", "NonZero", "ArgMax", "ArgMin", "NonMaxSuppression"}
-# Their outputs hold only values of their first input.
-_KEEPING = {"Compress", "Expand", "Slice", "Split", "Tile", "Transpose", *traits.RESHAPING, *traits.GATHERING}
-
 
 def producer(edit: Edit, name: str) -> Node | None:
     """The ai.onnx node that gives the value, if it is in the same graph or function."""
@@ -31,12 +27,12 @@ def is_never_negative(edit: Edit, name: str) -> bool:
         seen.add(name)
         node = producer(edit, name)
         op_type = node.op_type if node else ""
-        if op_type in _COUNTING or (node and op_type == "TopK" and name == node.output(1)):
+        if op_type in traits.COUNTING or (node and op_type == "TopK" and name == node.output(1)):
             continue
         if (value := edit.known_value(name)) is not None:
             if not (value >= 0).all():
                 return False
-        elif node and op_type in _KEEPING:
+        elif node and op_type in traits.ADDS_NO_VALUES:
             pending.append(node.inputs[0])
         elif node and op_type in ("Add", "Concat", "Div", "Mul", "Range"):
             pending += node.inputs[:: 2 if op_type == "Range" else 1]

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from onnx import TensorProto
 
 from onnxdiff.conversion.builders.tensors import cast
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.model import Node
-
-HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
-FLOAT_TYPES = (*HALF_TYPES, TensorProto.FLOAT, TensorProto.DOUBLE)
+from onnxdiff.opsets.types import FLOAT_TYPES as FLOAT_TYPES
+from onnxdiff.opsets.types import HALF_TYPES as HALF_TYPES
 
 
 def widened(edit: Edit, x: str) -> str:

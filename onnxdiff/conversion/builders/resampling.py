@@ -13,7 +13,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.builders.layers import along, padded, permuted, scaled
-from onnxdiff.conversion.builders.precision import FLOAT_TYPES, narrowed, widened
+from onnxdiff.conversion.builders.precision import narrowed, widened
 from onnxdiff.conversion.builders.tensors import (
     cast,
     dim,
@@ -28,6 +28,7 @@ from onnxdiff.conversion.builders.tensors import (
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node
+from onnxdiff.opsets.types import FLOAT_TYPES
 
 CROP = "tf_crop_and_resize"
 # onnxruntime takes a position this close to the middle of two pixels for a tie.

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from onnxdiff.conversion.constant_folding import ConstantFolder
-from onnxdiff.conversion.edit import Refusal
+from onnxdiff.conversion.edit import Note, Refusal
 from onnxdiff.conversion.engine import function_constants
 from onnxdiff.conversion.engine.assumptions import Declarations, assuming, with_fewest
 from onnxdiff.conversion.engine.matches import Finder, Replacements
@@ -40,7 +40,6 @@ _TWO_OPSETS = "It keeps the semantics of its function's opset {}; onnxruntime re
 class Remark:
     node: Node
     text: str
-    undefined_on: EdgeCase = NO_EDGE_CASE
 
 
 @dataclass(slots=True)
@@ -51,14 +50,14 @@ class Rewritten:
     rewrites: list[Rewrite] = field(default_factory=list)
     blockers: list[Remark] = field(default_factory=list)
     notes: list[Remark] = field(default_factory=list)
+    undefined_on: dict[Node, EdgeCase] = field(default_factory=dict)
+    """The edge cases on which each node's adapters say that the result is open."""
 
-    @property
-    def undefined_on(self) -> dict[Node, EdgeCase]:
-        """The edge cases on which each node's adapters say that the spec leaves the result open."""
-        found: dict[Node, EdgeCase] = {}
-        for note in self.notes:
-            found[note.node] = found.get(note.node, NO_EDGE_CASE) | note.undefined_on
-        return found
+    def add_notes(self, node: Node, notes: Iterable[Note]) -> None:
+        """One without a text is only for the verification."""
+        for text, undefined_on in dict.fromkeys(notes):
+            self.notes += [Remark(node, text)] * bool(text)
+            self.undefined_on[node] = self.undefined_on.get(node, NO_EDGE_CASE) | undefined_on
 
 
 def rewrite(
@@ -185,7 +184,7 @@ class Converter:
         except Refusal as refusal:
             self.result.blockers.append(Remark(node, str(refusal)))
             return [current]
-        self.result.notes += [Remark(node, *note) for note in dict.fromkeys(converter.notes)]
+        self.result.add_notes(node, converter.notes)
         descriptions = tuple(converter.descriptions)
         is_affected = node.opset and opset and changes_semantics(node.domain, node.op_type, node.opset, opset)
         if descriptions or assumptions or is_affected:
@@ -226,7 +225,7 @@ class Converter:
         matched = Replacements(self._find(scope, self) if self._find else (), overlay, self, pinned)
         for fused, notes in matched.rewrites:
             self.result.rewrites.append(fused)
-            self.result.notes += [Remark(fused.node, *note) for note in notes]
+            self.result.add_notes(fused.node, notes)
         replaced = matched.nodes
         nodes = [
             new

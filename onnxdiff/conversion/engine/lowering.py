@@ -6,12 +6,15 @@ from collections.abc import Iterable
 
 from onnx import ModelProto
 
+from onnxdiff.conversion.builders.tensors import same_shape
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.engine.assumptions import assuming
 from onnxdiff.conversion.targets.target import Target
+from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Model, Node
 from onnxdiff.model.edit.assembly import inline
 from onnxdiff.model.edit.rewrite import Assumption, Rewrite
+from onnxdiff.opsets import traits
 from onnxdiff.opsets.contrib.body import Invalid, Uncovered
 from onnxdiff.opsets.schemas import schema_at
 
@@ -42,7 +45,22 @@ def lower_node(node: Node, edit: Edit) -> None:
         raise Refusal(str(gap)) from gap
     except Invalid as fault:
         raise Refusal(f"it is not a valid {node.op_type}: {fault}") from fault
+    _note_undefined_inputs(node, edit)
     inline(edit, node, function, opsets)
+
+
+def _note_undefined_inputs(node: Node, edit: Edit) -> None:
+    """These have no spec, so the inputs on which a kernel's result hangs on its algorithm are left open."""
+    is_causal = node.attribute("causal") or node.attribute("unidirectional")
+    if node.op_type in traits.SKIPS_HIDDEN_KEYS and is_causal:
+        edit.note(
+            "NaN or infinity in a key or value that is hidden reaches the result; onnxruntime may skip it.",
+            on=EdgeCase.NON_FINITE,
+        )
+    if node.op_type in traits.UNDEFINED_ON_INFINITY:
+        edit.note("An infinite input gives NaN; onnxruntime may give a number.", on=EdgeCase.INFINITY)
+    if node.op_type.startswith("Skip") and not same_shape(edit, *node.inputs[:2]):
+        edit.note("", on=EdgeCase.SIZES)  # onnxruntime does not reject a skip that is larger than the input.
 
 
 def lowered_operators(rewrites: Iterable[Rewrite]) -> set[tuple[str, str]]:

@@ -30,9 +30,6 @@ _WIDER = {
 }
 _SMALL_FLOATS = ("float16", "bfloat16", "float8", "float6", "float4")
 
-# Runtimes computed these in floating point when they still took integers.
-_TRUNCATING = {"ReduceLogSum": "double", "ReduceLogSumExp": "double"}
-
 
 def cast_to_fit(node: Node, edit: Edit, violations: list[TypeViolation]) -> None:
     if node.op_type == "Constant":
@@ -110,8 +107,8 @@ def _candidates(node: Node, name: str, is_input: bool) -> Iterator[str]:
             yield "int64"
     elif op_type in traits.WRAPS and name != "bool":
         yield from (integer for integer in wider if "int" in integer)
-    elif op_type in _TRUNCATING:
-        yield _TRUNCATING[op_type]
+    elif op_type in traits.TRUNCATES:
+        yield "double"
 
 
 def _retyped_attributes(node: Node, to: int | None) -> dict[str, Any]:

@@ -7,12 +7,13 @@ from functools import reduce
 import numpy as np
 from onnx import TensorProto
 
-from onnxdiff.conversion.builders.precision import HALF_TYPES, may_be_nan, replace_in_float32
+from onnxdiff.conversion.builders.precision import may_be_nan, replace_in_float32
 from onnxdiff.conversion.builders.tensors import cast, is_integer, same_shape, scalar, select
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node
+from onnxdiff.opsets.types import HALF_TYPES
 
 _VARIADIC = ("Max", "Min", "Sum", "Mean")
 _FLOAT32_MAX = float(np.finfo(np.float32).max)

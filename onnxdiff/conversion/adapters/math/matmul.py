@@ -10,12 +10,13 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.builders.layers import permuted, scaled
-from onnxdiff.conversion.builders.precision import FLOAT_TYPES, narrowed, widened
+from onnxdiff.conversion.builders.precision import narrowed, widened
 from onnxdiff.conversion.builders.tensors import cast, dim, iota, same_size, take, unsqueezed, vector
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node
+from onnxdiff.opsets.types import FLOAT_TYPES
 
 no_rewrite("Gemm", to=6, below=6, why="only the description differs")
 no_rewrite("Gemm", to=11, why="C becomes optional")

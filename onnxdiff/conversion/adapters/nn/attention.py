@@ -11,12 +11,13 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.builders.layers import fixed_size, permuted, scaled
-from onnxdiff.conversion.builders.precision import FLOAT_TYPES, narrowed, widened
+from onnxdiff.conversion.builders.precision import narrowed, widened
 from onnxdiff.conversion.builders.tensors import LAST, cast, dim, dims, iota, is_used, same_size, take, vector
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import DECOMPOSED, adapter
 from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node
+from onnxdiff.opsets.types import FLOAT_TYPES
 
 _MASK, _PAST_KEY, _PAST_VALUE, _LENGTHS = range(3, 7)
 _SWAP_HEADS = (0, 2, 1, 3)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from onnxdiff.conversion.builders.layers import along, fixed_size, permuted, scaled
-from onnxdiff.conversion.builders.precision import FLOAT_TYPES, narrowed, widened
+from onnxdiff.conversion.builders.precision import narrowed, widened
 from onnxdiff.conversion.builders.resampling import (
     blend_taps,
     read_pixels,
@@ -15,6 +15,7 @@ from onnxdiff.conversion.builders.tensors import cast, dim, folded, iota
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import DECOMPOSED, adapter
 from onnxdiff.model import Node
+from onnxdiff.opsets.types import FLOAT_TYPES
 
 _NEW_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 _OLD_MODES = {new: old for old, new in _NEW_MODES.items()}

@@ -9,11 +9,12 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from onnxdiff.conversion.builders.layers import along, fixed_size, repeated, scaled
-from onnxdiff.conversion.builders.precision import HALF_TYPES, narrowed, widened
+from onnxdiff.conversion.builders.precision import narrowed, widened
 from onnxdiff.conversion.builders.tensors import cast, dim, dims, is_used, keep_outputs, unsqueezed, vector
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
+from onnxdiff.opsets.types import HALF_TYPES
 
 _BATCH = "BatchNormalization"
 _MVN = "MeanVarianceNormalization"

@@ -8,7 +8,6 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.builders.layers import fixed_size
-from onnxdiff.conversion.builders.precision import FLOAT_TYPES
 from onnxdiff.conversion.builders.resampling import (
     CROP,
     axes_of,
@@ -23,6 +22,7 @@ from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import adapter, no_rewrite
 from onnxdiff.model import Node
 from onnxdiff.model.edit.node_edit import Operand
+from onnxdiff.opsets.types import FLOAT_TYPES
 
 _EMPTY = np.zeros(0, np.float32)
 # With the half pixel taken off the position, these roundings pick the same pixels.

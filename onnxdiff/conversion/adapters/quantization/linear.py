@@ -6,12 +6,12 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from onnxdiff.conversion.builders.layers import along, fixed_size, repeated
-from onnxdiff.conversion.builders.precision import HALF_TYPES, narrowed, widened
+from onnxdiff.conversion.builders.precision import narrowed, widened
 from onnxdiff.conversion.builders.tensors import cast, dim, scalar
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
-from onnxdiff.opsets.types import type_name, type_string
+from onnxdiff.opsets.types import HALF_TYPES, type_name, type_string
 from onnxdiff.opsets.validation import signature_at
 
 _Q, _DQ = "QuantizeLinear", "DequantizeLinear"
