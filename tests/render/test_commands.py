@@ -78,6 +78,7 @@ def test_free_text_that_is_not_utf_8_is_spelled_out(tmp_path, output_format):
     model = linear()
     onnx.save(model, tmp_path / "old.onnx")
     model.doc_string = model.graph.node[0].doc_string = model.metadata_props.add(key="by").value = "caf?"
+    model.producer_name = model.producer_version = model.metadata_props.add(value="yes").key = "caf?"
     (new := tmp_path / "new.onnx").write_bytes(model.SerializeToString().replace(b"caf?", b"caf\xe9"))
     code, out, _ = cli("compare", tmp_path / "old.onnx", new, "--format", output_format, "--verbose")
     assert (code, "xe9" in out) == (0, True)

@@ -146,6 +146,6 @@ def _complete(proto: ModelProto, skeleton: bytes, weights: Weights, path: Path |
         raise InputError(f"{weights.origin}: it has no graph: it is truncated, or not an ONNX model")
     if not proto.opset_import and proto.ir_version >= 3:
         raise InputError(f"{weights.origin}: it imports no opset: it is truncated or incomplete")
-    if not wire.has_valid_names(skeleton):
-        raise InputError(f"{weights.origin}: it holds a name that is not UTF-8, as ONNX requires")
+    if name := wire.invalid_name(skeleton):
+        raise InputError(f"{weights.origin}: {name} is not UTF-8, as ONNX requires")
     return Model(proto, weights, path)

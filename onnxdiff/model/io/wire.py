@@ -24,6 +24,7 @@ SHORT = 1024
 NODE_END = f"#{secrets.token_hex(8)}"
 
 _BODIES = (GraphProto.DESCRIPTOR, FunctionProto.DESCRIPTOR)
+_FREE_TEXT = ("doc_string", "key", "value", "producer_name", "producer_version")
 _VARINT, _FIXED64, LENGTH_DELIMITED, _GROUP_START, _GROUP_END, _FIXED32 = range(6)
 _PLAIN_LISTS = {
     AttributeProto.DESCRIPTOR.fields_by_name[name].number for name in ("floats", "ints", "strings")
@@ -163,13 +164,24 @@ def parse_model(serialized: bytes) -> ModelProto:
         raise
 
 
-def has_valid_names(serialized: bytes) -> bool:
-    """Whether every string but free text is UTF-8. onnx's own messages hand the others over as bytes."""
+def invalid_name(serialized: bytes) -> str | None:
+    """The first string but free text that is not UTF-8, with its field. onnx hands those over as bytes."""
     try:
         _strict_model_class().FromString(serialized)
     except DecodeError:
-        return False
-    return True
+        return next(_invalid_names(ModelProto.FromString(serialized)), "a name")
+    return None
+
+
+def _invalid_names(message: Any) -> Iterator[str]:
+    for field, value in message.ListFields():
+        items = [value] if field.has_presence else value
+        if field.message_type:
+            for item in items:
+                yield from _invalid_names(item)
+        elif field.type == field.TYPE_STRING and field.name not in _FREE_TEXT:
+            place = f"{message.DESCRIPTOR.name}.{field.name}"
+            yield from (f"{place} {item[:80]!r}" for item in items if isinstance(item, bytes))
 
 
 def serialized_nodes(graph: GraphProto) -> list[bytes]:
@@ -216,7 +228,7 @@ def _strict_model_class() -> Any:
     for field in (field for message in file.message_type for field in message.field):
         field.label = field.LABEL_OPTIONAL  # Each item of a list is still checked, and none is kept.
         field.ClearField("options")
-        if field.type == field.TYPE_STRING and field.name in ("doc_string", "value"):
+        if field.type == field.TYPE_STRING and field.name in _FREE_TEXT:
             field.type = field.TYPE_BYTES
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)

@@ -45,7 +45,7 @@ def checkpoint():
         (checkpoint(), "PyTorch"),
         (pickle.dumps({}), "pickle"),
         (b"<!DOCTYPE html><title>404</title>", "web page"),
-        (WHOLE.replace(b"MatMul", b"Mat\xe9ul"), "not UTF-8"),
+        (WHOLE.replace(b"MatMul", b"Mat\xe9ul"), r"NodeProto.op_type b'Mat\xe9ul' is not UTF-8"),
         (b"hello, world\n", "not an ONNX model"),
         (nested(40).SerializeToString(), "nested past the limit"),
     ],
