@@ -39,7 +39,7 @@ class Alignment:
 
 
 def align(old: Model, new: Model, **settings: bool) -> Alignment:
-    """Raise the older side. If differences remain, try lowering the newer too, and keep what is shorter.
+    """Raise the older side. If differences remain, try lowering the newer too, and keep the better account.
 
     `settings` are those of `Structure`.
     """
@@ -67,7 +67,21 @@ def align(old: Model, new: Model, **settings: bool) -> Alignment:
         if not (structure.changes or view.semantic_changes or view.rewritten):
             return view
         views.append(view)
-    return min(views, key=lambda view: view.size) if views else _unaligned(as_they_are(), rewrites, refusal)
+    if not views:
+        return _unaligned(as_they_are(), rewrites, refusal)
+    return min(views, key=lambda view: (_names_helper_nodes(view.structure, old, new), view.size))
+
+
+def _names_helper_nodes(structure: Structure, old: Model, new: Model) -> bool:
+    """Whether it calls a node removed or added that only the conversion made, and that no file has."""
+    written = computed_values(old), computed_values(new)
+    unmatched = (v for change in structure.changes for v in (*change.old, *change.new) if not v.match)
+    return not structure.is_format_1 and any(
+        (node := written[not vertex.is_old].get(value_key(vertex, 0))) is None
+        or node.op_type != vertex.operator
+        for vertex in unmatched
+        if vertex.node and any(vertex.outputs[:1])
+    )
 
 
 def moved_domains(old: Model, new: Model) -> list[str]:

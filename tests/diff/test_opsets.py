@@ -1,7 +1,7 @@
 import pytest
 
 import onnxdiff
-from tests.diff.small_models import found, rules, text
+from tests.diff.small_models import found, rules, text, weighted
 
 CUBE = "(float[2, 3, 4] x) => (float[2, 3, 4] y)"
 OLD_STYLE = "a = Softmax<axis=1>(x) b = Unsqueeze<axes=[0]>(a) c = Relu(b) y = Squeeze<axes=[0]>(c)"
@@ -56,3 +56,10 @@ def test_other_domains_and_the_ir_version():
 
     assert rules(model(custom=1), model(custom=2)) == rules(model(), model(custom=1)) == ["opset-changed"]
     assert rules(model(ir_version=8), model()) == ["ir-version-changed"]
+
+
+def test_no_node_is_called_removed_that_only_the_alignment_made():
+    old = weighted("t = Gelu(x) y = Neg(t)", 20)
+    body = "a = Mul(x, k) b = Erf(a) c = Add(b, one) d = Mul(x, c) t = Mul(d, half) y = Neg(t)"
+    findings = found(old, weighted(body, 18, k=0.5**0.5, one=1.0, half=0.5), only="graph,weights")
+    assert [f.message for f in findings if f.area == "graph"] == ["Gelu became 5 nodes."]

@@ -97,7 +97,7 @@ def _by_values(*sides: Iterable[Constant]) -> Iterator[tuple[Constant, Constant]
 
 
 def _as_used(constant: Constant) -> Operand | None:
-    operand = operand_of(constant) if _real_shape(constant) else None
+    operand = operand_of(constant) if constant.count > FEW and not is_parameter(constant) else None
     return operand.transposed() if operand and is_transposed(constant) else operand
 
 

@@ -83,14 +83,16 @@ def quantization_of(constant: Constant) -> Linear | PackedBlocks | None:
 
 
 def layer_quantization(constant: Constant) -> Linear | None:
-    """For the bias of a quantized layer, the weights of a quantized LSTM, and a table in blocks."""
-    for user, slot in constant.uses[:1]:
+    """For the bias of a quantized layer, the weights of a quantized LSTM, and embedding tables."""
+    for user, slot in constant.uses[:1] if constant.is_readable else ():
         if (user.operator, slot) in traits.QUANTIZED_BIASES:
             return _bias(constant, user)
         if (user.operator, slot) == ("GatherBlockQuantized", 0) and constant.bits == _number(user, "bits", 4):
             return _linear(
                 constant, user, (2, 3, _number(user, "quantize_axis", 1)), _number(user, "block_size", 128)
             )
+        if user.operator == "QEmbedLayerNormalization" and 2 <= slot <= 6:
+            return _linear(constant, user, (slot + 6, slot + 11, -1), 0)
         if user.operator == "DynamicQuantizeLSTM" and slot in (1, 2) and len(constant.shape) == 3:
             return _gates(constant, _constant_at(user, 6 + 2 * slot), _constant_at(user, 7 + 2 * slot))
     return None

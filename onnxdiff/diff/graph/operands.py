@@ -173,16 +173,13 @@ def literal(values: Any, constants: tuple[Constant, ...] = ()) -> Operand:
 def operand_of(constant: Constant) -> Operand | None:
     """None for strings, and for what is sparse or damaged."""
     is_dense = constant.is_readable and constant.is_numeric and constant.positions is None
-    return (
-        _dequantized(constant, quantization_of(constant) or layer_quantization(constant))
-        if is_dense
-        else None
-    )
+    return dequantized(constant) if is_dense else None
 
 
-def dequantized(constant: Constant) -> Operand:
+def dequantized(constant: Constant, *, format_1: bool = False) -> Operand:
     """As it is stored, unless the nodes that read it say what real numbers it stands for."""
-    return _dequantized(constant, quantization_of(constant))
+    found = quantization_of(constant)
+    return _dequantized(constant, found if found or format_1 else layer_quantization(constant))
 
 
 def _dequantized(constant: Constant, quantization: Linear | PackedBlocks | None) -> Operand:

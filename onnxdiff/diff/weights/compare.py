@@ -79,7 +79,7 @@ def _measure(pairs: list[WeightPair], structure: Structure, options: RunOptions)
     # A scale is tiny, and multiplies every value of its weight, so only its relative error says anything.
     scales, relative = parameters_of(structure.old.vertices if given else ()), Tolerance(0, options.rtol or 0)
     rest = pairs if given else measure_small(pairs)
-    jobs = [(p, job) for p in rest if (job := _job(p, relative if p.old in scales else tolerance))]
+    jobs = [(p, job) for p in rest if (job := _job(p, relative if p.old in scales else tolerance, structure))]
     for (pair, _), found in zip(jobs, measure_all([job for _, job in jobs]), strict=True):
         pair.is_measured, pair.distance = True, found
     for pair in pairs:
@@ -117,13 +117,13 @@ def _unread_findings(unmatched: list[Constant], other: Dataflow, digests: bool) 
             )
 
 
-def _job(pair: WeightPair, tolerance: Tolerance | None) -> Job | None:
+def _job(pair: WeightPair, tolerance: Tolerance | None, structure: Structure) -> Job | None:
     old, new = pair.old, pair.new
     if not (old.is_readable and new.is_readable):
         return None
     if tolerance and ((old.is_integral and new.is_integral) or _is_structural(pair)):
         tolerance = None
-    pair.operands = pair.operands or _operands(pair)
+    pair.operands = pair.operands or _operands(pair, structure.is_format_1)
     ours, theirs = pair.operands or (plain(old), plain(new))
     if ours.sizes != theirs.sizes:
         return None
@@ -133,10 +133,11 @@ def _job(pair: WeightPair, tolerance: Tolerance | None) -> Job | None:
     return Job(ours.count, ours.reader(), theirs.reader(), tolerance)
 
 
-def _operands(pair: WeightPair) -> tuple[Operand, Operand] | None:
+def _operands(pair: WeightPair, format_1: bool) -> tuple[Operand, Operand] | None:
     """For a pair of which the canonical form has said nothing."""
-    ours, theirs = map(
-        plain if pair.old.elem_type == pair.new.elem_type else dequantized, (pair.old, pair.new)
+    is_retyped = pair.old.elem_type != pair.new.elem_type
+    ours, theirs = (
+        dequantized(c, format_1=format_1) if is_retyped else plain(c) for c in (pair.old, pair.new)
     )
     if _is_flipped(pair) and theirs.shape[1:]:
         return ours, theirs.transposed()

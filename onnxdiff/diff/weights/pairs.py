@@ -9,7 +9,7 @@ from onnxdiff.comparator.distance import Distance
 from onnxdiff.diff.graph.constants import FEW
 from onnxdiff.diff.graph.dataflow import Constant, Vertex
 from onnxdiff.diff.graph.operands import Operand
-from onnxdiff.findings import Rule
+from onnxdiff.findings import Area, Rule
 
 
 @dataclass(slots=True)
@@ -29,8 +29,10 @@ class WeightPair:
 
     @property
     def is_weight(self) -> bool:
-        """As opposed to the unchanged scalars and shapes that exporters leave everywhere."""
-        return bool(self.rule) or self.old.count > FEW or not (self.old.node or self.old.is_integral)
+        """As opposed to the shapes and unchanged scalars that exporters leave everywhere."""
+        if self.rule:
+            return self.rule.area is Area.WEIGHTS
+        return self.old.count > FEW or not (self.old.node or self.old.is_integral)
 
     @property
     def is_recast(self) -> bool:

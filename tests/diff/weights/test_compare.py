@@ -319,3 +319,28 @@ def test_many_small_weights_get_the_figures_that_each_gets_alone():
         for key in ("changed", "new_nan", "max_abs", "relative_error", "cosine"):
             expected = alone[key] and pytest.approx(alone[key], rel=1e-5)
             assert together[f"w{index}"][key] == expected
+
+
+def test_a_changed_shape_is_no_part_of_a_modules_error():
+    def model(shape, factor):
+        body = "r = Reshape(x, target) y = Mul(r, w)"
+        return weighted(body, shape="16", w=factor * noise(16), target=shape)
+
+    report = onnxdiff.compare(model([1, 16], 1), model([-1, 16], 1.5))
+    (module,) = report.data["modules"]
+    assert (module["changed"], module["relative_error"]) == (1, pytest.approx(0.5))
+
+
+def test_the_tables_of_a_quantized_embedding_are_compared_with_the_originals():
+    tables = {"words": noise(40, 8), "places": noise(16, 8), "g": noise(8) + 3, "b": noise(8, seed=1)}
+    ids = "i = Cast<to=6>(x)"
+    old = weighted(
+        f"{ids} u = Gather(words, i) v = Gather(places, at) t = Add(u, v) y = LayerNormalization(t, g, b)",
+        at=np.arange(8), **tables,
+    )  # fmt: skip
+    codes = {f"q{name}": np.uint8(np.round(values / 0.05) + 128) for name, values in tables.items()}
+    inputs = 'i, "", qwords, qplaces, "", qg, qb, "", s, s, "", s, s, z, z, "", z, z'
+    body = f"{ids} y, n = com.microsoft.QEmbedLayerNormalization<epsilon=0.00001>({inputs})"
+    findings = found(old, weighted(body, s=0.05, z=np.uint8(128), **codes), only="weights")
+    assert {(f.rule, f.subject) for f in findings} == {("weight-quantized", name) for name in tables}
+    assert max(f.details["max_abs"] for f in findings) <= 0.0251

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from onnxdiff.diff.graph.canonical.folding import folded_layers
@@ -122,11 +123,14 @@ class Correspondence:
             self._last_steps(old.edges[0].steps, new.edges[0].steps)
         is_product = old.op_type == new.op_type and old.op_type in _PRODUCTS
         for ours, theirs in edges:
-            factors = self._pending.get(ours.source, _NONE).joined(self._edge(ours, theirs))
+            own = self._edge(ours, theirs)
+            factors = self._pending.get(ours.source, _NONE).joined(own)
             if ours.source in self._pending and factors.cancel:
                 self._make_up(ours, theirs, factors)
             elif is_product and all(step.only_scales for step in ours.steps if step.operands):
                 pending = pending.joined(factors)
+            elif is_product and not (factors.old and factors.new):
+                pending = pending.joined(Factors(_past_shifts(own.old, ours), _past_shifts(own.new, theirs)))
             else:
                 self._settle(factors)
         if pending.cancel:
@@ -234,6 +238,12 @@ class Correspondence:
             passed = (v for each in factors.passed for v in each.members)
             self.groups.join(*(step.vertex for step in steps), *passed)
             self.factors.append(factors)
+
+
+def _past_shifts(factors: Sequence[Step], edge: Edge) -> tuple[Step, ...]:
+    """Those that nothing is added to before the edge ends."""
+    last = list(takewhile(lambda step: step.only_scales or not step.operands, reversed(edge.steps)))
+    return tuple(step for step in factors if step in last)
 
 
 def _are_alike(old: Step, new: Step) -> bool:

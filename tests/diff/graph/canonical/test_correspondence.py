@@ -23,11 +23,12 @@ NORM = (
     "e{i} = Add(v{i}, eps) s{i} = Sqrt(e{i}) n{i} = Div(d{i}, s{i}) o{i} = Mul(n{i}, g{i}) {y} = Tanh(o{i})"
 )
 FUSED = "o{i} = LayerNormalization<epsilon=%s>({x}, g{i}) {y} = Tanh(o{i})"
+OF_NORM = {"last": [-1], "two": 2.0, "eps": 1e-6}
 GAINS = {f"g{i}": noise(8, seed=i) for i in range(3)}
 
 
 def written_out(gains=GAINS):
-    return stack(lambda i: NORM, last=[-1], two=2.0, eps=1e-6, **gains)
+    return stack(lambda i: NORM, **OF_NORM, **gains)
 
 
 def test_another_epsilon_inside_one_fusion_is_a_finding_of_its_own():
@@ -55,6 +56,7 @@ GELU = (
     "a{i} = Div(p{i}, root) b{i} = Erf(a{i}) c{i} = Add(b{i}, one) "
     "d{i} = Mul(p{i}, c{i}) {y} = Mul(d{i}, half)"
 )
+SCALARS = {"root": 2**0.5, "one": 1.0, "half": 0.5}
 INTEGER = (
     "q{i}, s{i}, z{i} = DynamicQuantizeLinear({x}) r{i} = MatMulInteger(q{i}, w, z{i}) "
     "f{i} = Cast<to=1>(r{i}) t{i} = Mul(s{i}, scale) p{i} = Mul(f{i}, t{i}) {y} = Gelu(p{i})"
@@ -67,9 +69,7 @@ def test_no_constant_of_a_gelu_is_paired_with_a_scale_where_layers_share_a_weigh
     old = stack(
         lambda i: "u{i} = Identity(w) p{i} = MatMul({x}, u{i}) " + GELU,
         w=weight,
-        root=2**0.5,
-        one=1.0,
-        half=0.5,
+        **SCALARS,
     )
     new = disguise(
         stack(lambda i: INTEGER, w=np.round(weight / scale).astype(np.int8), scale=scale), Random(0)
@@ -137,6 +137,26 @@ def test_an_edit_between_fusions_is_still_named(edit, rule):
     def residual(layer, last):
         return lambda i: layer.replace("Tanh(o{i})", last if i == 1 else "Add(o{i}, {x})")
 
-    old = stack(residual(NORM, "Add(o{i}, {x})"), last=[-1], two=2.0, eps=1e-6, **GAINS)
+    old = stack(residual(NORM, "Add(o{i}, {x})"), **OF_NORM, **GAINS)
     fused = stack(residual(FUSED % 0.000001, edit), **GAINS)
     assert [(f.rule, f.where) for f in found(old, fused) if f.rule != "nodes-replaced"] == [(rule, "h2")]
+
+
+def test_a_factor_stays_with_its_fusion_although_a_product_follows():
+    weights = {"b": noise(8), "w": noise(8, 8)}
+    layer = GELU.format(i="", y="g")
+    old = weighted(f"p = Add(x, bias) {layer} y = MatMul(g, w)", bias=weights["b"], w=weights["w"], **SCALARS)
+    new = weighted("g = com.microsoft.BiasGelu(x, b) y = MatMul(g, w)", **weights)
+    assert [f.message for f in found(old, new, only="graph,weights")] == ["6 nodes became BiasGelu."]
+
+
+@pytest.mark.parametrize("epsilon", [0.000001, 0.001])
+def test_onnxruntimes_own_fusions_are_looked_into(epsilon):
+    norm = NORM.format(i="", x="t", y="y")
+    old = weighted(f"r = Relu(x) t = Add(x, r) {norm}", g=GAINS["g0"], **OF_NORM)
+    fused = f"o = com.microsoft.SkipLayerNormalization<epsilon={epsilon:f}>(x, r, g)"
+    new = weighted(f"r = Relu(x) {fused} y = Tanh(o)", g=GAINS["g0"])
+    assert [f.message for f in found(old, new, only="graph,weights")] == [
+        "9 nodes became SkipLayerNormalization.",
+        *["SkipLayerNormalization epsilon: 1e-06 -> 0.001."] * (epsilon == 0.001),
+    ]
