@@ -64,12 +64,18 @@ def require_well_formed(source: Model) -> None:
             readers = root.consumers.get(undefined[0])
             reader = f"{readers[0].where} reads" if readers else "it has the output"
             raise _invalid(source, f"{reader} {undefined[0]!r}, which nothing defines")
+    seen = set()
     for node in source.walk():
+        kinds = tuple((a.name, a.type) for a in listed[:]) if (listed := node.proto.attribute) else ()
+        inputs, outputs = node.inputs, node.outputs
+        # Only their number counts, and which are omitted.
+        form = (inputs if "" in inputs else len(inputs)), (outputs if "" in outputs else len(outputs)), kinds
+        if (key := (node.domain, node.op_type, node.opset, form)) in seen or node.function:
+            continue
+        seen.add(key)
         signature = signature_at(node.domain, node.op_type, node.opset)
-        if signature and not node.function:
-            kinds = {a.name: a.type for a in listed[:]} if (listed := node.proto.attribute) else {}
-            if error := signature.error(node.inputs, node.outputs, kinds) or signature.kind_error(kinds):
-                raise _invalid(source, f"{error} (at {node.where})")
+        if signature and (error := signature.typed_error(inputs, outputs, dict(kinds))):
+            raise _invalid(source, f"{error} (at {node.where})")
 
 
 def require_runnable(source: Model) -> None:

@@ -95,8 +95,7 @@ def _if_known(node: Node) -> Iterator[None]:
 def _is_malformed(node: Node) -> bool:
     signature = signature_at(node.domain, node.op_type, node.opset)
     kinds = {name: attribute.type for name, attribute in node.attribute_protos().items()}
-    error = signature and (signature.error(node.inputs, node.outputs, kinds) or signature.kind_error(kinds))
-    return bool(error or node_error(node))
+    return bool((signature and signature.typed_error(node.inputs, node.outputs, kinds)) or node_error(node))
 
 
 def _known(value: _Known | None) -> _Known:

@@ -66,8 +66,10 @@ class Signature:
         )
         return f"{self.name} lacks a required input" if omitted or len(inputs) < self.min_inputs else ""
 
-    def kind_error(self, kinds: Mapping[str, int]) -> str:
-        """Of attributes with these types. Models older than IR 2 state none."""
+    def typed_error(self, inputs: Sequence[str], outputs: Sequence[str], kinds: Mapping[str, int]) -> str:
+        """As `error`, of attributes with these types. Models older than IR 2 state none."""
+        if error := self.error(inputs, outputs, kinds):
+            return error
         for name, kind in kinds.items():
             if kind and kind != (wanted := self._attributes.get(name, kind)):
                 found, due = (AttributeProto.AttributeType.Name(each) for each in (kind, wanted))
