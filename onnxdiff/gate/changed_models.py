@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 from onnxdiff.errors import InputError, RunError
 from onnxdiff.gate.config import Config
 from onnxdiff.gate.globs import Pattern
+from onnxdiff.git.checkout import Checkout
 from onnxdiff.git.data_files import data_locations
-from onnxdiff.git.file_trees import SUBMODULE, Checkout, Tree, beside, folders_around, scratch_folder
+from onnxdiff.git.file_trees import SUBMODULE, Tree, beside, folders_around, scratch_folder
 from onnxdiff.git.lfs import pointer_in
 from onnxdiff.git.repository import Repository
 
@@ -134,7 +135,7 @@ class Changes:
         is_pointer = not self.current.staged and pointer_in(self.current.repository.root / pair.new)
         if (
             pair.old == pair.new
-            and posixpath.dirname(pair.new) not in self._touched_folders
+            and posixpath.dirname(pair.new) not in self.touched_folders
             and not is_pointer
         ):
             return True
@@ -150,7 +151,7 @@ class Changes:
         return {path for path, _ in self.base.entries.items() ^ self.current.entries.items()}
 
     @cached_property
-    def _touched_folders(self) -> set[str]:
+    def touched_folders(self) -> set[str]:
         """Those with a change, at any depth, that could be to a model's data."""
         paths = self._differing - {*self._old, *self._new}
         reached = paths | folders_around(paths)

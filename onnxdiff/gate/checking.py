@@ -21,7 +21,8 @@ from onnxdiff.gate.init import registry_of
 from onnxdiff.gate.model_checks import ModelJob
 from onnxdiff.gate.reporting import Results, report_of
 from onnxdiff.gate.revisions import Revision, base_tree, checked_commit, default_revision
-from onnxdiff.git.file_trees import Checkout, scratch_folder
+from onnxdiff.git.checkout import Checkout
+from onnxdiff.git.file_trees import scratch_folder
 from onnxdiff.git.repository import Repository
 from onnxdiff.releases.sources import INSTALLED, interpreter_of
 from onnxdiff.rules import catalogue
@@ -160,11 +161,7 @@ def _check_models(
     # In a commit hook, git may name an index that only this process and its children know of.
     if isinstance(workers, str) and "GIT_INDEX_FILE" in os.environ:
         raise InputError("--scheduler cannot be used in a commit hook, whose index its workers do not see")
-    base, now = changes.base, changes.current.entries
-    with base.reading_ahead(
-        pair.old for pair in pairs if pair.new and base.entries.get(pair.old) != now[pair.new]
-    ):
-        results.models = map_jobs(ModelJob.check, jobs, workers, "Checking models", ModelJob.lost)
+    results.models = map_jobs(ModelJob.check, jobs, workers, "Checking models", ModelJob.lost)
 
 
 def _unchecked_pull_request(results: Results) -> Iterator[Finding]:
@@ -244,11 +241,8 @@ def _judged(
         unchecked.add(results.name_of(results.config.snapshot))
     not_run = {model.path for model in results.models if model.figures is not None and not model.was_run}
     of_runs = {rule.id for rule in catalogue().values() if rule.area is Area.BEHAVIOR}
-    undownloaded = {model.path for model in results.models if model.absent}
 
     def is_judged(entry: baseline.Acceptance) -> bool:
-        if entry.rule == rules.CONTENT_UNPINNED.id and entry.file in undownloaded:
-            return False
         return not (entry.file in unchecked or (entry.file in not_run and entry.rule in of_runs))
 
     return is_judged

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from onnxdiff.errors import InputError, RunError
 from onnxdiff.findings import Finding, Outcome, Report
 from onnxdiff.gate.model_checks import added, deleted, moved, opened
+from onnxdiff.git.checkout import Checkout
 from onnxdiff.git.data_files import data_locations
-from onnxdiff.git.file_trees import LINK, SUBMODULE, Checkout, Tree, beside, scratch_folder
+from onnxdiff.git.file_trees import LINK, SUBMODULE, Tree, beside, scratch_folder
 from onnxdiff.git.lfs import LargeFiles, link_or_copy, unpulled
 from onnxdiff.git.repository import Repository
 from onnxdiff.rules.gate import DATA_AMBIGUOUS

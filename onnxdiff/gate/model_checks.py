@@ -19,7 +19,8 @@ from onnxdiff.gate.changed_models import Changes, Pair
 from onnxdiff.gate.config import Run
 from onnxdiff.gate.globs import MODEL_SUFFIX
 from onnxdiff.gate.policy import is_ignored, violations
-from onnxdiff.git.file_trees import Checkout, Tree
+from onnxdiff.git.checkout import Checkout
+from onnxdiff.git.file_trees import Tree
 from onnxdiff.opsets.domains import opsets_text
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import gate as rules
@@ -42,8 +43,6 @@ class CheckedModel:
     figures: Mapping[str, Any] | None = None
     """The `data` of its comparison, if one was made."""
     was_run: bool = False
-    absent: list[str] = field(default_factory=list)
-    """Its files that neither git nor the disk has."""
     usage: Usage | None = None
 
 
@@ -204,7 +203,10 @@ class ModelJob:
     def _content_outside_git(self, result: CheckedModel, *, is_same: bool) -> None:
         """It has no earlier version, so only an accepted digest can tell that it is unchanged."""
         current, model = self.changes.current, result.path
-        may_have_any = self.is_pinned or posixpath.dirname(model) in current.folders_with_untracked
+        folder = posixpath.dirname(model)
+        # What changed beside it may stand for its data, as a .dvc file does.
+        may_have_any = self.is_pinned or folder in current.folders_with_untracked
+        may_have_any = may_have_any or folder in self.changes.touched_folders
         if model in current.untracked or not may_have_any:
             return
         for path in (model, *current.data_of(model)):
@@ -217,7 +219,8 @@ class ModelJob:
             elif (current.repository.root / path).is_file():
                 result.findings.append(_unpinned(path, current.digest_on_disk(path)))
             else:
-                result.absent.append(path)
+                message = f"{path} is neither in git nor on disk: download it."
+                result.findings.append(rules.MODEL_UNCHECKED.finding(path, "", message))
 
 
 def _is_edit(finding: Finding) -> bool:

@@ -114,8 +114,6 @@ def _checked_lines(results: Results) -> Iterator[tuple[str, str]]:
             yield "revision", "HEAD, so only uncommitted changes are checked; --against names an earlier one"
         elif results.revision.reason:
             yield "revision", results.revision.reason
-        if absent := sorted({path for model in results.models for path in model.absent}):
-            yield "not here", f"{listed(absent, 3)}: neither in git nor on disk, so not checked"
         if submodules := results.changes.changed_submodules():
             yield "submodules", f"{listed(submodules, 3)} changed; models in a submodule are checked there"
     if results.releases:

@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import subprocess
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,8 +16,6 @@ from onnxdiff.errors import InputError, RunError
 
 _GIT = ("git", "--literal-pathspecs", "--no-optional-locks")
 _CHUNK = 1 << 20
-# Twice as many requests fit the smallest pipe, so that writing them never waits for git.
-_AHEAD = 24
 
 
 class MissingRevision(InputError):
@@ -121,26 +119,15 @@ class Repository:
         if ids := list(ids):
             with self._reader() as git:
                 for blob in ids:
-                    _request(git, [blob])
-                    yield _chunks(git, blob, _size(git))
+                    yield _chunks(git, blob, _request(git, blob))
 
-    def small_blobs(self, ids: Sequence[str], most: int) -> Generator[bytes | None, None, None]:
-        """None for one of more than `most` bytes, which is not read. git is kept a few blobs ahead."""
-        done = 0
-        while done < len(ids):
-            with suppress(_TooLarge), self._reader() as git:
-                asked = done
-                while done < len(ids):
-                    if asked - done < _AHEAD:
-                        _request(git, ids[asked : asked + _AHEAD])
-                        asked += _AHEAD
-                    if (size := _size(git)) > most:
-                        raise _TooLarge
-                    yield b"".join(_chunks(git, ids[done], size))
-                    done += 1
-                return
-            yield None
-            done += 1
+    def small_blob(self, blob: str, most: int) -> bytes | None:
+        """None for one of more than `most` bytes, which is not read."""
+        with suppress(_TooLarge), self._reader() as git:
+            if (size := _request(git, blob)) > most:
+                raise _TooLarge
+            return b"".join(_chunks(git, blob, size))
+        return None
 
     @contextmanager
     def _reader(self) -> Iterator[subprocess.Popen[bytes]]:
@@ -169,15 +156,11 @@ class _TooLarge(Exception):
     pass
 
 
-def _request(git: subprocess.Popen[bytes], blobs: Sequence[str]) -> None:
-    assert git.stdin
-    git.stdin.write("".join(f"{blob}\n" for blob in blobs).encode())
+def _request(git: subprocess.Popen[bytes], blob: str) -> int:
+    """The size of the blob that git then sends, or -1 if it lacks it."""
+    assert git.stdin and git.stdout
+    git.stdin.write(f"{blob}\n".encode())
     git.stdin.flush()
-
-
-def _size(git: subprocess.Popen[bytes]) -> int:
-    """That of the next blob, or -1 if git lacks it."""
-    assert git.stdout
     header = git.stdout.readline().split()
     return int(header[2]) if len(header) == 3 else -1
 

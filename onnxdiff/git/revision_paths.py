@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from onnxdiff.errors import InputError
-from onnxdiff.git.file_trees import Checkout, Tree
+from onnxdiff.git.checkout import Checkout
+from onnxdiff.git.file_trees import Tree
 from onnxdiff.git.repository import Repository
 
 # A colon in braces belongs to the revision, as in main@{2027-01-02 10:00}.

@@ -201,9 +201,18 @@ def test_a_pin_outlasts_a_clone_that_lacks_the_data(repo):
     check("--accept")
     repo.commit()
     clone = repo.clone()
-    result = check("--accept")
-    assert (result[:2], result.report["summary"]["not here"][:5]) == ((0, []), "w.bin")
+    assert check()[:2] == check("--accept")[:2] == (3, ["model-unchecked"])
+    assert "w.bin is neither in git nor on disk" in check().report["findings"][0]["message"]
     assert clone.git("status", "--porcelain") == ""
+
+
+def test_a_change_beside_a_model_whose_data_was_not_downloaded_is_no_pass(repo):
+    repo.save("models/m.onnx", data="w.bin").write(".gitignore", "*.bin").write(
+        "models/w.bin.dvc", "1"
+    ).commit()
+    repo.write("models/w.bin.dvc", "2").commit()
+    repo.clone()
+    assert check("--against", "HEAD~")[:2] == (3, ["model-unchecked"])
 
 
 def test_a_model_whose_worker_dies_is_unchecked(repo):
@@ -215,7 +224,8 @@ def test_a_model_whose_worker_dies_is_unchecked(repo):
 
 
 def test_small_and_large_models_in_any_order_meet_their_own_earlier_version(repo, monkeypatch):
-    monkeypatch.setattr("onnxdiff.git.file_trees._SMALL_BYTES", 2000)
+    for module in ("file_trees", "checkout"):
+        monkeypatch.setattr(f"onnxdiff.git.{module}.SMALL_BYTES", 2000)
     names = [f"m{index:02}.onnx" for index in range(60)]
     for suffix in ("", "_renamed"):
         repo.commit()
