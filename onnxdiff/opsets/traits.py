@@ -39,6 +39,7 @@ ELEMENTWISE = _named(
 ARITHMETIC = _named("Add Div Identity Mul Neg Pow Reciprocal Sub Sum", CASTS)
 """On floats, a chain of them is a polynomial in its inputs and their reciprocals."""
 COMPARISONS = _named("Equal Greater GreaterOrEqual Less LessOrEqual")
+LOGICAL = _named("And Not Or Xor")
 COMMUTATIVE = _named("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Max Mean Min Mul Or Sum Xor")
 BROADCASTING = _named("BitShift Div Mod Pow Sub Where", COMMUTATIVE, COMPARISONS)
 
@@ -124,6 +125,17 @@ STRUCTURAL_INPUTS = _named(
 )
 """The schemas' names for the inputs that say what to compute, as opposed to what to compute with."""
 TYPE_ATTRIBUTES = _named("dtype output_datatype output_dtype to")
+PRECISION_ATTRIBUTES = _named("precision softmax_precision stash_type")
+
+ZERO_POINTS: dict[str, dict[int | None, int]] = {
+    "QuantizeLinear": {None: 2},
+    "DequantizeLinear": {0: 2},
+    "ConvInteger": {0: 2, 1: 3},
+    "MatMulInteger": {0: 2, 1: 3},
+    "QLinearConv": {},
+    "QLinearMatMul": {},
+}
+"""The standard quantized operators, with the optional zero point of each input. None is the output."""
 
 # By operator and the position of the quantized input: those of its scale and zero point, and its axis.
 QUANTIZED_INPUTS = {

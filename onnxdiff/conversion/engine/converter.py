@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import starmap
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
@@ -16,10 +17,11 @@ from onnxdiff.conversion.engine.assumptions import Declarations, assuming, with_
 from onnxdiff.conversion.engine.matches import Finder, Replacements
 from onnxdiff.conversion.engine.model_versions import drop_unused_imports, set_ir_version, set_opset_imports
 from onnxdiff.conversion.engine.node_converter import NodeConverter
+from onnxdiff.conversion.engine.type_removal import CastRemoval, what_is_left
 from onnxdiff.conversion.engine.version_steps import next_step
 from onnxdiff.conversion.reinference import Reinference
 from onnxdiff.conversion.targets.target import Target
-from onnxdiff.conversion.targets.without import Without
+from onnxdiff.conversion.targets.without import Without, excluded_types
 from onnxdiff.inputs.edge_cases import NO_EDGE_CASE, EdgeCase
 from onnxdiff.model import Model, Node, Scope
 from onnxdiff.model.edit.assembly import assemble, inline
@@ -76,9 +78,16 @@ def rewrite(
     converter = Converter(model, target, inline_functions, find)
     converter.may_assume = may_assume
     proto = converter.convert_model()
-    if not converter.result.blockers:
-        _finish(converter.result, proto, target)
-    return converter.result
+    result = converter.result
+    if excluded_types(target) and not result.blockers:
+        removal = CastRemoval(model, target, _pinned(model))
+        proto = removal.applied_to(proto)
+        result.blockers += starmap(Remark, removal.blockers)
+    if not result.blockers:
+        _finish(result, proto, target)
+        if excluded_types(target):
+            result.notes += starmap(Remark, what_is_left(model, result.model, target))
+    return result
 
 
 def lower(model: Model, opset: int | None = None) -> Rewritten:
@@ -110,6 +119,13 @@ def _finish(result: Rewritten, proto: ModelProto, target: Target) -> None:
     result.model = Model(proto, model.weights, model.path)
 
 
+def _pinned(model: Model) -> set[str]:
+    """The values of the main graph that training needs."""
+    steps = model.proto.training_info
+    bound = {entry.key for step in steps for entry in (*step.initialization_binding, *step.update_binding)}
+    return bound.union(*(graph.captured for graph in model.training_graphs))
+
+
 def _function_opsets(model: Model) -> dict[str, int]:
     return opsets_of(entry for function in model.proto.functions for entry in function.opset_import)
 
@@ -136,9 +152,7 @@ class Converter:
         model, proto = self._model, ModelProto()
         proto.CopyFrom(model.proto)
         names = Names(model.graph, *model.training_graphs)
-        pinned = {name for graph in model.training_graphs for name in graph.captured}
-        steps = proto.training_info
-        pinned.update(e.key for step in steps for e in (*step.initialization_binding, *step.update_binding))
+        pinned, steps = _pinned(model), proto.training_info
         proto.graph.CopyFrom(self._graph(model.graph, names, pinned))
         places = [(step, role) for step in steps for role in ("initialization", "algorithm")]
         for (step, role), scope in zip(places, model.training_graphs, strict=True):

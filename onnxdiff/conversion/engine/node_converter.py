@@ -5,11 +5,13 @@ from __future__ import annotations
 from functools import partial
 
 from onnxdiff.conversion.edit import Context, Edit, Note, Refusal
+from onnxdiff.conversion.engine import type_substitution
 from onnxdiff.conversion.engine.lowering import lower_node, needs_lowering
 from onnxdiff.conversion.engine.simplify import simplified
 from onnxdiff.conversion.engine.type_casts import cast_to_fit
 from onnxdiff.conversion.engine.version_steps import VersionStep, decomposing_step, next_step
 from onnxdiff.conversion.registry import DECOMPOSED, Adapter, Apply
+from onnxdiff.conversion.targets.without import Slot, excluded_types, takes_operator
 from onnxdiff.errors import DATA_ERRORS, InternalError
 from onnxdiff.model import Node
 from onnxdiff.model.attributes import UnboundAttribute, decode
@@ -31,6 +33,8 @@ class NodeConverter:
         """What was done to the node itself."""
         self.notes: list[Note] = []
         self._node = node
+        self._decomposing: set[str] = set()
+        """The operators that the target has, but not for the types at hand."""
         self._overlay = overlay
         self._context = context
         self._stem = next(filter(None, node.outputs), node.op_type)
@@ -38,16 +42,21 @@ class NodeConverter:
     def edit(self, node: Node, opset: int | None) -> Edit:
         return Edit(node, self._overlay, opset, self._stem, self._context)
 
-    def convert(self, node: Node, typed_at: int | None, depth: int = 0) -> list[Node]:
+    def convert(
+        self, node: Node, typed_at: int | None, depth: int = 0, keeps_types: bool = False
+    ) -> list[Node]:
         """The nodes that compute at the target what `node` does. It is well typed at `typed_at`."""
         target, operator = self._context.target, (node.domain, node.op_type)
         opset = target.opsets.get(node.domain)
         if depth > _MAX_DEPTH:
             raise Refusal(f"{node.op_type} cannot be built from the operators of {target}")
         if step := self._next_step(node, opset):
-            return self._apply(
+            edit = self._edited(
                 node, step.end, step.adapter.description, partial(_take, step), typed_at, depth
             )
+            return self.settle(edit, typed_at, depth + 1, is_substitution=keeps_types)
+        if not keeps_types and (slots := type_substitution.replaceable(node, target, self._context.folder)):
+            return self._substitute(node, opset or node.opset or 1, slots, depth)
         if opset is None or node.opset is None or node.definition:
             return [node]
         signature = signature_at(*operator, opset)
@@ -58,22 +67,49 @@ class NodeConverter:
         may_violate = typed_at is None or narrows(*operator, typed_at, opset) or target.restricts(node)
         if may_violate and (violations := target.violations(node)):
             refit = partial(cast_to_fit, violations=violations)
-            return self._apply(node, opset, "types are cast to fit", refit, None, depth)
+            try:
+                edit = self._edited(node, opset, "types are cast to fit", refit, None, depth)
+            except Refusal as refusal:
+                if not (target.restricts(node) or excluded_types(target)):
+                    raise
+                return self._decomposed(node, depth, refusal)
+            return self.settle(edit, None, depth + 1)
         if len(node.proto.input) > signature.max_inputs or len(node.outputs) > signature.max_outputs:
             trimmed = rename_values(node.proto, {})
             del trimmed.input[signature.max_inputs :], trimmed.output[signature.max_outputs :]
             return [Node(trimmed, self._overlay, opset)]
         return [node]
 
+    def _substitute(self, node: Node, opset: int, slots: list[Slot], depth: int) -> list[Node]:
+        description = type_substitution.description(node, slots, self._context.folder)
+        try:
+            apply = partial(type_substitution.substitute, slots=slots)
+            edit = self._edited(node, opset, description, apply, None, depth)
+        except Refusal as refusal:
+            return self._decomposed(node, depth, refusal)
+        return self.settle(edit, None, depth + 1, is_substitution=True)
+
+    def _decomposed(self, node: Node, depth: int, refusal: Refusal) -> list[Node]:
+        """In other operators, which may do without the type. If not, the first reason stands."""
+        if node.op_type in self._decomposing or node.definition:
+            raise refusal
+        self._decomposing.add(node.op_type)
+        try:
+            return self.convert(node, node.opset, depth + 1)
+        except Refusal as other:
+            raise refusal from other
+        finally:
+            self._decomposing.remove(node.op_type)
+
     def _next_step(self, node: Node, opset: int | None) -> VersionStep | None:
         target, own = self._context.target, node.opset or 1
         if node.definition:
             return VersionStep(_LOWERING, own, own) if needs_lowering(node, target) else None
-        if not target.has_operator(node):
+        if node.op_type in self._decomposing or not takes_operator(target, node):
             return decomposing_step(node.domain, node.op_type, own)
         return next_step(node.domain, node.op_type, own, opset) if opset and node.opset else None
 
-    def _apply(
+    def _edited(
         self,
         node: Node,
         opset: int,
@@ -81,7 +117,7 @@ class NodeConverter:
         apply: Apply,
         typed_at: int | None,
         depth: int,
-    ) -> list[Node]:
+    ) -> Edit:
         edit = self.edit(node, opset)
         try:
             apply(edit.node, edit)
@@ -99,10 +135,12 @@ class NodeConverter:
             and description not in self.descriptions
         ):
             self.descriptions.append(description)
-        return self.settle(edit, typed_at, depth + 1)
+        return edit
 
-    def settle(self, edit: Edit, typed_at: int | None = None, depth: int = 0) -> list[Node]:
-        """Finish an edit, and convert each of its nodes."""
+    def settle(
+        self, edit: Edit, typed_at: int | None = None, depth: int = 0, *, is_substitution: bool = False
+    ) -> list[Node]:
+        """Finish an edit, and convert each of its nodes. A substitution ends in the excluded types."""
         settled: list[Node] = []
         equal_to: dict[str, str] = {}
         for node in edit.finish():
@@ -115,8 +153,11 @@ class NodeConverter:
                 continue
             if is_spare:
                 self._overlay.refine(node)
+            is_border = node.op_type in ("Cast", "Identity") and node.output(0) in edit.node.outputs
             try:
-                settled += self.convert(node, typed_at if is_own else None, depth)
+                settled += self.convert(
+                    node, typed_at if is_own else None, depth, is_substitution and is_border
+                )
             except Refusal as refusal:
                 if node.op_type == edit.node.op_type or typed_at is None:
                     raise

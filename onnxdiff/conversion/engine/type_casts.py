@@ -5,7 +5,7 @@ The node computes in a wider type, between Casts, wherever that gives the same v
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,9 @@ _WIDER = {
 }
 _SMALL_FLOATS = ("float16", "bfloat16", "float8", "float6", "float4")
 
+_Retyping = Mapping[int, tuple[int, int]]
+"""By position, the type that a value has and the one that it is to get."""
+
 
 def cast_to_fit(node: Node, edit: Edit, violations: list[TypeViolation]) -> None:
     if node.op_type == "Constant":
@@ -44,7 +47,7 @@ def cast_to_fit(node: Node, edit: Edit, violations: list[TypeViolation]) -> None
 
     wider = {violation.parameter: _wider_type(node, edit, violation) for violation in violations}
     if node.subgraphs:
-        return _cast_around_bodies(node, edit, violations)
+        return _widen_bodies(node, edit, violations)
     inputs, outputs = (
         [wider.get(parameter) for parameter, _ in edit.context.target.parameters(node, is_input)]
         for is_input in (True, False)
@@ -159,28 +162,36 @@ def _cast_now(node: Node, edit: Edit, violation: TypeViolation) -> None:
     _become_an_initializer(node, edit, numpy_helper.from_array(result))
 
 
-def _cast_around_bodies(node: Node, edit: Edit, violations: list[TypeViolation]) -> None:
-    """Control flow only hands values on, so bfloat16 crosses into and out of its subgraphs as float32."""
+def _widen_bodies(node: Node, edit: Edit, violations: list[TypeViolation]) -> None:
     if other := next((violation for violation in violations if violation.type != "tensor(bfloat16)"), None):
         raise _refusal(node, edit, other)
-    inputs = {violation.position for violation in violations if violation.is_input}
-    outputs = {violation.position for violation in violations if not violation.is_input}
+    inputs, outputs = (
+        {v.position: (TensorProto.BFLOAT16, TensorProto.FLOAT) for v in violations if v.is_input == is_input}
+        for is_input in (True, False)
+    )
+    cast_around_bodies(node, edit, inputs, outputs)
+
+
+def cast_around_bodies(node: Node, edit: Edit, inputs: _Retyping, outputs: _Retyping) -> None:
+    """Control flow only hands values on, so they can cross into and out of its subgraphs in another type."""
     bodies: dict[str, Any] = {}
     for label, scope in node.subgraphs.items():
         body = bodies[label] = GraphProto()
         body.CopyFrom(scope.proto)  # type: ignore[arg-type]
-        for value in (body.input[position] for position in sorted(inputs)):
+        for position, (old, new) in sorted(inputs.items()):
+            # Scan-8 has the lengths first.
+            value = body.input[position - (node.op_type == "Scan" and edit.target_opset < 9)]
             inner, value.name = value.name, edit.fresh("wide")
-            value.type.tensor_type.elem_type = TensorProto.FLOAT
-            body.node.insert(0, helper.make_node("Cast", [value.name], [inner], to=TensorProto.BFLOAT16))
-        # A Loop's body gives its condition first.
-        for value in (body.output[position + (node.op_type == "Loop")] for position in sorted(outputs)):
+            value.type.tensor_type.elem_type = new
+            body.node.insert(0, helper.make_node("Cast", [value.name], [inner], to=old))
+        for position, (_, new) in sorted(outputs.items()):
+            # A Loop's body gives its condition first.
+            value = body.output[position + (node.op_type == "Loop")]
             inner, value.name = value.name, edit.fresh("wide")
-            value.type.tensor_type.elem_type = TensorProto.FLOAT
-            body.node.append(helper.make_node("Cast", [inner], [value.name], to=TensorProto.FLOAT))
-    widened = [cast(edit, x, np.float32) if at in inputs else x for at, x in enumerate(node.inputs)]
-    results = edit.variant(node, *widened, **bodies)
+            value.type.tensor_type.elem_type = new
+            body.node.append(helper.make_node("Cast", [inner], [value.name], to=new))
+    entering = [cast(edit, x, inputs[at][1]) if at in inputs else x for at, x in enumerate(node.inputs)]
+    results = edit.variant(node, *entering, **bodies)
     edit.replace(
-        node,
-        *(edit.op.Cast(y, to=TensorProto.BFLOAT16) if at in outputs else y for at, y in enumerate(results)),
+        node, *(edit.op.Cast(y, to=outputs[at][0]) if at in outputs else y for at, y in enumerate(results))
     )
