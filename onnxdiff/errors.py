@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 DATA_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -52,3 +53,12 @@ class VerificationError(ConversionError):
     """A conversion could be neither verified nor shown to be wrong."""
 
     exit_code = 3
+
+
+def error_text(error: Exception) -> str:
+    """An error that was not raised on purpose is a bug of ours, and is named as one."""
+    if isinstance(error, OnnxdiffError):
+        return str(error)
+    if os.environ.get("ONNXDIFF_TRACEBACK"):
+        raise error
+    return f"onnxdiff failed with {error!r}; set ONNXDIFF_TRACEBACK=1 to see where"

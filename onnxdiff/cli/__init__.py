@@ -13,8 +13,8 @@ import typer
 from onnxdiff import __version__
 from onnxdiff.cli import check, compare, convert, git_diff, inspect, rules, run, schema
 from onnxdiff.cli.command import Commands
-from onnxdiff.cli.terminal import error_text, fill_closed_streams, print_error, showing_progress
-from onnxdiff.errors import OnnxdiffError
+from onnxdiff.cli.terminal import fill_closed_streams, print_error, showing_progress
+from onnxdiff.errors import OnnxdiffError, error_text
 from onnxdiff.findings import Outcome
 
 EXAMPLES = """\b

@@ -8,8 +8,8 @@ import typer
 
 from onnxdiff.cli import flags
 from onnxdiff.cli.command import Commands
-from onnxdiff.cli.terminal import error_text, print_report
-from onnxdiff.errors import InputError
+from onnxdiff.cli.terminal import print_report
+from onnxdiff.errors import InputError, error_text
 from onnxdiff.findings import Outcome, Report
 
 commands = Commands()

@@ -11,7 +11,7 @@ from typing import TextIO
 
 import typer
 
-from onnxdiff.errors import InputError, OnnxdiffError
+from onnxdiff.errors import InputError
 from onnxdiff.findings import Report
 from onnxdiff.render.escaping import printable
 from onnxdiff.util import progress
@@ -60,15 +60,6 @@ def _give_up(stream: TextIO) -> None:
     """Python flushes once more on exit, which would fail again and change the exit code."""
     with open(os.devnull, "wb") as nowhere, suppress(OSError):  # noqa: PTH123
         os.dup2(nowhere.fileno(), stream.fileno())
-
-
-def error_text(error: Exception) -> str:
-    """An error that was not raised on purpose is a bug of ours, and is named as one."""
-    if isinstance(error, OnnxdiffError):
-        return str(error)
-    if os.environ.get("ONNXDIFF_TRACEBACK"):
-        raise error
-    return f"onnxdiff failed with {error!r}; set ONNXDIFF_TRACEBACK=1 to see where"
 
 
 def showing_progress() -> AbstractContextManager[None]:

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
 
 import onnx.checker
 import onnx.shape_inference
-from onnx import ModelProto, NodeProto, TypeProto
+from onnx import ModelProto, NodeProto
 
 from onnxdiff.conversion.stale import corrected, without_inner_shapes
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.errors import DATA_ERRORS, InputError
 from onnxdiff.findings import Finding
-from onnxdiff.model import Model, Scope
+from onnxdiff.model import Model
 from onnxdiff.model.edit.rewrite import Rewrite
 from onnxdiff.model.inference.declarations import contradictions
-from onnxdiff.model.inference.forward import INFERENCE_ERRORS, brief_cause, infer_outputs, node_error
+from onnxdiff.model.inference.forward import INFERENCE_ERRORS, brief_cause, node_error
 from onnxdiff.model.traversal import bodies
 from onnxdiff.opsets.contrib.registry import definition_at
 from onnxdiff.opsets.domains import CONTRIB_DOMAIN, plain_domain
@@ -32,7 +33,6 @@ __all__ = [
     "node_error",
     "require_runnable",
     "require_well_formed",
-    "respell_default_domain",
 ]
 
 
@@ -139,8 +139,7 @@ def _checkable(proto: ModelProto) -> ModelProto:
 
     if next(own_nodes(proto), None) is None:
         return proto
-    copy = ModelProto()
-    copy.CopyFrom(proto)
+    copy = deepcopy(proto)
     for node in own_nodes(copy):
         node.domain = CONTRIB_DOMAIN
     for imports in (copy.opset_import, *(function.opset_import for function in copy.functions)):
@@ -151,8 +150,7 @@ def _checkable(proto: ModelProto) -> ModelProto:
 
 def _deeper_error(proto: ModelProto) -> str:
     """The checker stops at a missing graph name or rank, which many working models have."""
-    patched = ModelProto()
-    patched.CopyFrom(proto := _checkable(proto))
+    patched = deepcopy(proto := _checkable(proto))
     for body in bodies(patched):
         body.name = body.name or "unnamed"
     for value in (*patched.graph.input, *patched.graph.output):
@@ -169,31 +167,17 @@ def _deeper_error(proto: ModelProto) -> str:
 
 def _repaired(model: Model) -> tuple[Model, list[Finding]]:
     """The checker believes the declarations, so those that contradict each other have to go as well."""
-    proto = ModelProto()
-    proto.CopyFrom(model.proto)
-    respell_default_domain(proto)
+    proto = deepcopy(model.proto)
+    _respell_default_domain(proto)
     repaired = Model(proto, model.weights, model.path)
     repaired, findings = corrected(repaired, contradictions(repaired.graph))
     if not _deeper_error(repaired.proto):
         return repaired, findings
     bare, opened = without_inner_shapes(repaired)
-    # Only outputs are left, and each may be inferred from the one before.
-    while stale := contradictions(bare.graph, _from_declared_inputs):
-        bare, more = corrected(bare, stale)
-        opened += more
-        if not more:
-            break
     return (repaired, findings) if _deeper_error(bare.proto) else (bare, findings + opened)
 
 
-def _from_declared_inputs(scope: Scope, name: str) -> TypeProto | None:
-    if (node := scope.producers.get(name)) is None:
-        return None
-    types = {read: scope.declared_type(read) for read in node.reads}
-    return infer_outputs(node, types, {read: scope.small_constant(read) for read in node.inputs}).get(name)
-
-
-def respell_default_domain(proto: ModelProto) -> None:
+def _respell_default_domain(proto: ModelProto) -> None:
     """The spec allows "ai.onnx" for the default domain, but the checker knows only the empty spelling."""
     imports = [
         *proto.opset_import,

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from itertools import starmap
 
-from onnx import ModelProto, TypeProto
+from onnx import TypeProto
 
 from onnxdiff.findings import Finding, Severity
 from onnxdiff.model import Model, Scope
 from onnxdiff.model.edit.rewrite import Rewrite
-from onnxdiff.model.inference.declarations import Contradiction, declarations
+from onnxdiff.model.inference.declarations import Contradiction, contradictions, declarations
+from onnxdiff.model.inference.forward import infer_outputs
 from onnxdiff.model.places import scope_key
 from onnxdiff.opsets import traits
 from onnxdiff.opsets.types import shape_of, type_text
@@ -29,14 +31,14 @@ def corrected(
     """
     if not stale:
         return model, []
-    proto, scopes = _copy(model)
+    copy = Model(deepcopy(model.proto), model.weights)
     by_scope: dict[object, dict[str, Contradiction]] = defaultdict(dict)
     for each in stale:
         by_scope[scope_key(each.scope)][each.declared.name] = each
     findings = []
-    for scope in scopes:
+    for scope in copy.scopes():
         wrong = by_scope.get(scope_key(scope), {})
-        inner, interface = len(scope.proto.value_info), scope is scopes[0]
+        inner, interface = len(scope.proto.value_info), scope is copy.graph
         dropped = []
         for index, value in enumerate(declarations(scope) if wrong else ()):
             if not (found := wrong.get(value.name)):
@@ -50,7 +52,7 @@ def corrected(
             findings.append(_finding(found, before, type_text(value.type), is_output))
         for index in reversed(dropped):
             del scope.proto.value_info[index]
-    return (Model(proto, model.weights, model.path), findings) if findings else (model, [])
+    return (Model(copy.proto, model.weights, model.path), findings) if findings else (model, [])
 
 
 def _correct(declared: TypeProto, found: Contradiction, *, needs_rank: bool) -> bool:
@@ -107,11 +109,25 @@ def without_unconfirmed_shapes(
 
 def without_inner_shapes(model: Model) -> tuple[Model, list[Finding]]:
     """Without any rank or size of an inner value that does not follow from the inputs."""
-    scopes = [model.graph, *(inner for node in model.graph.walk() for inner in node.subgraphs.values())]
+    scopes = model.graph.nested()
     values = [(s, value.name) for s in scopes for value in declarations(s) if value.name in s.producers]
     values = [(scope, name) for scope, name in values if name not in model.graph.outputs]
     sizes = {name: _declared_axes(scope, name) for scope, name in values}
-    return _opened(model, sizes, {name for scope, name in values if scope.shape(name) is None})
+    bare, findings = _opened(model, sizes, {name for scope, name in values if scope.shape(name) is None})
+    # Only outputs are left, and each may be inferred from the one before.
+    while stale := contradictions(bare.graph, _from_declared_inputs):
+        bare, more = corrected(bare, stale)
+        findings += more
+        if not more:
+            break
+    return bare, findings
+
+
+def _from_declared_inputs(scope: Scope, name: str) -> TypeProto | None:
+    if (node := scope.producers.get(name)) is None:
+        return None
+    types = {read: scope.declared_type(read) for read in node.reads}
+    return infer_outputs(node, types, {read: scope.small_constant(read) for read in node.inputs}).get(name)
 
 
 def _unranked_inputs(rewrite: Rewrite) -> list[_Value]:
@@ -131,9 +147,9 @@ def _foldable_inputs(rewrite: Rewrite) -> list[_Value]:
 
 
 def _opened(result: Model, sizes: Mapping[str, list[int]], ranks: set[str]) -> tuple[Model, list[Finding]]:
-    proto, scopes = _copy(result)
+    copy = Model(deepcopy(result.proto), result.weights)
     findings = []
-    for scope, value in [(each, value) for each in scopes for value in declarations(each)]:
+    for scope, value in [(each, value) for each in copy.scopes() for value in declarations(each)]:
         name, before = value.name, type_text(value.type)
         for axis, dim in enumerate(value.type.tensor_type.shape.dim):
             if axis in sizes.get(name, ()):
@@ -148,7 +164,7 @@ def _opened(result: Model, sizes: Mapping[str, list[int]], ranks: set[str]) -> t
             findings.append(
                 STALE_SHAPE_DROPPED.finding(name, scope.where, message, old=before, new=after, group=group)
             )
-    return Model(proto, result.weights, result.path), findings
+    return Model(copy.proto, result.weights, result.path), findings
 
 
 def _upstream(pending: list[_Value], is_open: Callable[[Scope, str], object]) -> set[_Value]:
@@ -187,12 +203,3 @@ def _loses_rank(scope: Scope, name: str) -> bool:
 def _is_fixed(value_type: TypeProto | None) -> bool:
     shape = shape_of(value_type)
     return shape is not None and all(isinstance(size, int) for size in shape)
-
-
-def _copy(model: Model) -> tuple[ModelProto, list[Scope]]:
-    """A protobuf to change, and its scopes, the main graph first."""
-    proto = ModelProto()
-    proto.CopyFrom(model.proto)
-    copy = Model(proto, model.weights)
-    subgraphs = (inner for node in copy.walk() for inner in node.subgraphs.values())
-    return proto, [copy.graph, *copy.functions.values(), *subgraphs]

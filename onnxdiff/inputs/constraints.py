@@ -38,8 +38,6 @@ _RANGES: list[tuple[tuple[float, float], str]] = [
 _LIMITS = {use: limits for limits, uses in _RANGES for use in uses.split()}
 _BACKWARDS = {"starts": (-1.0, -1.0), "ends": (-5.0, -4.0)}
 _PARAMETERS = {*_LIMITS, *traits.STRUCTURAL_INPUTS, "indices", "rois", "values", "training_mode"}
-_OVERFLOWS = {"BitShift", "CumProd", "Einsum", "Gemm", "MatMul", "Mul", "Pow", "PRelu", "ReduceL2"}
-_OVERFLOWS |= {"ReduceLogSumExp", "ReduceProd", "ReduceSumSquare"}
 _TAKES_SCORES = {*traits.SOFTMAXES, "ReduceLogSumExp"}
 _ATTENDS = {"Attention", *_TAKES_SCORES}
 _ROLES = {"Reshape:1": "shape", "axes": "axes", "DynamicSlice:3": "axes"}
@@ -138,7 +136,7 @@ def _edge_cases(node: Node, position: int, formal_name: str) -> EdgeCase:
         if not (formal and "tensor(float)" in formal[0].allowed):
             return NO_EDGE_CASE
     # What overflows an integer type is undefined.
-    return ~EdgeCase.LARGE if is_integer and node.op_type in _OVERFLOWS else ~NO_EDGE_CASE
+    return ~EdgeCase.LARGE if is_integer and node.op_type in traits.OVERFLOWS_INTEGERS else ~NO_EDGE_CASE
 
 
 def _uses(graph: Scope, name: str) -> Iterator[tuple[Node, int]]:

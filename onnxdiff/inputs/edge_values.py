@@ -1,4 +1,4 @@
-"""Turning a tame sample into ones with ties, large magnitudes, NaN, infinities and fully masked rows."""
+"""From an ordinary sample, ones with ties, large magnitudes, NaN, infinities and fully masked rows."""
 
 from __future__ import annotations
 

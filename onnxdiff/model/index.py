@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
@@ -145,6 +146,10 @@ class Node:
         """The version of the operator, as opposed to that of the opset."""
         return schema.since_version if (schema := self.schema) else None
 
+    def owners(self) -> list[Node]:
+        """The nodes whose subgraphs or bodies it lies in, from the inside out."""
+        return [owner, *owner.owners()] if (owner := self.scope.owner) else []
+
     def input(self, position: int) -> str:
         return self.inputs[position] if position < len(self.inputs) else ""
 
@@ -186,8 +191,7 @@ class Node:
         """The node as it would stand outside its function: without references or omitted values."""
         if self.scope.bindings is None:
             return self.proto
-        proto = NodeProto()
-        proto.CopyFrom(self.proto)
+        proto = deepcopy(self.proto)
         proto.input[:] = self.inputs
         del proto.attribute[:]
         for name, attribute in self.attribute_protos().items():

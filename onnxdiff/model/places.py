@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from copy import deepcopy
 
-from onnx import FunctionProto, ModelProto, NodeProto
+from onnx import FunctionProto, NodeProto
 
 from onnxdiff.model import Model, Node, Scope
 
@@ -30,8 +31,7 @@ def computed_values(model: Model) -> dict[ValueKey, Node]:
 
 def with_nodes(model: Model, nodes: Iterable[NodeProto]) -> Model:
     """The model with these nodes in its main graph."""
-    proto = ModelProto()
-    proto.CopyFrom(model.proto)
+    proto = deepcopy(model.proto)
     del proto.graph.node[:]
     proto.graph.node.extend(nodes)
     return Model(proto, model.weights, model.path)

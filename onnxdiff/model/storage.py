@@ -55,7 +55,7 @@ class SourceFile:
             held.close()
         if self._mappings.own and atomic.OPEN_FILES_ARE_LOCKED:
             gc.collect()  # A mapping cannot be closed under an array, and a dead one may lie in a cycle.
-        if self._mappings.faults:
+        if self._mappings.bus_errors:
             raise self._changed()
 
     def is_at(self, path: Path) -> bool:
@@ -91,7 +91,7 @@ class SourceFile:
                 stream.close()
 
     def _check(self, stream: FileIO) -> None:
-        if self._mappings.faults or not atomic.is_same_content(os.fstat(stream.fileno()), self._status):
+        if self._mappings.bus_errors or not atomic.is_same_content(os.fstat(stream.fileno()), self._status):
             raise self._changed()
 
     def _changed(self) -> InputError:

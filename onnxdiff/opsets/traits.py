@@ -186,6 +186,9 @@ ONLY_RETYPES = _named("DequantizeLinear Dropout DynamicQuantizeLinear Identity Q
 PASSES_FIRST_INPUT_ON = _named("Expand Transpose", RESHAPING, ONLY_RETYPES)
 """The first output has all the values of the first input and no others, up to rounding."""
 
+OVERFLOWS_INTEGERS = _named(
+    "BitShift CumProd Einsum Gemm MatMul Mul Pow PRelu ReduceL2 ReduceLogSumExp ReduceProd ReduceSumSquare"
+)
 SOFTMAXES = _named("Hardmax LogSoftmax Softmax")
 ASSEMBLES_SHAPES = _named("Concat", RESHAPING, CASTS)
 

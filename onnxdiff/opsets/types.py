@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from copy import deepcopy
 from functools import cache
 from typing import Any
 
@@ -51,6 +52,16 @@ def shape_of(value_type: TypeProto | None) -> Shape | None:
     return None if value_type is None else _dims(value_type.tensor_type)
 
 
+def merged_shape(known: Shape | None, declared: Shape | None) -> Shape | None:
+    """The first, with any size that only the second fixes."""
+    if known is None or declared is None or len(known) != len(declared):
+        return declared if known is None else known
+    pairs = zip(known, declared, strict=True)
+    return tuple(
+        hint if isinstance(hint, int) and not isinstance(size, int) else size for size, hint in pairs
+    )
+
+
 def rank_of(value_type: TypeProto | None) -> int | None:
     if value_type is None or not value_type.tensor_type.HasField("shape"):
         return None
@@ -65,8 +76,7 @@ def innermost(value_type: TypeProto) -> TypeProto:
 
 
 def without_shape(value_type: TypeProto) -> TypeProto:
-    copy = TypeProto()
-    copy.CopyFrom(value_type)
+    copy = deepcopy(value_type)
     if (inner := innermost(copy)).HasField("tensor_type"):
         inner.tensor_type.ClearField("shape")
     return copy

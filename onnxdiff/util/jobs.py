@@ -73,7 +73,7 @@ def _outcomes(work: Any, jobs: Mapping[int, Any], executor: Executor | None) -> 
     try:
         for index, job in jobs.items():
             try:
-                futures[executor.submit(_perform_sealed, work, pickle.dumps(job), Path.cwd())] = index
+                futures[executor.submit(_perform_pickled, work, pickle.dumps(job), Path.cwd())] = index
             except BrokenExecutor as error:
                 yield index, one_line(error)
         for future in as_completed(futures):
@@ -100,9 +100,9 @@ def _perform(work: Any, job: Any, folder: Path | None) -> tuple[Any, Exception |
         collect_between_jobs()
 
 
-def _perform_sealed(work: Any, job: bytes, folder: Path) -> tuple[Any, Exception | None]:
+def _perform_pickled(work: Any, job: bytes, folder: Path) -> tuple[Any, Exception | None]:
     """Unpickling a job may read files, which neither a scheduler nor a worker's own loop is to do."""
-    return _perform(lambda sealed, start: work(pickle.loads(sealed), start), job, folder)
+    return _perform(lambda pickled, start: work(pickle.loads(pickled), start), job, folder)
 
 
 def _executor(workers: Workers, jobs: int) -> AbstractContextManager[Executor | None]:

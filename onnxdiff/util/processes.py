@@ -19,6 +19,7 @@ from typing import Any, Literal
 
 from onnxdiff.errors import InputError
 from onnxdiff.util import atomic
+from onnxdiff.util.wording import process_ending
 
 
 class WorkerLost(Exception):
@@ -88,9 +89,7 @@ class _Worker:
             result, error = self.connection.recv()
         except (EOFError, OSError):
             self.close()
-            code = self.process.exitcode
-            how = f"was killed by signal {-code}" if code and code < 0 else f"ended with exit code {code}"
-            raise WorkerLost(f"its worker {how}") from None
+            raise WorkerLost(f"its worker ended: {process_ending(self.process.exitcode or 0)}") from None
         if error:
             raise error
         return result

@@ -23,7 +23,7 @@ from onnxdiff.util.atomic import is_same_content
 
 _MAP_FIXED = 0x10  # On Linux, macOS and the BSDs. The mmap module does not export it.
 # Each thread may fault before the zeros are there. Past this many faults, the cause is another.
-_MOST_FAULTS = 1000
+_MOST_SIGNALS = 1000
 
 
 class Mappings:
@@ -32,7 +32,7 @@ class Mappings:
     def __init__(self, path: Path, status: os.stat_result) -> None:
         self.own: WeakKeyDictionary[mmap.mmap, int] = WeakKeyDictionary()
         """With their addresses."""
-        self.faults = 0
+        self.bus_errors = 0
         """If there was one, what was computed from the file is void."""
         self._path, self._status = path, status
 
@@ -44,9 +44,9 @@ class Mappings:
     def may_be_cut(self) -> bool:
         """By now it may have grown back, as under `cp`, or be gone."""
         try:
-            return self.faults < _MOST_FAULTS and not is_same_content(self._path.stat(), self._status)
+            return self.bus_errors < _MOST_SIGNALS and not is_same_content(self._path.stat(), self._status)
         except OSError:
-            return self.faults < _MOST_FAULTS
+            return self.bus_errors < _MOST_SIGNALS
 
 
 _watched: WeakSet[Mappings] = WeakSet()
@@ -70,7 +70,7 @@ def _on_fault(number: int) -> None:
     with _lock:
         changed = [each for each in _watched if each.may_be_cut()]
         for mappings in changed:
-            mappings.faults += 1
+            mappings.bus_errors += 1
             for pages, address in list(mappings.own.items()):
                 flags = _MAP_FIXED | mmap.MAP_PRIVATE | mmap.MAP_ANON
                 place = ctypes.c_void_p(address), ctypes.c_size_t(len(pages))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import signal
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -21,6 +22,15 @@ def counted(count: int, noun: str) -> str:
 
 def one_line(error: Exception) -> str:
     return " ".join(str(error).split())
+
+
+def process_ending(status: int) -> str:
+    """From its return code. A shell, and whatever exits like one, gives 128 and the signal."""
+    number = -status if status < 0 else status - 128
+    if number in set(signal.Signals):
+        cause = ", perhaps for lack of memory" * (signal.Signals(number).name == "SIGKILL")
+        return f"{signal.strsignal(number)} ({signal.Signals(number).name}){cause}"
+    return f"it exited with status {status}"
 
 
 def natural_order(text: str) -> list[str]:

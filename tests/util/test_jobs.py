@@ -38,6 +38,6 @@ def test_a_killed_worker_costs_only_a_job_that_kills_again(tmp_path, monkeypatch
     (once := tmp_path / "once").write_bytes(b"1")
     (always := tmp_path / "always").write_bytes(b"123")
     results = mapped([2, once, 3, always, 4], 2)
-    assert results.pop(3).startswith(("its worker was killed by signal 9", "its worker ended with exit code"))
+    assert results.pop(3).startswith(("its worker ended: Killed", "its worker ended: it exited with status"))
     assert results == [4, "survived", 9, 16]
     assert {path.name: path.stat().st_size for path in tmp_path.iterdir()} == {"once": 0, "always": 1}

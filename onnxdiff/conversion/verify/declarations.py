@@ -25,7 +25,7 @@ from onnxdiff.runtime import open_session, runtime_named
 
 
 @dataclass(slots=True)
-class Sightings:
+class Observations:
     """What one or more runs showed."""
 
     types: dict[tuple[Scope, str], set[tuple[np.dtype[Any], tuple[int, ...]]]] = field(
@@ -33,7 +33,7 @@ class Sightings:
     )
     truths: dict[Assumption, bool] = field(default_factory=dict)
 
-    def add(self, other: Sightings) -> None:
+    def add(self, other: Observations) -> None:
         for key, seen in other.types.items():
             self.types[key] |= seen
         for assumption, is_true in other.truths.items():
@@ -54,7 +54,7 @@ class Sightings:
 
 class Recorder:
     def __init__(self, rewrites: Sequence[Rewrite] = ()) -> None:
-        self.run = Sightings()
+        self.run = Observations()
         self._nodes = {rewrite.node: rewrite.assumptions for rewrite in rewrites}
         self._declared = cache(lambda scope: {value.name for value in declarations(scope)})
 
@@ -74,8 +74,8 @@ class Recorder:
     def judge(self, assumption: Assumption, value: Any) -> None:
         self.run.truths[assumption] = assumption.is_true_of(value) and self.run.truths.get(assumption, True)
 
-    def finish(self) -> Sightings:
-        finished, self.run = self.run, Sightings()
+    def finish(self) -> Observations:
+        finished, self.run = self.run, Observations()
         return finished
 
 
@@ -91,22 +91,22 @@ class Confirmation:
 
 def confirm(source: Model, rewrites: Sequence[Rewrite], options: RunOptions) -> Confirmation:
     """Run the source on several sizes, 1 among them, and see whether the rewrites' assumptions are true."""
-    if not (resting := [rewrite for rewrite in rewrites if rewrite.assumptions]):
+    if not (assuming := [rewrite for rewrite in rewrites if rewrite.assumptions]):
         return Confirmation()
-    samples, runs = Samples([source], options), _Runs(source, resting, options)
+    samples, runs = Samples([source], options), _Runs(source, assuming, options)
     # Sizes that the model rejects show nothing, so a part of it runs alone only if the whole never does.
-    counted = runs.on(samples, source.graph.nodes) or runs.on(samples, _ancestors(source.graph, resting))
-    seen, sizes = Sightings(), defaultdict(set)
-    for feeds, sightings in counted:
-        seen.add(sightings)
-        for assumption in sightings.truths:
+    counted = runs.on(samples, source.graph.nodes) or runs.on(samples, _ancestors(source.graph, assuming))
+    seen, sizes = Observations(), defaultdict(set)
+    for feeds, observed in counted:
+        seen.add(observed)
+        for assumption in observed.truths:
             sizes[assumption].add(
                 tuple(np.shape(value) for value in feeds.values() if hasattr(value, "shape"))
             )
     if not all(seen.truths.values()):
         return Confirmation(len(counted), True, () if samples.guesses_ranks else seen.contradictions())
     doubts = {}
-    for assumption in (assumption for rewrite in resting for assumption in rewrite.assumptions):
+    for assumption in (assumption for rewrite in assuming for assumption in rewrite.assumptions):
         if not sizes[assumption]:
             doubts[assumption] = f"no run reached it{runs.obstacle and f': {runs.obstacle}'}"
         elif len(sizes[assumption]) == 1 and samples.has_open_sizes:
@@ -115,19 +115,19 @@ def confirm(source: Model, rewrites: Sequence[Rewrite], options: RunOptions) -> 
 
 
 class _Runs:
-    def __init__(self, source: Model, resting: Sequence[Rewrite], options: RunOptions) -> None:
+    def __init__(self, source: Model, assuming: Sequence[Rewrite], options: RunOptions) -> None:
         self.obstacle = ""
-        self._source, self._options, self._recorder = source, options, Recorder(resting)
+        self._source, self._options, self._recorder = source, options, Recorder(assuming)
         # A runtime that shows no nodes still gives the values of the main graph.
         self._traced: dict[str, list[Assumption]] = {}
         if not runtime_named(options.runtime).observes_nodes:
             self._traced = {value.name: [] for value in declarations(source.graph)}
-            for rewrite in resting:
+            for rewrite in assuming:
                 for assumption in rewrite.assumptions:
                     if rewrite.node.scope.home(assumption.name) is source.graph:
                         self._traced.setdefault(assumption.name, []).append(assumption)
 
-    def on(self, samples: Samples, nodes: Sequence[Node]) -> list[tuple[Feeds, Sightings]]:
+    def on(self, samples: Samples, nodes: Sequence[Node]) -> list[tuple[Feeds, Observations]]:
         """What those nodes of the main graph show, on each sample that they run on."""
         source, recorder, kept = self._source, self._recorder, set(nodes)
         inputs = {value.name: value.type for value in source.proto.graph.input}
@@ -136,7 +136,7 @@ class _Runs:
         theirs = (node for node in source.graph.executed() if _outermost(node) in kept)
         originals = dict(zip(part.graph.executed(), theirs, strict=True))
 
-        def run(feeds: Feeds) -> tuple[Feeds, Sightings]:
+        def run(feeds: Feeds) -> tuple[Feeds, Observations]:
             recorder.finish()
             traced = session.trace(
                 feeds, lambda n, *seen: recorder.observe(originals[n], *seen), names=self._traced
@@ -160,12 +160,12 @@ class _Runs:
 
 
 def _outermost(node: Node) -> Node:
-    return _outermost(node.scope.owner) if node.scope.owner else node
+    return [node, *node.owners()][-1]
 
 
-def _ancestors(graph: Scope, resting: Sequence[Rewrite]) -> list[Node]:
+def _ancestors(graph: Scope, assuming: Sequence[Rewrite]) -> list[Node]:
     """The nodes that hold those rewrites, and all that feed them."""
-    needed = {_outermost(rewrite.node) for rewrite in resting}
+    needed = {_outermost(rewrite.node) for rewrite in assuming}
     for node in reversed(graph.nodes):
         if node in needed:
             needed.update(graph.producers[name] for name in node.reads if name in graph.producers)

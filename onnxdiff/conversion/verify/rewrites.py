@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from onnxdiff.comparator.comparator import Comparator, Side
 from onnxdiff.comparator.tolerance import DEFAULT_RTOL, NOISE_FLOOR, Closeness
 from onnxdiff.conversion.constant_folding import ConstantFolder
 from onnxdiff.conversion.reinference import Reinference
-from onnxdiff.conversion.verify.edge_cases import EdgeCaseTrial, Fault, has_edge_cases
+from onnxdiff.conversion.verify.edge_case_checks import Counterexample, EdgeCaseTrial, has_edge_cases
 from onnxdiff.errors import RunError
 from onnxdiff.inputs.edge_cases import NO_EDGE_CASE, EdgeCase
 from onnxdiff.inputs.samples import Feeds, Samples
@@ -26,7 +27,7 @@ from onnxdiff.model.edit.extraction import excerpt
 from onnxdiff.model.edit.rewrite import Rewrite
 from onnxdiff.model.inference.forward import infer_outputs
 from onnxdiff.model.likeness import likeness
-from onnxdiff.opsets.types import Shape, shape_of
+from onnxdiff.opsets.types import Shape, merged_shape, shape_of
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import open_session, runtime_named
 from onnxdiff.runtime.feeds import has_shape
@@ -36,6 +37,7 @@ from onnxdiff.util import progress
 _TRIES_ON_REAL_VALUES = 3
 _PARAMETER_ELEMENTS = 16
 _VARIED_ELEMENTS = 1 << 22
+_FAR = 1 << 30
 _LOOSE_RTOL = DEFAULT_RTOL["float32"]
 
 
@@ -46,7 +48,7 @@ class Check:
     on_real_values: bool
     obstacle: str = ""
     edge_case: str = ""
-    """The inputs on which it differs, if it agrees on tame ones."""
+    """The inputs on which it differs, if it agrees on ordinary ones."""
 
     @property
     def is_decided(self) -> bool:
@@ -65,7 +67,7 @@ class RewriteChecker:
         undefined_on: Mapping[Node, EdgeCase],
     ) -> None:
         self._undefined_on = undefined_on
-        self._known_faults: dict[Hashable, Fault | None] = {}
+        self._counterexamples: dict[Hashable, Counterexample | None] = {}
         self.checks: dict[Rewrite, Check] = {}
         self._source, self._result, self._options = source, result, options
         self._folder = ConstantFolder()
@@ -74,7 +76,7 @@ class RewriteChecker:
         self._seen: dict[Rewrite, Feeds] = {}
         self._tries: Counter[Rewrite] = Counter()
         self._known_checks: dict[Hashable, Check] = {}
-        self._branching = {owner for node in self._open for owner in _owners(node) if owner.op_type == "If"}
+        self._branching = {owner for node in self._open for owner in node.owners() if owner.op_type == "If"}
 
     def observe(self, node: Node, inputs: Mapping[str, Any], outputs: Sequence[Any]) -> None:
         if (rewrite := self._open.get(node)) and self._tries[rewrite] < _TRIES_ON_REAL_VALUES:
@@ -117,7 +119,9 @@ class RewriteChecker:
             name: shape_of(scope.declared_type(name)) for name, shape in known.items() if shape is None
         }
         yield known | {name: shape and (None,) * len(shape) for name, shape in unranked.items()}
-        yield {name: _merged(shape, shape_of(scope.declared_type(name))) for name, shape in known.items()}
+        yield {
+            name: merged_shape(shape, shape_of(scope.declared_type(name))) for name, shape in known.items()
+        }
         yield known
 
     def _known_shape(self, rewrite: Rewrite, name: str) -> Shape | None:
@@ -173,16 +177,19 @@ class RewriteChecker:
             return check
         try:
             with progress.listening(None):
-                closeness, tame = self._execute(rewrite, types, kept, fixed if on_real_values else None)
+                closeness, ordinary = self._execute(rewrite, types, kept, fixed if on_real_values else None)
                 check = Check(closeness, on_real_values)
                 if is_hard and closeness.agrees and closeness.conclusive:
                     forms = (
-                        (type(v), getattr(v, "dtype", None), getattr(v, "ndim", None)) for v in tame.values()
+                        (type(v), getattr(v, "dtype", None), getattr(v, "ndim", None))
+                        for v in ordinary.values()
                     )
-                    if (kind := (pattern, *forms)) not in self._known_faults:
-                        self._known_faults[kind] = self._trial(rewrite, types, tame).first_fault(tame)
-                    if fault := self._known_faults[kind]:
-                        check = Check(fault.closeness, on_real_values, edge_case=fault.inputs)
+                    if (kind := (pattern, *forms)) not in self._counterexamples:
+                        self._counterexamples[kind] = self._trial(rewrite, types, ordinary).counterexample(
+                            ordinary
+                        )
+                    if found := self._counterexamples[kind]:
+                        check = Check(found.closeness, on_real_values, edge_case=found.inputs)
         except RunError as error:
             check = Check(None, on_real_values, str(error))
         if check.is_decided or not on_real_values:
@@ -210,12 +217,12 @@ class RewriteChecker:
 
         return len(rewrite.old), self._undefined_on.get(rewrite.node), likeness(nodes, describe)
 
-    def _trial(self, rewrite: Rewrite, types: dict[str, TypeProto], tame: Feeds) -> EdgeCaseTrial:
+    def _trial(self, rewrite: Rewrite, types: dict[str, TypeProto], ordinary: Feeds) -> EdgeCaseTrial:
         shapes = {name: self._known_shape(rewrite, name) for name in (*rewrite.inputs, *rewrite.outputs)}
-        fixed = {name for name in tame if self._folder.is_fixed(rewrite.node.scope, name)}
+        fixed = {name for name in ordinary if self._folder.is_fixed(rewrite.node.scope, name)}
         fixed.update(assumption.name for assumption in rewrite.assumptions if assumption.value is not None)
         opened = dict(types)
-        for name, value in tame.items():
+        for name, value in ordinary.items():
             if isinstance(value, np.ndarray):
                 shape = (None,) * value.ndim if shapes[name] is None else shapes[name] or ()
                 # The names that inference makes up look like placeholders, yet do say which sizes are equal.
@@ -276,7 +283,7 @@ class RewriteChecker:
         generating = replace(self._options, inputs=kept, dims={})
         if real is not None:
             closeness, _ = attempt(real)
-            # Real values may be too tame to show a fault, all zero say, or hold edge cases of their own.
+            # Real values may show no fault, being all zero say, or may hold edge cases of their own.
             if closeness.agrees and closeness.conclusive and len(kept) < len(real):
                 with suppress(RunError):
                     varied, feeds = Samples([before], generating).first_that_runs(attempt)
@@ -285,12 +292,29 @@ class RewriteChecker:
         closeness, feeds = Samples([before], generating).first_that_runs(
             attempt, lambda seen: seen[0].conclusive
         )
+        for bounds in () if closeness.conclusive else _extreme_bounds(rewrite, feeds, kept):
+            with suppress(RunError):
+                if (found := attempt(feeds | bounds))[0].conclusive:
+                    return found
         # With nothing to vary, or a tensor that is empty by design, there is no more to be seen.
         names = [name for name in (*types, *rewrite.outputs) if name not in kept]
         is_empty = any(0 in (model.graph.shape(name) or ()) for model in (before, after) for name in names)
         is_empty = is_empty or (not closeness.conclusive and _is_always_empty(rewrite, types, feeds, kept))
         is_conclusive = closeness.conclusive or len(kept) == len(types) or is_empty
         return replace(closeness, conclusive=is_conclusive), feeds
+
+
+def _extreme_bounds(rewrite: Rewrite, feeds: Feeds, kept: Feeds) -> list[Feeds]:
+    """For the generated starts, ends and steps of a Slice. If any values take something, these do."""
+    if [node.op_type for node in rewrite.old] != ["Slice"]:
+        return []
+    choices = {rewrite.node.input(position): size for position, size in ((1, _FAR), (2, _FAR), (4, 1))}
+    free = [
+        [(name, np.full_like(feeds[name], sign * size)) for sign in (1, -1)]
+        for name, size in choices.items()
+        if name in feeds and name not in kept
+    ]
+    return [dict(bounds) for bounds in product(*free)]
 
 
 def _is_always_empty(rewrite: Rewrite, types: Mapping[str, TypeProto], feeds: Feeds, kept: Feeds) -> bool:
@@ -305,20 +329,6 @@ def _is_always_empty(rewrite: Rewrite, types: Mapping[str, TypeProto], feeds: Fe
     }
     outputs = infer_outputs(rewrite.node, huge, small) if len(rewrite.old) == 1 else {}
     return bool(outputs) and all(0 in (shape_of(known) or ()) for known in outputs.values())
-
-
-def _owners(node: Node) -> Iterator[Node]:
-    while owner := node.scope.owner:
-        yield (node := owner)
-
-
-def _merged(known: Shape | None, declared: Shape | None) -> Shape | None:
-    if known is None or declared is None or len(known) != len(declared):
-        return declared if known is None else known
-    pairs = zip(known, declared, strict=True)
-    return tuple(
-        hint if isinstance(hint, int) and not isinstance(size, int) else size for size, hint in pairs
-    )
 
 
 def _type_of(value: Any, scope: Scope, name: str, shape: Shape | None = None) -> TypeProto:

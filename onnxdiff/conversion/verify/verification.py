@@ -9,7 +9,7 @@ from typing import Any
 
 from onnxdiff.comparator.comparator import Comparator, Comparison, Side
 from onnxdiff.comparator.judgement import Judgement
-from onnxdiff.conversion.verify.declarations import Confirmation, Recorder, Sightings, confirm
+from onnxdiff.conversion.verify.declarations import Confirmation, Observations, Recorder, confirm
 from onnxdiff.conversion.verify.rewrites import Check, RewriteChecker
 from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.inputs.samples import Samples
@@ -49,7 +49,7 @@ def verify(
     """`undefined_on` has the edge cases on which the rewrite of a node may differ."""
     runtime, samples = runtime_named(options.runtime), Samples([source], options)
     checker = RewriteChecker(source, result, rewrites, options, undefined_on or {})
-    recorder, seen = Recorder(), Sightings()
+    recorder, seen = Recorder(), Observations()
     comparator = Comparator(Side(source, runtime), Side(result, runtime), options, samples.limited)
 
     def observe(node: Node, inputs: Mapping[str, Any], outputs: Sequence[Any]) -> None:

@@ -7,6 +7,7 @@ are unique across all scopes, and one of the new nodes inherits the name, doc st
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -48,7 +49,7 @@ class NodeEdit:
         self.overlay = overlay
         self.opset = opset
         """The opset at which the node, and any variant of it, is read afterwards."""
-        self.node = Node(_copy(node.proto), overlay, node.opset)
+        self.node = Node(deepcopy(node.proto), overlay, node.opset)
         self.added: list[Node] = []
         self.is_replaced = False
         self._stem = stem
@@ -134,7 +135,7 @@ class NodeEdit:
                     f"{prefix}/" * bool(prefix) + (proto.name or added.op_type)
                 )
             if added is heir:
-                identity = _copy(self.node.proto)
+                identity = deepcopy(self.node.proto)
                 for field in _STRUCTURE:
                     identity.ClearField(field)
                 if not prefix and proto.name:
@@ -199,9 +200,3 @@ class NodeEdit:
     def _reread(self, node: Node) -> None:
         fresh = Node(node.proto, self.overlay, node.opset)
         node.inputs, node.reads, node.subgraphs = fresh.inputs, fresh.reads, fresh.subgraphs
-
-
-def _copy(proto: NodeProto) -> NodeProto:
-    copy = NodeProto()
-    copy.CopyFrom(proto)
-    return copy

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -26,11 +27,12 @@ class Names:
     def _taken(self) -> set[str]:
         taken: set[str] = set()
         for root in self._roots:
-            nodes = list(root.walk())
-            for scope in (root, *(inner for node in nodes for inner in node.subgraphs.values())):
+            for scope in root.nested():
                 taken.update(scope.inputs, scope.outputs, scope.initializers)
                 taken.update(value.name for value in scope.proto.value_info)
-            taken.update(name for node in nodes for name in (node.proto.name, *node.inputs, *node.outputs))
+            taken.update(
+                name for node in root.walk() for name in (node.proto.name, *node.inputs, *node.outputs)
+            )
         return taken
 
     def fresh(self, hint: str) -> str:
@@ -136,7 +138,6 @@ def rename_values(
         for inner in graph.node:
             visit(inner, new_name)
 
-    copy = NodeProto()
-    copy.CopyFrom(node)
+    copy = deepcopy(node)
     visit(copy, lambda name: new_names.get(name, name))
     return copy

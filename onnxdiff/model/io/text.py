@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+from copy import deepcopy
 from pathlib import Path
 
 import onnx.parser
@@ -77,8 +78,7 @@ def _bracket_depth(text: str) -> int:
 
 def _content(proto: ModelProto) -> bytes:
     """The model without what a text may spell either way: a tensor's encoding, and empty strings."""
-    copy = ModelProto()
-    copy.CopyFrom(proto)
+    copy = deepcopy(proto)
     for tensor in tensors(copy):
         if tensor.HasField("data_type") and not tensor.external_data:
             plain = numpy_helper.from_array(numpy_helper.to_array(tensor))

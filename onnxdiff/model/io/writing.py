@@ -10,6 +10,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import reduce
 from io import FileIO
@@ -39,8 +40,7 @@ Placer = Callable[[Blob], TensorProto | None]
 
 def to_proto(model: Model) -> ModelProto:
     """The model with its weights inside. External data that was never loaded stays a reference."""
-    proto = ModelProto()
-    proto.CopyFrom(model.proto)
+    proto = deepcopy(model.proto)
     for tensor in tensors(proto):
         if blob := model.weights.blob(tensor):
             place(tensor, blob.placement if blob.source is None else _inline_placement(blob))

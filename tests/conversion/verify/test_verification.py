@@ -202,3 +202,13 @@ def test_generated_values_fit_a_node_behind_a_custom_operator(declared, nodes):
     text = f"g (float[2] x) => (float[2] z) <{declared}> {{ v = custom.Op(x)\n {nodes}\n z = custom.Op(y) }}"
     figures = convert(parse(text, 17, custom=1), 11).report.data["verification"]
     assert figures["checked_on_generated_values"] == figures["nodes_to_check"] > 0
+
+
+@pytest.mark.parametrize(("start", "end", "step"), [(2, 4, -1), (7, 0, 1)])
+def test_a_slice_that_is_empty_on_usual_bounds_is_verified_on_extreme_ones(start, end, step):
+    text = f"""g (float[9] x, bool c) => (float[?] y, float[9] z)
+        <int64[1] s = {{{start}}}, int64[1] e = {{{end}}}, int64[1] a = {{0}}, int64[1] step = {{{step}}}> {{
+        n = Not(c)  never = And(c, n)  zero = Cast<to=7>(never)  end = Add(e, zero)
+        t = Identity(step)  y = Slice(x, s, end, a, t)  z = Relu(x) }}"""
+    figures = convert(parse(text, 13), 9).report.data["verification"]
+    assert figures["checked_on_generated_values"] == 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections import Counter
 from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from onnxdiff.opsets import traits
 _IN_MEMORY_BYTES = 4 << 20
 
 
-class Handover(NamedTuple):
+class ModelFile(NamedTuple):
     path: Path
     data_folder: Path | None = None
     """Where its external data lies, if not beside it."""
@@ -36,15 +37,15 @@ def hand_over(
     folder: Path,
     *,
     in_place: bool,
-) -> Handover:
+) -> ModelFile:
     """The model's own file if that will do, else one in `folder`, which is made.
 
     `seed` is for its random nodes, if it has any. With `in_place`, external data stays where it lies.
     """
     is_large = model.weights.size > _IN_MEMORY_BYTES
     if is_large and not more_outputs and seed is None and (path := _own_file(model)):
-        return Handover(path)
-    proto = _copy(model.proto) if seed is None else _seeded(model, seed)
+        return ModelFile(path)
+    proto = deepcopy(model.proto) if seed is None else _seeded(model, seed)
     for name, known in more_outputs.items():
         proto.graph.output.add(name=name, type=known)
     data_folder = _refer_to_external_data(proto, model) if in_place else None
@@ -58,7 +59,7 @@ def hand_over(
             path.write_bytes((to_proto(handed) if blobs else proto).SerializeToString())
     except OSError as error:
         raise InputError(f"{folder}: cannot be written: {error.strerror}; set TMPDIR") from error
-    return Handover(path, data_folder)
+    return ModelFile(path, data_folder)
 
 
 def _refer_to_external_data(proto: ModelProto, model: Model) -> Path | None:
@@ -94,12 +95,6 @@ def _is_in_folder(blob: Blob, model: Model) -> bool:
     return isinstance(blob.source, SourceFile) and _folder_of(model) in blob.source.path.resolve().parents
 
 
-def _copy(proto: ModelProto) -> ModelProto:
-    copy = ModelProto()
-    copy.CopyFrom(proto)
-    return copy
-
-
 def is_random(model: Model) -> bool:
     return any(map(_draws, model.walk()))
 
@@ -119,7 +114,7 @@ def _seeded(model: Model, seed: int) -> ModelProto:
         # Otherwise every call of a function would draw the same numbers.
         proto = inliner.inline_local_functions(model.proto)
     else:
-        proto = _copy(model.proto)
+        proto = deepcopy(model.proto)
     counts: Counter[str] = Counter()
     for node in filter(_draws, Model(proto, model.weights).graph.walk()):
         if "seed" not in node.attribute_protos():

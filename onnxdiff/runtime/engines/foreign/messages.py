@@ -11,7 +11,7 @@ _LAST_LOG_LINES = 2
 _SOURCE = r"[^\s'\"(]*\.(?:cc|cpp|cu|c|hpp|h|rs):\d+(?::\d+)?"
 _PARENTHESES = r"\((?:[^()]|\([^()]*\))*\)"
 
-_NOISE = [
+_BOILERPLATE = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"\x1b\[[0-9;]*[A-Za-z]", ""),
@@ -53,6 +53,6 @@ def cause_of(error: WorkerError) -> str:
 
 def cleaned(text: str) -> str:
     text = text[: 8 * _MOST_CHARACTERS]
-    for pattern, replacement in _NOISE:
+    for pattern, replacement in _BOILERPLATE:
         text = pattern.sub(replacement, text)
     return " ".join(text.split())

@@ -8,7 +8,6 @@ import itertools
 import json
 import os
 import shutil
-import signal
 import subprocess
 import tempfile
 import threading
@@ -19,6 +18,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 
 from onnxdiff.runtime.engines.foreign.worker import protocol
+from onnxdiff.util.wording import process_ending
 
 START_SECONDS = 300
 """A backend may import a whole framework, from a slow disk."""
@@ -58,7 +58,7 @@ class WorkerError(Exception):
         """The module that could not be imported."""
 
 
-class Held:
+class Handle:
     """Something that a worker keeps for as long as this lives."""
 
     def __init__(self, worker: Worker) -> None:
@@ -76,12 +76,12 @@ class Worker:
         self._lock, self._stop_lock = threading.Lock(), threading.Lock()
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self.scratch = Path(tempfile.mkdtemp(prefix="onnxdiff-")).absolute()
-        watched, lifeline = os.pipe()
-        self._lifeline = io.FileIO(lifeline, "w")
+        watched, parent_pipe = os.pipe()
+        self._parent_pipe = io.FileIO(parent_pipe, "w")
         try:
             self._process = self._spawn(launch, watched)
         except OSError as error:
-            self._lifeline.close()
+            self._parent_pipe.close()
             self._log.close()
             self.scratch.rmdir()
             raise WorkerError("start", f"{launch.interpreter[0]}: {error.strerror}") from error
@@ -133,17 +133,17 @@ class Worker:
     def abandon(self) -> None:
         """Close this end."""
         self.is_alive = False
-        for stream in (self._lifeline, self._requests, self._replies.raw, self._log):
+        for stream in (self._parent_pipe, self._requests, self._replies.raw, self._log):
             stream.close()
 
     def _send(self, request: dict[str, Any], values: Sequence[Any] = ()) -> None:
         released = [self._released.pop() for _ in range(len(self._released))]
         protocol.send(self._requests, {**request, "released": released}, values)
 
-    def _spawn(self, launch: Launch, lifeline: int) -> subprocess.Popen[bytes]:
+    def _spawn(self, launch: Launch, parent_pipe: int) -> subprocess.Popen[bytes]:
         is_guarded = hasattr(os, "fork")
         setup = {**launch._asdict(), "scratch": str(self.scratch)} | (
-            {"lifeline": lifeline} if is_guarded else {}
+            {"parent_pipe": parent_pipe} if is_guarded else {}
         )
         return subprocess.Popen(
             [*launch.interpreter, "-c", _BOOTSTRAP, json.dumps(setup), Path(protocol.__file__).parent],
@@ -152,7 +152,7 @@ class Worker:
             stdout=subprocess.PIPE,
             stderr=self._log,
             env=os.environ | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self.scratch)),
-            pass_fds=[lifeline] * is_guarded,
+            pass_fds=[parent_pipe] * is_guarded,
             # Ctrl-C is for onnxdiff, which then ends the worker.
             start_new_session=True,
         )
@@ -177,7 +177,7 @@ class Worker:
             self.stop()
             if is_late.is_set():
                 raise WorkerError("hang", f"no answer in {seconds:.3g} seconds") from None
-            raise WorkerError("crash", _ending(self._process.returncode), log) from None
+            raise WorkerError("crash", process_ending(self._process.returncode), log) from None
         except BaseException:
             self.stop()  # Half a message may be in the pipe.
             raise
@@ -187,7 +187,7 @@ class Worker:
     def _end(self) -> None:
         with self._stop_lock:
             self.is_alive = False
-            self._lifeline.close()
+            self._parent_pipe.close()
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(_EXIT_SECONDS if hasattr(os, "fork") else 0)
             self._process.kill()
@@ -197,15 +197,6 @@ class Worker:
     def _printed(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_BYTES))
         return self._log.read().decode(errors="replace")
-
-
-def _ending(status: int) -> str:
-    """The guard exits as a shell does, with 128 and the signal that ended the worker."""
-    number = -status if status < 0 else status - 128
-    if number in set(signal.Signals):
-        cause = ", perhaps for lack of memory" * (signal.Signals(number).name == "SIGKILL")
-        return f"{signal.strsignal(number)} ({signal.Signals(number).name}){cause}"
-    return f"it exited with status {status}"
 
 
 _workers: dict[Launch, Worker] = {}

@@ -18,11 +18,11 @@ from onnxdiff.errors import InputError, OnnxdiffError, RunError
 from onnxdiff.model import Model
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import limits
-from onnxdiff.runtime.engines.foreign.handover import Handover, hand_over, is_random
+from onnxdiff.runtime.engines.foreign.handover import ModelFile, hand_over, is_random
 from onnxdiff.runtime.engines.foreign.libraries import Library
 from onnxdiff.runtime.engines.foreign.messages import cause_of
 from onnxdiff.runtime.engines.foreign.outputs import as_declared
-from onnxdiff.runtime.engines.foreign.process import Held, Worker, WorkerError
+from onnxdiff.runtime.engines.foreign.process import Handle, Worker, WorkerError
 from onnxdiff.runtime.engines.foreign.worker.tensor_protos import from_raw, to_raw
 from onnxdiff.runtime.feeds import checked_feeds
 from onnxdiff.runtime.session import Observer, RuntimeFailure, Session, Stage, cuda_index
@@ -49,7 +49,7 @@ T = TypeVar("T")
 
 
 class _Loaded(NamedTuple):
-    held: Held
+    handle: Handle
     more_outputs: Sequence[str]
 
 
@@ -128,18 +128,22 @@ class ForeignSession(Session):
                     self.model.weights.require_unchanged()
                     raise self._failure(error) from None
 
-    def _load(self, more_outputs: Sequence[str], worker: Worker) -> Held:
-        if self._loaded and self._loaded.held.worker is worker and self._loaded.more_outputs == more_outputs:
-            return self._loaded.held
-        self._loaded, held, graph = None, Held(worker), self.model.graph
+    def _load(self, more_outputs: Sequence[str], worker: Worker) -> Handle:
+        if (
+            self._loaded
+            and self._loaded.handle.worker is worker
+            and self._loaded.more_outputs == more_outputs
+        ):
+            return self._loaded.handle
+        self._loaded, handle, graph = None, Handle(worker), self.model.graph
         if self._file and not more_outputs:
-            handover = Handover(self._file)
+            handover = ModelFile(self._file)
         else:
             since = self._library.takes_data_folder_from
             in_place = since is not None and tuple(map(int, worker.version.split(".")[:2])) >= since
             types = {name: self._output_type(name) for name in more_outputs}
             seed = self.seed if self._is_seeded else None
-            handover = hand_over(self.model, types, seed, held.folder, in_place=in_place)
+            handover = hand_over(self.model, types, seed, handle.folder, in_place=in_place)
         how = {
             "path": str(handover.path),
             "inputs": [name for name in graph.inputs if name not in graph.initializers],
@@ -149,9 +153,9 @@ class ForeignSession(Session):
             "arena_bytes": _MEMORY_BYTES * (self.limited and self._library.has_arena),
             "cuda": self._cuda,
         }
-        worker.ask(self._seconds({}), do="load", model=held.number, how=how)
-        self._loaded = _Loaded(held, more_outputs)
-        return held
+        worker.ask(self._seconds({}), do="load", model=handle.number, how=how)
+        self._loaded = _Loaded(handle, more_outputs)
+        return handle
 
     def _can_trace(self, name: str) -> bool:
         return self._library.traces_any_value or self.model.graph.elem_type(name) in _FLOATS
@@ -166,8 +170,8 @@ class ForeignSession(Session):
 
     def _run(
         self, more_outputs: Sequence[str], wanted: Collection[str], feeds: dict[str, Any], worker: Worker
-    ) -> tuple[Held, deque[Any]]:
-        held, result = self._load(more_outputs, worker), Held(worker)
+    ) -> tuple[Handle, deque[Any]]:
+        handle, result = self._load(more_outputs, worker), Handle(worker)
         if self._is_seeded:
             self._loaded = None  # Its random numbers would go on from where this run leaves off.
         is_capped = self.limited and not self._library.has_arena
@@ -179,7 +183,7 @@ class ForeignSession(Session):
                 else self._seconds(feeds, _LOOP_FACTOR**self._has_loop),
                 to_raw(list(feeds.values())),
                 do="run",
-                model=held.number,
+                model=handle.number,
                 result=result.number,
                 inputs=list(feeds),
                 wanted=list(wanted),
@@ -199,12 +203,12 @@ class ForeignSession(Session):
 
     def _fetch(
         self,
-        result: Held,
+        result: Handle,
         more_outputs: Sequence[str],
         wanted: Collection[str],
         feeds: dict[str, Any],
         worker: Worker,
-    ) -> tuple[Held, deque[Any]]:
+    ) -> tuple[Handle, deque[Any]]:
         if result.worker is not worker:  # Another model has crashed it meanwhile.
             return self._run(more_outputs, wanted, feeds, worker)
         return result, deque(worker.ask(self._seconds(feeds), do="fetch", result=result.number)[1])

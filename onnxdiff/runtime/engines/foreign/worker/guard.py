@@ -12,14 +12,14 @@ import threading
 from contextlib import suppress
 
 
-def fork_under_guard(lifeline: int, scratch: str) -> None:
-    """Returns in the worker alone. `lifeline` is a pipe whose other end only onnxdiff holds."""
+def fork_under_guard(parent_pipe: int, scratch: str) -> None:
+    """Returns in the worker alone. `parent_pipe` is a pipe whose other end only onnxdiff holds."""
     import resource
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if not (worker := os.fork()):
         os.setpgid(0, 0)
-        os.close(lifeline)
+        os.close(parent_pipe)
         return
 
     def kill(*_: object) -> None:
@@ -29,7 +29,7 @@ def fork_under_guard(lifeline: int, scratch: str) -> None:
     with suppress(OSError):  # Both set the group, since either may run first.
         os.setpgid(worker, worker)
     signal.signal(signal.SIGTERM, kill)
-    threading.Thread(target=lambda: kill(os.read(lifeline, 1)), daemon=True).start()
+    threading.Thread(target=lambda: kill(os.read(parent_pipe, 1)), daemon=True).start()
     _, status = os.waitpid(worker, 0)
     kill()  # Whatever the runtime started.
     shutil.rmtree(scratch, ignore_errors=True)

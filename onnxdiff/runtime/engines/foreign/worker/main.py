@@ -10,10 +10,10 @@ from pathlib import Path
 
 def main() -> None:
     setup = json.loads(sys.argv.pop())
-    if "lifeline" in setup:
+    if "parent_pipe" in setup:
         from .guard import fork_under_guard
 
-        fork_under_guard(setup["lifeline"], setup["scratch"])
+        fork_under_guard(setup["parent_pipe"], setup["scratch"])
     # What a runtime prints goes to the log, and it finds nothing to read.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

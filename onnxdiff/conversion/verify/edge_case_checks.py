@@ -1,4 +1,4 @@
-"""Running a rewrite on the values and sizes that break rewrites, after it has agreed on tame ones."""
+"""Running a rewrite on the values and sizes that break rewrites, after it has agreed on ordinary ones."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _LABELS = {
 }
 
 
-class Fault(NamedTuple):
+class Counterexample(NamedTuple):
     closeness: Closeness
     inputs: str
     """Such as "NaN"."""
@@ -53,53 +53,57 @@ class EdgeCaseTrial:
     undefined_on: EdgeCase
     options: RunOptions
 
-    def first_fault(self, tame: Feeds) -> Fault | None:
+    def counterexample(self, ordinary: Feeds) -> Counterexample | None:
         wants_values, wants_sizes = _may_differ_by_values(self.rewrite), _may_differ_by_sizes(self.rewrite)
         comparator = self.comparator_for(self.types)
-        samples = self._samples(comparator, tame)
+        samples = self._samples(comparator, ordinary)
         cases: list[Iterator[tuple[EdgeCase, Feeds]]] = []
-        if wants_values and not self._agrees_on_small_data(tame, samples):
-            cases.append(samples.edge_values(tame))
+        if wants_values and not self._agrees_on_small_data(ordinary, samples):
+            cases.append(samples.edge_values(ordinary))
         if wants_sizes and samples.has_open_sizes:
-            cases.append((EdgeCase.SIZES, feeds) for feeds in samples.other_sizes(tame))
-        return self._first_fault(comparator, chain(*cases))
+            cases.append((EdgeCase.SIZES, feeds) for feeds in samples.other_sizes(ordinary))
+        return self._first_counterexample(comparator, chain(*cases))
 
-    def _samples(self, comparator: Comparator, tame: Feeds) -> Samples:
+    def _samples(self, comparator: Comparator, ordinary: Feeds) -> Samples:
         """Constants and parameters keep their values."""
         models, options = [comparator.old.model], replace(self.options, inputs=None, dims={})
         every = Samples(models, options)
         kept = {
             name: value
-            for name, value in tame.items()
+            for name, value in ordinary.items()
             if name in self.fixed
             or not isinstance(value, np.ndarray)
             or not every.constraint(name).edge_cases
         }
         return Samples(models, replace(options, inputs=kept))
 
-    def _agrees_on_small_data(self, tame: Feeds, samples: Samples) -> bool:
+    def _agrees_on_small_data(self, ordinary: Feeds, samples: Samples) -> bool:
         """That is quicker, but shows no fault: a rewrite may be made for the sizes that the graph fixes."""
-        if sum(tame[name].size for name in samples.generated) <= _SMALL_ELEMENTS:
+        if sum(ordinary[name].size for name in samples.generated) <= _SMALL_ELEMENTS:
             return False
         types = dict(self.types)
         for name in samples.generated:
-            dims = [f"n{size}" if size > _SMALL_SIZE else size for size in tame[name].shape]
+            dims = [f"n{size}" if size > _SMALL_SIZE else size for size in ordinary[name].shape]
             types[name] = helper.make_tensor_type_proto(types[name].tensor_type.elem_type, dims)
         comparator = self.comparator_for(types)
-        small = self._samples(comparator, tame)
+        small = self._samples(comparator, ordinary)
         with suppress(RunError):
             found = comparator.compare(feeds := next(iter(small)))
             if not found.failure and found.closeness.agrees and found.closeness.conclusive:
-                return self._first_fault(comparator, small.edge_values(feeds)) is None
+                return self._first_counterexample(comparator, small.edge_values(feeds)) is None
         return False
 
-    def _first_fault(self, comparator: Comparator, samples: Iterator[tuple[EdgeCase, Feeds]]) -> Fault | None:
+    def _first_counterexample(
+        self, comparator: Comparator, samples: Iterator[tuple[EdgeCase, Feeds]]
+    ) -> Counterexample | None:
         for kind, feeds in samples:
             # What the old nodes reject is no valid input.
             with suppress(RunError):
                 if kind not in self.undefined_on and (closeness := self._difference(comparator, kind, feeds)):
                     shapes = (str(list(value.shape)) for value in feeds.values() if getattr(value, "ndim", 0))
-                    return Fault(closeness, _LABELS.get(kind) or f"inputs of shapes {', '.join(shapes)}")
+                    return Counterexample(
+                        closeness, _LABELS.get(kind) or f"inputs of shapes {', '.join(shapes)}"
+                    )
         return None
 
     def _difference(self, comparator: Comparator, kind: EdgeCase, feeds: Feeds) -> Closeness | None:
@@ -114,12 +118,7 @@ class EdgeCaseTrial:
         if kind is EdgeCase.SIZES and not self._can_occur(feeds | computed):
             return None
         if found.failure:
-            is_fault = comparator.new.runtime.has_every_kernel
-            return (
-                Closeness(False, True, mismatch=f"its replacement fails: {found.failure}")
-                if is_fault
-                else None
-            )
+            return Closeness(False, True, mismatch=f"its replacement fails: {found.failure}")
         may_be_rounding = kind in EdgeCase.LARGE | EdgeCase.SIZES
         return None if may_be_rounding and is_only_rounding(comparator, feeds) else found.closeness
 
