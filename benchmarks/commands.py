@@ -3,9 +3,10 @@
     python benchmarks/commands.py FOLDER [--only REGEX] [--repeats N]
 
 Inputs are generated into FOLDER on first use; the 10 GB rows need 30 GB there. Rows on real models
-need `fetch_models.py FOLDER` first. Each side runs in turn as a process of its own, and its best
-run counts. The stock converter needs about nine minutes for the 100,000 nodes of which some are
-decomposed. Peak memory is measured on Linux and macOS only.
+need `fetch_models.py FOLDER` first, and that of `compare --run` needs `polygraphy` on the path.
+Each side runs in turn as a process of its own, and its best run counts. The stock converter needs
+about nine minutes for the 100,000 nodes of which some are decomposed. Peak memory is measured on
+Linux and macOS only.
 """
 
 from __future__ import annotations
@@ -50,6 +51,8 @@ class Row:
     stock: str = ""
     inside: str = ""
     """The generated folder to run in."""
+    script: str = "stock.py"
+    """What takes `stock` as its arguments."""
 
 
 def compare(name: str, first: str, second: str, has_stock: bool = True) -> Row:
@@ -68,7 +71,8 @@ SHAPES = {
     "Ifs 25 deep": "nested",
     "a forest of 500,000 nodes": "forest",
 }
-QUANTIZED = "compare minilm.onnx minilm_quantized.onnx"
+TWINS = "minilm.onnx minilm_quantized.onnx"
+QUANTIZED = f"compare {TWINS}"
 ROWS = [
     compare("1 GB, all weights differ", "1gb-0.onnx", "1gb-1.onnx"),
     upgrade("1 GB", "1gb-0.onnx", "upgrade"),
@@ -98,7 +102,7 @@ ROWS = [
     Row("check, 2,000 changed models", "check --against HEAD", inside="repository-2k-0"),
     compare("folders of 2,000 models", "zoo-2k-0", "zoo-2k-1", has_stock=False),
     Row("schema show", "schema show Resize"),
-    Row("compare --run, MiniLM and its quantized twin", f"{QUANTIZED} --run"),
+    Row("compare --run, MiniLM and its quantized twin", f"{QUANTIZED} --run", TWINS, script="layerwise.py"),
     *(
         Row(f"compare --format {name}, MiniLM and its quantized twin", f"{QUANTIZED} --format {name}")
         for name in ("text", "json", "markdown", "html", "github", "junit")
@@ -153,7 +157,7 @@ def report(row: Row, folder: Path, repeats: int) -> str:
         ours = [*python, "-c", f"import onnx, onnxdiff; {row.ours.removeprefix('api: ')}"]
     else:
         ours = [*python, "-m", "onnxdiff", *row.ours.split()]
-    stock = [*python, str(HERE.absolute() / "stock.py"), *row.stock.split()]
+    stock = [*python, str(HERE.absolute() / row.script), *row.stock.split()]
     our_runs, stock_runs, stock_fails = [], [], False
     for _ in range(repeats):
         our_runs.append(measure(ours, folder, (0, 1) if row.ours.startswith("compare") else (0,), row.inside))

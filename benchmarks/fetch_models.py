@@ -9,6 +9,8 @@ A model that the folder already holds is left alone.
 from __future__ import annotations
 
 import argparse
+import random
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -63,6 +65,23 @@ def export_distilgpt2(target: Path) -> None:
     export_logits(network, example, "input_ids", {0: "batch", 1: "sequence"}, target, external_data=True)
 
 
+def tokenize_sentences(target: Path) -> None:
+    """32 sentences of Python's language reference, as MiniLM's inputs."""
+    from pydoc_data.topics import topics
+
+    import numpy as np
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained("Xenova/all-MiniLM-L6-v2")
+    text = " ".join(word for topic in sorted(topics) for word in topics[topic].split())
+    plain = {each for each in re.split(r"(?<=\.) ", text) if re.fullmatch(r"[A-Z][a-z ,]{40,170}\.", each)}
+    target.mkdir()
+    for number, sentence in enumerate(random.Random(0).sample(sorted(plain), 32)):
+        np.savez(
+            target / f"{number}.npz", **tokenizer(sentence, return_tensors="np", return_token_type_ids=True)
+        )
+
+
 def piper_voice(voice: str) -> Callable[[Path], None]:
     return partial(download, "rhasspy/piper-voices", f"en/en_US/{voice}/medium/en_US-{voice}-medium.onnx")
 
@@ -70,6 +89,7 @@ def piper_voice(voice: str) -> Callable[[Path], None]:
 MODELS: dict[str, Callable[[Path], None]] = {
     "minilm.onnx": partial(download, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm_quantized.onnx": partial(download, "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "sentences": tokenize_sentences,
     "piper_ljspeech.onnx": piper_voice("ljspeech"),
     "piper_john.onnx": piper_voice("john"),
     "resnet50.onnx": export_resnet,
