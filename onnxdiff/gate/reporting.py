@@ -93,6 +93,8 @@ def _passing(results: Results) -> str:
     waived = {"accepted": results.accepted, "ignored": results.ignored}
     beyond = ["cosmetics"] * any(each.rule != ACCEPTANCE_STALE.id for each in results.findings)
     beyond += [f"what is {word}" for word, count in waived.items() if count]
+    if results.changes and results.changes.changed_submodules():
+        beyond.append("submodules, which are not entered")
     return f"{opening}: nothing differs{' beyond ' * bool(beyond)}{listed(beyond)}."
 
 

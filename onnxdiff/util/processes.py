@@ -27,7 +27,10 @@ class WorkerLost(Exception):
 
 
 class Processes(ThreadPoolExecutor):
-    """Each thread hands its job to a process, and waits for that one alone. Use it in `with`."""
+    """Each thread hands its job to a process, and waits for that one alone. Use it in `with`.
+
+    A job returns its errors: one that it raises ends its worker.
+    """
 
     def __init__(self, count: int) -> None:
         super().__init__(count)
@@ -86,13 +89,10 @@ class _Worker:
     def perform(self, call: object) -> Any:
         try:
             self.connection.send(call)
-            result, error = self.connection.recv()
+            return self.connection.recv()
         except (EOFError, OSError):
             self.close()
             raise WorkerLost(f"its worker ended: {process_ending(self.process.exitcode or 0)}") from None
-        if error:
-            raise error
-        return result
 
     def close(self) -> None:
         self.connection.close()
@@ -116,13 +116,7 @@ def _serve(connection: Connection, scratch: str) -> None:
     (watcher := threading.Thread(target=stop_when_orphaned, daemon=True)).start()
     try:
         while True:
-            connection.send(_outcome(*connection.recv()))
+            work, arguments, keywords = connection.recv()
+            connection.send(work(*arguments, **keywords))
     except (EOFError, ConnectionError):
         watcher.join()
-
-
-def _outcome(work: Callable[..., Any], arguments: Any, keywords: Any) -> tuple[Any, Exception | None]:
-    try:
-        return work(*arguments, **keywords), None
-    except Exception as error:
-        return None, error

@@ -349,6 +349,7 @@ def test_a_submodule_is_named_and_not_entered(repo):
     repo.commit()
     result = check("--against", "HEAD~")
     assert (result[:2], "zoo.onnx changed" in result.report["summary"]["submodules"]) == ((0, []), True)
+    assert "nothing differs beyond submodules, which are not entered" in result.report["verdict"]
     assert "lies in the submodule zoo.onnx" in refusal("compare", "HEAD:zoo.onnx/m.onnx", "m.onnx")
     repo.configure('models = ["zoo.onnx/*.onnx"]')
     assert "zoo.onnx/m.onnx is left out, or is not in this repository" in refusal("check")
