@@ -27,7 +27,10 @@ LAST_BITS = {1e-5: 2e-7, 1e-4: 2e-6, 1e-2: 2e-3, 5e-2: 2e-2}
 MASK_MAGNITUDE = 9e3
 """Additive attention masks, from -1e4 down, say nothing about the size of the real values."""
 
-_HUGE_MASK, _MASK_LEVELS = 1e8, (1e4, 2e4, 3e4, 5e4, 65504, 1e5, 1e6, 1e7)
+HUGE_MASK = 1e8
+"""From here on, no value is taken for data."""
+
+_MASK_LEVELS = (1e4, 2e4, 3e4, 5e4, 65504, 1e5, 1e6, 1e7)
 _SLICE_MARGIN = 16
 _CHUNK = 1 << 16
 _SAMPLE = 4096
@@ -202,7 +205,7 @@ def _without_masks(expected: NDArray[Any], actual: NDArray[Any]) -> Distance | N
 def _masked(values: NDArray[Any]) -> NDArray[np.bool_]:
     """A mask that is not huge is told from large data by lying alone, at a round number."""
     sizes = np.abs(values.astype(np.float64))
-    is_low, is_huge = values <= -MASK_MAGNITUDE, (values < 0) & (sizes >= _HUGE_MASK)
+    is_low, is_huge = values <= -MASK_MAGNITUDE, (values < 0) & (sizes >= HUGE_MASK)
     if not (low := sizes[is_low & ~is_huge]).size:
         return is_huge
     is_round = all(np.isclose(size, _MASK_LEVELS, 0.02).any() for size in (low.min(), low.max()))

@@ -19,7 +19,7 @@ _Change = Callable[[_Array, Constraint, np.random.Generator], _Array | None]
 # Past where exp overflows. Then past the range of int32 or float32, or where squares overflow float16.
 _MODERATE = {"float64": 1e3, "float32": 100.0, "bfloat16": 100.0, "float16": 16.0}
 _HUGE = {"float64": 1e60, "float32": 1e10, "bfloat16": 1e10, "float16": 400.0}
-_LARGE = 16.0
+_LARGE, _LARGE_INTEGER = 16.0, 1000
 # The first integers that float32 and float64 cannot count.
 _UNCOUNTABLE = {4: 2**24 + 1, 8: 2**53 + 1}
 
@@ -46,7 +46,7 @@ def edge_values(
 def unlike_values(
     base: Mapping[str, Any], constraints: Mapping[str, Constraint], seed: int, *, large: bool
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Milder than edge values, and fit for a whole model: large floats, then masks that hide much."""
+    """Milder than edge values, and fit for a whole model: large numbers, then masks that hide much."""
     random = np.random.default_rng([seed, len(_CHANGES)])
     scaled, padded = {}, {}
     for name, constraint in constraints.items():
@@ -59,6 +59,10 @@ def unlike_values(
             signs = 1 if constraint.low > -np.inf else random.choice([-1, 1], value.shape)
             sizes = np.maximum(_LARGE * np.abs(random.standard_normal(value.shape)), constraint.low)
             scaled[name] = np.asarray(signs * sizes).astype(value.dtype)
+        elif value.dtype.kind == "i" and value.itemsize > 1 and constraint == Constraint():
+            scaled[name] = np.asarray(
+                random.integers(-_LARGE_INTEGER, _LARGE_INTEGER, value.shape), value.dtype
+            )
     for words, changed in (("large values", large and scaled), ("padding", padded)):
         if changed:
             yield words, {**base, **changed}

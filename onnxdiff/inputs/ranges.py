@@ -50,9 +50,9 @@ class Ranges:
         is_whole = value.size > 1 and bool((value == np.round(value)).all()) and bool(value.any())
         return source.op_type not in traits.BOUNDED and not is_whole
 
-    def draw(self, name: str, value: NDArray[Any], magnitude: float) -> NDArray[Any]:
+    def draw(self, name: str, value: NDArray[Any], magnitude: float, mean: float = 0) -> NDArray[Any]:
         """For a free value."""
-        numbers, source = magnitude * self._random.standard_normal(value.shape), self._source(name)
+        numbers, source = mean + magnitude * self._random.standard_normal(value.shape), self._source(name)
         if source and (source.op_type in traits.NEVER_NEGATIVE or _is_plainly_positive(source, value)):
             numbers = np.abs(numbers)
         with np.errstate(over="ignore"):

@@ -45,6 +45,31 @@ def test_relu_is_not_relu6(before):
     assert judged(*of(model, "Relu(t)", "Clip(t, low, six)")).outcome == 1
 
 
+def test_relu_is_not_relu6_in_a_loop():
+    model = """g (float[4] x) => (float[4] y)
+        <int64 n = {2}, float e = {1e-3}, float low = {0}, float six = {6}> {
+        a = Mul(x, e)
+        y = Loop(n, , a) <body = b (int64 i, bool c, float[4] v) => (bool c, float[4] w) { w = %s }> }"""
+    assert rules_of(judged(*of(model, "Relu(v)", "Clip(v, low, six)"))) == {"change-differs"}
+
+
+def test_a_clip_that_no_value_can_reach_passes():
+    model = "g (float[4] x) => (float[4] y) <float low = {0}, float six = {6}> { s = Sigmoid(x)\n y = %s }"
+    assert judged(*of(model, "Relu(s)", "Clip(s, low, six)")).outcome == 0
+
+
+def test_integers_get_large_too():
+    model = "g (int64[8] x) => (int64[8] y) <int64 low = {0}, int64 high = {100}> { y = %s }"
+    assert judged(*of(model, "Max(x, low)", "Clip(x, low, high)")).outcome == 1
+
+
+@pytest.mark.parametrize("bounds", [(1e5, 2e5), (-3e4, -2e4)])
+def test_a_threshold_far_from_all_values_is_tried_on_either_side(bounds):
+    model = """g (float[4] x) => (float[4] y) <float bound = {%s}> {
+        s = ReduceSum<keepdims=0>(x)\n c = Greater(s, bound)\n n = Neg(x)\n y = Where(c, x, n) }"""
+    assert rules_of(judged(*of(model, *bounds))) == {"change-differs"}
+
+
 def test_an_integer_power_gets_negative_bases():
     model = "g (float[16] x) => (float[16] y) <float two = {2}> { %s }"
     assert judged(*of(model, "y = Pow(x, two)", "r = Relu(x)\n y = Mul(r, x)")).outcome == 1

@@ -17,6 +17,7 @@ from onnxdiff.comparator.culprits.boundaries import Region
 from onnxdiff.comparator.lockstep import ValuePair
 from onnxdiff.comparator.tolerance import (
     DEFAULT_RTOL,
+    HUGE_MASK,
     LAST_BITS,
     Closeness,
     combine,
@@ -40,6 +41,7 @@ _LARGEST_HALF_SCALE = 50.0
 _MARGIN = 4
 _FLIPPED_SHARE = 0.02
 _LOOKED_UP_ELEMENTS = 1 << 22
+_TAKES_BOUNDS = traits.COMPARISONS | {"Clip", "Max", "Min"}
 _ELEMENTWISE = traits.ELEMENTWISE | traits.BROADCASTING | traits.MOVES_VALUES
 
 
@@ -190,7 +192,11 @@ class Trial:
         if isinstance(old, np.ndarray) and any(n.op_type in traits.ROUNDS - traits.CASTS for n in nodes):
             # A few elements always lie at a step.
             is_apart = ~np.isclose(old.astype(float), new.astype(float), 1e-2, equal_nan=True)
-            return found if is_apart.sum() > max(1, _FLIPPED_SHARE * old.size) else None
+            return (
+                found
+                if is_apart.sum() > max(old.size > 1 or self._has_halves, _FLIPPED_SHARE * old.size)
+                else None
+            )
         return found
 
     def _wide_values(self, values: Feeds) -> Iterator[tuple[str, Feeds]]:
@@ -206,16 +212,34 @@ class Trial:
         if not varied or any(name not in shared and ranges.is_data(name) for name in values):
             return
         is_elementwise = all(n.op_type in _ELEMENTWISE for side in (0, 1) for n in region.computing(side))
-        has_halves = any(cutter.has_halves for cutter in region.cutters)
+        largest = _LARGEST_HALF_SCALE if self._has_halves else HUGE_MASK
+        typical = {name: max(typical_magnitude(values[name].reshape(-1)), 1.0) for name in varied}
         for scale in _ELEMENTWISE_SCALES if is_elementwise else _SCALES:
-            sizes = {name: scale * (typical_magnitude(values[name].reshape(-1)) or 1.0) for name in varied}
-            if is_elementwise:
-                sizes = {name: max(size, scale) for name, size in sizes.items()}
-            if has_halves:
-                sizes = {name: min(size, _LARGEST_HALF_SCALE) for name, size in sizes.items()}
+            sizes = {name: min(scale * size, largest) for name, size in typical.items()}
             for _ in range(1 if min(values[name].size for name in varied) >= 64 else _DRAWS):
                 draw = {name: ranges.draw(name, values[name], size) for name, size in sizes.items()}
                 yield f"values of magnitude {max(sizes.values()):.2g}", values | draw
+        for bound in sorted(each for each in self._bounds() if 0 < abs(each) < largest)[:_DRAWS]:
+            for mean in (0.9 * bound, 1.1 * bound):
+                draw = {name: ranges.draw(name, values[name], abs(bound) / 50, mean) for name in varied}
+                yield f"values near {bound:.3g}", values | draw
+
+    @property
+    def _has_halves(self) -> bool:
+        return any(cutter.has_halves for cutter in self._region.cutters)
+
+    def _bounds(self) -> set[float]:
+        """What only one side clips at or compares with."""
+        old, new = (
+            {
+                float(value.item())
+                for node in nodes
+                for name in node.inputs * (node.op_type in _TAKES_BOUNDS)
+                if (value := node.scope.constant(name, 1)) is not None and is_float(value) and value.size
+            }
+            for nodes in (self._region.old, self._region.new)
+        )
+        return old ^ new
 
     def _table_rows(self) -> tuple[int, int] | None:
         """If the old side only looks up rows of a constant: how many it has, and their size."""

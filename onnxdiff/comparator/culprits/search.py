@@ -26,7 +26,7 @@ from onnxdiff.util import progress
 MOST_CULPRITS = 20
 
 _FIRST_RUNS, _RUNS_PER_SAMPLE, _MOST_RUNS = 12, 16, 512
-_FEWEST_ROWS = 4
+_FEWEST_ROWS, _TELLING_SAMPLES = 4, 4
 _FINALISTS, _MOST_JOINED, _MOST_BISECTIONS, _ADVICE_SAMPLES = 6, 2, 3, 8
 _HELD_BYTES = 256 << 20
 # Shares of the output error.
@@ -92,17 +92,19 @@ class _Search:
     def _measure(self, suspects: Sequence[Suspect]) -> None:
         """Successive halving: the better half goes on to more samples, while there are samples and runs."""
         blame = self._blame
-        alive = suspects[: max(_FIRST_RUNS, blame.budget // 4) if self._others else blame.budget]
+        alive = suspects[: max(_FIRST_RUNS, blame.budget // 6) if self._others else blame.budget]
         blame.samples = 0
-        while alive and blame.samples <= len(self._others):
+        while alive and (left := 1 + len(self._others) - blame.samples):
             rounds = 1 + max(0, math.ceil(math.log2(len(alive) / _FINALISTS)))
             if not (affordable := (blame.budget - blame.runs) // len(alive)):
                 break
-            count = min(max(affordable // rounds, 1), 1 + len(self._others) - blame.samples)
+            # The worst sample is no typical one, so it never decides alone.
+            count = min(max(affordable // rounds, 1 if blame.samples else 2), affordable, left)
             is_explained = self._undo_each(alive, blame.samples, blame.samples + count)
-            blame.samples += 1 if is_explained else count
-            alive = sorted((c for c in alive if c.effect is not None), key=lambda c: -(c.effect or 0))
-            alive = [] if is_explained or not alive[1:] else alive[: max(len(alive) // 2, _FINALISTS)]
+            blame.samples += count
+            if is_explained or not alive[1:]:
+                break
+            alive = _better_half(alive, blame.samples)
         blame.samples = max(blame.samples, 1)
 
     def _undo_each(self, suspects: Sequence[Suspect], start: int = 0, stop: int = 1) -> bool:
@@ -179,6 +181,14 @@ class _Search:
                 explained += sum(each.effect or 0 for each in likeliest)
         blame.trials = bisector.trials
         return suspects
+
+
+def _better_half(suspects: Sequence[Suspect], samples: int) -> list[Suspect]:
+    """Undoing a change rounds all later values anew. Until samples average that out, own errors count too."""
+    measured = [each for each in suspects if each.effect is not None]
+    count = max(len(measured) // 2, _FINALISTS)
+    largest = sorted(measured, key=lambda each: -each.own.error)[: count // 2 * (samples < _TELLING_SAMPLES)]
+    return list(dict.fromkeys(largest + sorted(measured, key=lambda each: -(each.effect or 0))))[:count]
 
 
 def _ranked(

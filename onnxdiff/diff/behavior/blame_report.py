@@ -16,7 +16,7 @@ from onnxdiff.comparator.culprits.records import Blame, Suspect
 from onnxdiff.findings import Placement, Table
 from onnxdiff.model import Node
 from onnxdiff.opsets import traits
-from onnxdiff.util.wording import counted
+from onnxdiff.util.wording import counted, listed
 
 _NEAR_THE_LIMIT = FLOAT16_LIMIT / 4
 _MOST_NAMED = 3
@@ -62,7 +62,7 @@ def layer_of(node: Node) -> str:
 
 def where_of(culprit: Suspect) -> str:
     if not (node := principal(culprit)):
-        return "an output"
+        return f"output {listed(culprit.region.gives.values())}"
     layer = "" if "/" in str(node.proto.name) else layer_of(node)
     return node.where + f" in {layer}" * bool(layer)
 

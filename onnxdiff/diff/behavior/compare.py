@@ -81,7 +81,11 @@ def compare_behavior(
     behavior.findings += _uncompared_outputs(old, new, run)
     if any(output.differs for output in judgement.outputs.values()):
         inner = [(pairs[pair], found) for pair, found in run.inner]
-        behavior.findings += divergence_findings(inner, structure.old.vertices)
+        behavior.findings += (divergences := list(divergence_findings(inner, structure.old.vertices)))
+        # A Loop is undone whole, so the place in its body has to come from the order of the values.
+        for culprit, first in zip(behavior.data["culprits"][:1], divergences, strict=False):
+            if first.where.startswith(f"{culprit['where']} > "):
+                behavior.summary["in its body"] = f"the values first differ at {first.where}"
     edited = [vertex for change in changes for vertex in (*change.old, *change.new)]
     edited += [user for pair in weights.changed for user, _ in pair.old.uses]
     differing = {pairs[pair].vertex for pair, found in run.inner if not found.agrees}

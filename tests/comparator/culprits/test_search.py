@@ -85,6 +85,30 @@ def test_the_report_opens_with_the_culprits(tmp_path):
     assert first.endswith("/layer.1/Add: Add changed")
 
 
+def test_the_worst_sample_alone_rules_no_change_out():
+    # Each Mul scales its own column. The last has the most effect, but none on the worst sample.
+    count = 14
+    nodes = "".join(f"g{i} = Gather(x, i{i})\n m{i} = Mul(g{i}, k{i})\n" for i in range(count))
+    nodes += f"y = Sum({', '.join(f'm{i}' for i in range(count))})"
+
+    def model(factors):
+        stored = ", ".join(f"int64 i{i} = {{{i}}}, float k{i} = {{{k}}}" for i, k in enumerate(factors))
+        return parse(f"g (float[{count}] x) => (float y) <{stored}> {{ {nodes} }}", 17)
+
+    worst, usual = [1] * (count - 1) + [1e-6], [1] * (count - 1) + [15]
+    inputs = [{"x": np.float32(x)} for x in [worst] + [usual] * 5]
+    found = culprits(model([1.0] * count), model([1.2] * (count - 1) + [1.1]), inputs=inputs)
+    assert found[0]["where"] == f"Mul(m{count - 1})"
+
+
+def test_a_loop_is_one_culprit_and_the_place_in_its_body_is_given():
+    model = """g (float[4] x) => (float[4] y) <int64 n = {3}> { y = Loop(n, , x) <body =
+        b (int64 i, bool c, float[4] v) => (bool c, float[4] w) { s = %s(v)\n w = Neg(s) }> }"""
+    report = compare(parse(model % "Sin", 17), parse(model % "Cos", 17), True)
+    assert report.data["culprits"][0]["where"] == "Loop(y)"
+    assert report.summary["in its body"].endswith("Loop(y) > body > Sin(s)")
+
+
 def test_models_of_nothing_but_constants():
     old, new = (text(f"y = Constant<value_float={k}>()", signature="() => (float y)") for k in (1.0, 2.0))
     assert [(each["own_error"], each["effect"]) for each in culprits(old, new)] == [(1, 1)]
