@@ -1,8 +1,9 @@
-"""What `compare` can be given: models, folders, files in git, and onnx releases."""
+"""What `compare` can be given: models, folders, files in git, and releases of onnx and onnxruntime."""
 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import fields, replace
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from onnxdiff.model import ModelSource
     from onnxdiff.util.jobs import Workers
 
+_ONNXRUNTIME = re.compile(r"onnxruntime\s*([=<>~!].*)?", re.IGNORECASE)
 _FLAGS = {"dims": "dim", "new_runtime": "runtime", "thresholds": "threshold", "save_repro": "save-repro"}
 
 
@@ -35,7 +37,7 @@ def compare(
     executor: Workers = None,
     **options: Any,
 ) -> Report:
-    """Say what changed from `a` to `b`: two models, two folders of models, or two onnx releases.
+    """Say what changed from `a` to `b`: two models, two folders, or two onnx or onnxruntime releases.
 
     `run` executes the models too. `only` and `ignore` name areas or rules, and decide the outcome as well.
     `options` are `inputs`, `dims`, `seed`, `rtol`, `atol`, `thresholds`, `device`, `runtime` and
@@ -51,6 +53,10 @@ def compare(
         _refuse(for_releases, "applies only to onnx releases")
         _refuse(["jobs"] * (executor is not None), "applies only to two folders")
         return _compare_runtimes(a, run_options, selection)
+    if _is_onnxruntime(a) or _is_onnxruntime(b):
+        unused = [name for name in for_releases if name != "model"] + ["jobs"] * (executor is not None)
+        _refuse(["run"] * run + given + unused, "does not apply to onnxruntime releases")
+        return _compare_onnxruntime(a, b, models, selection)
     with ExitStack() as stack:
         old, new = _local(a, stack), _local(b, stack)
         is_release = _is_release(old), _is_release(new)
@@ -107,6 +113,24 @@ def _compare_runtimes(operand: ModelSource, options: RunOptions, selection: Sele
             )
         report = compare_runtimes(stack.enter_context(loaded(local)), options, selection)
     return replace(report, title=f"{_label(operand, 'the model')}: {report.title}")
+
+
+def _is_onnxruntime(operand: object) -> bool:
+    """A file of that name goes first."""
+    text = _label(operand, "")
+    return bool(_ONNXRUNTIME.fullmatch(text.strip())) and not os.path.lexists(text)
+
+
+def _compare_onnxruntime(a: Any, b: Any, models: dict[str, Any], selection: Selection) -> Report:
+    from onnxdiff.releases.onnxruntime import compare_onnxruntime
+
+    if not (_is_onnxruntime(a) and _is_onnxruntime(b)):
+        raise InputError(
+            f"cannot compare {_label(a, 'a model')} with {_label(b, 'a model')}: give two onnxruntime "
+            "releases, and any model with --model. `onnxdiff inspect` says which releases load a model"
+        )
+    with ExitStack() as stack:
+        return compare_onnxruntime(a, b, {name: _local(m, stack) for name, m in models.items()}, selection)
 
 
 def _label(operand: object, otherwise: str) -> str:

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from itertools import groupby
+from collections.abc import Mapping
 
 from onnx import helper
 
 from onnxdiff.conversion.checker import blaming_invalid, require_well_formed
 from onnxdiff.conversion.engine.converter import Remark
+from onnxdiff.conversion.loading.reporting import loading_report
 from onnxdiff.conversion.opset_ranges import Survey, convertible_domains
 from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
 from onnxdiff.model import Model, ModelSource, Node, load
 from onnxdiff.opsets.domains import ML_DOMAIN, domain_label, opsets_text
 from onnxdiff.opsets.schemas import newest_opset
 from onnxdiff.rules.conversions import CONVERSION_BLOCKED
+from onnxdiff.runtime.kernel_tables import model_obstacles
 from onnxdiff.util import progress
+from onnxdiff.util.wording import spans
 
 _OLDEST_IN_USE = 9
 
@@ -34,7 +36,9 @@ def _inspect(loaded: Model) -> Report:
     release = _oldest_release(loaded)
     opsets = opsets_text(loaded.opsets)
     summary = {"oldest onnx": release or "newer than the installed one"}
-    findings: list[Finding] = []
+    with blaming_invalid(loaded):
+        findings, lines, loading = loading_report(loaded, model_obstacles(loaded))
+    summary |= lines
     domains = {}
     for domain in convertible_domains(loaded):
         survey = Survey(loaded, domain)
@@ -75,6 +79,7 @@ def _inspect(loaded: Model) -> Report:
             "opsets": {domain_label(domain): version for domain, version in loaded.opsets.items()},
             "oldest_onnx": release,
             "domains": domains,
+            **loading,
             "operators": operators,
             "fusable": fusions,
         },
@@ -118,12 +123,6 @@ def _still_blocking(survey: Survey, blocked: Mapping[Node, Mapping[int, str]], o
             groups[node.op_type, reasons[opset + 1]].append(node)
     trials = ((nodes, survey.blocks(nodes[0], opset)) for nodes in groups.values())
     return [Remark(node, reason) for nodes, reason in trials if reason for node in nodes]
-
-
-def spans(numbers: Iterable[int]) -> str:
-    """Such as "1-6, 9"."""
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def _oldest_release(model: Model) -> str | None:

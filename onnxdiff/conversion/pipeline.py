@@ -13,12 +13,16 @@ from onnx import ModelProto
 
 from onnxdiff.conversion import reporting
 from onnxdiff.conversion.checker import blaming_invalid, checked, require_runnable, require_well_formed
-from onnxdiff.conversion.engine.converter import Rewritten, rewrite
+from onnxdiff.conversion.engine.converter import Remark, Rewritten
 from onnxdiff.conversion.engine.lowering import at_full_accuracy, lowered_operators
 from onnxdiff.conversion.engine.model_versions import ir_needs
+from onnxdiff.conversion.loading.search import Search
+from onnxdiff.conversion.loading.verdict import with_loading
 from onnxdiff.conversion.opset_ranges import Survey
 from onnxdiff.conversion.sizes import Size, bytes_text, size_of
 from onnxdiff.conversion.stale import corrected, without_unconfirmed_shapes
+from onnxdiff.conversion.targets.parsing import DOMAINS
+from onnxdiff.conversion.targets.restamping import restamped, restamping_blockers
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.errors import ConversionError, InputError, VerificationError
 from onnxdiff.findings import Finding, Outcome, Report, Severity
@@ -35,7 +39,6 @@ from onnxdiff.rules.conversions import (
     REWRITE_DISAGREES,
     REWRITE_UNVERIFIED,
 )
-from onnxdiff.runtime import missing_kernels
 from onnxdiff.runtime.fallback import INSTALL_ONNXRUNTIME, FallbackCount, has_onnxruntime, without_definitions
 from onnxdiff.util.wording import counted, listed
 
@@ -73,10 +76,8 @@ class Conversion:
 def convert_model(source: Model, target: Target, how: ConvertOptions, options: RunOptions) -> Conversion:
     source.require_known_opsets()
     require_well_formed(source)
-    if not target.opsets:
-        target = replace(target, opsets={"": source.opsets.get("", WRITING_OPSET)})
     with blaming_invalid(source), FallbackCount() as fallbacks:
-        attempt = _Attempt(source, target, how, options)
+        attempt = _Attempt(source, resolved(source, target, how), how, options)
         try:
             while (conversion := attempt.convert()) is None:
                 pass
@@ -86,15 +87,41 @@ def convert_model(source: Model, target: Target, how: ConvertOptions, options: R
         return replace(conversion, report=fallbacks.added_to(conversion.report))
 
 
+def resolved(source: Model, target: Target, how: ConvertOptions) -> Target:
+    """The target for this model, with a number for each opset that is to be the latest."""
+    if not target.latest:
+        return target
+    require_well_formed(source)
+    with blaming_invalid(source):
+        source, converted = _restamped(source, target)
+        found = Search(source, how).latest(converted)
+    return replace(
+        found, opsets={**target.opsets, **{domain: found.opsets[domain] for domain in target.latest}}
+    )
+
+
+def _restamped(source: Model, target: Target) -> tuple[Model, Target]:
+    """The source with its new imports of the domains that are not converted, and the target without those."""
+    stamps = {domain: opset for domain, opset in target.opsets.items() if domain not in DOMAINS}
+    opsets = {domain: opset for domain, opset in target.opsets.items() if domain in DOMAINS}
+    if blockers := [Remark(*each) for each in restamping_blockers(source, stamps)]:
+        report = Report("conversion", source.name, Outcome.FAILED, "")
+        _refuse(report, target, Rewritten(source, target, blockers=blockers), {})
+    own = {"": source.opsets.get("", WRITING_OPSET)}
+    return restamped(source, stamps) if stamps else source, replace(target, opsets=opsets or own)
+
+
 class _Attempt:
-    """A conversion, which starts again whenever a run refutes a declaration of the source, or a fusion."""
+    """A conversion, which starts again whenever a run refutes a declaration, a fusion or an equal form."""
 
     def __init__(self, source: Model, target: Target, how: ConvertOptions, options: RunOptions) -> None:
+        self._original, self._asked = source, target
+        source, target = _restamped(source, target)
         self._source, self._lossy = at_full_accuracy(source, target)
         self._target, self._how, self._options = target, how, options
         self._size = size_of(source)
         self._corrections: list[Finding] = []
-        self._may_assume = True
+        self._may_assume = self._may_work_around = True
         self._restarts = 0
         self._fuser = None
         if how.fuse:
@@ -112,22 +139,27 @@ class _Attempt:
         """None when it has to be tried again."""
         source, target, how = self._source, self._target, self._how
         find = self._fuser.find if self._fuser else None
-        rewritten = rewrite(
-            source, target, inline_functions=how.inline_functions, find=find, may_assume=self._may_assume
-        )
+        search = Search(source, how, self._may_assume)
+        trial = (search.loadable if self._may_work_around else search.plain)(target, find)
+        rewritten = trial.rewritten
         report = Report("conversion", source.name, Outcome.PASSED, "", tuple(self._corrections))
         if rewritten.blockers:
-            _refuse(report, source, target, rewritten, self._may_assume)
+            _refuse(report, target, rewritten, _nearest(source, target, rewritten, self._may_assume))
         if target.ir_version and rewritten.model.proto.ir_version > target.ir_version:
             _refuse_ir_version(report, target.ir_version, ir_needs(rewritten.model.proto, source))
 
         result, opened = without_unconfirmed_shapes(source, rewritten.model, rewritten.rewrites)
         rewritten.model, faults = checked(source, result, rewritten.rewrites)
         sizes = self._size, size_of(rewritten.model)
-        findings = [*self._corrections, *opened, *faults, *reporting.change_findings(source, rewritten)]
+        findings = [
+            *self._corrections,
+            *opened,
+            *faults,
+            *reporting.change_findings(self._original, rewritten),
+        ]
         findings += reporting.lowering_findings(self._lossy, rewritten)
         findings += reporting.size_findings(source, *sizes)
-        summary, data = _changes(source, rewritten, *sizes)
+        summary, data = _changes(self._original, self._asked, rewritten, *sizes)
         if self._fuser:
             fused, lines, figures = self._fuser.report(rewritten.rewrites)
             findings, summary, data = findings + fused, summary | lines, data | figures
@@ -144,11 +176,17 @@ class _Attempt:
             lines, data["verification"] = reporting.verification_summary(verification)
             summary |= lines
         report = replace(report, findings=tuple(findings), summary=summary, data=data)
-        _raise_unless_verified(report, target)
-
-        findings += reporting.kernel_findings(missing_kernels(rewritten.model))
-        verdict = reporting.verdict(target, rewritten, verification)
-        return Conversion(replace(report, verdict=verdict, findings=tuple(findings)), rewritten.model)
+        try:
+            _raise_unless_verified(report, target)
+        except ConversionError:
+            if not trial.avoided:
+                raise
+            self._may_work_around = False
+            return None
+        verdict = reporting.verdict(self._asked if self._asked.opsets else target, rewritten, verification)
+        return Conversion(
+            with_loading(replace(report, verdict=verdict), search, target, trial), rewritten.model
+        )
 
     def _verify(self, rewritten: Rewritten) -> Verification | None:
         from onnxdiff.conversion.verify.declarations import confirm
@@ -177,18 +215,19 @@ class _Attempt:
 
 
 def _changes(
-    source: Model, rewritten: Rewritten, old: Size, new: Size
+    source: Model, target: Target, rewritten: Rewritten, old: Size, new: Size
 ) -> tuple[dict[str, str], dict[str, Any]]:
     result, count = rewritten.model, sum(bool(rewrite.descriptions) for rewrite in rewritten.rewrites)
     moves = {
         domain_label(d): [source.opsets.get(d), v]
         for d, v in result.opsets.items()
-        if d in rewritten.target.opsets
+        if d in rewritten.target.opsets or d in target.opsets
     }
     ir_versions = [source.proto.ir_version, result.proto.ir_version]
     steps = [f"{label} {start or 'none'} -> {end}" for label, (start, end) in moves.items()]
     steps.append("IR {} -> {}".format(*ir_versions))
-    summary = {"opset": ", ".join(steps), "rewritten": counted(count, "node")}
+    summary = {"opset": ", ".join(steps), **({"latest": target.reason} if target.reason else {})}
+    summary["rewritten"] = counted(count, "node")
     summary["size"] = (
         f"{old.nodes:,} -> {counted(new.nodes, 'node')}, {bytes_text(old.bytes)} -> {bytes_text(new.bytes)}"
     )
@@ -210,9 +249,7 @@ def _has_breaking(findings: list[Finding]) -> bool:
     return any(finding.severity is Severity.BREAKING for finding in findings)
 
 
-def _refuse(
-    report: Report, source: Model, target: Target, rewritten: Rewritten, may_assume: bool
-) -> NoReturn:
+def _nearest(source: Model, target: Target, rewritten: Rewritten, may_assume: bool) -> dict[str, int]:
     nearest = {}
     for domain in target.opsets.keys() & source.opsets.keys():
         blockers = [blocker.node for blocker in rewritten.blockers]
@@ -221,6 +258,10 @@ def _refuse(
             opset := Survey(source, domain, may_assume, target).nearest(target.opsets[domain], blockers)
         ):
             nearest[domain] = opset
+    return nearest
+
+
+def _refuse(report: Report, target: Target, rewritten: Rewritten, nearest: Mapping[str, int]) -> NoReturn:
     advice = f"The nearest that works is {Target(nearest)}." if nearest else "No opset that way works."
     count = len(rewritten.blockers)
     verdict = f"Refused: {counted(count, 'node')} cannot go to {target}. {advice}"
@@ -239,7 +280,9 @@ def _refuse(
 def _refuse_ir_version(report: Report, wanted: int, needs: Mapping[str, int]) -> NoReturn:
     causes = [f"{what} needs IR {version}" for what, version in needs.items() if version > wanted]
     verdict = f"Refused: it cannot have IR version {wanted}, since {listed(causes)}."
-    findings = tuple(CONVERSION_BLOCKED.finding("ir_version", "", f"{c[0].upper()}{c[1:]}.") for c in causes)
+    findings = tuple(
+        CONVERSION_BLOCKED.finding("ir_version", "", f"It is too low, since {c}.") for c in causes
+    )
     report = replace(report, outcome=Outcome.FAILED, verdict=verdict, findings=findings)
     raise ConversionError(f"{report.title}: {verdict}", report)
 

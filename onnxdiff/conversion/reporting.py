@@ -131,14 +131,6 @@ def verdict(target: Target, rewritten: Rewritten, verification: Verification | N
     return f"{converted}. Only the rewrites ran, and agree to {largest:.3g}; the outputs were NOT compared."
 
 
-def kernel_findings(nodes: list[Node]) -> Iterator[Finding]:
-    for (op_type, version), count in Counter((node.op_type, node.version) for node in nodes).items():
-        message = (
-            f"The installed onnxruntime has no kernel for {op_type}-{version}, so it cannot load the result."
-        )
-        yield rules.KERNEL_MISSING.finding(op_type, f"{op_type}-{version}", message, details={"nodes": count})
-
-
 def verification_findings(verification: Verification, rewritten: Rewritten) -> Iterator[Finding]:
     for rewrite in rewritten.rewrites:
         node, check = rewrite.node, verification.checks[rewrite]

@@ -169,10 +169,10 @@ def _verdict(findings: Sequence[Finding], scope: str, extent: str) -> tuple[Outc
         return Outcome.UNDECIDED, f"Could not tell: {counted(len(unread), 'file')} could not be parsed."
     if not real:
         return Outcome.PASSED, f"Nothing differs{scope or extent}{' beyond cosmetics' if findings else ''}."
-    return Outcome.FAILED, f"They differ{scope}: {', '.join(_by_severity(real))}."
+    return Outcome.FAILED, f"They differ{scope}: {', '.join(by_severity(real))}."
 
 
-def _by_severity(findings: Sequence[Finding]) -> Iterator[str]:
+def by_severity(findings: Sequence[Finding]) -> Iterator[str]:
     counts = Counter(finding.severity for finding in findings)
     yield f"{counts[Severity.BREAKING]:,} breaking" if counts[Severity.BREAKING] else "nothing breaking"
     if counts[Severity.WARNING]:

@@ -22,14 +22,18 @@ if TYPE_CHECKING:
 
 
 def usages_of(operands: Mapping[str, ModelSource]) -> dict[str, Usage]:
-    """By each model's name. A folder stands for the models in it."""
-    models = dict(model for operand in operands.items() for model in _models_of(*operand))
+    models = models_named(operands)
     usages = {}
     with progress.task("Reading models", len(models)) as advance:
         for name, model in models.items():
             usages[name] = usage_of(model)
             advance(1)
     return usages
+
+
+def models_named(operands: Mapping[str, ModelSource]) -> dict[str, ModelSource]:
+    """By each model's name. A folder stands for the models in it."""
+    return dict(model for operand in operands.items() for model in _models_of(*operand))
 
 
 def _models_of(name: str, operand: ModelSource) -> Iterator[tuple[str, ModelSource]]:

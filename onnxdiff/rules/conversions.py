@@ -120,8 +120,23 @@ KERNEL_MISSING = Rule(
     "onnxruntime-lacks-kernel",
     Area.OPSET,
     Severity.WARNING,
-    "The converted model is valid, but the installed onnxruntime has no kernel for one of its operators.",
+    "The model is valid, but an onnxruntime release cannot load it on the CPU. It is info for an old one.",
     "Choose another target opset, or another onnxruntime release.",
+)
+MISCOMPUTED = Rule(
+    "onnxruntime-miscomputes",
+    Area.OPSET,
+    Severity.WARNING,
+    "A release of onnxruntime loads the model, and has a known fault that gives wrong results for it. "
+    "It is info for an old release.",
+    "Use another onnxruntime release, or change what the message names.",
+)
+EQUAL_FORM_WRITTEN = Rule(
+    "onnxruntime-worked-around",
+    Area.OPSET,
+    Severity.INFO,
+    "The newest onnxruntime would have failed on the plain result, so nodes were written in an equal form.",
+    "Nothing to do.",
 )
 NOT_CONVERTED = Rule(
     "model-not-converted",

@@ -176,6 +176,30 @@ MODEL_UNSUPPORTED = _schema(
     "A release cannot load the model. When that is the first of the two releases, this is a warning.",
     "Convert the model to an opset that the release has, or use another release.",
 )
+STARTS_LOADING = _schema(
+    "onnxruntime-starts-loading",
+    Severity.INFO,
+    "The second onnxruntime release loads an opset, an operator, a type or a model that the first does not.",
+    "Nothing to do.",
+)
+STOPS_LOADING = _schema(
+    "onnxruntime-stops-loading",
+    Severity.BREAKING,
+    "The second onnxruntime release does not load what the first does. If neither does, it is a warning.",
+    "Convert the models that use it with `convert --for`, or stay on the first release.",
+)
+FAULT_ADDED = _schema(
+    "onnxruntime-fault-added",
+    Severity.WARNING,
+    "Only the second onnxruntime release has a known fault. It is breaking for a model that meets it.",
+    "See with --model whether your models meet it.",
+)
+FAULT_FIXED = _schema(
+    "onnxruntime-fault-fixed",
+    Severity.INFO,
+    "Only the first onnxruntime release has a known fault.",
+    "Nothing to do.",
+)
 DOCS_STALE = _schema(
     "schema-docs-stale",
     Severity.BREAKING,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnxdiff.model import Model, Node
+from onnxdiff.model import Model
 from onnxdiff.options import RunOptions, parse_runtime
 from onnxdiff.runtime.engines.bundled.session import (
     BundledSession,
@@ -20,7 +20,6 @@ __all__ = [
     "Stage",
     "evaluate_node",
     "has_device",
-    "missing_kernels",
     "open_session",
     "require_implementations",
     "runtime_named",
@@ -43,13 +42,6 @@ def runtime_named(text: str) -> Runtime:
     from onnxdiff.runtime.engines.foreign.runtime import ForeignRuntime
 
     return ForeignRuntime(name)
-
-
-def missing_kernels(model: Model) -> list[Node]:
-    """The nodes whose operator version the installed onnxruntime cannot run."""
-    from onnxdiff.runtime.engines.foreign import single_nodes
-
-    return single_nodes.missing_kernels(model)
 
 
 def open_session(model: Model, options: RunOptions, *, limited: bool = False) -> Session:

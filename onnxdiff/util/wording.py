@@ -6,6 +6,7 @@ import re
 import signal
 from collections.abc import Iterable
 from difflib import get_close_matches
+from itertools import groupby
 
 
 def listed(items: Iterable[str], most: int = 8) -> str:
@@ -18,6 +19,12 @@ def listed(items: Iterable[str], most: int = 8) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def spans(numbers: Iterable[int]) -> str:
+    """Such as "1-6, 9"."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def one_line(error: Exception) -> str:

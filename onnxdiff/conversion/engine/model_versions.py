@@ -11,7 +11,7 @@ from onnxdiff.model import Model
 from onnxdiff.model.traversal import attributes_of, bodies, bodies_under, tensors
 from onnxdiff.opsets import traits
 from onnxdiff.opsets.domains import ML_DOMAIN, plain_domain
-from onnxdiff.opsets.schemas import opsets_of
+from onnxdiff.opsets.schemas import opsets_of, schema_at
 from onnxdiff.opsets.types import type_name
 
 # The first element type, by number, that each IR version brought.
@@ -47,7 +47,7 @@ def set_ir_version(proto: ModelProto, source: Model, target: Target) -> None:
     if target.ir_version or target.lowers_ir_version or is_lower:
         proto.ir_version = max(target.ir_version or 0, *ir_needs(proto, source).values())
     else:
-        proto.ir_version = max(proto.ir_version, *_needs_of_opsets(proto).values())
+        proto.ir_version = max(proto.ir_version, *_needs_of_opsets(proto, source).values())
         if proto.ir_version < 4:
             proto.ir_version = 3 + _has_unlisted_initializers(proto, source)
     if source.proto.ir_version < 4 <= proto.ir_version:
@@ -72,7 +72,7 @@ def ir_version_for(domain: str, opset: int) -> int:
 
 def ir_needs(proto: ModelProto, source: Model) -> dict[str, int]:
     """The IR version that each thing in the model needs. Not metadata: older readers skip it."""
-    needs = _needs_of_opsets(proto)
+    needs = _needs_of_opsets(proto, source)
     elem_types = {tensor.data_type for tensor in tensors(proto)}
     features = [
         (_has_unlisted_initializers(proto, source), "an initializer that is not an input", 4),
@@ -98,12 +98,15 @@ def ir_needs(proto: ModelProto, source: Model) -> dict[str, int]:
     return needs | {what: version for present, what, version in features if present}
 
 
-def _needs_of_opsets(proto: ModelProto) -> dict[str, int]:
-    """onnxruntime imports ai.onnx.ml into whatever it saves, so only an import that is used counts."""
+def _needs_of_opsets(proto: ModelProto, source: Model) -> dict[str, int]:
+    """onnxruntime imports ai.onnx.ml into whatever it saves, so it counts only as far as it is used."""
     opsets = opsets_of(proto.opset_import)
     used = {"": opsets.get("", 1)}
-    if ML_DOMAIN in opsets and any(node.domain == ML_DOMAIN for body in bodies(proto) for node in body.node):
-        used[ML_DOMAIN] = opsets[ML_DOMAIN]
+    if imported := opsets.get(ML_DOMAIN):
+        op_types = {node.op_type for body in bodies(proto) for node in body.node if node.domain == ML_DOMAIN}
+        schemas = (schema_at(ML_DOMAIN, op_type, imported) for op_type in op_types)
+        if versions := [schema.since_version if schema else imported for schema in schemas]:
+            used[ML_DOMAIN] = max(versions) if imported == source.opsets.get(ML_DOMAIN) else imported
     return {str(Target({domain: opset})): ir_version_for(domain, opset) for domain, opset in used.items()}
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from onnx import IR_VERSION
 
@@ -18,6 +19,7 @@ Names = str | Iterable[str] | None
 """Operators, element types and domains, as `--without` takes them."""
 
 DOMAINS = ("", ML_DOMAIN)
+"""Those that are converted. Any other is only restamped."""
 
 
 def parse_target(to: To | None, ir_version: int | None = None, without: Names = ()) -> Target:
@@ -28,28 +30,39 @@ def parse_target(to: To | None, ir_version: int | None = None, without: Names = 
     names = excluded_names(without)
     if to is None and not names:
         raise InputError("give --to, or --without to stay at the model's opset")
-    opsets = {} if to is None else _opsets(to)
-    return Without(opsets, ir_version, names=names) if names else Target(opsets, ir_version)
+    wanted = {} if to is None else _opsets(to)
+    opsets = {domain: version or _ceiling(domain) for domain, version in wanted.items()}
+    target = Without(opsets, ir_version, names=names) if names else Target(opsets, ir_version)
+    return replace(target, latest=frozenset(d for d in DOMAINS if d in wanted and wanted[d] is None))
 
 
-def _opsets(to: To) -> dict[str, int]:
+def _opsets(to: To) -> dict[str, int | None]:
+    """None for the latest."""
     if isinstance(to, Mapping):
         to = [f"{domain}={version}" for domain, version in to.items()]
     parts = to if isinstance(to, list | tuple) else [to]
-    targets: dict[str, int] = {}
+    targets: dict[str, int | None] = {}
     for part in ",".join(map(str, parts)).split(","):
-        domain, _, wanted = (text.strip() for text in part.lower().rpartition("="))
-        domain, wanted = plain_domain(domain), wanted.removeprefix("opset").lstrip(":")
-        newest = newest_opset(domain)
-        if domain not in DOMAINS or newest is None:
-            raise InputError(f"--to {part}: only ai.onnx and ai.onnx.ml can be converted")
-        if wanted != "latest" and not wanted.isdecimal():
+        typed, _, wanted = (text.strip() for text in part.rpartition("="))
+        known = plain_domain(typed.lower())
+        domain = typed if newest_opset(known) is None else known
+        wanted, newest = wanted.lower().removeprefix("opset").lstrip(":"), newest_opset(domain)
+        if domain not in DOMAINS and newest is None and domain.lower().startswith("ai.onnx."):
+            raise InputError(f"--to {part}: onnx has no such domain; it converts ai.onnx and ai.onnx.ml")
+        if wanted != "latest" and not (wanted.isdecimal() and len(wanted) < 10):
             raise InputError(f"--to {part}: expected an opset such as 21, latest or ai.onnx.ml=5")
-        version = newest if wanted == "latest" else int(wanted)
-        if not 1 <= version <= newest:
-            raise InputError(
-                f"--to {part}: the installed onnx has {domain_label(domain)} opsets 1 to {newest}"
-            )
+        version = None if wanted == "latest" else int(wanted)
+        if version is not None and not 1 <= version <= (newest or version):
+            limits = f"the installed onnx has {domain_label(domain)} opsets 1 to {newest}"
+            raise InputError(f"--to {part}: {limits if newest else 'opsets start at 1'}")
         if targets.setdefault(domain, version) != version:
             raise InputError(f"--to {part}: {domain_label(domain)} is given two targets")
     return targets
+
+
+def _ceiling(domain: str) -> int:
+    from onnxdiff.runtime.kernel_tables import releases
+
+    if not (limits := list(filter(None, (releases()[-1].opsets.get(domain), newest_opset(domain))))):
+        raise InputError(f"--to {domain}=latest: neither onnx nor onnxruntime has that domain; give a number")
+    return min(limits)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onnxdiff.model import Node
@@ -32,6 +32,10 @@ class Target:
     """None leaves it to the opsets and the content."""
     lowers_ir_version: bool = False
     """Even if no opset goes down."""
+    latest: frozenset[str] = field(default=frozenset(), kw_only=True)
+    """The domains whose opset is only an upper limit, until it is resolved for a model."""
+    reason: str = field(default="", kw_only=True)
+    """Why it was resolved to these opsets."""
 
     def restricts(self, node: Node) -> bool:
         """Whether it may reject the types of a node that is valid at its opsets."""
@@ -67,5 +71,6 @@ class Target:
 
     def __str__(self) -> str:
         return " and ".join(
-            f"{domain or 'opset'} {version}" for domain, version in sorted(self.opsets.items())
+            f"the latest {domain or 'opset'}" if domain in self.latest else f"{domain or 'opset'} {version}"
+            for domain, version in sorted(self.opsets.items())
         )

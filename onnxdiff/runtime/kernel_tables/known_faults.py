@@ -11,7 +11,7 @@ from onnxdiff.model import Node
 from onnxdiff.opsets import traits
 
 _UNFIXED = 1000
-_PROPAGATES_QUANTIZATION = frozenset(("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"))
+PROPAGATES_QUANTIZATION = frozenset(("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"))
 _REQUANTIZE = "Quantize and dequantize again, in the same way, after the operator that follows it."
 _LAYER_NORM_BACKWARDS = "Add", "Mul", "Div", "Sqrt", "Add", "ReduceMean", "Pow", "Sub", "ReduceMean", "Cast"
 
@@ -79,7 +79,7 @@ def _movers_after(dequantize: Node) -> list[str]:
     scale = scope.constant_tensor(dequantize.input(1))
     if scale is None or set(scale.dims) - {1} or scope.constant_tensor(dequantize.input(0)) is not None:
         return []
-    movers = (user for user in _consumers(dequantize) if user.op_type in _PROPAGATES_QUANTIZATION)
+    movers = (user for user in _consumers(dequantize) if user.op_type in PROPAGATES_QUANTIZATION)
     return [
         mover.op_type
         for mover in movers
@@ -157,7 +157,7 @@ FAULTS = (
         range(27, _UNFIXED),
         ["DequantizeLinear"],
         _moves_int8_with_zero_point,
-        "cannot optimize an int8 DequantizeLinear before an operator that only moves values, from opset 21",
+        "cannot optimize an int8 DequantizeLinear before an operator that only moves values",
         _REQUANTIZE,
         opsets=range(21, _UNFIXED),
     ),

@@ -79,7 +79,8 @@ def _by_call(nodes: Iterable[Node]) -> dict[Call, list[Node]]:
 
 def model_obstacles(model: Model, among: Iterable[Release] | None = None) -> dict[Release, list[Obstacle]]:
     """For each release, with its default settings. Nodes at an opset that is too new are not judged."""
-    calls, graph, by_operator = _by_call(model.graph.executed()), model.proto.graph, defaultdict(list)
+    calls, graph = _by_call(model.graph.executed()), model.proto.graph
+    by_operator: dict[tuple[str, str], list[Node]] = defaultdict(list)
     declared = {type_string(value.type) for value in (*graph.input, *graph.output)}
     for call, nodes in calls.items():
         by_operator[call.domain, call.op_type] += nodes
@@ -137,7 +138,9 @@ def _node_obstacle(call: Call, release: Release) -> Obstacle | None:
     if lacking := _lacking(call, operator):
         return Obstacle(Cause.ATTRIBUTE, name, f"has {name} without {lacking}")
     if refused := _refused_types(call, operator, release):
-        return Obstacle(Cause.TYPES, name, f"has no kernel for {name} on {listed(map(_type_name, refused))}")
+        return Obstacle(
+            Cause.TYPES, name, f"has no kernel for {name} on {listed(map(spelled_name, refused))}"
+        )
     return None
 
 
@@ -158,7 +161,7 @@ def _opset_obstacle(domain: str, opset: int, release: Release) -> Obstacle:
 
 def _type_obstacles(types: set[str], release: Release) -> list[Obstacle]:
     elements = {spelled[spelled.index("tensor(") : spelled.index(")") + 1] for spelled in types if spelled}
-    names = sorted(map(_type_name, elements - release.element_types))
+    names = sorted(map(spelled_name, elements - release.element_types))
     return [Obstacle(Cause.ELEMENT_TYPE, name, f"has no element type {name}") for name in names]
 
 
@@ -192,6 +195,18 @@ def _refused_types(call: Call, operator: KernelSet, release: Release) -> list[st
     return list(dict.fromkeys(alone or bound.values()))
 
 
+def loading_types(operator: KernelSet) -> dict[str, set[str]]:
+    """For each type parameter that is limited. Casts let a float32 kernel serve float16."""
+    found = {
+        parameter: set[str]().union(*(each[parameter] for each in operator.signatures))
+        for parameter in operator.signatures[0]
+        if all(parameter in each for each in operator.signatures)
+    }
+    for types in found.values() if operator.body is None else ():
+        types.update([_FLOAT16] * (_FLOAT in types))
+    return found
+
+
 def _can_widen(release: Release, opset: int) -> bool:
     cast = release.operator("", "Cast", opset)
     return cast is not None and _fits({cast.inputs[0]: _FLOAT16, cast.outputs[0]: _FLOAT}, cast.kernels)
@@ -203,7 +218,7 @@ def _fits(bound: Mapping[str, str], signatures: Sequence[Signature]) -> bool:
     )
 
 
-def _type_name(spelled: str) -> str:
+def spelled_name(spelled: str) -> str:
     """As reports have it: "seq(tensor(float))" is "sequence(float32)"."""
     wrappers, _, rest = spelled.partition("tensor(")
     name, _, closing = rest.partition(")")

@@ -243,7 +243,7 @@ def test_a_result_that_onnxruntime_cannot_load_is_a_warning():
     assert "onnxruntime-lacks-kernel" in rules_of(convert(source, 5).report)
 
 
-@pytest.mark.parametrize("to", [0, 999, "new", "com.microsoft=1", "13,14", 13.5])
+@pytest.mark.parametrize("to", [0, 999, "new", "ai.onnx.mll=1", "own=0", "own=latest", "13,14", 13.5])
 def test_a_bad_target_is_named(to):
     with pytest.raises(InputError, match="--to"):
         convert(linear(), to)

@@ -7,7 +7,7 @@ import pytest
 from onnxdiff.model import load
 from onnxdiff.opsets.calls import Call
 from onnxdiff.options import RunOptions
-from onnxdiff.runtime import RuntimeFailure, missing_kernels, runtime_named
+from onnxdiff.runtime import RuntimeFailure, runtime_named
 from onnxdiff.runtime.kernel_tables import (
     Cause,
     installed_release,
@@ -126,10 +126,8 @@ def test_releases_as_text():
     assert [release.minor for release in releases()] == list(range(15, releases()[-1].minor + 1))
 
 
-def test_missing_kernels_are_those_of_the_installed_release():
+def test_the_installed_release_is_found():
     assert installed_release() is release_of(onnxruntime.__version__)
-    assert not missing_kernels(one("Add (x, x)", 13))
-    assert len(missing_kernels(one("Add (x, x)", 6))) == (installed_release() is not None)
 
 
 def test_it_does_not_import_onnxruntime():

@@ -9,7 +9,6 @@ from onnx import TypeProto
 
 from onnxdiff.model import Model, Node
 from onnxdiff.model.edit.extraction import excerpt
-from onnxdiff.model.traversal import bodies
 from onnxdiff.opsets.calls import Call
 from onnxdiff.opsets.domains import plain_domain
 from onnxdiff.opsets.types import without_shape
@@ -18,21 +17,6 @@ from onnxdiff.runtime.fallback import has_onnxruntime
 from onnxdiff.runtime.kernel_tables import Cause, installed_release, node_obstacle, releases
 from onnxdiff.runtime.session import RuntimeFailure, Session
 from onnxdiff.runtime.values import type_of
-
-
-def missing_kernels(model: Model) -> list[Node]:
-    """The nodes whose operator version it cannot run on the CPU, at any type.
-
-    Empty when it is not installed or has no table. A plug-in may supply a domain that it does not know.
-    """
-    if not (release := installed_release()):
-        return []
-    used = {(plain_domain(node.domain), node.op_type) for body in bodies(model.proto) for node in body.node}
-    obstacles = {key: node_obstacle(Call(*key, model.opsets.get(key[0], 1)), release) for key in used}
-    missing = {key for key, found in obstacles.items() if found and found.cause is not Cause.UNKNOWN_DOMAIN}
-    # The usual answer needs no index of the model.
-    nodes = model.walk() if missing else ()
-    return [node for node in nodes if (node.domain, node.op_type) in missing and not node.function]
 
 
 def may_have_kernel(node: Node) -> bool:

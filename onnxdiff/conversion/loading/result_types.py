@@ -1,0 +1,49 @@
+"""The types of a converted model's values, mostly taken from its source, which has inferred them already."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from onnx import TypeProto
+
+from onnxdiff.model import Model, Node, Scope
+from onnxdiff.model.inference.forward import InferredTypes, infer_outputs
+from onnxdiff.opsets.types import type_string, without_shape
+
+
+def with_types_of(source: Model, result: Model) -> Model:
+    """Another index of the result. Values that the conversion added to the main graph have no shapes."""
+    view = Model(result.proto, result.weights, result.path)
+    view.graph.types = _Types(view.graph, source.graph)
+    return view
+
+
+class _Types(InferredTypes):
+    def __init__(self, graph: Scope, source: Scope) -> None:
+        super().__init__(graph)
+        self._source = source
+        self._added: dict[str, TypeProto | None] = {}
+        self._outputs: dict[Hashable, list[TypeProto | None]] = {}
+
+    def of(self, scope: Scope, name: str) -> TypeProto | None:
+        if scope.parent or (name in scope.initializers and name not in scope.input_positions):
+            return super().of(scope, name)
+        if self._source.defines(name):
+            return self._source.own_type(name)
+        if name not in self._added and (node := scope.producers.get(name)):
+            if not node.schema or node.subgraphs:
+                return super().of(scope, name)
+            self._added.update(zip(node.outputs, self._inferred_for(node), strict=True))
+        return self._added.get(name)
+
+    def _inferred_for(self, node: Node) -> list[TypeProto | None]:
+        types = {name: node.scope.type(name) for name in node.inputs if name}
+        key = (
+            *(node.domain, node.op_type, len(node.outputs)),
+            *(type_string(types.get(name)) for name in node.inputs),
+            *(attribute.SerializeToString() for attribute in node.proto.attribute),
+        )
+        if key not in self._outputs:
+            found = infer_outputs(node, {n: known and without_shape(known) for n, known in types.items()}, {})
+            self._outputs[key] = [without_shape(found[n]) if n in found else None for n in node.outputs]
+        return self._outputs[key]
