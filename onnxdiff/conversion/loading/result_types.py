@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import partial
 
 from onnx import TypeProto
 
@@ -22,6 +23,8 @@ class _Types(InferredTypes):
     def __init__(self, graph: Scope, source: Scope) -> None:
         super().__init__(graph)
         self._source = source
+        # They are inferred in order, as a rewrite may be too deep for recursion.
+        self._adding = (n for n in graph.nodes if not all(map(source.defines, filter(None, n.outputs))))
         self._added: dict[str, TypeProto | None] = {}
         self._outputs: dict[Hashable, list[TypeProto | None]] = {}
 
@@ -30,10 +33,10 @@ class _Types(InferredTypes):
             return super().of(scope, name)
         if self._source.defines(name):
             return self._source.own_type(name)
-        if name not in self._added and (node := scope.producers.get(name)):
-            if not node.schema or node.subgraphs:
-                return super().of(scope, name)
-            self._added.update(zip(node.outputs, self._inferred_for(node), strict=True))
+        while name not in self._added and (node := next(self._adding, None)):
+            is_plain = node.schema and not node.subgraphs
+            found = self._inferred_for(node) if is_plain else map(partial(super().of, scope), node.outputs)
+            self._added.update(zip(node.outputs, found, strict=True))
         return self._added.get(name)
 
     def _inferred_for(self, node: Node) -> list[TypeProto | None]:

@@ -13,6 +13,7 @@ from onnxdiff.conversion.loading.equal_forms import WORKAROUNDS, avoiding
 from onnxdiff.conversion.loading.reporting import Obstacles, first_obstacle
 from onnxdiff.conversion.loading.result_types import with_types_of
 from onnxdiff.conversion.targets.target import Target
+from onnxdiff.conversion.targets.without import excluded_types
 from onnxdiff.model import Model, Scope
 from onnxdiff.model.calls import call_of
 from onnxdiff.opsets.domains import plain_domain
@@ -64,8 +65,11 @@ class Search:
     def plain(self, target: Target, find: Finder | None) -> Trial:
         source, inline = self._source, self._how.inline_functions
         made = rewrite(source, target, inline_functions=inline, find=find, may_assume=self._may_assume)
-        return (
-            Trial(made) if made.blockers else Trial(made, model_obstacles(with_types_of(source, made.model)))
+        if made.blockers:
+            return Trial(made)
+        # Only where a type is left out may a value keep its name and not its type.
+        return Trial(
+            made, model_obstacles(made.model if excluded_types(target) else with_types_of(source, made.model))
         )
 
     def loadable(self, target: Target, find: Finder | None) -> Trial:

@@ -17,6 +17,7 @@ from onnxdiff.opsets.calls import UNKNOWN, Call
 from onnxdiff.opsets.domains import domain_label
 from onnxdiff.opsets.schemas import schema_at
 from onnxdiff.opsets.types import type_string
+from onnxdiff.opsets.validation import signature_at
 from onnxdiff.runtime.kernel_tables.known_faults import FAULTS, Fault
 from onnxdiff.runtime.kernel_tables.tables import KernelSet, Release, Signature, releases
 from onnxdiff.util.wording import listed
@@ -67,14 +68,33 @@ class _TypeNames(dict[str, str]):
 def _by_call(nodes: Iterable[Node]) -> dict[Call, list[Node]]:
     """Attributes count only where they differ between releases: in onnxruntime's own operators."""
     groups: dict[Hashable, list[Node]] = defaultdict(list)
+    outputs: dict[Hashable, tuple[str, ...]] = {}
     type_names = cache(_TypeNames)
-    for node in nodes:
-        if not node.function:
-            spelled = type_names(node.scope).__getitem__
-            is_standard = schema_at(node.domain, node.op_type, node.opset) is not None
-            key = node.domain, node.op_type, node.opset, is_standard or frozenset(node.attribute_protos())
-            groups[key, len(node.inputs), *map(spelled, node.inputs + node.outputs)].append(node)
+    for node in (node for node in nodes if not node.function):
+        types, operator = type_names(node.scope), (node.domain, node.op_type, node.opset)
+        inputs = tuple(map(types.__getitem__, node.inputs))
+        # Looking up a type takes most of the time, so it is done once for nodes that must give the same.
+        if (given := outputs.get(key := (operator, inputs, len(node.outputs)))) and "" not in node.outputs:
+            types.update(zip(node.outputs, given, strict=True))
+        else:
+            given = tuple(map(types.__getitem__, node.outputs))
+            if (
+                _inputs_fix_output_types(*operator)
+                and {"", UNKNOWN}.isdisjoint(given)
+                and UNKNOWN not in inputs
+            ):
+                outputs[key] = given
+        names = schema_at(*operator) is None and frozenset(node.attribute_protos())
+        groups[operator, inputs, given, names].append(node)
     return {call_of(group[0]): group for group in groups.values()}
+
+
+@cache
+def _inputs_fix_output_types(domain: str, op_type: str, opset: int | None) -> bool:
+    if (signature := signature_at(domain, op_type, opset)) is None:
+        return False
+    bound = {each.variable for each in signature.inputs[: signature.min_inputs] if each.is_homogeneous}
+    return all(each.variable in bound or len(each.allowed) == 1 for each in signature.outputs)
 
 
 def model_obstacles(model: Model, among: Iterable[Release] | None = None) -> dict[Release, list[Obstacle]]:
