@@ -9,9 +9,13 @@ from itertools import chain
 from onnxdiff.conversion.edit import Edit, Refusal
 from onnxdiff.conversion.registry import DECOMPOSED, Adapter, adapter_at, registered
 from onnxdiff.model import Node
+from onnxdiff.model.edit.node_edit import WRITING_OPSET
 from onnxdiff.opsets.contrib.registry import HARDWARE_LAYOUT
 from onnxdiff.opsets.domains import NCHWC_DOMAIN
 from onnxdiff.opsets.schemas import has_body, schema_at, versions
+
+NO_VERSION = 0
+"""As the `below` of an adapter that only serves a target that lacks the operator."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +53,14 @@ def next_step(domain: str, op_type: str, opset: int, target: int) -> VersionStep
 
 
 def decomposing_step(domain: str, op_type: str, opset: int) -> VersionStep:
-    """The next step on the way out of the operator's first version."""
+    """The next step on the way out of the operator."""
+    if equivalent := registered().get((domain, op_type, "down", NO_VERSION)):
+        form = VersionStep(equivalent, WRITING_OPSET, WRITING_OPSET)
+        return next_step(domain, op_type, opset, WRITING_OPSET) or form
     history = versions(domain, op_type)
-    if (first := min(history, default=1)) > 1 and (step := next_step(domain, op_type, opset, first - 1)):
+    first = min(history, default=1)
+    is_built = (domain, op_type, "down", first) in registered() or has_body(schema_at(domain, op_type, first))
+    if first > 1 and is_built and (step := next_step(domain, op_type, opset, first - 1)):
         return step
     if schema_at(domain, op_type, opset) is None and (domain, op_type, "removed", 0) in registered():
         return VersionStep(registered()[domain, op_type, "removed", 0], opset, opset)
@@ -60,6 +69,9 @@ def decomposing_step(domain: str, op_type: str, opset: int) -> VersionStep:
     if defined:
         expansion = VersionStep(Adapter(DECOMPOSED, _expand), defined[0], defined[0])
         return next_step(domain, op_type, opset, defined[0]) or expansion
+    newest = schema_at(domain, op_type, max(history, default=1))
+    if newest and newest.deprecated and (step := next_step(domain, op_type, opset, max(history))):
+        return step
     if domain == NCHWC_DOMAIN:
         return _refusal(HARDWARE_LAYOUT)
     return _refusal(f"onnxdiff cannot build {op_type} from other operators")

@@ -46,3 +46,15 @@ def test_a_type_that_the_target_lacks_is_cast():
     source = parse("g (float16[4] x) => (float16[4] y) { y = Exp(x) }", 22)
     result = rewrite(load(source), Lacking({"": 22}, type="tensor(float16)")).model
     assert op_types(result.proto) == ["Cast", "Exp", "Cast"]
+
+
+def test_an_operator_that_no_wider_type_serves_is_decomposed():
+    source = parse("g (double[4] x) => (double[4] y) { y = Softsign(x) }", 22)
+
+    class LackingKernel(Lacking):
+        def restricts(self, node):
+            return node.op_type == "Softsign"
+
+    result = rewrite(load(source), LackingKernel({"": 22}, type="tensor(double)"))
+    assert not result.blockers
+    assert "Softsign" not in op_types(result.model.proto)

@@ -93,7 +93,7 @@ def bounds_to_attributes(node: Node, edit: Edit) -> None:
         edit.set_inputs(node, node.inputs[0])
         edit.set_attributes(node, **known)
     else:
-        _decompose_clip(node, edit)
+        decompose_clip(node, edit)
 
 
 @adapter("Clip", to=12, does="unchanged; float16 without a bound is reported")
@@ -112,14 +112,14 @@ def lower_clip_types(node: Node, edit: Edit) -> None:
     """Doubles are legal in older versions, but onnxruntime has no kernel for them."""
     x = node.inputs[0]
     if edit.overlay.elem_type(x) and (is_integer(edit, x) or edit.dtype(x) == np.float64):
-        _decompose_clip(node, edit)
+        decompose_clip(node, edit)
     elif edit.overlay.elem_type(x) == TensorProto.FLOAT16:
         # onnxruntime would compute it in float32, and clip infinity to the limit of that.
         for _, position, sign in _BOUNDS:
             edit.set_input(node, position, node.input(position) or np.float16(sign * _FLOAT16_MAX))
 
 
-def _decompose_clip(node: Node, edit: Edit) -> None:
+def decompose_clip(node: Node, edit: Edit) -> None:
     x = node.inputs[0]
     is_float = edit.overlay.elem_type(x) and edit.dtype(x).kind == "f"
     for (_, position, sign), limit in zip(_BOUNDS, (edit.op.Max, edit.op.Min), strict=True):
@@ -233,7 +233,7 @@ def approximate_erf(node: Node, edit: Edit) -> None:
     edit.replace(node, cast(edit, op.Tanh(op.Mul(x, total)), elem_type))
 
 
-def _log1p(edit: Edit, x: str) -> str:
+def log1p(edit: Edit, x: str) -> str:
     """The logarithm of the rounded 1 + x, corrected by what the rounding lost."""
     op, one = edit.op, edit.like(1, x)
     # Outside these bounds nothing that matters is lost, and the correction could be NaN.
@@ -261,7 +261,7 @@ def _asinh_of_size(edit: Edit, size: str) -> str:
     op, one = edit.op, edit.like(1, size)
     inverse = op.Reciprocal(size)
     spread = op.Mul(op.Add(inverse, op.Sqrt(op.Add(op.Mul(inverse, inverse), one))), op.Add(inverse, one))
-    return op.Add(_log1p(edit, size), _log1p(edit, op.Reciprocal(spread)))
+    return op.Add(log1p(edit, size), log1p(edit, op.Reciprocal(spread)))
 
 
 @adapter("Log1p", "Expm1", below=29, does=DECOMPOSED)
@@ -274,7 +274,7 @@ def decompose_transcendental(node: Node, edit: Edit) -> None:
         return op.Mul(x, edit.like(0.5, x))
 
     formulas = {
-        "Log1p": lambda x: _log1p(edit, x),
+        "Log1p": lambda x: log1p(edit, x),
         "Expm1": lambda x: _expm1(edit, x),
         "Cosh": lambda x: _cosh(edit, x),
         "Sinh": lambda x: op.Mul(op.Tanh(x), _cosh(edit, x)),
@@ -282,6 +282,6 @@ def decompose_transcendental(node: Node, edit: Edit) -> None:
         "Acosh": lambda x: op.Mul(
             _asinh_of_size(edit, op.Sqrt(halved(op.Sub(x, edit.like(1, x))))), edit.like(2, x)
         ),
-        "Atanh": lambda x: halved(op.Sub(_log1p(edit, x), _log1p(edit, op.Neg(x)))),
+        "Atanh": lambda x: halved(op.Sub(log1p(edit, x), log1p(edit, op.Neg(x)))),
     }
     replace_in_float32(node, edit, formulas[node.op_type])

@@ -51,13 +51,16 @@ def add_zero_bias(node: Node, edit: Edit) -> None:
 
 @adapter("Gemm", below=29, does="becomes MatMul unless A is 2-D; an unused C is dropped")
 def lower_batched_gemm(node: Node, edit: Edit) -> None:
+    if node.attribute("beta") == 0 and node.input(2):
+        edit.set_input(node, 2, None)
+    if (shape := edit.known_shape(node.inputs[0])) is None or len(shape) != 2:
+        gemm_to_matmul(node, edit)
+
+
+def gemm_to_matmul(node: Node, edit: Edit) -> None:
     a, b = node.inputs[:2]
     alpha, beta = node.attribute("alpha"), node.attribute("beta")
-    if beta == 0 and node.input(2):
-        edit.set_input(node, 2, None)
-    if (shape := edit.known_shape(a)) is not None and len(shape) == 2:
-        return
-    left, right, c = (widened(edit, name) for name in (a, b, node.input(2)))
+    left, right, c = (widened(edit, name) for name in (a, b, node.input(2) if beta else ""))
     if node.attribute("transA") and (rank := edit.rank(a)) > 1:
         left = permuted(edit, left, [*range(rank - 2), rank - 1, rank - 2])
     product = edit.op.MatMul(left, permuted(edit, right, [1, 0]) if node.attribute("transB") else right)

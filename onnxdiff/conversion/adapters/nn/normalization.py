@@ -30,14 +30,14 @@ def _mean_square(edit: Edit, x: str, axes: Sequence[int] | None) -> str:
     return edit.op.ReduceMean(edit.op.Pow(x, edit.like(2, x)), axes)
 
 
-def _moments(edit: Edit, x: str, axes: Sequence[int] | None) -> tuple[str, str, str]:
+def moments(edit: Edit, x: str, axes: Sequence[int] | None) -> tuple[str, str, str]:
     """The deviations from the mean, the mean and the variance."""
     mean = edit.op.ReduceMean(x, axes)
     deviations = edit.op.Sub(x, mean)
     return deviations, mean, _mean_square(edit, deviations, axes)
 
 
-def _guarded_root(node: Node, edit: Edit, variance: str) -> str:
+def guarded_root(node: Node, edit: Edit, variance: str) -> str:
     return edit.op.Sqrt(edit.op.Add(variance, edit.like(node.attribute("epsilon"), variance)))
 
 
@@ -80,8 +80,8 @@ def _affine(edit: Edit, standardized: str, scale: str, bias: str) -> str:
 
 @adapter("LayerNormalization", below=17, does=DECOMPOSED)
 def decompose_layer_norm(node: Node, edit: Edit) -> None:
-    deviations, mean, variance = _moments(edit, _never_narrowed(node, edit), _trailing_axes(node, edit))
-    spread = _guarded_root(node, edit, variance)
+    deviations, mean, variance = moments(edit, _never_narrowed(node, edit), _trailing_axes(node, edit))
+    spread = guarded_root(node, edit, variance)
     y = _affine(edit, edit.op.Div(deviations, spread), node.inputs[1], node.input(2))
     statistics = (mean, edit.op.Reciprocal(spread) if is_used(node, edit, 2) else "")
     stash_type = node.attribute("stash_type") or TensorProto.FLOAT
@@ -91,7 +91,7 @@ def decompose_layer_norm(node: Node, edit: Edit) -> None:
 @adapter("RMSNormalization", below=23, does=DECOMPOSED)
 def decompose_rms_norm(node: Node, edit: Edit) -> None:
     x = _never_narrowed(node, edit)
-    spread = _guarded_root(node, edit, _mean_square(edit, x, _trailing_axes(node, edit)))
+    spread = guarded_root(node, edit, _mean_square(edit, x, _trailing_axes(node, edit)))
     edit.replace(node, _affine(edit, edit.op.Div(x, spread), node.inputs[1], ""))
 
 
@@ -124,8 +124,8 @@ def decompose_group_norm(node: Node, edit: Edit) -> None:
         grouped = edit.op.Reshape(x, vector(edit, [0, groups], length))
     if edit.elem_type(x) == TensorProto.DOUBLE:
         # onnxruntime has no InstanceNormalization for doubles.
-        deviations, _, variance = _moments(edit, grouped, [2])
-        y = edit.op.Div(deviations, _guarded_root(node, edit, variance))
+        deviations, _, variance = moments(edit, grouped, [2])
+        y = edit.op.Div(deviations, guarded_root(node, edit, variance))
     else:
         unit = (edit.like([value] * groups, x) for value in (1, 0))
         y = edit.op.InstanceNormalization(grouped, *unit, epsilon=node.attribute("epsilon"))
@@ -138,7 +138,7 @@ def decompose_group_norm(node: Node, edit: Edit) -> None:
 def decompose_mvn(node: Node, edit: Edit) -> None:
     if node.version != 29:
         edit.note("Values that are all equal give 0, as the spec says; onnxruntime gives NaN.")
-    deviations, _, variance = _moments(edit, widened(edit, node.inputs[0]), node.attribute("axes") or None)
+    deviations, _, variance = moments(edit, widened(edit, node.inputs[0]), node.attribute("axes") or None)
     spread = edit.op.Add(edit.op.Sqrt(variance), edit.like(node.attribute("epsilon", _MVN_EPSILON), variance))
     edit.replace(node, narrowed(edit, edit.op.Div(deviations, spread), node.inputs[0]))
 
@@ -216,7 +216,7 @@ def drop_is_test(node: Node, edit: Edit) -> None:
         # The stored statistics are the only ones that a node in test mode has.
         mean, variance = node.inputs[3:]
         y = edit.at(7).BatchNormalization(*node.inputs, **node.attribute_protos())
-        inverse = edit.op.Reciprocal(_guarded_root(node, edit, variance))
+        inverse = edit.op.Reciprocal(guarded_root(node, edit, variance))
         edit.replace(node, y, mean, variance, mean, inverse)
 
 
@@ -260,7 +260,7 @@ def set_training_mode(node: Node, edit: Edit) -> None:
     if is_used(node, edit, 3) or is_used(node, edit, 4):
         edit.note("The spec leaves saved_var open; it is the inverse standard deviation, as in onnxruntime.")
         _, mean, variance = _batch_moments(node, edit, _widest_type(node, edit))
-        saved = (mean, edit.op.Reciprocal(_guarded_root(node, edit, variance)))
+        saved = (mean, edit.op.Reciprocal(guarded_root(node, edit, variance)))
         outputs += [_as_statistic(node, edit, value) for value in saved]
     edit.replace(node, *outputs)
 
@@ -276,7 +276,7 @@ def lower_training_mode(node: Node, edit: Edit) -> None:
         along(edit, cast(edit, name, work), 1, max(edit.rank(x), 2)) for name in node.inputs[1:]
     )
     deviations, *current = _batch_moments(node, edit, work)
-    y = edit.op.Add(edit.op.Mul(deviations, edit.op.Div(scale, _guarded_root(node, edit, current[1]))), bias)
+    y = edit.op.Add(edit.op.Mul(deviations, edit.op.Div(scale, guarded_root(node, edit, current[1]))), bias)
     running = (
         _as_statistic(node, edit, edit.op.Add(scaled(edit, old, momentum), scaled(edit, new, 1 - momentum)))
         for old, new in zip(stored, current, strict=True)
@@ -304,7 +304,7 @@ def _widest_type(node: Node, edit: Edit) -> int:
 
 def _batch_moments(node: Node, edit: Edit, elem_type: int) -> tuple[str, str, str]:
     x = node.inputs[0]
-    return _moments(edit, cast(edit, x, elem_type), [0, *range(2, edit.rank(x))])
+    return moments(edit, cast(edit, x, elem_type), [0, *range(2, edit.rank(x))])
 
 
 def _as_statistic(node: Node, edit: Edit, value: str) -> str:

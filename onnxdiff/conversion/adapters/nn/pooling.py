@@ -144,11 +144,11 @@ def _round_down(node: Node, edit: Edit) -> None:
         if is_used(node, edit, 1):
             note_dropped_window(node, edit)
         else:
-            _gather_windows(node, edit)
+            gather_windows(node, edit)
         return
     too_short = max(sweep.gains_a_window_up_to for sweep in sweeps)
     if too_short > 1 and not is_used(node, edit, 1):
-        _gather_windows(node, edit)
+        gather_windows(node, edit)
         return
     if too_short > 0:
         edit.note(
@@ -195,7 +195,7 @@ def drop_indices(node: Node, edit: Edit) -> None:
 @adapter("AveragePool", below=19, does="dilations are dropped, or it is decomposed if dilated")
 def lower_dilations(node: Node, edit: Edit) -> None:
     if any(sweep.span > sweep.taps for sweep in _sweeps(node, edit)):
-        _gather_windows(node, edit)
+        gather_windows(node, edit)
         return
     # Without them, or before AveragePool-19, onnxruntime takes another kernel.
     if max(node.attribute("dilations") or [1]) > 1 or node.op_type == "AveragePool":
@@ -204,7 +204,7 @@ def lower_dilations(node: Node, edit: Edit) -> None:
     edit.set_attributes(node, dilations=None)
 
 
-def _gather_windows(node: Node, edit: Edit) -> None:
+def gather_windows(node: Node, edit: Edit) -> None:
     """A window is a box, so it can be reduced one axis at a time."""
     if is_used(node, edit, 1):
         raise Refusal("MaxPool gives no indices of dilated windows before opset 10")

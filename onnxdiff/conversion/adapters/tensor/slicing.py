@@ -31,6 +31,7 @@ from onnxdiff.conversion.builders.tensors import (
 )
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
+from onnxdiff.conversion.targets.without import takes_operator
 from onnxdiff.model import Node
 
 no_rewrite("Slice", to=11, why="negative axes become legal")
@@ -138,10 +139,10 @@ def split_to_attribute(node: Node, edit: Edit) -> None:
     if not sizes or edit.known_value(sizes) is not None:
         edit.input_to_attribute(node, 1, "split")
         return
-    _split_into(node, edit, [take(edit, sizes, [position]) for position in range(len(node.outputs))])
+    split_into(node, edit, [take(edit, sizes, [position]) for position in range(len(node.outputs))])
 
 
-def _split_into(node: Node, edit: Edit, sizes: list[str]) -> None:
+def split_into(node: Node, edit: Edit, sizes: list[str]) -> None:
     x, axis, start, parts = node.inputs[0], node.attribute("axis"), "", []
     for size in sizes:
         end = edit.op.Add(start, size) if start else size
@@ -172,7 +173,7 @@ def num_outputs_to_split(node: Node, edit: Edit) -> None:
     part = op.Div(op.Add(length, count - 1), count)
     sizes = [*[part] * (count - 1), op.Sub(length, times(edit, part, count - 1))]
     if known is None and edit.target_opset < 13:
-        _split_into(node, edit, sizes)
+        split_into(node, edit, sizes)
     else:
         edit.set_input(node, 1, vector(edit, *sizes))
 
@@ -206,7 +207,7 @@ def pads_to_attributes(node: Node, edit: Edit) -> None:
     value = edit.known_value(fill) if fill else np.zeros(())
     is_too_wide = edit.overlay.elem_type(x) in (TensorProto.INT64, TensorProto.UINT64)
     if value is None or not fits_float32(value) or is_too_wide or edit.known_value(pads) is None:
-        _decompose_pad(node, edit)
+        decompose_pad(node, edit)
     else:
         edit.set_input(node, 2, None)
         edit.input_to_attribute(node, 1, "pads")
@@ -216,14 +217,14 @@ def pads_to_attributes(node: Node, edit: Edit) -> None:
 @adapter("Pad", below=13, does="decomposed for strings")
 def decompose_string_pad(node: Node, edit: Edit) -> None:
     if edit.overlay.elem_type(node.inputs[0]) == TensorProto.STRING:
-        _decompose_pad(node, edit)
+        decompose_pad(node, edit)
 
 
 @adapter("Pad", below=18, does="axes are folded into pads, or it is decomposed")
 def lower_pad_axes(node: Node, edit: Edit) -> None:
     if edit.target_opset < 11 and edit.known_value(node.inputs[1]) is None:
         # Later it would no longer show that the other axes stay as they are.
-        _decompose_pad(node, edit)
+        decompose_pad(node, edit)
     else:
         edit.set_inputs(node, node.inputs[0], _pads_of_all_axes(node, edit), node.input(2))
 
@@ -231,7 +232,7 @@ def lower_pad_axes(node: Node, edit: Edit) -> None:
 @adapter("Pad", below=19, does="decomposed in wrap mode")
 def decompose_wrap_pad(node: Node, edit: Edit) -> None:
     if node.attribute("mode") == "wrap":
-        _decompose_pad(node, edit)
+        decompose_pad(node, edit)
 
 
 def _pads_of_all_axes(node: Node, edit: Edit) -> str:
@@ -243,7 +244,7 @@ def _pads_of_all_axes(node: Node, edit: Edit) -> str:
     return vector(edit, *sides)
 
 
-def _decompose_pad(node: Node, edit: Edit) -> None:
+def decompose_pad(node: Node, edit: Edit) -> None:
     op, x, pads, mode = edit.op, node.inputs[0], node.inputs[1], node.attribute("mode")
     if (axes := edit.known_value(node.input(3))) is None:
         pads = _pads_of_all_axes(node, edit)
@@ -273,7 +274,8 @@ def _with_a_last_slab(node: Node, edit: Edit, x: str, axis: int) -> str:
     """With one more place on the axis, which holds the fill value."""
     op, fill = edit.op, scalar(edit, node.input(2)) if node.input(2) else zero_like(edit, x)
     value, shape = edit.known_value(fill), edit.known_shape(x)
-    if shape and value is not None and value.dtype.kind == "f" and fits_float32(value):
+    has_pad = takes_operator(edit.context.target, node)
+    if has_pad and shape and value is not None and value.dtype.kind == "f" and fits_float32(value):
         pads = np.zeros((2, len(shape)), np.int64)
         pads[1, axis] = 1
         return op.Pad(x, pads.ravel(), fill)
