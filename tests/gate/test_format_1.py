@@ -9,6 +9,9 @@ import numpy as np
 import onnx
 import pytest
 
+from onnxdiff.diff import compare_models
+from onnxdiff.model import load
+from tests.diff.small_models import weighted
 from tests.git.repos import check
 from tests.support import FIXTURES
 
@@ -71,3 +74,10 @@ def test_entries_in_the_first_wording_cover_no_other_edit(changed):
 def test_accepting_again_leaves_the_entries_as_they_are(changed):
     assert check("--accept")[0] == 0
     assert (changed.root / "accepted.json").read_bytes() == (STORED / "accepted.json").read_bytes()
+
+
+def test_a_node_of_onnxruntime_is_worded_with_the_defaults_that_it_writes_out():
+    old = weighted("t = Add(x, x) y = LayerNormalization(t, g)", g=np.ones(8))
+    new = weighted("y = com.microsoft.SkipLayerNormalization<epsilon=1e-12>(x, x, g)", g=np.ones(8))
+    findings = compare_models(load(old), load(new), format_1=True).findings
+    assert any("SkipLayerNormalization<epsilon=1e-12>" in str(finding.new) for finding in findings)

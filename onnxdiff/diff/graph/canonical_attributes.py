@@ -105,6 +105,11 @@ class Attributes:
 NO_ATTRIBUTES = Attributes({}, {}, ())
 
 
+def with_defaults(node: Node | None, *, format_1: bool) -> Node | None:
+    """None if its defaults do not count: accepted findings of format 1 know none of onnxruntime's."""
+    return None if format_1 and node and node.definition else node
+
+
 def default_of(node: Node | None, name: str) -> Attribute | None:
     default = node.default_protos().get(name) if node else None
     return Attribute(default, node.scope) if node and default is not None else None

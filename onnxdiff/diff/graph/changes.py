@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxdiff.diff.graph.canonical_attributes import Attribute, default_of, plain_item
+from onnxdiff.diff.graph.canonical_attributes import Attribute, default_of, plain_item, with_defaults
 from onnxdiff.diff.graph.constants import FEW
 from onnxdiff.diff.graph.dataflow import Constant, Role, Vertex, output_pattern
 from onnxdiff.diff.graph.matching.wiring import Wiring
@@ -47,8 +47,8 @@ class Describer:
     """With `digests`, what it says identifies an edit: it depends on the values of large constants, which
     it has to read, and not on what the new model calls its nodes and values."""
 
-    def __init__(self, *, digests: bool, aligned: bool) -> None:
-        self._digests, self._aligned = digests, aligned
+    def __init__(self, *, digests: bool, aligned: bool, format_1: bool) -> None:
+        self._digests, self._aligned, self._is_format_1 = digests, aligned, format_1
         self._aliases: dict[Vertex, Sequence[str]] = {}
 
     def name_values(self, new: Iterable[Vertex]) -> None:
@@ -73,7 +73,11 @@ class Describer:
             yield self.operator(old, new)
             return
         for name in dict.fromkeys([*old.attributes.non_default, *new.attributes.non_default]):
-            before, after = (v.attributes.written.get(name) or default_of(v.node, name) for v in (old, new))
+            before, after = (
+                v.attributes.written.get(name)
+                or default_of(with_defaults(v.node, format_1=self._is_format_1), name)
+                for v in (old, new)
+            )
             if name == "kernel_shape" and not (before and after) and _restates_kernel(old if before else new):
                 continue
             if not (before and after and (before.key == after.key or self._is_same_axis(old, before, after))):

@@ -16,7 +16,7 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto
 
-from onnxdiff.diff.graph.canonical_attributes import LONG_LIST, NO_ATTRIBUTES, Attributes
+from onnxdiff.diff.graph.canonical_attributes import LONG_LIST, NO_ATTRIBUTES, Attributes, with_defaults
 from onnxdiff.diff.graph.constants import Tensor
 from onnxdiff.model import Model, Node, Scope
 from onnxdiff.model.index import FunctionKey
@@ -153,13 +153,14 @@ class ModelDataflow(Dataflow):
         *,
         is_old: bool,
         nodes: Sequence[Node] | None = None,
+        format_1: bool = False,
     ) -> None:
         """`required` are the inputs that count as inputs even where they have a default.
 
         Given some `nodes` of the main graph, it has only those, without their attributes or other inputs.
         """
         super().__init__(model, numbering, is_old=is_old)
-        self._is_excerpt = nodes is not None
+        self._is_excerpt, self._is_format_1 = nodes is not None, format_1
         self._functions: dict[FunctionKey, Vertex] = {}
         self._undefined: dict[str, Vertex] = {}
         self._attributes: dict[Hashable, Attributes] = {}
@@ -247,15 +248,16 @@ class ModelDataflow(Dataflow):
     ) -> Attributes:
         if node.subgraphs:
             attributes = [item for item in attributes if not (item.HasField("g") or item.graphs)]
+        defaults = with_defaults(node, format_1=self._is_format_1)
         if any(
             len(item.ints) + len(item.floats) + len(item.strings) > LONG_LIST
             for item in attributes
             if node.domain
         ):
-            return Attributes.of(attributes, node.scope, node)
+            return Attributes.of(attributes, node.scope, defaults)
         key = (node.function_key, node.opset, *[item.SerializeToString() for item in attributes])
         if (known := self._attributes.get(key)) is None:
-            known = self._attributes[key] = Attributes.of(attributes, node.scope, node)
+            known = self._attributes[key] = Attributes.of(attributes, node.scope, defaults)
         if (window := known.non_default.get("kernel_shape")) and not node.domain:
             slot = traits.KERNEL_INPUT.get(node.op_type, len(sources))
             kernel = sources[slot] if slot < len(sources) else None
@@ -299,12 +301,13 @@ def output_pattern(vertex: Vertex) -> tuple[bool, ...] | bool:
     return present == [True] or tuple(present)
 
 
-def dataflows(old: Model, new: Model) -> tuple[Dataflow, Dataflow]:
+def dataflows(old: Model, new: Model, *, format_1: bool = False) -> tuple[Dataflow, Dataflow]:
     numbering: Numbering = defaultdict(count(1).__next__)
     graphs = old.graph, new.graph
     required = {name for graph in graphs for name in graph.inputs if name not in graph.initializers}
-    return ModelDataflow(old, numbering, required, is_old=True), ModelDataflow(
-        new, numbering, required, is_old=False
+    return (
+        ModelDataflow(old, numbering, required, is_old=True, format_1=format_1),
+        ModelDataflow(new, numbering, required, is_old=False, format_1=format_1),
     )
 
 

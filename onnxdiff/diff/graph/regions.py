@@ -60,8 +60,15 @@ def rewritten_regions(old: Dataflow, new: Dataflow, groups: Iterable[list[Vertex
         one, other = (
             (region.old[0], region.new[0]) if len(region.old) == len(region.new) == 1 else (None, None)
         )
+        ours, theirs = (
+            [v for v in side if v.operator not in traits.CASTS] for side in (region.old, region.new)
+        )
         if one and other and one.kind == other.kind and not one.links:
             pair(one, other)
+        elif len(ours) == len(theirs) == 1 and ours[0].label == theirs[0].label and not ours[0].links:
+            pair(ours[0], theirs[0])
+            casts = ([v for v in side if not v.match] for side in (region.old, region.new))
+            kept += filter(lambda each: each.old or each.new, (Region(next(casts)), Region([], next(casts))))
         elif one and other and one not in grouped and traits.ONLY_RETYPES & {one.operator, other.operator}:
             # A quantizer puts these wherever it likes, so their place says nothing.
             kept += replace(region, new=[]), Region([], region.new)

@@ -44,11 +44,13 @@ class Structure:
         Without `every_pair`, two models that list the same nodes have no `pairs`, and only some vertices.
         """
         self.same_nodes = None if every_pair else same_nodes(old, new)
-        self.old, self.new = self.same_nodes[:2] if self.same_nodes else dataflows(old, new)
+        self.old, self.new = (
+            self.same_nodes[:2] if self.same_nodes else dataflows(old, new, format_1=format_1)
+        )
         self.pairs: list[tuple[Vertex, Vertex]] = []
         self.is_format_1 = format_1
         self.evidence = FORMAT_1_NEARBY if format_1 else NEARBY
-        self._describe = Describer(digests=digests, aligned=aligned)
+        self._describe = Describer(digests=digests, aligned=aligned, format_1=format_1)
         self.changes: list[Change] = []
         self.constants: dict[tuple[Constant, Constant], Vertex | None] = {}
         """The constants that stand in the same place, with an old vertex that reads them there."""

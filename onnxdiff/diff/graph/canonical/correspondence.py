@@ -133,6 +133,8 @@ class Correspondence:
                 pending = pending.joined(Factors(_past_shifts(own.old, ours), _past_shifts(own.new, theirs)))
             else:
                 self._settle(factors)
+        if old.op_type == new.op_type == "Add" and len(edges) == 2:
+            self._moved_bias(old, new)
         if pending.cancel:
             self._settle(pending._replace(passed=(*pending.passed, old)))
             pending = _NONE
@@ -146,6 +148,19 @@ class Correspondence:
             for slot, operand in old.operands.items()
             if slot in new.operands and old.kind == new.kind
         ]
+
+    def _moved_bias(self, old: Operation, new: Operation) -> None:
+        """It makes no difference to which operand of a sum a bias is added."""
+        ours, theirs = (
+            [step for edge in each.edges for step in _last_shifts(edge) if self._is_open(step)]
+            for each in (old, new)
+        )
+        for one in ours:
+            if twin := next((s for s in theirs if self._is_open(s) and _are_alike(one, s)), None):
+                self._pair(one, twin)
+        ours, theirs = (list(filter(self._is_open, steps)) for steps in (ours, theirs))
+        if len(ours) == len(theirs) == 1:
+            self._pair(ours[0], theirs[0])
 
     def _make_up(self, old: Edge, new: Edge, factors: Factors) -> None:
         """One model scales a product's operand and the other its result, as two spellings of Gelu do."""
@@ -238,6 +253,11 @@ class Correspondence:
             passed = (v for each in factors.passed for v in each.members)
             self.groups.join(*(step.vertex for step in steps), *passed)
             self.factors.append(factors)
+
+
+def _last_shifts(edge: Edge) -> list[Step]:
+    steps = (step for step in reversed(edge.steps) if step.kind not in traits.ONLY_RETYPES)
+    return [step for step in takewhile(lambda step: step.kind == "Add", steps) if step.operands[0]]
 
 
 def _past_shifts(factors: Sequence[Step], edge: Edge) -> tuple[Step, ...]:

@@ -160,3 +160,12 @@ def test_onnxruntimes_own_fusions_are_looked_into(epsilon):
         "9 nodes became SkipLayerNormalization.",
         *["SkipLayerNormalization epsilon: 1e-06 -> 0.001."] * (epsilon == 0.001),
     ]
+
+
+def test_a_bias_is_followed_to_the_other_operand_of_a_sum():
+    start, weights = "r = Relu(x) p = MatMul(r, w)", {"w": noise(8, 8), "g": GAINS["g0"]}
+    body = f"{start} s = Add(p, b) t = Add(r, s) y = LayerNormalization(t, g)"
+    fused = f'{start} y = com.microsoft.SkipLayerNormalization<epsilon=0.00001>(r, p, g, "", c)'
+    old, new = weighted(body, b=noise(8), **weights), weighted(fused, c=noise(8, seed=5), **weights)
+    (finding,) = found(old, new, only="weights")
+    assert (finding.rule, finding.subject, finding.details["new_name"]) == ("weight-changed", "b", "c")
