@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+import math
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, takewhile
 
 from onnxdiff.conversion.constant_folding import ConstantFolder
-from onnxdiff.conversion.engine.converter import Converter, Remark, Rewritten, stays
+from onnxdiff.conversion.engine.converter import Converter, Remark, Rewritten, changes_semantics, stays
+from onnxdiff.conversion.engine.version_steps import next_step
 from onnxdiff.conversion.targets.parsing import DOMAINS
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.model import Model, Node, Scope
@@ -15,7 +17,7 @@ from onnxdiff.model.edit.overlay import Names, Overlay
 from onnxdiff.model.index import SMALL_ELEMENTS
 from onnxdiff.model.likeness import likeness
 from onnxdiff.opsets.schemas import newest_opset
-from onnxdiff.opsets.types import shape_of
+from onnxdiff.opsets.types import FLOAT_TYPES, shape_of, type_string
 
 _Operator = tuple[str, int | None]
 
@@ -44,7 +46,7 @@ class Survey:
         self._folder = ConstantFolder()
         self._names: dict[Scope, Names] = {}
         self._by_operator: dict[_Operator, list[Node]] = {}
-        self._alike: dict[tuple[_Operator, bool], list[list[Node]]] = {}
+        self._alike: dict[tuple[_Operator, Hashable], list[list[Node]]] = {}
         self._lacking: list[Node] = []
         self._latest: dict[Node, _Trial] = {}
         roots = [model.graph, *model.training_graphs]
@@ -106,12 +108,26 @@ class Survey:
     def _trials(self, opset: int, *, folding: bool) -> Iterator[tuple[list[Node], _Trial]]:
         """`folding` finds more nodes alike, which pays when they are to be rewritten many times."""
         for key in self._affected(opset):
-            if (key, folding) not in self._alike:
-                groups: dict[Hashable, list[Node]] = {}
-                for node in self._by_operator[key]:
-                    groups.setdefault(self._likeness(node, folding), []).append(node)
-                self._alike[key, folding] = list(groups.values())
-            yield from ((group, self._try(group[0], opset)) for group in self._alike[key, folding])
+            if self._only_types_count(key, opset):
+                # Sorting by types is far cheaper, and most nodes then need nothing.
+                trials = [(nodes, self._try(nodes[0], opset)) for nodes in self._groups(key, _types_of)]
+                if not any(trial.refusal or trial.is_rewritten for _, trial in trials):
+                    yield from trials
+                    continue
+            alike = self._folded_likeness if folding else self._likeness
+            yield from ((nodes, self._try(nodes[0], opset)) for nodes in self._groups(key, alike))
+
+    def _only_types_count(self, operator: _Operator, opset: int) -> bool:
+        step = self._domain, operator[0], operator[1] or opset, opset
+        return next_step(*step) is None and not changes_semantics(*step)
+
+    def _groups(self, operator: _Operator, key_of: Callable[[Node], Hashable]) -> list[list[Node]]:
+        if (operator, key_of) not in self._alike:
+            groups: dict[Hashable, list[Node]] = {}
+            for node in self._by_operator[operator]:
+                groups.setdefault(node if node.subgraphs else key_of(node), []).append(node)
+            self._alike[operator, key_of] = list(groups.values())
+        return self._alike[operator, key_of]
 
     def _try(self, node: Node, opset: int) -> _Trial:
         latest = self._latest.get(node)
@@ -135,9 +151,10 @@ class Survey:
         )
         return self._latest[node]
 
-    def _likeness(self, node: Node, folding: bool) -> Hashable:
-        if node.subgraphs:
-            return node
+    def _folded_likeness(self, node: Node) -> Hashable:
+        return self._likeness(node, folding=True)
+
+    def _likeness(self, node: Node, folding: bool = False) -> Hashable:
         symbols: dict[str, int] = {}
 
         def describe(scope: Scope, name: str) -> Hashable:
@@ -157,12 +174,23 @@ class Survey:
     def _value_likeness(self, scope: Scope, name: str, folding: bool) -> Hashable:
         if not self._folder.is_fixed(scope, name):
             return None
-        value, shape = scope.small_constant(name), scope.shape(name)
-        is_short = shape is not None and all(isinstance(dim, int) and dim <= SMALL_ELEMENTS for dim in shape)
-        if value is None and not (folding and is_short and len(shape or ()) <= 1):
-            return scope, name
-        value = self._folder.value(scope, name) if value is None else value
-        return None if value is None else repr(value.tolist())
+        if (value := scope.small_constant(name)) is None:
+            shape = scope.shape(name)
+            sizes = [size for size in shape or () if isinstance(size, int)]
+            is_open = shape is None or len(sizes) < len(shape)
+            if not (folding and (is_open or math.prod(sizes) <= SMALL_ELEMENTS)):
+                # No adapter is stopped by what a weight holds, as it may be by a table of indices.
+                is_weight = not is_open and scope.elem_type(name) in FLOAT_TYPES
+                return "weight" if folding and is_weight else (scope, name)
+            value = self._folder.value(scope, name)
+        if value is None:
+            return None
+        return repr(value.tolist()) if value.size <= SMALL_ELEMENTS else (scope, name)
+
+
+def _types_of(node: Node) -> Hashable:
+    types = (name and type_string(node.scope.type(name)) for name in (*node.inputs, *node.outputs))
+    return len(node.inputs), *types, *map(bool, node.inputs), *node.attribute_protos()
 
 
 def convertible_domains(model: Model) -> list[str]:
