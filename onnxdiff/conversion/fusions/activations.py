@@ -27,7 +27,8 @@ def _activation(op_type: str, **attributes: Any) -> Check:
 
 @fusion("Gelu", since=20, around=["Erf"], check=_activation("Gelu"))
 def erf_gelu(op: Pattern, x: Value) -> Value:
-    return x * 0.5 * (1 + op.Erf(x / math.sqrt(2)))
+    by_erfc = x * 0.5 * (1 - op.Erf(-x / math.sqrt(2)))
+    return either(x * 0.5 * (1 + op.Erf(x / math.sqrt(2))), by_erfc)
 
 
 @fusion("Gelu", since=20, around=["Tanh"], check=_activation("Gelu", approximate="tanh"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -17,7 +17,7 @@ from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.fusions.formulas import Formulas
 from onnxdiff.conversion.fusions.found import USED_ELSEWHERE, Found, Mismatch
 from onnxdiff.conversion.fusions.heads import Tracer, View, factors, swapped
-from onnxdiff.conversion.fusions.layouts import expanded, padded
+from onnxdiff.conversion.fusions.layouts import expanded, keeps_order, padded
 from onnxdiff.conversion.fusions.masks import Masks
 from onnxdiff.conversion.fusions.pattern import Pattern, Value
 from onnxdiff.conversion.fusions.registry import Replacement, fusion
@@ -25,10 +25,11 @@ from onnxdiff.conversion.fusions.scores import (
     PRODUCTS,
     Mask,
     Scores,
+    before_shift,
     guard_after,
-    keeps_matrices,
-    linear_terms,
+    idle_after,
     scores_behind,
+    transposing_after,
 )
 from onnxdiff.conversion.fusions.symbolic_shapes import Dim, Dims
 from onnxdiff.inputs.edge_cases import NO_EDGE_CASE, EdgeCase
@@ -36,6 +37,16 @@ from onnxdiff.model import Node
 
 _OPERANDS = ("q", "k", "v")
 _MOST_STEPS = 8
+
+
+class _Weights(NamedTuple):
+    """A value that is still the Softmax's, and the nodes that give it."""
+
+    name: str
+    nodes: tuple[Node, ...] = ()
+    is_guarded: bool = False
+    """NaN has become 0."""
+    is_transposed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +57,8 @@ class _Core:
     softmax: Node
     nodes: frozenset[Node]
     is_guarded: bool
+    is_transposed: bool
+    """The scores have a row for each key."""
     operands: tuple[View, View, View]
     result: View
 
@@ -73,55 +86,55 @@ def _core(found: Found) -> _Core:
     graph, (softmax,) = found.graph, found.in_order("Softmax")
     if found.nodes != {softmax}:
         raise Mismatch
-    reason = Mismatch()
+    reason, (shifted, shift) = Mismatch(), before_shift(graph, softmax)
     # A mask may be a product too, so that of the queries and keys is whichever fits.
-    for scores in scores_behind(graph, softmax.inputs[0]):
-        for weights, nodes, is_guarded in _weights(graph, softmax, scores):
-            for second in (
-                node for node in graph.readers(weights) if graph.producer(node.outputs[0], *PRODUCTS)
-            ):
+    for scores in scores_behind(graph, shifted):
+        for weights in _weights(graph, softmax, scores):
+            readers = graph.readers(weights.name)
+            for second in (node for node in readers if graph.producer(node.outputs[0], *PRODUCTS)):
                 try:
                     operands, result = _operands(found, scores.product, softmax, weights, second)
                 except Mismatch as mismatch:
                     reason = mismatch
                     continue
-                members = frozenset({*scores.nodes, softmax, *nodes, second})
-                return _Core(scores, softmax, members, is_guarded, operands, result)
+                members = frozenset({*scores.nodes, *shift, softmax, *weights.nodes, second})
+                return _Core(
+                    scores, softmax, members, weights.is_guarded, weights.is_transposed, operands, result
+                )
     raise reason
 
 
-def _weights(graph: Formulas, softmax: Node, scores: Scores) -> Iterator[tuple[str, tuple[Node, ...], bool]]:
-    """The values that are still the Softmax's, the nodes that give them, and whether NaN has become 0."""
-    name, nodes, is_guarded = softmax.outputs[0], tuple[Node, ...](), False
+def _weights(graph: Formulas, softmax: Node, scores: Scores) -> Iterator[_Weights]:
+    weights = _Weights(softmax.outputs[0])
     for _ in range(_MOST_STEPS):
-        yield name, nodes, is_guarded
-        step = guard_after(graph, name, scores)
-        is_guarded = is_guarded or bool(step)
-        for node in graph.readers(name) if not step else ():
-            is_idle = linear_terms(graph, node.outputs[0]) == {name: 1}
-            if is_idle or (
-                graph.producer(node.outputs[0]) and node.inputs[0] == name and keeps_matrices(graph, node)
-            ):
-                step = (node,)
-        if not step:
+        yield weights
+        is_plain = not (weights.is_guarded or weights.is_transposed)
+        if is_plain and (step := guard_after(graph, weights.name, scores)):
+            weights = weights._replace(is_guarded=True)
+        elif is_plain and (step := transposing_after(graph, weights.name)):
+            weights = weights._replace(is_transposed=True)
+        elif not (step := idle_after(graph, weights.name)):
             return
-        name, nodes = step[-1].outputs[0], nodes + step
+        weights = weights._replace(name=step[-1].outputs[0], nodes=weights.nodes + step)
 
 
 def _operands(
-    found: Found, first: Node, softmax: Node, weights: str, second: Node
+    found: Found, first: Node, softmax: Node, weights: _Weights, second: Node
 ) -> tuple[tuple[View, View, View], View]:
     graph = found.graph
     (q, k, scores), (left, v, result) = factors(graph, first), factors(graph, second)
     if first.op_type == "Einsum" and scores.order[-2:] == tuple(sorted(scores.order[-2:], reverse=True)):
         # Its first input has the keys, as in Keras.
         q, k, scores = swapped(k), swapped(q), swapped(scores)
-    if left.name != weights or any(view.order != tuple(sorted(view.order)) for view in (scores, left)):
+    if left.name != weights.name or any(view.order != tuple(sorted(view.order)) for view in (scores, left)):
         raise Mismatch
-    rank = len(found.shape(softmax.inputs[0]))
-    if softmax.attribute("axis") % rank != rank - 1:
+    rank, is_transposed = len(found.shape(softmax.inputs[0])), weights.is_transposed
+    # Below opset 13, it takes all later axes too.
+    if softmax.attribute("axis") % rank != rank - 1 - is_transposed or (
+        is_transposed and (softmax.opset or 0) < 13
+    ):
         raise Mismatch("its Softmax is not over the keys alone")
-    return (q, swapped(k), v), result
+    return ((swapped(k), q, v) if is_transposed else (q, swapped(k), v)), result
 
 
 class _Attention:
@@ -159,7 +172,7 @@ class _Attention:
 
     def _lead_under_masks(self) -> Dims:
         core, shape = self._core, self._found.shape
-        reshapes = (n for n in core.nodes if n.op_type != "Dropout" and keeps_matrices(self._graph, n))
+        reshapes = (node for node in core.nodes if keeps_order(self._graph, node))
         if all(shape(node.inputs[0]) == shape(node.outputs[0]) for node in reshapes):
             return ()
         product = shape(core.scores.product.outputs[0])
@@ -170,6 +183,11 @@ class _Attention:
         if len(joined) > 1 or len(leads) > 1 or (lead and not is_parted):
             raise Mismatch("its scores are reshaped around a mask")
         return lead
+
+    def _by_queries(self, mask: Mask) -> Dims:
+        """Its shape, once it has a row for each query."""
+        shape = self._found.shape(mask.name)
+        return (*shape[:-2], *padded(shape[-2:], 2)[::-1]) if self._core.is_transposed else shape
 
     def _apart(self, shape: Dims, mask: Mask | None = None) -> Dims:
         """The shape of an operand or a mask, once the batch and the heads have an axis each."""
@@ -213,7 +231,7 @@ class _Attention:
         """The shapes that the operator needs of its three operands, where MatMul would broadcast."""
         shapes, (q, k, v) = self._graph.shapes, self._shapes
         masks = [mask for mask in self._masks.masks if mask.name] if self._masks else []
-        self._mask_shape = shapes.broadcast_shapes(self._apart(self._found.shape(m.name), m) for m in masks)
+        self._mask_shape = shapes.broadcast_shapes(self._apart(self._by_queries(m), m) for m in masks)
         self._rank = max(len(self._result.order), len(self._mask_shape))
         if self._rank > 4:
             raise Mismatch("it has more than four axes")
@@ -289,7 +307,12 @@ class _Attention:
         return unsqueezed(edit, name, range(4 - len(view.order)))
 
     def _parted_mask(self, edit: Edit, mask: Mask, name: str) -> str:
-        shape = self._found.shape(mask.name) if name else ()
+        if not name:
+            return name
+        shape = self._by_queries(mask)
+        if self._core.is_transposed:
+            name = unsqueezed(edit, name, range(len(shape) - len(self._found.shape(mask.name))))
+            name = permuted(edit, name, [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2])
         return name if self._apart(shape, mask) == shape else self._parted(edit, name)
 
     def _parted(self, edit: Edit, name: str) -> str:

@@ -10,13 +10,19 @@ from onnx import TensorProto
 from onnxdiff.conversion.builders.precision import HALF_TYPES
 from onnxdiff.conversion.fusions.formulas import Formulas
 from onnxdiff.conversion.fusions.found import Mismatch
-from onnxdiff.conversion.fusions.layouts import repeated_from, reshaped_from, reshaped_into, with_shape
+from onnxdiff.conversion.fusions.layouts import (
+    Order,
+    permutation,
+    repeated_from,
+    reshaped_from,
+    reshaped_into,
+    transpositions,
+    with_shape,
+)
 from onnxdiff.conversion.fusions.scores import linear_terms
 from onnxdiff.conversion.fusions.symbolic_shapes import Dims
 from onnxdiff.model import Node
 from onnxdiff.opsets import traits
-
-Order = tuple[int, ...]
 
 _BY_HEADS = (0, 2, 1, 3)
 _MOST_STEPS = 12
@@ -125,7 +131,7 @@ class Tracer:
                 self.graph, reshaped_into(self.graph, result.name), self.graph.shape(result.name) or ()
             )
             if node and node.op_type == "Transpose":
-                inverse = _permutation(node, len(result.order)).index
+                inverse = permutation(node, len(result.order)).index
                 step = result.moved(node.outputs[0], (node,), tuple(map(inverse, result.order)))
             elif node and node.inputs[0] == result.name and self._loses_nothing(node.outputs[0], result.name):
                 step = result.moved(node.outputs[0], (node,))
@@ -165,7 +171,7 @@ class Tracer:
         if node is None:
             return
         if node.op_type == "Transpose":
-            order = _permutation(node, len(view.order))
+            order = permutation(node, len(view.order))
             yield view.moved(node.inputs[0], (node,), tuple(order[axis] for axis in view.order))
         elif len(terms := linear_terms(graph, view.name)) == 1:
             ((source, scale),) = terms.items()
@@ -180,15 +186,30 @@ class Tracer:
                 yield view.moved(*chain)
             yield from self._before_reshapes(view)
 
+    def _order_in(self, view: View, earlier: Dims) -> Order | None:
+        """In a reshaped value of that shape, if it has the same axes, or the batch and the heads apart."""
+        shape = self.graph.shape(view.name) or ()
+        if self.lead and len(shape) == 3 and view.order[0] == 0 and earlier == (*self.lead, *shape[1:]):
+            return 0, 1, view.order[1] + 1, view.order[2] + 1
+        return view.order if earlier == shape else None
+
+    def _before_padded_transpose(self, view: View, nodes: tuple[Node, ...]) -> Iterator[View]:
+        """tf2onnx writes an Einsum out with an axis for each letter."""
+        for name, more in reshaped_from(self.graph, nodes[-1].inputs[0]):
+            shape = self.graph.shape(name) or ()
+            for axes in transpositions(self.graph, nodes[-1], shape):
+                if order := self._order_in(view, tuple(shape[axis] for axis in axes)):
+                    yield view.moved(name, nodes + more, tuple(axes[axis] for axis in order))
+
     def _before_reshapes(self, view: View) -> Iterator[View]:
         graph, shape = self.graph, self.graph.shape(view.name) or ()
         for name, nodes in list(reshaped_from(graph, view.name))[1:]:
             earlier, node = graph.shape(name) or (), graph.producer(name, "Transpose")
-            if earlier == shape:
-                yield view.moved(name, nodes)
-            elif self.lead and len(shape) == 3 and view.order[0] == 0 and earlier == (*self.lead, *shape[1:]):
-                yield view.moved(name, nodes, (0, 1, view.order[1] + 1, view.order[2] + 1))
-            elif node and len(shape) == 4 and earlier[1:] == shape[2:] and _permutation(node, 3) == (0, 2, 1):
+            if order := self._order_in(view, earlier):
+                yield view.moved(name, nodes, order)
+            elif node and len(earlier) > 4:
+                yield from self._before_padded_transpose(view, (*nodes, node))
+            elif node and len(shape) == 4 and earlier[1:] == shape[2:] and permutation(node, 3) == (0, 2, 1):
                 # PyTorch joins the batch and the heads to transpose the keys.
                 chain = with_shape(
                     graph, reshaped_from(graph, node.inputs[0]), (*shape[:2], shape[3], shape[2])
@@ -196,7 +217,3 @@ class Tracer:
                 if chain:
                     order = tuple((0, 1, 3, 2)[axis] for axis in view.order)
                     yield view.moved(chain[0], (*nodes, node, *chain[1]), order)
-
-
-def _permutation(node: Node, rank: int) -> Order:
-    return tuple(node.attribute("perm") or range(rank)[::-1])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
+from itertools import combinations
 
 from onnxdiff.conversion.builders.tensors import vector
 from onnxdiff.conversion.edit import Edit
@@ -14,7 +15,9 @@ from onnxdiff.opsets import traits
 
 KEEP_ORDER = (*traits.RESHAPING, "Slice")
 _MOST_STEPS = 6
+_MOST_AXES = 8
 
+Order = tuple[int, ...]
 Chain = tuple[str, tuple[Node, ...]]
 """A value, and the nodes on the way to it."""
 
@@ -49,6 +52,19 @@ def reshaped_into(graph: Formulas, name: str) -> Iterator[Chain]:
     ):
         name, nodes = node.outputs[0], (*nodes, node)
         yield name, nodes
+
+
+def permutation(node: Node, rank: int) -> Order:
+    return tuple(node.attribute("perm") or range(rank)[::-1])
+
+
+def transpositions(graph: Formulas, node: Node, shape: Dims) -> Iterator[Order]:
+    """What a Transpose does to a value of that shape, where its input has more axes of size 1."""
+    given = graph.shape(node.inputs[0]) or ()
+    for axes in combinations(range(len(given)), len(shape)) if len(given) <= _MOST_AXES else ():
+        rest = {size for axis, size in enumerate(given) if axis not in axes}
+        if tuple(given[axis] for axis in axes) == shape and rest <= {1}:
+            yield tuple(axes.index(axis) for axis in permutation(node, len(given)) if axis in axes)
 
 
 def with_shape(graph: Formulas, chains: Iterator[Chain], shape: Sequence[Dim]) -> Chain | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -58,13 +58,17 @@ def _trailing_axes(found: Found, x: str, regrouping: Sequence[Node] = ()) -> int
     if len(counts) > 1:
         raise Mismatch("its means are over different axes")
     _require_axes_kept(found, x, count := counts.pop(), regrouping)
-    if share := found.numbers.get("share"):
-        sizes = _fixed(found.shape(x)[-count:])
-        if not sizes or (flaw := deviation(share, 1 / math.prod(sizes))) is None:
-            raise Mismatch
-        if flaw:
-            raise Mismatch("its sums are not divided by the number of their terms")
+    if "share" in found.numbers:
+        _require_share(found, found.shape(x)[-count:])
     return count
+
+
+def _require_share(found: Found, summed: Sequence[Dim]) -> None:
+    sizes = _fixed(summed)
+    if not sizes or (flaw := deviation(found.numbers["share"], 1 / math.prod(sizes))) is None:
+        raise Mismatch
+    if flaw:
+        raise Mismatch("its sums are not divided by the number of their terms")
 
 
 def _reduced_axes(found: Found, node: Node, x: str) -> int:
@@ -110,6 +114,8 @@ def _require_parameters(found: Found, wanted: Sequence[Dim]) -> None:
 
 def _attributes(found: Found) -> dict[str, float | None]:
     epsilon = found.numbers["epsilon"].value if "epsilon" in found.numbers else 0.0
+    for node in found.in_order("BatchNormalization", "InstanceNormalization"):
+        epsilon = node.attribute("epsilon")
     if not (epsilon == 0 or np.finfo(np.float32).tiny < epsilon < np.finfo(np.float32).max):
         raise Mismatch("its epsilon is no positive float32")
     if TensorProto.FLOAT16 in found.types(found.in_order(*_REDUCTIONS)):
@@ -126,9 +132,9 @@ def _filled(edit: Edit, found: Found, x: str, sizes: Sequence[Dim] | None, count
     return edit.op.ConstantOfShape(edit.op.Shape(x, start=-count), value=value)
 
 
-def _over_last_axes(op_type: str) -> Check:
+def _over_last_axes(op_type: str, counted: Callable[[Found, str], int] = _trailing_axes) -> Check:
     def check(found: Found) -> Replacement:
-        count, shape = _trailing_axes(found, found.values["x"]), found.graph.shape(found.values["x"])
+        count, shape = counted(found, found.values["x"]), found.graph.shape(found.values["x"])
         sizes, attributes = shape and shape[-count:], _attributes(found)
         _require_parameters(found, sizes or ())
         if _fixed(sizes or ()) and (found.graph.scope.shape(found.values["x"]) or ())[-count:] != sizes:
@@ -149,6 +155,60 @@ def layer_norm(op: Pattern, x: Value, scale: Value, bias: Value, epsilon: Number
     return _affine(_standardized(op, x, epsilon, share), scale, bias)
 
 
+def _is_affine(found: Found, node: Node) -> bool:
+    """Whether its own scale may be other than 1, or its bias other than 0."""
+    graph = found.graph
+    for name, right in zip(node.inputs[1:3], (1, 0), strict=True):
+        if filling := graph.producer(name, "ConstantOfShape"):
+            value = filling.attribute("value", 0)
+        else:
+            value = graph.value(copy.inputs[0] if (copy := graph.producer(name, "Expand")) else name)
+        if value is None or np.any(value != right):
+            return True
+    return False
+
+
+def _axes_in_channels(found: Found, x: str) -> int:
+    """How many trailing axes each channel of a BatchNormalization was made from."""
+    (node,), (*parting, joining) = found.in_order("BatchNormalization"), found.in_order("Reshape")
+    shape, rows = found.shape(x), found.shape(node.inputs[0])
+    del found.values["ones"], found.values["zeros"]
+    if len(rows) != 4 or rows[0] != 1 or found.shape(joining.outputs[0]) != shape:
+        raise Mismatch
+    if any(found.shape(each.outputs[0]) != rows for each in parting):
+        raise Mismatch
+    for reduction in found.in_order(*_REDUCTIONS):
+        is_mean = reduction.op_type == "ReduceMean"
+        if (
+            found.graph.shapes.integers(reduction, "axes") != [0, 2, 3]
+            or reduction.attribute("keepdims") != is_mean
+        ):
+            raise Mismatch
+    if _is_affine(found, node) or node.attribute("training_mode") or not node.attribute("spatial", 1):
+        raise Mismatch
+    _require_share(found, rows[2:])
+    counts = (count for count in range(1, len(shape) + 1) if math.prod(shape[-count:]) == rows[2] * rows[3])
+    if not (count := next(counts, 0)):
+        raise Mismatch
+    return count
+
+
+@fusion(
+    "LayerNormalization",
+    since=17,
+    around=["BatchNormalization"],
+    check=_over_last_axes("LayerNormalization", _axes_in_channels),
+)
+def keras_layer_norm(
+    op: Pattern, x: Value, scale: Value, bias: Value, ones: Value, zeros: Value, share: Number
+) -> Value:
+    """Keras makes a channel of each row, to use the fused batch norm."""
+    mean = op.ReduceMean(rows := op.Reshape(x))
+    variance = share * op.ReduceSumSquare(rows - mean)
+    y = op.BatchNormalization(rows, ones, zeros, op.Squeeze(mean), variance)
+    return _affine(op.Reshape(y), scale, bias)
+
+
 @fusion("RMSNormalization", since=23, around=_ROOTS, check=_over_last_axes("RMSNormalization"))
 def rms_norm(op: Pattern, x: Value, scale: Value, epsilon: Number, share: Number) -> Value:
     y = x / _root(op, _mean_square(op, x, share), epsilon)
@@ -156,7 +216,7 @@ def rms_norm(op: Pattern, x: Value, scale: Value, epsilon: Number, share: Number
 
 
 def _check_groups(found: Found) -> Replacement:
-    graph, (grouping, *more, ungrouping) = found.graph, found.in_order("Reshape")
+    grouping, *more, ungrouping = found.in_order("Reshape")
     shape, grouped = found.shape(found.values["x"]), found.shape(grouping.outputs[0])
     is_grouped = not more and len(grouped) > 2 and len(shape) > 1 and grouped[0] == shape[0]
     if not is_grouped or found.shape(ungrouping.outputs[0]) != shape:
@@ -164,11 +224,8 @@ def _check_groups(found: Found) -> Replacement:
     channels, groups, attributes = shape[1], grouped[1], _attributes(found)
     if not (isinstance(channels, int) and isinstance(groups, int) and groups and channels % groups == 0):
         raise Mismatch("its groups may not be whole channels")
-    for node in found.in_order("InstanceNormalization"):
-        attributes["epsilon"] = node.attribute("epsilon")
-        for name, right in zip(node.inputs[1:], (1, 0), strict=True):
-            if (value := graph.value(name)) is None or (value != right).any():
-                raise Mismatch("it scales or shifts each group")
+    if any(_is_affine(found, node) for node in found.in_order("InstanceNormalization")):
+        raise Mismatch("it scales or shifts each group")
     is_written_out = bool(found.in_order(*_REDUCTIONS))
     if (
         is_written_out

@@ -68,13 +68,16 @@ def _cut(graph: Formulas, name: str) -> _Part | None:
     elif node.attribute("axis") % len(whole) != last:
         return None
     elif node.op_type == "Split":
-        shapes = [graph.shape(output) for output in node.outputs[: node.outputs.index(name) + 1]]
-        sizes = [shape[last] for shape in shapes if shape]
-        if len(fixed := [size for size in sizes if isinstance(size, int)]) == len(shapes):
-            places = range(sum(fixed[:-1]), sum(fixed))
+        places = _split_places(graph, node, name)
     elif len(indices := graph.shapes.integers(node, "indices") or []) == 1 and width:
         places = range(indices[0] % width, indices[0] % width + 1)
     return None if places is None else _Part(node.inputs[0], places, (node,))
+
+
+def _split_places(graph: Formulas, split: Node, name: str) -> range | None:
+    shapes = map(graph.shape, outputs := split.outputs[: split.outputs.index(name) + 1])
+    sizes = [shape[-1] for shape in shapes if shape and isinstance(shape[-1], int)]
+    return range(sum(sizes[:-1]), sum(sizes)) if len(sizes) == len(outputs) else None
 
 
 def _is_doubled(graph: Formulas, name: str, is_interleaved: bool) -> bool:

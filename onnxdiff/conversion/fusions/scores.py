@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Literal
 
 import ml_dtypes
 from onnx import helper
 
 from onnxdiff.conversion.fusions.formulas import Formulas
-from onnxdiff.conversion.fusions.layouts import keeps_order
+from onnxdiff.conversion.fusions.layouts import Chain, reshaped_from, reshaped_into, transpositions
 from onnxdiff.model import Node
 
 PRODUCTS = ("Einsum", "MatMul")
@@ -46,6 +47,9 @@ def scores_behind(graph: Formulas, name: str, steps: int = _MOST_STEPS) -> Itera
     if node.op_type in PRODUCTS:
         yield Scores(node, (node,))
         return
+    if chain := _same_matrices(graph, name, islice(reshaped_from(graph, name), 1, None)):
+        for inner in scores_behind(graph, chain[0], steps - 1):
+            yield replace(inner, nodes=inner.nodes + chain[1])
     for source, factor, mask in _steps_back(graph, node):
         for inner in scores_behind(graph, source, steps - 1):
             masks = [replace(each, number=each.number * factor) for each in inner.masks]
@@ -63,7 +67,7 @@ def scores_behind(graph: Formulas, name: str, steps: int = _MOST_STEPS) -> Itera
 
 def _steps_back(graph: Formulas, node: Node) -> Iterator[tuple[str, float, Mask | None]]:
     """Each input that may be the scores, with their factor and the mask that the node applies."""
-    if node.op_type == "Tanh" or keeps_matrices(graph, node):
+    if node.op_type == "Tanh" or _is_idle_dropout(node):
         yield node.inputs[0], 1.0, None
     elif node.op_type in ("Max", "Where") and len(node.inputs) == 2 + (is_where := node.op_type == "Where"):
         kinds: tuple[Literal["hide", "show", "floor"], ...] = ("hide", "show") if is_where else ("floor",) * 2
@@ -75,6 +79,18 @@ def _steps_back(graph: Formulas, node: Node) -> Iterator[tuple[str, float, Mask 
             others = [Mask("add", name, number, node) for name, number in terms.items() if name != source]
             if factor > 0 and len(others) < 2:
                 yield source, factor, others[0] if others else None
+
+
+def before_shift(graph: Formulas, softmax: Node) -> Chain:
+    """Its input before each row's maximum was taken off, which it does not see."""
+    if shift := graph.producer(softmax.inputs[0], "Sub"):
+        source, peak = shift.inputs[0], graph.producer(shift.inputs[1], "ReduceMax")
+        is_own = peak and peak.inputs[0] == source and peak.attribute("keepdims")
+        if peak and is_own and (rank := len(graph.shape(source) or ())):
+            axes = graph.shapes.integers(peak, "axes") or []
+            if [axis % rank for axis in axes] == [softmax.attribute("axis") % rank]:
+                return source, (shift, peak)
+    return softmax.inputs[0], ()
 
 
 def linear_terms(graph: Formulas, name: str) -> dict[str, float]:
@@ -89,14 +105,36 @@ def linear_terms(graph: Formulas, name: str) -> dict[str, float]:
     return {} if is_broadcast else terms
 
 
-def keeps_matrices(graph: Formulas, node: Node) -> bool:
-    """Whether it at most joins or parts the axes before the last two."""
-    if node.op_type == "Dropout":
-        return not node.input(2) and node.attribute("is_test", 1)
-    if not keeps_order(graph, node):
-        return False
-    before, after = graph.shape(node.inputs[0]), graph.shape(node.outputs[0])
-    return before is not None and after is not None and before[-2:] == after[-2:]
+def _is_idle_dropout(node: Node) -> bool:
+    return node.op_type == "Dropout" and not node.input(2) and node.attribute("is_test", 1)
+
+
+def _same_matrices(graph: Formulas, name: str, chains: Iterator[Chain]) -> Chain | None:
+    """The first that at most joins or parts the axes before the last two."""
+    shape = graph.shape(name)
+    return next((c for c in chains if shape and (graph.shape(c[0]) or ())[-2:] == shape[-2:]), None)
+
+
+def idle_after(graph: Formulas, weights: str) -> tuple[Node, ...]:
+    """Nodes whose last gives the same matrices."""
+    for node in graph.readers(weights):
+        is_dropout = graph.producer(node.outputs[0]) and node.inputs[0] == weights and _is_idle_dropout(node)
+        if is_dropout or linear_terms(graph, node.outputs[0]) == {weights: 1}:
+            return (node,)
+    chain = _same_matrices(graph, weights, reshaped_into(graph, weights))
+    return chain[1] if chain else ()
+
+
+def transposing_after(graph: Formulas, weights: str) -> tuple[Node, ...]:
+    """Nodes whose last gives each matrix transposed."""
+    shape = graph.shape(weights) or ()
+    wanted = (*range(len(shape) - 2), len(shape) - 1, len(shape) - 2)
+    for name, before in [(weights, ()), *reshaped_into(graph, weights)]:
+        if (node := graph.sole_reader(name, "Transpose")) and wanted in transpositions(graph, node, shape):
+            for result, after in [(node.outputs[0], ()), *reshaped_into(graph, node.outputs[0])]:
+                if (graph.shape(result) or ())[-2:] == shape[:-3:-1]:
+                    return *before, node, *after
+    return ()
 
 
 def guard_after(graph: Formulas, weights: str, scores: Scores) -> tuple[Node, ...]:

@@ -153,9 +153,12 @@ class SymbolicShapes:
             else:
                 dims.append(self._symbol((key, axis)) if mine is None else mine)
         self._shapes[key] = None if found is None else tuple(dims)
-        count = dims[0] if dims else 1
-        is_short = found is not None and len(dims) < 2 and isinstance(count, int) and count <= _MOST_ELEMENTS
-        if is_short and isinstance(count, int) and scope.elem_type(name) in _HOLD_SIZES:
+        if found is not None and len(dims) < 2:
+            self._record_elements(key, dims[0] if dims else 1, elements)
+
+    def _record_elements(self, key: _Key, count: Dim, elements: _Guess | None) -> None:
+        scope, name = key
+        if isinstance(count, int) and count <= _MOST_ELEMENTS and scope.elem_type(name) in _HOLD_SIZES:
             if elements is None and (value := self.folder.value(scope, name)) is not None:
                 elements = [int(element) for element in value.flat]
             given = elements if elements and len(elements) == count else [None] * count
@@ -242,6 +245,9 @@ class SymbolicShapes:
             end, step = (self._elements_of(node, position) for position in (1, 2))
             is_plain = given and end and step == [1] and not _are_fixed([*given, *end])
             return [_plain(end[0] - given[0])] if end and is_plain else None
+        return self._reshaped(node, first, given)
+
+    def _reshaped(self, node: Node, first: Dims | None, given: _Elements) -> _Guess:
         may_copy = not node.attribute("allowzero")
         if first and may_copy:
             given = [first[a] if size == 0 and a < len(first) else size for a, size in enumerate(given)]
@@ -292,14 +298,18 @@ class SymbolicShapes:
             return first[slice(*bounds[0])] if bounds[0][2] > 0 else None
         if op_type == "Gather" and (places := self.integers(node, "indices")) is not None:
             return [first[place] if -len(first) <= place < len(first) else None for place in places]
+        if op_type == "ReduceProd" and self.integers(node, "axes") in ([], [0], [-1]):
+            return None if node.attribute("noop_with_empty_axes") else [_product(first)]
+        return self._joint_elements(node)
+
+    def _joint_elements(self, node: Node) -> _Guess | None:
         operands = [each for i in range(len(node.inputs)) if (each := self._elements_of(node, i)) is not None]
         if len(operands) < len(node.inputs):
             return None
-        return self._joint_elements(op_type, operands)
-
-    def _joint_elements(self, op_type: str, operands: Sequence[_Elements]) -> _Guess | None:
-        if op_type == "Concat":
+        if (op_type := node.op_type) == "Concat":
             return [element for operand in operands for element in operand]
+        if op_type == "Max":
+            return operands[0] if all(each == operands[0] for each in operands) else None
         if op_type not in ("Add", "Div", "Equal", "Mul", "Sub", "Where"):
             return None
         length = max(map(len, operands))

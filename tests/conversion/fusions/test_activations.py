@@ -22,6 +22,7 @@ def tanh_gelu(g, x, inner):
 SPELLINGS = {
     "Gelu": [
         erf_gelu,
+        lambda g, x: g.Mul(g.Mul(0.5, x), g.Sub(1.0, g.Erf(g.Mul(g.Neg(x), 1 / ROOT)))),
         lambda g, x: g.Mul(x, g.Add(0.5, g.Mul(0.5, g.Erf(g.Mul(1 / ROOT, x))))),
         lambda g, x: g.Add(half := g.Div(x, 2.0), g.Mul(half, g.Erf(g.Div(x, g.Sqrt(2.0))))),
         lambda g, x: tanh_gelu(g, x, g.Mul(SLOPE, g.Add(x, g.Mul(0.044715, g.Pow(x, 3.0))))),

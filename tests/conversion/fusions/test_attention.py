@@ -179,6 +179,51 @@ def test_einsum(first, second, shape):
     assert fused(g.model(g.Einsum(weights, g.input(*shape), equation=second))).counts == ONE
 
 
+@pytest.mark.parametrize("batch", ["b", 1])
+@pytest.mark.parametrize("mask", [None, ("t", "s"), ("t", 1), ("s",), (2, "t", "s")])
+def test_an_einsum_as_tf2onnx_writes_it_out(batch, mask):
+    """Its scores have a row for each key."""
+    g = Graph(13)
+    q, k, v = (g.input(batch, length, 2, 4) for length in "stt")
+    b, s, t = g.size(q, 0), g.size(q, 1), g.size(k, 1)
+
+    def matrices(x, perm, *sizes):
+        x = g.Transpose(g.Unsqueeze(x, [2]), perm=perm)
+        return g.Reshape(x, g.sizes(g.ReduceProd(g.Gather(g.Shape(x), [0, 1])), *sizes))
+
+    def product(left, right, *sizes):
+        return g.Squeeze(g.Reshape(g.MatMul(left, right), g.sizes(g.Max(b, b), 2, *sizes, 1)), [4])
+
+    q, k, v = (matrices(x, [0, 3, 1, 2, 4], -1, 4) for x in (q, k, v))
+    scores = product(k, g.Transpose(q, perm=[0, 2, 1]), t, s)
+    weights = g.Softmax(g.Add(scores, g.input(*mask)) if mask else scores, axis=2)
+    source = g.model(product(matrices(weights, [0, 1, 4, 2, 3], -1, t), v, s, 4))
+    assert fused(source).counts == ONE
+
+
+@pytest.mark.parametrize(("opset", "axis", "counts"), [(13, 2, ONE), (13, 3, {}), (11, 2, {})])
+def test_transposed_scores_need_a_softmax_over_their_rows(opset, axis, counts):
+    g = Graph(opset)
+    q, k, v = (g.input("b", 2, "s", 4) for _ in range(3))
+    weights = g.Softmax(g.Add(scores_of(g, k, q), g.input("s", "s")), axis=axis)
+    assert fused(g.model(g.MatMul(g.Transpose(weights, perm=[0, 1, 3, 2]), v))).counts == counts
+
+
+@pytest.mark.parametrize("axis", [-1, -2])
+def test_the_maximum_of_each_row_may_be_taken_off_first(axis):
+    g = Graph(14)
+    q, k, v = operands(g)
+    shifted = g.Sub(scores := scores_of(g, q, k), g.ReduceMax(scores, axes=[axis]))
+    assert fused(g.model(g.MatMul(g.Softmax(shifted), v))).counts == (ONE if axis == -1 else {})
+
+
+def test_a_stored_causal_mask_is_passed_as_it_is():
+    g = Graph(14)
+    mask = g.constant(np.triu(np.full((5, 5), -np.inf, np.float32), 1))
+    result = fused(g.model(attend(g, *(g.input("b", 2, 5, 4) for _ in range(3)), mask)))
+    assert (result.op_types, result.node("Attention").input[3]) == (["Attention"], mask)
+
+
 def test_a_scale_that_is_computed_from_the_width():
     g = Graph(14)
     q, k, v = operands(g)

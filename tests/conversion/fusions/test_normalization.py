@@ -54,7 +54,17 @@ def by_sums(g, x, count=8.0):
     return g.Div(first, g.Sqrt(g.Add(1e-3, g.Div(g.ReduceSumSquare(second, axes=[-1]), count))))
 
 
-@pytest.mark.parametrize("write", [as_tensorflow, as_flax, by_sums])
+def as_keras(g, x, width=8, ones=1.0, count=None):
+    rows = g.Reshape(x, [1, -1, width, 1])
+    mean, channels = g.ReduceMean(rows, axes=[0, 2, 3]), g.size(rows, 1)
+    count = count or g.cast(g.ReduceProd(g.Gather(g.Shape(rows), [0, 2, 3]), keepdims=0), np.float32)
+    variance = g.Div(g.ReduceSumSquare(g.Sub(rows, mean), axes=[0, 2, 3], keepdims=0), count)
+    given = g.Expand(ones, channels), g.ConstantOfShape(channels), g.Squeeze(mean, [0, 2, 3]), variance
+    y = g.Reshape(g.BatchNormalization(rows, *given, epsilon=0.1), g.Shape(x))
+    return g.Add(g.Mul(y, g.weight(8)), g.weight(8))
+
+
+@pytest.mark.parametrize("write", [as_tensorflow, as_flax, by_sums, as_keras])
 def test_other_frameworks_spell_a_layer_norm_otherwise(write):
     g = Graph()
     assert fused(g.model(write(g, g.input("b", "s", 8))), 17).op_types == ["LayerNormalization"]
@@ -75,6 +85,9 @@ def without_keepdims(g, x):
         epsilon_outside,
         without_keepdims,
         lambda g, x: by_sums(g, x, 7.0),
+        lambda g, x: as_keras(g, x, width=4),
+        lambda g, x: as_keras(g, x, ones=2.0),
+        lambda g, x: as_keras(g, x, count=7.0),
         lambda g, x: standardized(g, x, [0]),
     ],
 )
