@@ -66,9 +66,8 @@ def parse_runtime(text: str) -> RuntimeName:
 def _runtime_advice(typed: str) -> str:
     from difflib import get_close_matches
 
-    if (parts := re.fullmatch(r"([a-z-]+?)[-=<>~: ]*v?(\d[\d.]*)", typed.lower())) and parts[1] in RUNTIMES[
-        1:
-    ]:
+    parts = re.fullmatch(r"([a-z-]+?)[-=<>~: ]*v?(\d[\d.]*)", typed.lower())
+    if parts and parts[1] in RUNTIMES[1:]:
         return f"a release is named as {parts[1]}=={parts[2]}"
     guess = "".join(f"did you mean {name}? " for name in get_close_matches(typed.lower(), RUNTIMES, 1))
     return f"{guess}{'Choose' if guess else 'choose'} {', '.join(RUNTIMES)} or backend:MODULE"
@@ -80,6 +79,13 @@ class ConvertOptions:
     inline_functions: bool = False
     fuse: bool = False
     static: bool = False
+    for_runtime: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.for_runtime is not None:
+            parse_runtime(self.for_runtime)
+            if not self.verify:
+                raise InputError("--for works by running the model, so it cannot go with --no-verify")
 
 
 class OnePass:

@@ -45,7 +45,7 @@ def test_every_command_shows_examples(command):
 
 def test_an_unforeseen_error_is_neither_a_pass_nor_a_difference(monkeypatch):
     monkeypatch.delenv("ONNXDIFF_TRACEBACK")
-    monkeypatch.setattr("onnxdiff.conversion.inspect", lambda model: 1 / 0)
+    monkeypatch.setattr("onnxdiff.conversion.inspect", lambda *_, **__: 1 / 0)
     code, _, err = cli("inspect", "m.onnx")
     assert (code, err.count("\n")) == (3, 1)
 

@@ -12,6 +12,7 @@ import typer
 from onnxdiff.cli import flags
 from onnxdiff.cli.command import Commands
 from onnxdiff.cli.output import Output
+from onnxdiff.errors import InputError
 
 commands = Commands()
 
@@ -26,6 +27,12 @@ Paths = Annotated[
 To = Annotated[
     list[str] | None,
     typer.Option("--to", metavar="N", help="An opset: 21, latest, or ai.onnx.ml=5. May be repeated."),
+]
+For = Annotated[
+    str | None,
+    typer.Option(
+        "--for", metavar="RUNTIME", help="Make it work there, and verify it there. Named as for --runtime."
+    ),
 ]
 Without = Annotated[
     list[str] | None,
@@ -63,6 +70,7 @@ def _command(direction: Literal["up", "down"] | None) -> Callable[..., None]:
         context: typer.Context,
         paths: Paths = None,
         to: To = None,
+        for_runtime: For = None,
         without: Without = None,
         static: Static = False,
         output: Destination = None,
@@ -94,7 +102,9 @@ def _command(direction: Literal["up", "down"] | None) -> Callable[..., None]:
 
         out = Output(context)
         options = RunOptions(inputs, flags.parse_dims(dim), seed, rtol, atol, device, runtime)
-        how = ConvertOptions(not no_verify, inline_functions, fuse, static)
+        if no_verify and inputs and not static:
+            raise InputError("--inputs is for verification, so it cannot go with --no-verify")
+        how = ConvertOptions(not no_verify, inline_functions, fuse, static, for_runtime)
         order = Order(
             replace(target_of(to or None, ir_version, without, how), lowers_ir_version=direction == "down"),
             direction,
@@ -105,9 +115,7 @@ def _command(direction: Literal["up", "down"] | None) -> Callable[..., None]:
             how,
             options,
         )
-        planned = plan(
-            paths or _default_models(), order.target.opsets, output, in_place, are_named=bool(paths)
-        )
+        planned = plan(paths or _default_models(), order.tag, output, in_place, are_named=bool(paths))
         out.spare(path for job in planned for path in (job.source, job.destination))
         is_single = len(planned) == 1 and planned[0].is_named and scheduler is None
         out.finish(run_one(planned[0], order) if is_single else run_all(planned, order, workers))
@@ -126,12 +134,14 @@ def _default_models() -> list[Path]:
 
 commands.command(
     "convert",
-    help="Move models to any opset, or rid them of some operators, and verify the result by running both.",
+    help="Convert models for a runtime or to any opset, and verify the result by running both.",
     epilog="""\b
 Examples:
+  onnxdiff convert model.onnx --for onnxruntime==1.15
+  onnxdiff convert model.onnx --for opencv --static --inputs sample.npz
   onnxdiff convert models/ --to 17 -o converted/
   onnxdiff convert optimized.onnx --without com.microsoft -o standard.onnx
-  onnxdiff convert model.onnx --to 13 --without Erf""",
+  onnxdiff convert model.onnx --to 12 --static --dim batch=1 --without Erf --without int64""",
 )(_command(None))
 
 commands.command(

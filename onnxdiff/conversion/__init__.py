@@ -1,8 +1,7 @@
 """Moving a model to another opset."""
 
-from onnxdiff.conversion.api import convert
+from onnxdiff.conversion.api import convert, inspect
 from onnxdiff.conversion.batch.runner import convert_many
-from onnxdiff.conversion.inspection import inspect
 from onnxdiff.conversion.pipeline import Conversion
 
 __all__ = ["Conversion", "convert", "convert_many", "inspect"]

@@ -15,11 +15,12 @@ from onnxdiff.conversion import reporting
 from onnxdiff.conversion.checker import blaming_invalid, checked, require_runnable, require_well_formed
 from onnxdiff.conversion.engine.converter import Remark, Rewritten
 from onnxdiff.conversion.engine.lowering import at_full_accuracy, lowered_operators
+from onnxdiff.conversion.engine.matches import Finder
 from onnxdiff.conversion.engine.model_versions import ir_needs
 from onnxdiff.conversion.loading.search import Search
 from onnxdiff.conversion.loading.verdict import with_loading
 from onnxdiff.conversion.opset_ranges import Survey
-from onnxdiff.conversion.sizes import Size, bytes_text, size_of
+from onnxdiff.conversion.sizes import Size, changes, size_of
 from onnxdiff.conversion.stale import corrected, without_unconfirmed_shapes
 from onnxdiff.conversion.targets.parsing import DOMAINS
 from onnxdiff.conversion.targets.restamping import restamped, restamping_blockers
@@ -73,11 +74,14 @@ class Conversion:
         self.close()
 
 
-def convert_model(source: Model, target: Target, how: ConvertOptions, options: RunOptions) -> Conversion:
+def convert_model(
+    source: Model, target: Target, how: ConvertOptions, options: RunOptions, find: Finder | None = None
+) -> Conversion:
+    """`find` takes the place of the fusions."""
     source.require_known_opsets()
     require_well_formed(source)
     with blaming_invalid(source), FallbackCount() as fallbacks:
-        attempt = _Attempt(source, resolved(source, target, how), how, options)
+        attempt = _Attempt(source, resolved(source, target, how), how, options, find)
         try:
             while (conversion := attempt.convert()) is None:
                 pass
@@ -114,14 +118,17 @@ def _restamped(source: Model, target: Target) -> tuple[Model, Target]:
 class _Attempt:
     """A conversion, which starts again whenever a run refutes a declaration, a fusion or an equal form."""
 
-    def __init__(self, source: Model, target: Target, how: ConvertOptions, options: RunOptions) -> None:
-        self._original, self._asked = source, target
+    def __init__(
+        self, source: Model, target: Target, how: ConvertOptions, options: RunOptions, find: Finder | None
+    ) -> None:
+        self._original, self._asked, self._find = source, target, find
         source, target = _restamped(source, target)
         self._source, self._lossy = at_full_accuracy(source, target)
         self._target, self._how, self._options = target, how, options
         self._size = size_of(source)
         self._corrections: list[Finding] = []
-        self._may_assume = self._may_work_around = True
+        # For a runtime that is named, it does not matter what the newest onnxruntime loads.
+        self._may_assume, self._may_work_around = True, not how.for_runtime
         self._restarts = 0
         self._fuser = None
         if how.fuse:
@@ -138,7 +145,7 @@ class _Attempt:
     def convert(self) -> Conversion | None:
         """None when it has to be tried again."""
         source, target, how = self._source, self._target, self._how
-        find = self._fuser.find if self._fuser else None
+        find = self._fuser.find if self._fuser else self._find
         search = Search(source, how, self._may_assume)
         trial = (search.loadable if self._may_work_around else search.plain)(target, find)
         rewritten = trial.rewritten
@@ -184,8 +191,9 @@ class _Attempt:
             self._may_work_around = False
             return None
         verdict = reporting.verdict(self._asked if self._asked.opsets else target, rewritten, verification)
+        report = replace(report, verdict=verdict)
         return Conversion(
-            with_loading(replace(report, verdict=verdict), search, target, trial), rewritten.model
+            report if how.for_runtime else with_loading(report, search, target, trial), rewritten.model
         )
 
     def _verify(self, rewritten: Rewritten) -> Verification | None:
@@ -218,31 +226,14 @@ def _changes(
     source: Model, target: Target, rewritten: Rewritten, old: Size, new: Size
 ) -> tuple[dict[str, str], dict[str, Any]]:
     result, count = rewritten.model, sum(bool(rewrite.descriptions) for rewrite in rewritten.rewrites)
-    moves = {
-        domain_label(d): [source.opsets.get(d), v]
-        for d, v in result.opsets.items()
-        if d in rewritten.target.opsets or d in target.opsets
-    }
-    ir_versions = [source.proto.ir_version, result.proto.ir_version]
-    steps = [f"{label} {start or 'none'} -> {end}" for label, (start, end) in moves.items()]
-    steps.append("IR {} -> {}".format(*ir_versions))
-    summary = {"opset": ", ".join(steps), **({"latest": target.reason} if target.reason else {})}
-    summary["rewritten"] = counted(count, "node")
-    summary["size"] = (
-        f"{old.nodes:,} -> {counted(new.nodes, 'node')}, {bytes_text(old.bytes)} -> {bytes_text(new.bytes)}"
-    )
+    lines, figures = changes(source, result, {*rewritten.target.opsets, *target.opsets}, (old, new))
+    summary = {"opset": lines["opset"], **({"latest": target.reason} if target.reason else {})}
+    summary |= {"rewritten": counted(count, "node"), **lines}
     if (before := len(source.proto.functions)) != (after := len(result.proto.functions)):
         summary["functions"] = (
             f"{before:,} became {after:,}, as their calls differ" if after else f"{before:,} inlined"
         )
-    sizes = {name: [getattr(old, name), getattr(new, name)] for name in Size._fields}
-    return summary, {
-        "opsets": moves,
-        "ir_version": ir_versions,
-        "rewritten": count,
-        **sizes,
-        "verification": None,
-    }
+    return summary, {**figures, "rewritten": count, "verification": None}
 
 
 def _has_breaking(findings: list[Finding]) -> bool:

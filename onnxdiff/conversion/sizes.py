@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Container
+from typing import Any, NamedTuple
 
 from onnx import TensorProto
 
@@ -10,6 +11,8 @@ from onnxdiff.conversion.builders.tensors import LARGEST_TABLE
 from onnxdiff.model import Model
 from onnxdiff.model.traversal import bodies, tensors
 from onnxdiff.model.weights import byte_size
+from onnxdiff.opsets.domains import domain_label
+from onnxdiff.util.wording import counted
 
 
 class Size(NamedTuple):
@@ -36,3 +39,24 @@ def bytes_text(count: int) -> str:
         if count >= scale:
             return f"{count / scale:,.1f} {unit}"
     return f"{count} B"
+
+
+def changes(
+    source: Model, result: Model, domains: Container[str], sizes: tuple[Size, Size]
+) -> tuple[dict[str, str], dict[str, Any]]:
+    """The versions and sizes of both: lines for people, and figures for programs."""
+    old, new = sizes
+    moves = {
+        domain_label(domain): [source.opsets.get(domain), opset]
+        for domain, opset in result.opsets.items()
+        if domain in domains or opset != source.opsets.get(domain, opset)
+    }
+    ir_versions = [source.proto.ir_version, result.proto.ir_version]
+    steps = [f"{label} {start or 'none'} -> {end}" for label, (start, end) in moves.items()]
+    lines = {
+        "opset": ", ".join([*steps, "IR {} -> {}".format(*ir_versions)]),
+        "size": f"{old.nodes:,} -> {counted(new.nodes, 'node')}, "
+        f"{bytes_text(old.bytes)} -> {bytes_text(new.bytes)}",
+    }
+    figures = {name: [getattr(old, name), getattr(new, name)] for name in Size._fields}
+    return lines, {"opsets": moves, "ir_version": ir_versions, **figures}

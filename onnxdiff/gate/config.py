@@ -31,7 +31,7 @@ _STANDARD_DOMAINS = ("ai.onnx", "ai.onnx.ml", "ai.onnx.preview", "ai.onnx.previe
 _KEYS = (
     *("format", "models", "exclude", "against", "fail-on", "baseline"),
     *("snapshot", "schema-modules", "contrib", "used-operators-only"),
-    *("opsets", "banned-operators", "severity", "ignore", "rtol", "atol", "run"),
+    *("opsets", "banned-operators", "severity", "ignore", "rtol", "atol", "run", "runtimes"),
 )
 _EVERYTHING = (Pattern("**"),)
 
@@ -80,6 +80,7 @@ class Config:
     ignores: tuple[Ignore, ...] = ()
     tolerances: Mapping[str, float] = field(default_factory=dict)
     runs: tuple[Run, ...] = ()
+    runtimes: tuple[str, ...] = ()
 
     @property
     def baseline_file(self) -> Path:
@@ -200,6 +201,7 @@ def _config(section: Section) -> Config:
         ignores=_ignores(section),
         tolerances=_tolerances(section),
         runs=_runs(section),
+        runtimes=tuple(_runtime(section, "runtimes", text) for text in section.strings("runtimes")),
     )
 
 
@@ -283,11 +285,11 @@ def _thresholds(section: Section) -> dict[str, float]:
         raise section.error("", str(error)) from error
 
 
-def _runtime(section: Section) -> str | None:
+def _runtime(section: Section, key: str, text: str) -> str:
     try:
-        return None if (text := section.get("runtime", str)) is None else str(parse_runtime(text))
+        return str(parse_runtime(text))
     except InputError as error:
-        raise section.error("runtime", str(error)) from error
+        raise section.error(key, str(error)) from error
 
 
 def _runs(section: Section) -> tuple[Run, ...]:
@@ -305,7 +307,9 @@ def _runs(section: Section) -> tuple[Run, ...]:
             "dims": {name: dims.count(name) for name in dims.values},
             "seed": entry.count("seed"),
             "device": entry.get("device", str),
-            "runtime": _runtime(entry),
+            "runtime": None
+            if (text := entry.get("runtime", str)) is None
+            else _runtime(entry, "runtime", text),
         }
         given = {name: value for name, value in options.items() if value is not None}
         paths = entry.patterns("paths") or _EVERYTHING

@@ -116,6 +116,7 @@ class ModelJob:
                 result.status = "new"
                 result.findings.append(added(pair.new, model))
                 result.findings += self._checker_findings(pair, model, None)
+                result.findings += self._runtime_findings(model, None)
             elif not is_same:
                 result.status = "changed"
                 self._compare(pair, model, result)
@@ -130,14 +131,30 @@ class ModelJob:
             differing = (each for each in reports if any(f.area is Area.BEHAVIOR for f in each.findings))
             result.figures = next(differing, reports[0]).data
             result.findings += self._checker_findings(pair, model, old)
+            result.findings += self._runtime_findings(model, old)
+
+    def _runtime_findings(self, model: Model, old: Model | None) -> Iterator[Finding]:
+        config, path = self.changes.config, self.pair.path
+        if config.runtimes:
+            from onnxdiff.gate.runtimes import runtime_findings
+
+            digest = hashlib.sha256(" ".join(_content_ids(self.changes.current, path)).encode()).hexdigest()
+            options = [
+                self._options(run) for run in config.runs_of(self.changes.relative(path)) or [Run((), {})]
+            ]
+            for each in runtime_findings(model, old, config.runtimes, options):
+                yield replace(each, details={"digest": digest, "place": ""})
+
+    def _options(self, run: Run) -> RunOptions:
+        options = {**self.changes.config.tolerances, **run.options, **self.options}
+        for key in ("dims", "thresholds"):
+            options[key] = {**run.options.get(key, {}), **self.options.get(key, {})}
+        return RunOptions(**options, folder=self.folder)
 
     def _comparison(self, old: Model, new: Model, run: Run, execute: bool) -> Report:
         from onnxdiff.diff import compare_models
 
-        options = {**self.changes.config.tolerances, **run.options, **self.options}
-        for key in ("dims", "thresholds"):
-            options[key] = {**run.options.get(key, {}), **self.options.get(key, {})}
-        chosen = RunOptions(**options, folder=self.folder)
+        chosen = self._options(run)
         try:
             report = compare_models(old, new, run=execute, options=chosen, digests=self.digests)
             report = self._as_accepted(

@@ -40,6 +40,11 @@ _BACKWARDS = {"starts": (-1.0, -1.0), "ends": (-5.0, -4.0)}
 _PARAMETERS = {*_LIMITS, *traits.STRUCTURAL_INPUTS, "indices", "rois", "values", "training_mode"}
 _TAKES_SCORES = {*traits.SOFTMAXES, "ReduceLogSumExp"}
 _ATTENDS = {"Attention", *_TAKES_SCORES}
+# By operator and the position of its indices: that of the table whose rows they pick.
+_EMBEDDINGS = {
+    **{("EmbedLayerNormalization", indices): table for indices, table in ((0, 2), (1, 4), (8, 3))},
+    ("GatherBlockQuantized", 1): 0,
+}
 _ROLES = {"Reshape:1": "shape", "axes": "axes", "DynamicSlice:3": "axes"}
 _POSITIVE_NAME = re.compile(
     r"(?i)(^|_)(scale|temperature|speed|rate|ratio|std|sigma|eps(ilon)?|variance)s?($|_)"
@@ -88,7 +93,11 @@ def constraint_on(graphs: list[Scope], name: str, dimensions: Dimensions) -> Con
         is_mask = formal_name == "attn_mask" or ("mask" in str(name).lower() and node.op_type not in _ATTENDS)
         constraint.is_mask |= is_mask
         constraint.is_additive |= node.op_type in (("Add", "Attention") if is_mask else _TAKES_SCORES)
-        if position == 1:
+        if (table := _EMBEDDINGS.get((node.op_type, position))) is not None:
+            constraint.narrow(
+                0, (dimensions.known((node.scope.shape(node.input(table)) or [None])[0]) or 2) - 1
+            )
+        elif position == 1:
             _fit_to_first_input(constraint, node, dimensions)
         if node.domain == ML_DOMAIN or node.op_type == "TfIdfVectorizer":
             for attribute in node.attribute_protos():

@@ -92,6 +92,13 @@ QLINEAR = _named(
 )
 """A scale and a zero point follow each of their quantized inputs."""
 
+QUANTIZED = _named(
+    "ConvInteger DequantizeLinear DynamicQuantizeLSTM DynamicQuantizeLinear DynamicQuantizeMatMul "
+    "GatherBlockQuantized MatMulInteger MatMulIntegerToFloat MatMulNBits QAttention QuantizeLinear",
+    QLINEAR,
+)
+"""A runtime may compute them, and the nodes that read their results, in 8 bits."""
+
 FIXED_RANK = {"DepthToSpace": 4, "RoiAlign": 4, "SpaceToDepth": 4}
 KEEPS_RANK_OF_TWO = _named(
     "Conv ConvTranspose DeformConv GatherElements GridSample ScatterElements TensorScatter"

@@ -338,3 +338,15 @@ def test_workers_in_another_folder_find_the_models_and_inputs():
             onnxdiff.convert_many("m.onnx", 21, inputs="x.npz", executor=executor).verdict == "1 converted."
         )
     assert "m.opset21.onnx" in files()
+
+
+def test_the_latest_opset_is_in_the_name_of_the_result():
+    onnx.save(parse("g (float[2] x) => (float[2] y) { y = RandomNormalLike(x) }", 13), "m.onnx")
+    assert cli("upgrade", "m.onnx", "--to", "latest").code == 0
+    (written,) = Path().glob("m.opset*.onnx")
+    assert written.name == f"m.opset{onnx.load(written).opset_import[0].version}.onnx"
+
+
+def test_a_batch_says_where_the_outputs_were_not_compared():
+    onnx.save(parse("g (float[2] x) => (float[2] y) { y = mine.Secret(x) }", 13, mine=1), "m.onnx")
+    assert "The outputs of 1 were NOT compared" in cli("upgrade", ".", "--to", "17").out

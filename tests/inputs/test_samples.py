@@ -152,3 +152,12 @@ def test_an_npy_file_serves_a_model_that_lists_its_weights_as_inputs(tmp_path):
     model = parse("g (float[1] x, float[1] w) => (float[1] y) <float[1] w = {2}> { y = Mul(x, w) }", 8, 3)
     np.save(tmp_path / "x.npy", [5.0])
     assert next(iter(Samples([load(model)], RunOptions(tmp_path / "x.npy")))) == {"x": 5}
+
+
+def test_ids_stay_within_the_tables_of_a_fused_embedding():
+    graph = """g (int32[2, 3] ids) => (float[2, 3, 1] y)
+        <float[4, 1] words = {1, 2, 3, 4}, float[3, 1] places = {1, 2, 3}, float[1] one = {1}> {
+        y, count = com.microsoft.EmbedLayerNormalization(ids, , words, places, , one, one)
+    }"""
+    for feeds in Samples([load(parse(graph, 14, **{"com.microsoft": 1}))], RunOptions()):
+        assert set(feeds["ids"].flat) <= {0, 1, 2, 3}

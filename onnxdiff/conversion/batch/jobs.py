@@ -12,10 +12,13 @@ from pathlib import Path
 from onnxdiff.errors import InputError
 from onnxdiff.model.io import text
 from onnxdiff.model.io.discovery import models_in
+from onnxdiff.opsets.domains import ML_DOMAIN
+from onnxdiff.options import parse_runtime
 
 PathName = str | os.PathLike[str]
 
-_OUTPUT_TAG = re.compile(r"(\.opset\d+|\.ml\d+|\.converted)+$")
+_TAG_WORDS = {"": "opset", ML_DOMAIN: "ml"}
+_OUTPUT_TAG = re.compile(r"(\.opset\d+|\.ml\d+|\.converted|\.for-[a-z][\w.-]*)+$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +32,7 @@ class Job:
 
 def plan(
     paths: Iterable[PathName],
-    targets: Mapping[str, int],
+    tag: str,
     destination: PathName | None,
     in_place: bool,
     are_named: bool = True,
@@ -50,7 +53,7 @@ def plan(
         if output is not None:
             target = output / relative if to_folder else output
         else:
-            target = source if in_place else _beside(source, targets)
+            target = source if in_place else beside(source, tag)
         jobs.append(Job(source, target, is_named and are_named, to_folder))
     if not in_place:
         _refuse_collisions(jobs)
@@ -90,7 +93,15 @@ def without_earlier_outputs(paths: list[Path]) -> list[Path]:
     return [path for path in paths if not is_output(path)]
 
 
-def _beside(source: Path, targets: Mapping[str, int]) -> Path:
+def output_tag(opsets: Mapping[str, object], runtime: str | None) -> str:
+    """What a result's name has before its suffix."""
+    tag = "".join(f".{word}{opsets[domain]}" for domain, word in _TAG_WORDS.items() if domain in opsets)
+    if runtime:
+        name = parse_runtime(runtime)
+        tag += f".for-{name.name}" + f"-{name.version}" * bool(name.version)
+    return tag or ".converted"
+
+
+def beside(source: Path, tag: str) -> Path:
     stem = source.stem if source.suffix.lower() in (".onnx", ".pb") or text.format_of(source) else source.name
-    tag = "".join(f".{'ml' if domain else 'opset'}{version}" for domain, version in sorted(targets.items()))
-    return source.parent / f"{stem}{tag or '.converted'}.onnx"
+    return source.parent / f"{stem}{tag}.onnx"

@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from onnxdiff.conversion.api import converted, target_of
-from onnxdiff.conversion.batch.jobs import Job, PathName, plan
+from onnxdiff.conversion.batch.jobs import Job, PathName, beside, output_tag, plan
 from onnxdiff.conversion.engine.model_versions import ir_needs
+from onnxdiff.conversion.pipeline import resolved
 from onnxdiff.conversion.targets.parsing import Names, To
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.errors import ConversionError, InputError, OnnxdiffError, RunError
 from onnxdiff.findings import Finding, Outcome, Report, Severity, Table
 from onnxdiff.model import Model, load
+from onnxdiff.model.io import text
 from onnxdiff.model.io.writing import check_destination, has_content
 from onnxdiff.opsets.domains import domain_label
 from onnxdiff.options import ConvertOptions, RunOptions
@@ -50,6 +52,10 @@ class Order:
     how: ConvertOptions
     options: RunOptions
 
+    @property
+    def tag(self) -> str:
+        return output_tag(self.target.opsets, self.how.for_runtime)
+
 
 def convert_many(
     paths: PathName | Iterable[PathName],
@@ -65,6 +71,7 @@ def convert_many(
     fuse: bool = False,
     without: Names = (),
     static: bool = False,
+    target: str | None = None,
     executor: Workers = None,
     **execution: Any,
 ) -> Report:
@@ -72,10 +79,9 @@ def convert_many(
 
     `execution` is as for `convert`. With an `executor`, its workers must see the same files.
     """
-    how = ConvertOptions(verify, inline_functions, fuse, static)
-    target = target_of(to, ir_version, without, how)
+    how = ConvertOptions(verify, inline_functions, fuse, static, target)
     order = Order(
-        target,
+        target_of(to, ir_version, without, how),
         None,
         bool(output),
         in_place,
@@ -84,7 +90,7 @@ def convert_many(
         how,
         RunOptions(**execution),
     )
-    jobs = plan([paths] if isinstance(paths, str | os.PathLike) else paths, target.opsets, output, in_place)
+    jobs = plan([paths] if isinstance(paths, str | os.PathLike) else paths, order.tag, output, in_place)
     return run_all(jobs, order, executor)
 
 
@@ -111,6 +117,10 @@ def run_one(job: Job, order: Order) -> Report:
     """Raises `InputError`; a refusal is a report."""
     with load(job.source) as model:
         try:
+            if order.target.latest:
+                order = replace(order, target=resolved(model, order.target, order.how))
+                if not (order.has_output or order.in_place):
+                    job = replace(job, destination=beside(job.source, order.tag))
             if reason := _reason_to_skip(job, order, model):
                 data = {"skipped": True}
                 return Report("conversion", model.name, Outcome.PASSED, f"Skipped: {reason}.", data=data)
@@ -122,9 +132,15 @@ def run_one(job: Job, order: Order) -> Report:
 def _convert(job: Job, order: Order, model: Model) -> Report:
     if job.destination.parent.exists() or not job.makes_folders:
         check_destination(model, job.destination, in_place=order.in_place)
+    if order.how.for_runtime and text.format_of(job.destination):
+        raise InputError(f"{job.destination}: runtimes do not read ONNX as text; name an .onnx file with -o")
     _refuse_to_overwrite(job, order)
     conversion = converted(model, order.target, order.how, order.options)
     report, written = conversion.report, []
+    if report.data.get("unchanged") and not order.has_output and not text.format_of(job.source):
+        return replace(
+            report, summary={**report.summary, "written": "nothing"}, data={**report.data, "written": []}
+        )
     if not order.dry_run:
         _refuse_to_overwrite(job, order)  # It may have come in the meantime.
         try:
@@ -158,7 +174,10 @@ def _reason_to_skip(job: Job, order: Order, model: Model) -> str:
                 raise InputError(f"{model.name}: {state}; use `onnxdiff {'up' if move > 0 else 'down'}grade`")
             return f"{state}, past the target"
     has_work = (
-        any(moves.values()) or order.how.static or (order.how.inline_functions and model.function_protos)
+        any(moves.values())
+        or order.how.static
+        or order.how.for_runtime
+        or (order.how.inline_functions and model.function_protos)
     )
     has_work = has_work or _changes_ir_version(model, order.target) or _has_excluded(model, order.target)
     if not has_work and not order.has_output and order.how.fuse:
@@ -170,7 +189,7 @@ def _reason_to_skip(job: Job, order: Order, model: Model) -> str:
         return f"it is already at {order.target}" if is_imported else "it does not use that domain"
     if not job.is_named and _would_overwrite(job, order) and job.destination.is_file():
         # Times of change cannot tell: `cp -p` and `mv` keep them, and they know nothing of the options.
-        result = converted(model, order.target, replace(order.how, verify=False), order.options)
+        result = converted(model, order.target, order.how, order.options)
         if has_content(job.destination, result._model):
             return f"{job.destination.name} is already there, and up to date"
     return ""
@@ -187,15 +206,27 @@ def _changes_ir_version(model: Model, target: Target) -> bool:
 
 
 def _failure(job: Job, error: Exception) -> Report:
-    is_ours = isinstance(error, OnnxdiffError)
-    cause = str(error) if is_ours else f"{job.source}: onnxdiff failed with {error!r}"
+    cause = (
+        str(error) if isinstance(error, OnnxdiffError) else f"{job.source}: onnxdiff failed with {error!r}"
+    )
     outcome = Outcome(error.exit_code) if isinstance(error, OnnxdiffError) else Outcome.UNDECIDED
     finding = NOT_CONVERTED.finding(str(job.source), "", cause)
     return Report("conversion", str(job.source), outcome, cause, (finding,))
 
 
+def _status(report: Report) -> str:
+    if report.data.get("skipped") or report.data.get("unchanged"):
+        return "skipped" if report.data.get("skipped") else "unchanged"
+    return _STATUS[report.outcome]
+
+
+def _is_uncompared(report: Report) -> bool:
+    verification = report.data.get("verification")
+    return report.outcome is Outcome.PASSED and bool(verification and not verification["whole_model"])
+
+
 def _summarise(jobs: list[Job], reports: list[Report], order: Order) -> Report:
-    statuses = ["skipped" if report.data.get("skipped") else _STATUS[report.outcome] for report in reports]
+    statuses = list(map(_status, reports))
     counts = ", ".join(f"{count:,} {status}" for status, count in Counter(statuses).most_common())
     outcomes = list(_STATUS)
     entries = sorted(
@@ -207,13 +238,24 @@ def _summarise(jobs: list[Job], reports: list[Report], order: Order) -> Report:
         for finding in report.findings
     ]
     rows = [
-        (str(job.source), status, report.summary["written"] if status == "converted" else report.verdict)
+        (
+            str(job.source),
+            status,
+            report.summary["written"]
+            if status == "converted" and not _is_uncompared(report)
+            else report.verdict,
+        )
         for job, status, report in entries
     ]
     caveats = " NOT verified." * (not order.how.verify) + " Nothing was written." * order.dry_run
+    if uncompared := sum(map(_is_uncompared, reports)):
+        caveats = f" The outputs of {uncompared:,} were NOT compared.{caveats}"
+    goals = [f"to {order.target}"] * bool(str(order.target)) + [f"for {order.how.for_runtime}"] * bool(
+        order.how.for_runtime
+    )
     return Report(
         "conversions",
-        f"{counted(len(jobs), 'model')} to {order.target}",
+        " ".join([counted(len(jobs), "model"), *goals]),
         entries[0][2].outcome,
         f"{counts}.{caveats}",
         tuple(findings),

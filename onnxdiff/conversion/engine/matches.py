@@ -20,7 +20,7 @@ class Match:
     nodes: Sequence[Node]
     """In running order."""
     op_type: str
-    """What they become. They stay as they are if the target does not take it."""
+    """What they become. They stay as they are if the target does not take it. Empty for any form."""
     apply: Callable[[Edit], None]
     stand_in: Callable[[Overlay], Sequence[Node]] | None = None
     """Makes the nodes to verify in their place, if the edit is right only for inputs of a certain form."""
@@ -65,7 +65,7 @@ class Replacements:
                 new = converter.settle(edit)
             except Refusal:
                 continue
-            if any(node.op_type == match.op_type for node in new):
+            if not match.op_type or any(node.op_type == match.op_type for node in new):
                 yield match, self._merged(new), list(dict.fromkeys(edit.notes + converter.notes))
 
     def _merged(self, new: Sequence[Node]) -> list[Node]:

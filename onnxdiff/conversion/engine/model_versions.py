@@ -47,7 +47,8 @@ def set_ir_version(proto: ModelProto, source: Model, target: Target) -> None:
     if target.ir_version or target.lowers_ir_version or is_lower:
         proto.ir_version = max(target.ir_version or 0, *ir_needs(proto, source).values())
     else:
-        proto.ir_version = max(proto.ir_version, *_needs_of_opsets(proto, source).values())
+        if opsets != source.opsets:
+            proto.ir_version = max(proto.ir_version, *_needs_of_opsets(proto, source).values())
         if proto.ir_version < 4:
             proto.ir_version = 3 + _has_unlisted_initializers(proto, source)
     if source.proto.ir_version < 4 <= proto.ir_version:

@@ -28,8 +28,6 @@ def parse_target(to: To | None, ir_version: int | None = None, without: Names = 
             f"--ir-version {ir_version}: the installed onnx writes IR versions 3 to {IR_VERSION}"
         )
     names = excluded_names(without)
-    if to is None and not names:
-        raise InputError("give --to, or --without to stay at the model's opset")
     wanted = {} if to is None else _opsets(to)
     opsets = {domain: version or _ceiling(domain) for domain, version in wanted.items()}
     target = Without(opsets, ir_version, names=names) if names else Target(opsets, ir_version)

@@ -1,0 +1,1 @@
+"""Making a model work on a runtime, by asking that runtime."""

@@ -1,0 +1,111 @@
+"""Whether a runtime's outputs are the reference's, within what two sound runtimes differ by."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxdiff.comparator.precision import Precision
+from onnxdiff.comparator.tolerance import NOISE_FLOOR, Closeness, is_float, measure, peak
+from onnxdiff.inputs.samples import Feeds
+from onnxdiff.model import Model
+from onnxdiff.model.places import MAIN
+from onnxdiff.opsets import traits
+from onnxdiff.options import RunOptions
+
+ACROSS_RUNTIMES = 1e-3
+"""Runtimes approximate exp, tanh and erf, and sum in other orders."""
+NARROW, NARROW_OF_PEAK = 0.1, 0.05
+"""In 8 or 16 bits they also round at other places: one fuses what another computes step by step. Then no
+element may be off by more than the second share of the output's largest magnitude either."""
+_FEWEST_IN_SLICE = 4
+
+
+class Agreement:
+    def __init__(self, source: Model, options: RunOptions) -> None:
+        self._options, self._precision = options, Precision(source)
+        self._quantized: set[str] = set()
+        for node in source.graph.nodes:
+            inner = (
+                each for scope in (*node.subgraphs.values(), node.body) if scope for each in scope.executed()
+            )
+            is_quantizer = any(each.op_type in traits.QUANTIZED for each in (node, *inner))
+            if node.op_type not in traits.READS_ONLY_SHAPE and (
+                is_quantizer or not self._quantized.isdisjoint(node.reads)
+            ):
+                self._quantized.update(filter(None, node.outputs))
+        self._is_narrow = bool(self._quantized) or self._precision.has_halves
+        self._known = source.graph
+        self.padded_outputs: set[str] = set()
+        """Those that agreed only outside the padding."""
+
+    def rtol(self, name: str) -> float:
+        if self._options.rtol is not None:
+            return self._options.rtol
+        if not self._is_narrow:
+            return ACROSS_RUNTIMES
+        is_half = self._precision.rtol((MAIN, name)) > ACROSS_RUNTIMES
+        return (
+            NARROW if is_half or name in self._quantized or not self._known.defines(name) else ACROSS_RUNTIMES
+        )
+
+    def of(self, name: str, expected: Any, actual: Any, feeds: Feeds) -> Closeness:
+        """A query that a mask hides may attend to nothing, and runtimes differ on what it then gives."""
+        found = self._measure(name, expected, actual)
+        if not found.agrees and not found.mismatch and is_float(expected) and np.isfinite(actual).all():
+            for is_kept in _unpadded(feeds, expected.shape):
+                if (rest := self._measure(name, expected, np.where(is_kept, actual, expected))).agrees:
+                    self.padded_outputs.add(name)
+                    return rest
+        return found
+
+    def _measure(self, name: str, expected: Any, actual: Any) -> Closeness:
+        options, rtol = self._options, self.rtol(name)
+        if name in self._quantized and _is_quantized(expected) and _is_quantized(actual):
+            options = replace(options, atol=1 if options.atol is None else options.atol)
+        found = measure(expected, actual, options, least_rtol=rtol)
+        if not (found.agrees and found.max_abs):
+            return found
+        if options.rtol is not None or options.atol is not None or not is_float(expected):
+            return found
+        largest = peak(expected)
+        is_far = rtol == NARROW and found.max_abs > max(NARROW_OF_PEAK * largest, NOISE_FLOOR)
+        floor = max(ACROSS_RUNTIMES * rtol * largest, NOISE_FLOOR)
+        return replace(found, agrees=not (is_far or _loses_a_slice(expected, actual, floor)))
+
+
+def _loses_a_slice(expected: NDArray[Any], actual: NDArray[Any], floor: float) -> bool:
+    """As scores may be lost beside the coordinates of boxes. A few elements can be small by chance."""
+    old, new = (np.nan_to_num(each.astype(np.float64), posinf=0, neginf=0) for each in (expected, actual))
+    error = np.abs(new - old)
+    for axis in range(old.ndim):
+        others = tuple(other for other in range(old.ndim) if other != axis)
+        is_lost = error.sum(others) > np.abs(old).sum(others) / 2
+        if (
+            is_lost & (error.max(others) > floor) & (np.count_nonzero(old, others) >= _FEWEST_IN_SLICE)
+        ).any():
+            return True
+    return False
+
+
+def _is_quantized(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype in (np.int8, np.uint8)
+
+
+def _unpadded(feeds: Feeds, shape: tuple[int, ...]) -> Iterator[NDArray[np.bool_]]:
+    """For each way in which a [batch, sequence] mask of ones and zeros fits the shape."""
+    for name, mask in feeds.items():
+        is_mask = "attention_mask" in name.lower() and isinstance(mask, np.ndarray) and mask.ndim == 2
+        if (
+            is_mask
+            and len(shape) > 2
+            and len(mask) == shape[0]
+            and np.isin(mask, (0, 1)).all()
+            and mask.any()
+        ):
+            for axis in (axis for axis in range(1, len(shape) - 1) if shape[axis] == mask.shape[1]):
+                yield np.expand_dims(mask == 1, [a for a in range(1, len(shape)) if a != axis])

@@ -1,0 +1,79 @@
+"""The first node that a runtime fails on, by bisection over the nodes that lead to it.
+
+A node is tried in the company of all that comes before it, on the model's own inputs. Cut out alone it would
+not show an optimizer's fault or a symbolic size, and its inputs may be of types that no runtime takes there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from onnx import TensorProto, helper
+
+from onnxdiff.conversion.deployment.trials import Failure
+from onnxdiff.model import Model, Node
+from onnxdiff.model.edit.extraction import excerpt
+from onnxdiff.model.edit.overlay import Names
+from onnxdiff.opsets import traits
+
+
+class Location(NamedTuple):
+    node: Node
+    part: Model
+    """The node, and all that leads to it."""
+    failure: Failure
+
+
+def first_failing(model: Model, test: Callable[[Model], Failure | None], sound: set[str]) -> Location | None:
+    """`sound` has the values that the runtime is known to give, and gains those that it is seen to."""
+    graph, found, stride = model.graph, None, 4
+    suspects, varying = [], set(graph.inputs).difference(graph.initializers)
+    for node in leading_to(model, graph.outputs):
+        # Not every runtime can give a constant, so such a node is tried with the first that reads it.
+        if not varying.isdisjoint(node.reads) or node.op_type in traits.RANDOM:
+            suspects.append(node)
+            varying.update(filter(None, node.outputs))
+    while suspects := [node for node in suspects if not sound.issuperset(filter(None, node.outputs))]:
+        # Most faults are in the first layer, so the parts start small and grow.
+        node = suspects[min(stride, (len(suspects) - 1) // 2)]
+        nodes = leading_to(model, node.outputs)
+        if failure := test(part := _part(model, nodes)):
+            found = Location(node, part, failure)
+            within = set(nodes[:-1])
+            suspects = [each for each in suspects if each in within]
+        else:
+            sound.update(name for each in nodes for name in each.outputs)
+            stride *= 3
+    return found
+
+
+def leading_to(model: Model, names: Iterable[str]) -> list[Node]:
+    """In running order."""
+    needed, nodes = set(filter(None, names)), []
+    for node in reversed(model.graph.nodes):
+        if not needed.isdisjoint(node.outputs):
+            nodes.append(node)
+            needed.update(filter(None, node.reads))
+    return nodes[::-1]
+
+
+def _part(model: Model, nodes: list[Node]) -> Model:
+    graph, read = model.graph, {name for node in nodes for name in node.reads}
+    fed = [value for value in model.proto.graph.input if value.name not in graph.initializers]
+    inputs = {value.name: value.type for value in fed if value.name in read}
+    outputs = [name for name in nodes[-1].outputs if name and graph.is_used(name)]
+    proto, names = excerpt(nodes, inputs, (), model).proto, Names(graph)
+    computed = {name for node in nodes[:-1] for name in node.outputs}
+    proto.graph.value_info.extend(value for value in model.proto.graph.value_info if value.name in computed)
+    for name in outputs:
+        shape, elem_type = graph.shape(name), graph.elem_type(name)
+        sizes = None if shape is None else [size if isinstance(size, int) else None for size in shape]
+        # Some runtimes compute in a type that they cannot hand over.
+        if elem_type not in (0, TensorProto.FLOAT, TensorProto.STRING) and name not in graph.outputs:
+            cast = helper.make_node("Cast", [name], [names.fresh(name)], to=TensorProto.FLOAT)
+            proto.graph.node.append(cast)
+            name, elem_type = cast.output[0], TensorProto.FLOAT
+        known = helper.make_tensor_type_proto(elem_type, sizes) if elem_type else graph.type(name)
+        proto.graph.output.add(name=name, type=known)
+    return Model(proto, model.weights)

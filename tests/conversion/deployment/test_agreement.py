@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from onnxdiff.conversion.deployment.agreement import Agreement
+from onnxdiff.model import load
+from onnxdiff.options import RunOptions
+from tests.support import parse
+
+MODEL = """g (float[n, 6] x) => (float[n, 6] plain, float[n, 6] quantized) <float s = {0.1}> {
+    plain = Relu(x)
+    q = QuantizeLinear(x, s)
+    quantized = DequantizeLinear(q, s)
+}"""
+VALUES = np.random.default_rng(0).normal(size=(2, 5, 6)).astype(np.float32)
+
+
+def agrees(name, expected, actual, feeds=None, **options):
+    return (
+        Agreement(load(parse(MODEL, 18)), RunOptions(**options))
+        .of(name, expected, actual, feeds or {})
+        .agrees
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "error", "expected"),
+    [("plain", 1e-4, True), ("plain", 1e-2, False), ("quantized", 2e-2, True), ("quantized", 8e-2, False)],
+)
+def test_only_an_output_behind_a_quantizer_gets_its_tolerance(name, error, expected):
+    assert agrees(name, VALUES, VALUES * np.float32(1 + error)) == expected
+
+
+def test_the_users_tolerance_goes_first():
+    assert not agrees("quantized", VALUES, VALUES * np.float32(1.02), rtol=1e-3)
+
+
+def test_scores_do_not_hide_beside_coordinates():
+    boxes = np.tile(np.float32([300, 200, 500, 400, 0.98, 1]), (8, 1))
+    assert not agrees("quantized", boxes, np.where(boxes == np.float32(0.98), np.float32(3), boxes))
+
+
+@pytest.mark.parametrize(("position", "value", "expected"), [(0, 9, True), (0, np.nan, False), (1, 9, False)])
+def test_a_padded_position_may_hold_any_finite_value(position, value, expected):
+    actual = VALUES.copy()
+    actual[0, position] = value
+    mask = np.array([[0, 1, 1, 1, 1], [1] * 5])
+    assert agrees("plain", VALUES, actual, {"attention_mask": mask}) == expected
