@@ -15,9 +15,11 @@ from onnx import helper
 from onnxdiff.comparator.tolerance import Closeness, combine
 from onnxdiff.conversion.deployment.agreement import Agreement
 from onnxdiff.conversion.deployment.samples import Reference, Sample
+from onnxdiff.conversion.targets.restamping import restamped_if_equal
 from onnxdiff.errors import RunError
 from onnxdiff.model import Model, save
 from onnxdiff.model.io import text
+from onnxdiff.opsets.domains import CONTRIB_DOMAIN
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import Runtime, RuntimeFailure, Session, Stage, open_session
 
@@ -50,6 +52,8 @@ class Unverifiable(Exception):
 class Trials:
     def __init__(self, source: Model, runtime: Runtime, options: RunOptions) -> None:
         self.runtime, self.options = runtime, options
+        # That domain has one version, but exporters stamp it with that of ai.onnx.
+        source = restamped_if_equal(source, {CONTRIB_DOMAIN: 1})
         self._reference_options = replace(options, device="cpu")
         self.reference = Reference(without_randomness(source), self._reference_options)
         self.agreement = Agreement(source, options)

@@ -13,6 +13,8 @@ from onnxdiff.conversion.deployment.remedies import Remedy, to_opset
 from onnxdiff.conversion.deployment.samples import Sample
 from onnxdiff.conversion.deployment.trials import Failure, Trials
 from onnxdiff.conversion.engine.model_versions import drop_unused_imports, ir_version_for
+from onnxdiff.conversion.targets.parsing import DOMAINS
+from onnxdiff.conversion.targets.restamping import restamped_if_equal
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.model import Model, load
 from onnxdiff.opsets.domains import domain_label
@@ -38,13 +40,17 @@ def version_remedies(model: Model, trials: Trials) -> Iterator[tuple[str, Failur
     if unused:
         does = f"the unused import of {listed(unused)} is dropped"
         yield "opset_import", next(iter(unused.values())), Remedy(does, edit=partial(_without, set(unused)))
-    for domain, own in ((d, v) for d, v in model.opsets.items() if d in used):
+    # The nodes of a misstamped domain cannot be converted, so ai.onnx comes last.
+    for domain, own in sorted(((d, v) for d, v in model.opsets.items() if d in used), reverse=True):
         too_new = ir_failure if ir_version_for(domain, own) > ir_version else None
         if not (why := failure(_PLAIN_IR, domain, own) or too_new):
             continue
         older = (v for v in range(own - 1, 0, -1) if ir_version_for(domain, v) <= max(ir_version, _PLAIN_IR))
         if opset := next((v for v in older if not failure(_PLAIN_IR, domain, v)), None):
-            yield f"{domain_label(domain)} opset {own}", why, to_opset(domain, opset)
+            remedy = to_opset(domain, opset)
+            if domain not in DOMAINS:
+                remedy = Remedy(remedy.does, edit=partial(restamped_if_equal, opsets={domain: opset}))
+            yield f"{domain_label(domain)} opset {own}", why, remedy
     if ir_failure:
         yield (
             f"IR version {own_ir}",

@@ -25,6 +25,11 @@ def restamped(model: Model, opsets: Mapping[str, int]) -> Model:
     return Model(proto, model.weights, model.path)
 
 
+def restamped_if_equal(model: Model, opsets: Mapping[str, int]) -> Model:
+    is_moot = all(model.opsets.get(domain, opset) == opset for domain, opset in opsets.items())
+    return model if is_moot or any(restamping_blockers(model, opsets)) else restamped(model, opsets)
+
+
 def restamping_blockers(model: Model, opsets: Mapping[str, int]) -> Iterator[tuple[Node, str]]:
     """Each node that may mean something else afterwards, with the reason. A local function has no version."""
     for node in model.walk() if opsets else ():
