@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from onnxdiff.diff.graph.canonical.folding import folded_layers
 from onnxdiff.diff.graph.canonical.graph import CanonicalGraph, Edge, Operation
+from onnxdiff.diff.graph.canonical.layouts import permuted_stretches
 from onnxdiff.diff.graph.canonical.operation_pairs import corresponding_edges, counterpart
 from onnxdiff.diff.graph.canonical.steps import Step, composed
 from onnxdiff.diff.graph.dataflow import Vertex
@@ -89,6 +90,11 @@ class Correspondence:
         self._pending: dict[Operation, Factors] = {}
         for one, other in self.operations:
             self._operation(one, other)
+        self.permuted: set[Vertex] = set()
+        """The nodes that a Transpose was pushed through."""
+        for stretch in permuted_stretches(self.operations):
+            self.groups.join(*stretch)
+            self.permuted.update(stretch)
 
     def equal_values(self) -> list[tuple[Vertex, int, Vertex, int]]:
         """The outputs of unmatched nodes that should be the same, as where one fusion feeds the next."""
@@ -110,7 +116,7 @@ class Correspondence:
         is_behind = old in self._pending and old not in self._folded
         if not (old and old.match) or is_behind or is_unscaled or value.is_quantized:
             return None
-        if any(step not in steps for step in folded):
+        if old.members[0] in self.permuted or any(step not in steps for step in folded):
             return None
         rest = (step for step in steps if step.kind not in traits.ONLY_RETYPES and step not in folded)
         return old, value.port, *(self._old_steps.get(step, step) for step in rest)
@@ -155,9 +161,7 @@ class Correspondence:
             [step for edge in each.edges for step in _last_shifts(edge) if self._is_open(step)]
             for each in (old, new)
         )
-        for one in ours:
-            if twin := next((s for s in theirs if self._is_open(s) and _are_alike(one, s)), None):
-                self._pair(one, twin)
+        self._pair_alike(ours, theirs)
         ours, theirs = (list(filter(self._is_open, steps)) for steps in (ours, theirs))
         if len(ours) == len(theirs) == 1:
             self._pair(ours[0], theirs[0])
@@ -209,9 +213,7 @@ class Correspondence:
                 for one, other in zip(ours, theirs, strict=True):
                     self._pair(one, other)
                 continue
-            for one in ours:
-                if twin := next((s for s in theirs if self._is_open(s) and _are_alike(one, s)), None):
-                    self._pair(one, twin)
+            self._pair_alike(ours, theirs)
             if kind == "Split":
                 for edge, steps in ((old, ours), (new, theirs)):
                     self.groups.join(*edge.source.members, *(step.vertex for step in steps))
@@ -224,6 +226,11 @@ class Correspondence:
             for one, other in zip(ours, theirs, strict=True):
                 if self._is_open(one) and self._is_open(other) and not one.is_scalar_factor:
                     self._pair(one, other)
+
+    def _pair_alike(self, old: Sequence[Step], new: Sequence[Step]) -> None:
+        for one in old:
+            if twin := next((s for s in new if self._is_open(s) and _are_alike(one, s)), None):
+                self._pair(one, twin)
 
     def _pair(self, old: Step, new: Step) -> None:
         self._settled |= {old, new}

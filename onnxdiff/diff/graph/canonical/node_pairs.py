@@ -34,9 +34,13 @@ def match_through_rewrites(old: Dataflow, new: Dataflow) -> Correspondence | Non
 
 
 def _shows_rewrites(found: Correspondence) -> bool:
-    if found.factors or any(
-        each.is_rearranged and (each.old.bits == each.new.bits or each.old.folded or each.new.folded)
-        for each in found.operands
+    if (
+        found.factors
+        or found.permuted
+        or any(
+            each.is_rearranged and (each.old.bits == each.new.bits or each.old.folded or each.new.folded)
+            for each in found.operands
+        )
     ):
         return True
     for one, other in found.operations:
