@@ -58,7 +58,10 @@ def compare_models(
     ]
     cosmetics = Cosmetics(structure, interface, weights.pairs)
     if selection.covers(Area.GRAPH):
-        if _types_may_differ(bool(findings), cosmetics, weights.changed):
+        is_undeclared = (
+            structure.same_nodes and structure.same_nodes.is_flat and not new.proto.graph.value_info
+        )
+        if not is_undeclared and _types_may_differ(bool(findings), cosmetics, weights.changed):
             findings += contradicted_declarations(old, new, cosmetics.renamed_values)
         findings += invalid_attributes(structure)
     findings += [*weights.findings, *cosmetics.findings]

@@ -38,6 +38,8 @@ class SameNodes(NamedTuple):
     size: int
     domains: set[str]
     """The number of all nodes, and their domains."""
+    is_flat: bool
+    """Whether no node holds a subgraph or reads an output of the model."""
 
 
 class _Listing:
@@ -47,6 +49,7 @@ class _Listing:
         """Each value gets a number: first those that are `given`, then the outputs."""
         self.merged = wire.merged_nodes(nodes)
         self.op_types: list[str] = self.merged.op_type[:]
+        self.may_nest = bool(self.merged.attribute.g or self.merged.attribute.graphs)
         names = [*given, *self.merged.output[:]]
         self.numbers = dict(zip(names, count()))
         defined = self._numbered(names)
@@ -114,7 +117,8 @@ def same_nodes(old: Model, new: Model) -> SameNodes | None:
         for source in vertex.sources:
             if isinstance(source, Constant):
                 pairs.setdefault((source, twins[source]), vertex)
-    return SameNodes(flow, twin, pairs, len(listed) + len(inner), domains)
+    is_flat = not (listing.may_nest or listing.reading(old.graph.outputs))
+    return SameNodes(flow, twin, pairs, len(listed) + len(inner), domains, is_flat)
 
 
 def _have_the_same_frame(old: Model, new: Model) -> bool:
@@ -157,9 +161,10 @@ def _around_weights(model: Model, listing: _Listing, odd: Sequence[int]) -> list
         if at in wanted or (tensor := _tensor_of(protos[at])) is None or math.prod(tensor.dims) > FEW:
             wanted.add(at)
             weights.update(protos[at].output)
-    may_nest = listing.merged.attribute.g or listing.merged.attribute.graphs
     holders = (
-        {at: Node(proto, graph) for at, proto in enumerate(protos) if proto.attribute} if may_nest else {}
+        {at: Node(proto, graph) for at, proto in enumerate(protos) if proto.attribute}
+        if listing.may_nest
+        else {}
     )
     holders = {at: node for at, node in holders.items() if node.subgraphs}
     if not listing.is_in_order(holders):

@@ -73,6 +73,9 @@ def fields(
 
 def _past_short_fields(buffer: Buffer, start: int, end: int) -> int:
     """A graph is mostly these, so this loop is what loading it costs."""
+    if not isinstance(buffer, bytes):
+        piece = buffer[start : min(start + 8 * SHORT, end)]
+        return start + _past_short_fields(piece, 0, len(piece))
     last = end - SHORT - 3
     while start < last and buffer[start] & 0x87 == LENGTH_DELIMITED:
         if (length := buffer[start + 1]) < 0x80:
