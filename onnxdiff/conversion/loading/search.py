@@ -23,7 +23,7 @@ from onnxdiff.runtime.kernel_tables import Cause, Fault, Obstacle, model_obstacl
 
 _MOST_ROUNDS = 4
 # Runtimes make integer kernels of these. Written out, a quantized model would no longer be one.
-_NEVER_DECOMPOSED = "DequantizeLinear", "QuantizeLinear"
+_NEVER_DECOMPOSED = frozenset(("DequantizeLinear", "QuantizeLinear"))
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,20 @@ class Trial:
     """Empty if it was refused."""
     avoided: Sequence[Obstacle] = ()
     """What the plain form would have met on the newest release."""
+    avoidable: Sequence[Obstacle] = ()
+    """Those of its obstacles that might have an equal form, if it were not for the others."""
 
     @property
     def on_newest(self) -> list[Obstacle]:
         return _without_plug_ins(self.obstacles.get(releases()[-1], ()))
 
     @property
+    def unavoidable(self) -> list[Obstacle]:
+        return [each for each in self.on_newest if each not in self.avoidable]
+
+    @property
     def obstacle(self) -> Obstacle | None:
-        return first_obstacle(self.on_newest)
+        return first_obstacle(self.unavoidable) or first_obstacle(self.on_newest)
 
     @property
     def loads(self) -> bool:
@@ -78,19 +84,19 @@ class Search:
         avoided = self._brought_on(first)
         if not avoided or not self.source_loads:
             return first
+        avoidable = list(filter(_may_have_form, avoided))
+        if first_obstacle([each for each in avoided if each not in avoidable]):
+            return replace(first, avoidable=avoidable)
         cast, decomposed, faults = set[str](), set[str](), dict[Fault, None]()
         for _ in range(_MOST_ROUNDS):
-            # What no Cast can help is decomposed.
-            lacking = {blocker.node.op_type for blocker in trial.rewritten.blockers} & cast
             before = len(cast), len(decomposed), len(faults)
-            for obstacle in self._brought_on(trial):
-                if obstacle.fault and obstacle.fault.name in WORKAROUNDS:
+            for obstacle in filter(_may_have_form, self._brought_on(trial)):
+                if obstacle.fault:
                     faults[obstacle.fault] = None
-                elif obstacle.cause in (Cause.OPERATOR, Cause.TYPES):
-                    (cast if obstacle.cause is Cause.TYPES else lacking).add(obstacle.nodes[0].op_type)
-                elif obstacle.stops_loading:
-                    return first
-            decomposed |= lacking.difference(_NEVER_DECOMPOSED)
+                else:
+                    (cast if obstacle.cause is Cause.TYPES else decomposed).add(obstacle.nodes[0].op_type)
+            # What no Cast can help is decomposed.
+            decomposed |= (_blocked(trial) & cast) - _NEVER_DECOMPOSED
             if before == (len(cast), len(decomposed), len(faults)):
                 break
             workarounds = _Workarounds(faults, find)
@@ -98,7 +104,8 @@ class Search:
             if trial.loads and not self._brought_on(trial):
                 workarounds.describe(trial.rewritten)
                 return replace(trial, avoided=avoided)
-        return first
+        left = _blocked(trial) | {node.op_type for each in trial.on_newest for node in each.nodes[:1]}
+        return replace(first, avoidable=[each for each in avoidable if each.nodes[0].op_type not in left])
 
     def _brought_on(self, trial: Trial) -> list[Obstacle]:
         return [
@@ -151,19 +158,19 @@ class Search:
         """What stops the next opset. None if the conversion to it is refused."""
         if failed[-1][0].opsets[domain] == opset + 1:
             return failed[-1][1].obstacle
-        met = (each for _, trial in failed for each in trial.on_newest)
+        met = (each for _, trial in failed for each in trial.unavoidable)
         return next(each for each in met if self._persists(each, domain, opset + 1))
 
     def _trials(
         self, target: Target, domain: str, opsets: Iterable[int], failed: Trial | None = None
     ) -> Iterator[tuple[Target, Trial]]:
         """It leaves out the opsets at which something that it has met would be the same."""
-        met = failed.on_newest if failed else []
+        met = failed.unavoidable if failed else []
         for opset in opsets:
             if not any(self._persists(obstacle, domain, opset) for obstacle in met):
                 moved = replace(target, opsets={**target.opsets, domain: opset})
                 trial = self.loadable(moved, self._fusions())
-                met += trial.on_newest
+                met += trial.unavoidable
                 yield moved, trial
 
     def _persists(self, obstacle: Obstacle, domain: str, opset: int) -> bool:
@@ -216,6 +223,17 @@ class _Workarounds:
         for index, each in enumerate(rewritten.rewrites):
             if each.fused_into and (does := self._does.get((each.node.scope, each.node.output(0)))):
                 rewritten.rewrites[index] = replace(each, fused_into="", descriptions=(does,))
+
+
+def _may_have_form(obstacle: Obstacle) -> bool:
+    if obstacle.fault:
+        return obstacle.fault.name in WORKAROUNDS
+    is_decomposable = obstacle.cause is Cause.OPERATOR and obstacle.nodes[0].op_type not in _NEVER_DECOMPOSED
+    return is_decomposable or obstacle.cause is Cause.TYPES
+
+
+def _blocked(trial: Trial) -> set[str]:
+    return {blocker.node.op_type for blocker in trial.rewritten.blockers}
 
 
 def _without_plug_ins(obstacles: Iterable[Obstacle]) -> list[Obstacle]:

@@ -179,6 +179,16 @@ FAULTS = (
         "Transpose around a node with layout=0.",
         needs_optimizer=False,
     ),
+    Fault(
+        "negative-split-attribute",
+        range(15, _UNFIXED),
+        ["Split"],
+        lambda node: min(node.attribute("split") or [0]) < 0,
+        "rejects a negative size in Split's attribute, even in a branch that is never taken",
+        "Use opset 13, at which the sizes are an input.",
+        opsets=range(13),
+        needs_optimizer=False,
+    ),
     _INVERSE_REAL_DFT,
     replace(
         _INVERSE_REAL_DFT,

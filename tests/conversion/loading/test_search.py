@@ -13,7 +13,7 @@ from onnxdiff.model import load
 from onnxdiff.model.calls import call_of
 from onnxdiff.runtime.kernel_tables import installed_release, releases
 from tests.runtime.kernel_tables.test_known_faults import WIDENED_LAYER_NORM
-from tests.support import FIXTURES, parse, rules_of, run_onnxruntime
+from tests.support import FIXTURES, cli, parse, rules_of, run_onnxruntime
 
 NEWEST = releases()[-1]
 TOP = min(NEWEST.opsets[""], onnx.defs.onnx_opset_version())
@@ -50,6 +50,11 @@ def deployed(proto):
         (QDQ.format("t = Transpose (d)  r = Reshape (t, flat)  y = Neg (r)"), 13, 23),
         (QDQ.format("t = Transpose (d)  r = Reshape (t, flat)  m = ReduceMax (t)  y = Add (r, m)"), 13, 21),
         (QDQ.format("u = Unsqueeze <axes = [0]> (d)  n = Neg (u)  y = Squeeze <axes = [0]> (n)"), 11, 21),
+        (
+            QDQ.replace("{{3}}", "{{0}}").replace("q, s, z", "q, s").format("t = Transpose (d)  y = Neg (t)"),
+            21,
+            19,
+        ),
         (WIDENED_LAYER_NORM, 13, 17),
         (MVN, 17, 13),
         (MVN, 17, 18),
@@ -75,6 +80,12 @@ def test_an_equal_form_is_written_where_only_that_loads(text, opset, to):
     ("text", "to", "cause", "nearest"),
     [
         (RANDOM, 23, "has no kernel for RandomNormalLike-22", 21),
+        (
+            QDQ.format("t = Transpose (d)  y = RandomNormalLike (t)"),
+            22,
+            "has no kernel for RandomNormalLike-22",
+            21,
+        ),
         (RELU, 5, "has no kernel for Relu-1", 6),
         (QDQ.format("y = Neg (d)"), 28, "has no kernel for QuantizeLinear-28", 27),
     ],
@@ -118,6 +129,7 @@ def test_reports_list_the_releases():
     [
         (RELU, 13, TOP, "is the newest that onnxruntime"),
         (RANDOM, 13, 21, "has no kernel for RandomNormalLike-22"),
+        (QDQ.format("y = Swish (d)"), 24, 27, "has no kernel for QuantizeLinear-28"),
         (RANDOM, 23, 21, "has no kernel for RandomNormalLike-22"),
         (QDQ.format("y = Transpose (d)"), 13, 27, "has no kernel for QuantizeLinear-28"),
         (QDQ.format("y = RandomNormalLike (d)"), 13, 21, "has no kernel for RandomNormalLike-22"),
@@ -128,6 +140,15 @@ def test_latest_is_the_newest_opset_that_loads(text, opset, expected, reason):
     assert conversion.report.data["opsets"] == {"ai.onnx": [opset, expected]}
     assert reason in conversion.report.summary["latest"]
     assert deployed(conversion.to_proto())
+
+
+def test_latest_is_found_for_each_model_of_a_batch(tmp_path):
+    for name, text, opset in (("relu", RELU, 13), ("random", RANDOM, 13), ("there", RANDOM, 21)):
+        onnx.save(parse(text, opset, 8), tmp_path / f"{name}.onnx")
+    for _ in range(2):
+        assert cli("upgrade", tmp_path, "--to", "latest").code == 0
+        written = {path.name for path in tmp_path.glob("*.opset*")}
+        assert written == {f"relu.opset{TOP}.onnx", "random.opset21.onnx"}
 
 
 def test_latest_of_a_model_that_never_loads():

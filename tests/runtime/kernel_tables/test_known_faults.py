@@ -36,6 +36,11 @@ DFT = "g (float[1, 5, 2] x) => (y) { y = DFT <inverse = 1, onesided = 1> (x) }"
 ROTARY = """g (float[1, 2, 3, 8] x, float[1, 3, 2] c) => (y) {
     y = RotaryEmbedding <rotary_embedding_dim = 4> (x, c, c)
 }"""
+SPLIT = """g (float[2] x) => (float[] y) <float huge = {1e9}> {
+    m = ReduceMax <keepdims = 0> (x)  never = Greater (m, huge)
+    y = If (never) <then_branch = a () => (float[] p) { p, q = Split <split = [3, -1]> (x) },
+                    else_branch = b () => (float[] r) { r = Neg (x) }>
+}"""
 IDENTITY = "Transpose <perm = [0, 1]>", "Identity"
 
 CASES = [
@@ -66,6 +71,7 @@ CASES = [
     ("signed-qdq-propagation", QDQ.format("", "Reshape (d, flat)"), 21, REQUANTIZED),
     ("signed-qdq-propagation", QDQ.format("", "Transpose (d)"), 21, REQUANTIZED),
     ("batchwise-recurrence", RNN, 14, ("layout = 1", "layout = 0")),
+    ("negative-split-attribute", SPLIT, 11, ("3, -1", "1, 1")),
     ("inverse-real-dft", DFT, 17, ("onesided = 1", "onesided = 0")),
     ("partial-rotary-embedding", ROTARY, 23, ("dim = 4", "dim = 4, num_heads = 2")),
 ]
