@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onnxdiff.comparator.layouts import is_rearranged
 from onnxdiff.comparator.lockstep import Lockstep, ValuePair
 from onnxdiff.comparator.precision import Precision
 from onnxdiff.comparator.tolerance import NOISE_FLOOR, Closeness, combine, in_one_type, is_float, measure
@@ -59,6 +60,7 @@ class Comparison:
     """Of the outputs."""
     types: dict[ValuePair, tuple[np.dtype[Any], np.dtype[Any]]] = field(default_factory=dict)
     """Of the tensors that were measured."""
+    rearranged: set[ValuePair] = field(default_factory=set)
 
     @property
     def closeness(self) -> Closeness:
@@ -141,4 +143,7 @@ class Comparator:
             return None  # One is quantized, and its scale is not at hand.
         if isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
             run.types[pair] = old.dtype, new.dtype
-        return self.measure(pair, old, new)
+        found = self.measure(pair, old, new)
+        if inner and is_rearranged(old, new, found):
+            run.rearranged.add(pair)
+        return found

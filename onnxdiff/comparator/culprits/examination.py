@@ -86,6 +86,9 @@ class Examination:
             if name in self.feeds[1] and renamed.get(name, name) in old.graph.input_positions:
                 cuts[name] = renamed.get(name, name)
         inner = sorted(self.run.inner, key=lambda item: -item[1].unmasked)
+        # Another layout is no error if it ends before the outputs. Its start and end belong together.
+        if not any(pair.is_output for pair in self.run.rearranged):
+            inner = [(pair, found) for pair, found in inner if pair not in self.run.rearranged]
         for pair, found in (*inner, *self.run.outputs):
             ours, theirs = pair.old[1], pair.new[1]
             is_computed = ours not in old.constants and theirs not in new.constants

@@ -31,6 +31,10 @@ def name_of(node: Node) -> str:
 
 def principal(culprit: Suspect) -> Node | None:
     """The node that stands for it: of those whose operator is gone or new, the one with most weights."""
+    if [n.op_type for n in culprit.old] == [n.op_type for n in culprit.new]:
+        pairs = zip(culprit.old, culprit.new, strict=True)
+        if len(edited := [a for a, b in pairs if a.attribute_protos() != b.attribute_protos()]) == 1:
+            return edited[0]
     old, new = Counter(n.op_type for n in culprit.old), Counter(n.op_type for n in culprit.new)
     computing = [node for node in culprit.old if node.op_type not in _ARRANGES]
     is_insertion = not old - new and {*(new - old)} - _QUANTIZES - _ARRANGES

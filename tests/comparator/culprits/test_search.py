@@ -101,6 +101,28 @@ def test_the_worst_sample_alone_rules_no_change_out():
     assert found[0]["where"] == f"Mul(m{count - 1})"
 
 
+@pytest.mark.parametrize("shape", [(2, 8, 8), (2, 8, 5)])
+def test_transpositions_that_an_optimizer_removed_are_not_blamed(shape):
+    def model(first, axis, last, shift):
+        body = f"""t = {first}(x)\n m = ReduceMean<axes=[{axis}]>(t)\n d = Sub(t, m)\n s = Tanh(d)\n
+            a = Add(s, shift)\n u = {last}(a)\n y = Sin(u)"""
+        return parse(
+            f"g (float{[*shape]} x) => (float{[*shape]} y) <float shift = {{{shift}}}> {{ {body} }}", 17
+        )
+
+    swap = "Transpose<perm=[0, 2, 1]>"
+    (found,) = culprits(model(swap, 2, swap, 0.0), model("Identity", 1, "Identity", 1.0))
+    assert ("Add(a)" in found["nodes"], found["effect"]) == (True, pytest.approx(1, abs=1e-3))
+
+
+def test_a_wrong_transposition_is_blamed():
+    def model(perm):
+        body = f"a = Tanh(x) t = Transpose<perm={perm}>(a) r = Relu(t) m = MatMul(r, x) y = Sin(m)"
+        return text(body, signature="(float[2, 8, 8] x) => (float[2, 8, 8] y)")
+
+    assert culprits(model([0, 2, 1]), model([0, 1, 2]))[0]["where"] == "Transpose(t)"
+
+
 def test_a_loop_is_one_culprit_and_the_place_in_its_body_is_given():
     model = """g (float[4] x) => (float[4] y) <int64 n = {3}> { y = Loop(n, , x) <body =
         b (int64 i, bool c, float[4] v) => (bool c, float[4] w) { s = %s(v)\n w = Neg(s) }> }"""
