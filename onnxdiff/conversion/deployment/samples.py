@@ -17,7 +17,7 @@ from onnxdiff.inputs.samples import Feeds, Samples
 from onnxdiff.model import Model
 from onnxdiff.opsets.types import shape_of
 from onnxdiff.options import RunOptions
-from onnxdiff.runtime import Session, open_session
+from onnxdiff.runtime import open_session
 
 _OTHER_SIZES = 3
 _MOST_GUESSES = 12
@@ -37,7 +37,6 @@ class Reference:
     def __init__(self, source: Model, options: RunOptions) -> None:
         self.model, self._options = source, options
         self._samples = Samples([source], options)
-        self._sessions: dict[bool, Session] = {}
 
     @cached_property
     def first(self) -> Sample:
@@ -91,9 +90,8 @@ class Reference:
                     yield sample
 
     def _run(self, feeds: Feeds, limited: bool) -> Feeds:
-        if limited not in self._sessions:
-            self._sessions[limited] = open_session(self.model, self._options, limited=limited)
-        return self._sessions[limited].run(feeds)
+        # A session that is used again keeps the weights in memory.
+        return open_session(self.model, self._options, limited=limited).run(feeds)
 
     def _is_conclusive(self, sample: Sample) -> bool:
         return any(measure(value, value, self._options).conclusive for value in sample.expected.values())

@@ -22,6 +22,7 @@ from onnxdiff.model.io import text
 from onnxdiff.opsets.domains import CONTRIB_DOMAIN
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import Runtime, RuntimeFailure, Session, Stage, open_session
+from onnxdiff.util.gc import collect_between_jobs
 
 _VERBS = {
     Stage.LOAD: "cannot load it",
@@ -106,6 +107,7 @@ class Trials:
 
     def _run(self, session: Session, samples: Iterable[Sample], *, compares: bool = True) -> Failure | None:
         self.count += 1
+        collect_between_jobs()
         measured, words = list[Closeness](), list[str]()
         for sample in samples:
             try:
