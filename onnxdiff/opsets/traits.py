@@ -132,6 +132,8 @@ STRUCTURAL_INPUTS = _named(
 )
 """The schemas' names for the inputs that say what to compute, as opposed to what to compute with."""
 TYPE_ATTRIBUTES = _named("dtype output_datatype output_dtype to")
+ONLY_INT64 = {"CenterCropPad": 1, "Pad": 3}
+"""The inputs whose schema allows int32 too, which onnx's inference or function body then rejects."""
 PRECISION_ATTRIBUTES = _named("precision softmax_precision stash_type")
 
 ZERO_POINTS: dict[str, dict[int | None, int]] = {

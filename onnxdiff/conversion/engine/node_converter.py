@@ -11,6 +11,7 @@ from onnxdiff.conversion.engine.simplify import simplified
 from onnxdiff.conversion.engine.type_casts import cast_to_fit
 from onnxdiff.conversion.engine.version_steps import VersionStep, decomposing_step, next_step
 from onnxdiff.conversion.registry import DECOMPOSED, Adapter, Apply
+from onnxdiff.conversion.targets.target import TypeViolation
 from onnxdiff.conversion.targets.without import Slot, excluded_types, takes_operator
 from onnxdiff.errors import DATA_ERRORS, InternalError
 from onnxdiff.model import Node
@@ -46,7 +47,7 @@ class NodeConverter:
         self, node: Node, typed_at: int | None, depth: int = 0, keeps_types: bool = False
     ) -> list[Node]:
         """The nodes that compute at the target what `node` does. It is well typed at `typed_at`."""
-        target, operator = self._context.target, (node.domain, node.op_type)
+        target = self._context.target
         opset = target.opsets.get(node.domain)
         if depth > _MAX_DEPTH:
             raise Refusal(f"{node.op_type} cannot be built from the operators of {target}")
@@ -59,6 +60,11 @@ class NodeConverter:
             return self._substitute(node, opset or node.opset or 1, slots, depth)
         if opset is None or node.opset is None or node.definition:
             return [node]
+        return self._fitted(node, opset, typed_at, depth)
+
+    def _fitted(self, node: Node, opset: int, typed_at: int | None, depth: int) -> list[Node]:
+        """A node that has the target's semantics, within the target's signature and types."""
+        target, operator = self._context.target, (node.domain, node.op_type)
         signature = signature_at(*operator, opset)
         assert signature is not None
         is_new = typed_at is None or schema_at(*operator, opset) is not schema_at(*operator, typed_at)
@@ -66,19 +72,23 @@ class NodeConverter:
             raise Refusal(error)
         may_violate = typed_at is None or narrows(*operator, typed_at, opset) or target.restricts(node)
         if may_violate and (violations := target.violations(node)):
-            refit = partial(cast_to_fit, violations=violations)
-            try:
-                edit = self._edited(node, opset, "types are cast to fit", refit, None, depth)
-            except Refusal as refusal:
-                if not (target.restricts(node) or excluded_types(target)):
-                    raise
-                return self._decomposed(node, depth, refusal)
-            return self.settle(edit, None, depth + 1)
+            return self._cast_to_fit(node, opset, violations, depth)
         if len(node.proto.input) > signature.max_inputs or len(node.outputs) > signature.max_outputs:
             trimmed = rename_values(node.proto, {})
             del trimmed.input[signature.max_inputs :], trimmed.output[signature.max_outputs :]
             return [Node(trimmed, self._overlay, opset)]
         return [node]
+
+    def _cast_to_fit(self, node: Node, opset: int, violations: list[TypeViolation], depth: int) -> list[Node]:
+        target = self._context.target
+        refit = partial(cast_to_fit, violations=violations)
+        try:
+            edit = self._edited(node, opset, "types are cast to fit", refit, None, depth)
+        except Refusal as refusal:
+            if not (target.restricts(node) or excluded_types(target)):
+                raise
+            return self._decomposed(node, depth, refusal)
+        return self.settle(edit, None, depth + 1)
 
     def _substitute(self, node: Node, opset: int, slots: list[Slot], depth: int) -> list[Node]:
         description = type_substitution.description(node, slots, self._context.folder)

@@ -38,7 +38,8 @@ class CastRemoval:
 
     def _body(self, scope: Scope, names: Names, equal: dict[str, str]) -> Body:
         """`equal` has the values that are gone, and what stands for each."""
-        overlay, nodes = Overlay(scope, names), []
+        overlay, nodes, casts = Overlay(scope, names), [], dict[tuple[str, int], str]()
+        exposed = {*scope.outputs, *self._pinned}
         equal = {name: other for name, other in equal.items() if not scope.defines(name)}
         for node in scope.nodes:
             proto = NodeProto()
@@ -48,7 +49,12 @@ class CastRemoval:
                 place.CopyFrom(self._body(inner, names, equal))  # type: ignore[arg-type]
             value, is_result = self._shortcut(node, overlay)
             proto.input[:] = [equal.get(name, name) for name in ([value] if value else proto.input)]
-            is_needed = node.output(0) in (*scope.outputs, *self._pinned) or proto.doc_string
+            if node.op_type == "Cast" and not is_result and node.outputs[0] not in self._original:
+                # Each reader of a value that keeps its type has brought a Cast of its own.
+                first = casts.setdefault((proto.input[0], scope.elem_type(node.outputs[0])), node.outputs[0])
+                if is_result := first != node.outputs[0]:
+                    proto.input[0] = first
+            is_needed = node.output(0) in exposed or proto.doc_string
             if is_result and not is_needed and scope.is_used(node.outputs[0]):
                 equal[node.outputs[0]] = proto.input[0]
                 continue
@@ -58,7 +64,7 @@ class CastRemoval:
             nodes.append(Node(proto, overlay, node.opset))
         body = assemble(overlay, nodes, self._pinned)
         if isinstance(body, GraphProto):
-            self._drop_unread(body, {*scope.inputs, *scope.outputs, *self._pinned, *scope.consumers})
+            self._drop_unread(body, {*scope.inputs, *exposed, *scope.consumers})
         return body
 
     def _drop_unread(self, graph: GraphProto, read: set[str]) -> None:
@@ -132,7 +138,7 @@ def what_is_left(source: Model, result: Model, target: Target) -> Iterator[tuple
                     slot.is_input and node.scope.constant_tensor(node.inputs[slot.position]) is not None
                 )
                 what = "that constant stays" if is_stored else "that computed value stays"
-                yield node, f"Its schema allows only {type_name(slot.elem_type)} for `{formal}`, so {what}."
+                yield node, f"It takes only {type_name(slot.elem_type)} for `{formal}`, so {what}."
         if any(name and node.scope.is_used(name) and not node.scope.type(name) for name in node.outputs):
             yield node, "The type of its result cannot be inferred, so it may be one that was to be left out."
 

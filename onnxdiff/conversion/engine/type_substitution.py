@@ -79,16 +79,9 @@ def substitute(node: Node, edit: Edit, slots: list[Slot]) -> None:
     if node.domain or not node.schema or node.op_type == "BitCast" or not all(s.is_tensor for s in slots):
         raise _refusal(node, slots[0])
     types = {slot.elem_type: substitute_for(slot.elem_type, excluded) for slot in slots}
-    if not all(holds(new, old) for old, new in types.items()):
-        edit.note("", on=EdgeCase.LARGE | EdgeCase.MASKED_ROWS)
-    if node.op_type in (*traits.CASTS, "Pow") and any(map(is_integral, types)):
-        edit.note("", on=EdgeCase.NON_FINITE)  # What they become as integers is undefined.
+    _note_undefined_inputs(node, edit, types)
     if node.subgraphs:
-        inputs, outputs = (
-            {s.position: (s.elem_type, types[s.elem_type]) for s in slots if s.is_input == is_input}
-            for is_input in (True, False)
-        )
-        return cast_around_bodies(node, edit, inputs, outputs)
+        return cast_around_bodies(node, edit, *(_retyping(slots, types, side) for side in (True, False)))
     if node.op_type in traits.CASTS:
         results = [_cast(node, edit, types)]
     elif node.op_type in traits.ZERO_POINTS and types.keys() - set(FLOAT_TYPES):
@@ -100,6 +93,18 @@ def substitute(node: Node, edit: Edit, slots: list[Slot]) -> None:
     else:
         results = _variant(node, edit, slots, types)
     return _give(node, edit, results)
+
+
+def _note_undefined_inputs(node: Node, edit: Edit, types: dict[int, int]) -> None:
+    """`type_removal` tells the user once for the whole model that values have to fit."""
+    if not all(holds(new, old) for old, new in types.items()):
+        edit.note("", on=EdgeCase.LARGE | EdgeCase.MASKED_ROWS)
+    if node.op_type in (*traits.CASTS, "Pow") and any(map(is_integral, types)):
+        edit.note("", on=EdgeCase.NON_FINITE)  # What they become as integers is undefined.
+
+
+def _retyping(slots: list[Slot], types: dict[int, int], is_input: bool) -> dict[int, tuple[int, int]]:
+    return {s.position: (s.elem_type, types[s.elem_type]) for s in slots if s.is_input == is_input}
 
 
 def _refusal(node: Node, slot: Slot) -> Refusal:
@@ -172,7 +177,9 @@ def _attributes(node: Node, edit: Edit, types: dict[int, int]) -> dict[str, Any]
 
 
 def _wrapped(edit: Edit, x: str, elem_type: int, types: dict[int, int]) -> str:
-    """Integers as they come out in a narrower type."""
+    """Integers as they come out in a narrower type, and any number as a bool."""
+    if elem_type == _BOOL:
+        return edit.op.Abs(edit.op.Sign(x))
     if not is_integral(elem_type) or not holds(types[elem_type], elem_type):
         return x
     op, (low, _), period = edit.op, limits(elem_type), edit.like(1 << bits_per_element(elem_type), x)
@@ -189,8 +196,9 @@ def _cast(node: Node, edit: Edit, types: dict[int, int]) -> str:
     if "float" in type_name(to) and bits_per_element(to) < 16:
         raise Refusal(f"no other type rounds as {type_name(to)} does")
     if to == _BOOL and source != _BOOL:
-        edit.note("", on=EdgeCase.NAN)
-        return cast(edit, edit.op.Abs(edit.op.Sign(_as_float(edit, x, wide))), wide)
+        if not is_integral(source):
+            edit.note("Without bool, NaN stays NaN where it became true.", on=EdgeCase.NAN)
+        return cast(edit, _wrapped(edit, _as_float(edit, x, wide), to, types), wide)
     if bits_per_element(to) < 8 and not is_integral(source):
         raise Refusal(f"runtimes differ on how floats round to {type_name(to)}")
     y = _recast(edit, x, wide)

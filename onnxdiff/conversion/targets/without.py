@@ -52,7 +52,7 @@ class Without(Target):
 
     def allowed_types(self, node: Node, parameter: Parameter) -> frozenset[str]:
         """A few operators have to take any type, to get values into and out of the substitutes."""
-        if node.op_type in ("Cast", "Constant", "Identity"):
+        if node.op_type in ("Cast", "Constant", "Identity", *traits.ONLY_INT64):
             return parameter.allowed
         spelled = {f"tensor({TensorProto.DataType.Name(number).lower()})" for number in self.types}
         return parameter.allowed - spelled or parameter.allowed
@@ -93,6 +93,7 @@ def excluded_slots(node: Node, target: Target) -> list[Slot]:
         for position, known in enumerate(map(node.scope.type, names)):
             if known and (elem_type := innermost(known).tensor_type.elem_type) in excluded:
                 is_fixed = position < len(formal) and len(formal[position].allowed) == 1
+                is_fixed |= is_input and not node.domain and traits.ONLY_INT64.get(node.op_type) == position
                 slots.append(Slot(is_input, position, elem_type, known.HasField("tensor_type"), is_fixed))
     return slots
 

@@ -57,6 +57,13 @@ def test_int64_stays_only_at_the_interface_and_where_the_schema_has_no_other():
     assert "int32 stands in for int64" in said
 
 
+def test_an_input_is_cast_once_and_the_axes_of_pad_stay():
+    nodes = "a = Add(x, x) b = Mul(a, x) y = Pad(b, pads, , axes)"
+    result, said = without("int64", nodes, x=integers(0, 3, 2, 3), pads=const([1, 1]), axes=const([1]))
+    assert op_types(result) == ["Cast", "Add", "Mul", "Pad", "Cast"]
+    assert "only int64 for `axes`" in said
+
+
 def test_the_end_of_a_slice_saturates():
     nodes = "e = Unsqueeze(last, zero) y = Slice(x, one, e)"
     result, _ = without("int64", nodes, x=floats(5), last=const(2**63 - 1), zero=const([0]), one=const([1]))
@@ -138,6 +145,16 @@ def test_masks_become_arithmetic(comparison, dtype):
     a, b = (integers(-1, 2, 32, seed=seed).astype(dtype) for seed in range(2))
     result, _ = without("bool", nodes, a=a, b=b)
     assert not touching(result, "bool")
+
+
+def test_a_sum_of_masks_is_a_mask():
+    source = parse(
+        "g (bool[2] m, int64[3] at, bool[3] u) => (float[2] y) "
+        '{ s = ScatterElements<reduction="add">(m, at, u) y = Cast<to=1>(s) }',
+        18,
+    )
+    feeds = {"m": np.array([True, False]), "at": np.int64([0, 0, 1]), "u": np.array([True, True, False])}
+    checked(source, "bool", feeds, [np.float32([1, 0])])
 
 
 def test_values_cross_subgraphs_and_functions_in_the_substitute():
