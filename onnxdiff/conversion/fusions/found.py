@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 from onnx import TensorProto
 
@@ -14,7 +14,7 @@ from onnxdiff.conversion.fusions.pattern import Binding
 from onnxdiff.conversion.fusions.symbolic_shapes import Dims
 from onnxdiff.inputs.edge_cases import NO_EDGE_CASE, EdgeCase
 from onnxdiff.model import Node
-from onnxdiff.model.edit.overlay import Overlay
+from onnxdiff.model.edit.overlay import Overlay, rename_values
 from onnxdiff.opsets import traits
 
 USED_ELSEWHERE = "an inner value is used elsewhere"
@@ -110,6 +110,16 @@ class Found:
             if is_foreign or not all(members.issuperset(scope.consumers.get(n, ())) for n in node.outputs):
                 return set()
         return found
+
+    def alone(
+        self, overlay: Overlay, new_names: Mapping[str, str] | None = None, sized: Collection[str] = ()
+    ) -> list[Node]:
+        """Copies of its nodes and their shape arithmetic, for inputs of the sizes that the graph implies."""
+        graph = self.graph
+        nodes = sorted(self.nodes | self.shape_arithmetic(), key=graph.positions.__getitem__)
+        read = {name for node in nodes for name in node.inputs if graph.scope.home(name)}
+        overlay.assumed = {n: graph.shapes.type(graph.scope, n) for n in (*read, *sized, self.output)}
+        return [Node(rename_values(n.bound_proto(), new_names or {}), overlay, n.opset) for n in nodes]
 
     def types(self, nodes: Collection[Node]) -> set[int]:
         elem_type = self.graph.scope.elem_type

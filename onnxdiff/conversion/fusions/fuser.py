@@ -35,7 +35,8 @@ class Fuser:
     def __init__(self) -> None:
         self._context: Context | None = None
         self._seen: dict[Place, Candidate] = {}
-        """By their last node, in the latest attempt. The next two go by anchor, over all attempts."""
+        """By their last node, in the latest attempt. The others go by anchor, over all attempts."""
+        self._alone: set[Place] = set()
         self._retried: set[Place] = set()
         self._withdrawn: dict[Place, str] = {}
 
@@ -51,7 +52,7 @@ class Fuser:
                 continue
             self._seen[place(candidate.node)] = candidate
             if candidate.replacement:
-                yield candidate.match()
+                yield candidate.match(place(candidate.anchor) in self._alone)
 
     def _objection(self, candidate: Candidate, opset: int) -> str:
         if candidate.fusion.since > opset:
@@ -82,7 +83,7 @@ class Fuser:
         return found
 
     def withdraw(self, checks: Mapping[Rewrite, Check]) -> bool:
-        """Try a plainer form of each fusion that was not verified, or else none. Whether there are any."""
+        """Try each unverified fusion on fitting sizes, then a plainer form, then none. Whether any are."""
         failed = [
             (self._seen[place(fused.node)], check)
             for fused, check in checks.items()
@@ -90,14 +91,17 @@ class Fuser:
         ]
         for candidate, check in failed:
             # Generated values may not be ones that the nodes can meet in their place.
-            is_placed = EdgeCase.SIZES in candidate.found.undefined_on
-            if candidate.found.may_retry:
-                self._retried.add(place(candidate.anchor))
+            is_placed, where = EdgeCase.SIZES in candidate.found.undefined_on, place(candidate.anchor)
+            if is_placed and not check.on_real_values and where not in self._alone:
+                self._alone.add(where)
+            elif candidate.found.may_retry:
+                self._retried.add(where)
+                self._alone.discard(where)
             elif check.closeness and not check.closeness.agrees and (check.on_real_values or not is_placed):
                 on = f" on {check.edge_case}" * bool(check.edge_case)
-                self._withdrawn[place(candidate.anchor)] = f"the operator gives other values{on}"
+                self._withdrawn[where] = f"the operator gives other values{on}"
             else:
-                self._withdrawn[place(candidate.anchor)] = "it could not be verified"
+                self._withdrawn[where] = "it could not be verified"
         return bool(failed)
 
     def report(self, rewrites: Sequence[Rewrite]) -> tuple[list[Finding], dict[str, str], dict[str, Any]]:

@@ -24,7 +24,7 @@ from onnxdiff.conversion.fusions.registry import Replacement, fusion
 from onnxdiff.conversion.fusions.scores import linear_terms
 from onnxdiff.conversion.fusions.symbolic_shapes import Dim
 from onnxdiff.model import Node
-from onnxdiff.model.edit.overlay import Overlay, rename_values
+from onnxdiff.model.edit.overlay import Overlay
 from onnxdiff.opsets import traits
 
 _TABLES = ("cos", "sin")
@@ -258,9 +258,8 @@ class _Rotation:
         return sources
 
     def _stand_in(self, overlay: Overlay) -> list[Node]:
-        """Its nodes and their shape arithmetic, for inputs of the right sizes and tables with equal pairs."""
-        found, graph, new_names = self._found, self._graph, {}
-        nodes = found.nodes | found.shape_arithmetic()
+        """Its nodes alone, for tables with equal pairs."""
+        found, new_names = self._found, {}
         places = np.arange(2 * self._half)
         firsts = places // 2 * 2 if self._is_interleaved else places % self._half
         made = []
@@ -268,12 +267,8 @@ class _Rotation:
             new_names[name] = overlay.names.fresh(name)
             reads, axis = [name, overlay.add_constant(firsts)], len(found.shape(name)) - 1
             made.append(Node(helper.make_node("Gather", reads, [new_names[name]], axis=axis), overlay))
-        ordered = sorted(nodes, key=graph.positions.__getitem__)
-        made += [Node(rename_values(node.bound_proto(), new_names), overlay, node.opset) for node in ordered]
-        read = {name for node in made for name in node.inputs if graph.scope.home(name)}
-        read.update(name for name, _ in self._sources().values())
-        overlay.assumed = {name: graph.shapes.type(graph.scope, name) for name in (*read, found.output)}
-        return made
+        sized = [name for name, _ in self._sources().values()]
+        return made + found.alone(overlay, new_names, sized)
 
 
 def _check(found: Found) -> Replacement:

@@ -38,10 +38,12 @@ class Candidate:
         """The last."""
         return self.found.graph.scope.producers[self.found.output]
 
-    def match(self) -> Match:
+    def match(self, is_alone: bool = False) -> Match:
         found = self.found
         nodes = sorted(found.nodes | found.own_shape_arithmetic(), key=found.graph.positions.__getitem__)
-        return Match(nodes, self.fusion.op_type, self._apply, found.stand_in)
+        return Match(
+            nodes, self.fusion.op_type, self._apply, found.stand_in or (found.alone if is_alone else None)
+        )
 
     def _apply(self, edit: Edit) -> None:
         assert self.replacement is not None

@@ -298,8 +298,8 @@ class SymbolicShapes:
             return first[slice(*bounds[0])] if bounds[0][2] > 0 else None
         if op_type == "Gather" and (places := self.integers(node, "indices")) is not None:
             return [first[place] if -len(first) <= place < len(first) else None for place in places]
-        if op_type == "ReduceProd" and self.integers(node, "axes") in ([], [0], [-1]):
-            return None if node.attribute("noop_with_empty_axes") else [_product(first)]
+        if op_type == "ReduceProd" and (axes := self.integers(node, "axes")) is not None:
+            return first if not axes and node.attribute("noop_with_empty_axes") else [_product(first)]
         return self._joint_elements(node)
 
     def _joint_elements(self, node: Node) -> _Guess | None:

@@ -125,6 +125,19 @@ def test_the_heads_are_cut_and_joined_by_the_operator(opset):
     assert result.attributes("Attention") == {"q_num_heads": 2, "kv_num_heads": 2, "scale": 0.5}
 
 
+def test_generated_values_get_the_sizes_that_the_graph_implies():
+    g = Graph(14)
+    x = g.input("b", "s", 8)
+    shape = g.sizes(g.size(x, 0), g.size(x, 1), 2, 4)
+    for _ in range(2):
+        q, k, v = (
+            g.Transpose(g.Reshape(g.MatMul(x, g.weight(8, 8)), shape), perm=[0, 2, 1, 3]) for _ in "qkv"
+        )
+        x = joined(g, attend(g, q, k, v))
+    conversion = onnxdiff.convert(g.model(x), 23, fuse=True, runtime="onnxruntime")
+    assert [node.op_type for node in conversion.to_proto().graph.node] == (["MatMul"] * 3 + ["Attention"]) * 2
+
+
 def test_keys_that_go_to_a_cache_are_still_cut_outside():
     g = Graph(14)
     q, k, v = (in_heads(g, g.input("b", length, 8)) for length in "stt")
