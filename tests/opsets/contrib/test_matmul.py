@@ -52,7 +52,7 @@ def _stored(x, matrix, batch):
 @given(st.data(), generators, opsets, sizes(5), flags, flags, st.integers(1, 4), st.integers(1, 4))
 def test_fused_matmul(data, rng, opset, shape, trans_a, trans_b, rank_a, rank_b):
     *outer, m, k, n = shape
-    trans_a *= rank_b > 1 or rank_a < 3  # There onnxruntime ignores it.
+    trans_a *= rank_b > 1  # Before a vector, onnxruntime does not give the product of the transpose.
     batch_a, batch_b = (data.draw(flags) if rank_a == rank_b > 2 else 0 for _ in range(2))
     a = normal(rng, *(*outer, m, k)[-rank_a:])
     b = normal(rng, *(*outer, k, n)[-rank_b:]) if rank_b > 1 else normal(rng, k)
