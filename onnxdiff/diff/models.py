@@ -58,10 +58,7 @@ def compare_models(
     ]
     cosmetics = Cosmetics(structure, interface, weights.pairs)
     if selection.covers(Area.GRAPH):
-        is_undeclared = (
-            structure.same_nodes and structure.same_nodes.is_flat and not new.proto.graph.value_info
-        )
-        if not is_undeclared and _types_may_differ(bool(findings), cosmetics, weights.changed):
+        if _types_may_differ(structure, bool(findings), cosmetics, weights.changed):
             findings += contradicted_declarations(old, new, cosmetics.renamed_values)
         findings += invalid_attributes(structure)
     findings += [*weights.findings, *cosmetics.findings]
@@ -125,8 +122,16 @@ def _census(old: Model, new: Model, structure: Structure) -> tuple[list[int], se
     return sizes, domains
 
 
-def _types_may_differ(is_edited: bool, cosmetics: Cosmetics, changed: list[WeightPair]) -> bool:
+def _types_may_differ(
+    structure: Structure, is_edited: bool, cosmetics: Cosmetics, changed: list[WeightPair]
+) -> bool:
     """Inference is slow, and reads no weight but scales and limits, which have a value for each axis."""
+    if (
+        structure.same_nodes
+        and structure.same_nodes.is_flat
+        and not structure.new.model.proto.graph.value_info
+    ):
+        return False
     sizes = (pair.is_recast or pair.rule is CONSTANT_CHANGED or pair.old.count <= 8 for pair in changed)
     return is_edited or cosmetics.has_other_declarations or any(sizes)
 

@@ -54,27 +54,29 @@ def is_reportable(vertex: Vertex) -> bool:
 def rewritten_regions(old: Dataflow, new: Dataflow, groups: Iterable[list[Vertex]]) -> list[Region]:
     """The unmatched nodes of each group lie in one region. A node that is alone with its like is matched."""
     unmatched = [rest for group in groups if (rest := list(filter(is_reportable, group)))]
+    grouped = {vertex for group in unmatched for vertex in group}
     regions = _gather(old, new, [], ANYWHERE, unmatched)
-    grouped, kept = {vertex for group in unmatched for vertex in group}, list[Region]()
-    for region in regions:
-        one, other = (
-            (region.old[0], region.new[0]) if len(region.old) == len(region.new) == 1 else (None, None)
-        )
-        ours, theirs = (
-            [v for v in side if v.operator not in traits.CASTS] for side in (region.old, region.new)
-        )
-        if one and other and one.kind == other.kind and not one.links:
+    return _with_blocks_joined([rest for region in regions for rest in _simplified(region, grouped)])
+
+
+def _simplified(region: Region, grouped: Container[Vertex]) -> list[Region]:
+    if len(region.old) == len(region.new) == 1:
+        (one,), (other,) = region.old, region.new
+        if one.kind == other.kind and not one.links:
             pair(one, other)
-        elif len(ours) == len(theirs) == 1 and ours[0].label == theirs[0].label and not ours[0].links:
-            pair(ours[0], theirs[0])
-            casts = ([v for v in side if not v.match] for side in (region.old, region.new))
-            kept += filter(lambda each: each.old or each.new, (Region(next(casts)), Region([], next(casts))))
-        elif one and other and one not in grouped and traits.ONLY_RETYPES & {one.operator, other.operator}:
+            return []
+        if one not in grouped and traits.ONLY_RETYPES & {one.operator, other.operator}:
             # A quantizer puts these wherever it likes, so their place says nothing.
-            kept += replace(region, new=[]), Region([], region.new)
-        else:
-            kept.append(region)
-    return _with_blocks_joined(kept)
+            return [replace(region, new=[]), Region([], region.new)]
+    ours, theirs = ([v for v in side if v.operator not in traits.CASTS] for side in (region.old, region.new))
+    if not (len(ours) == len(theirs) == 1 and ours[0].label == theirs[0].label and not ours[0].links):
+        return [region]
+    pair(ours[0], theirs[0])
+    casts = (
+        Region(list(filter(is_reportable, region.old))),
+        Region([], list(filter(is_reportable, region.new))),
+    )
+    return [each for each in casts if each.old or each.new]
 
 
 def find_regions(old: Dataflow, new: Dataflow, evidence: Evidence = ANYWHERE) -> list[Region]:
@@ -96,7 +98,7 @@ def find_regions(old: Dataflow, new: Dataflow, evidence: Evidence = ANYWHERE) ->
     for region in regions:
         swaps = [vertex for vertex in region.old if vertex in substitutes]
         others = len(region.old) + len(region.new) - 2 * len(swaps)
-        is_fusion = evidence is ANYWHERE and any(_domain(v) != _domain(substitutes[v]) for v in swaps)
+        is_fusion = evidence is ANYWHERE and _changes_domain(swaps, substitutes)
         is_single = others <= len(swaps) + 1 <= _MOST_SINGLE_EDITS and repeats[region.shape] == 1
         if swaps and is_single and not is_fusion:
             restored = True
@@ -107,8 +109,9 @@ def find_regions(old: Dataflow, new: Dataflow, evidence: Evidence = ANYWHERE) ->
     )
 
 
-def _domain(vertex: Vertex) -> str:
-    return vertex.node.domain if vertex.node else ""
+def _changes_domain(swaps: list[Vertex], substitutes: dict[Vertex, Vertex]) -> bool:
+    nodes = ((vertex.node, substitutes[vertex].node) for vertex in swaps)
+    return any(one and other and one.domain != other.domain for one, other in nodes)
 
 
 def _with_blocks_joined(regions: list[Region]) -> list[Region]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import compress, count, repeat
 from typing import Any, NamedTuple
 
@@ -82,10 +82,8 @@ def same_nodes(old: Model, new: Model) -> SameNodes | None:
     ours, theirs = old.proto.graph, new.proto.graph
     if not _WORTHWHILE <= len(ours.node) == len(theirs.node) or not _have_the_same_frame(old, new):
         return None
-    listed, other = wire.serialized_nodes(ours), wire.serialized_nodes(theirs)
-    # A stub reads the same whatever values it stands for.
-    is_plain = listed == other and _STUB not in b"".join(listed)
-    odd = [] if is_plain else [at for at, node in enumerate(listed) if node != other[at] or _STUB in node]
+    listed = wire.serialized_nodes(ours)
+    odd = _odd_nodes(listed, wire.serialized_nodes(theirs))
     if not all(_hold_like_tensors(ours.node[at], theirs.node[at]) for at in odd):
         return None
     listing = _Listing(listed, dict.fromkeys([*old.graph.inputs, *old.graph.initializers]))
@@ -96,20 +94,38 @@ def same_nodes(old: Model, new: Model) -> SameNodes | None:
         **new.graph.initializers,
         **{theirs.node[at].output[0]: theirs.node[at].attribute[0].t for at in odd},
     }
-    twin = Dataflow(new, flow.numbering, is_old=False)
-    for constant in flow.constants:
-        tensor = tensors.get(constant.name) if constant.scope is old.graph else None
-        twin.constants.append(
-            counterpart := constant if tensor is None else Constant(constant.name, tensor, new.graph)
-        )
-        counterpart.uses = constant.uses
-        if (counterpart.elem_type, counterpart.shape) != (constant.elem_type, constant.shape):
-            return None
-    inner = [vertex.node for vertex in flow.vertices if vertex.node and vertex.scope is not old.graph]
-    inner += [each.node for each in flow.constants if each.node and each.scope is not old.graph]
+    if not (twin := _twin(flow, new, tensors)):
+        return None
+    indexed = [vertex.node for vertex in flow.vertices] + [constant.node for constant in flow.constants]
+    inner = [node for node in indexed if node and node.scope is not old.graph]
     domains = {node.domain for node in inner} | set(map(plain_domain, set(listing.merged.domain)))
     if len(listing.merged.domain) < len(listed):
         domains.add("")
+    is_flat = not (listing.may_nest or listing.reading(old.graph.outputs))
+    return SameNodes(flow, twin, _constant_pairs(flow, twin), len(listed) + len(inner), domains, is_flat)
+
+
+def _odd_nodes(listed: list[bytes], other: list[bytes]) -> list[int]:
+    """Those that may differ. A stub reads the same whatever values it stands for."""
+    if listed == other and _STUB not in b"".join(listed):
+        return []
+    return [at for at, node in enumerate(listed) if node != other[at] or _STUB in node]
+
+
+def _twin(flow: Dataflow, new: Model, tensors: Mapping[str, Any]) -> Dataflow | None:
+    """Its constants with the new model's values. None if one has another type or shape."""
+    twin, graph = Dataflow(new, flow.numbering, is_old=False), flow.model.graph
+    for constant in flow.constants:
+        tensor = tensors.get(constant.name) if constant.scope is graph else None
+        counterpart = constant if tensor is None else Constant(constant.name, tensor, new.graph)
+        if (counterpart.elem_type, counterpart.shape) != (constant.elem_type, constant.shape):
+            return None
+        counterpart.uses = constant.uses
+        twin.constants.append(counterpart)
+    return twin
+
+
+def _constant_pairs(flow: Dataflow, twin: Dataflow) -> dict[tuple[Constant, Constant], Vertex | None]:
     twins = dict(zip(flow.constants, twin.constants, strict=True))
     pairs: dict[tuple[Constant, Constant], Vertex | None] = {}
     for vertex in flow.vertices:
@@ -117,8 +133,7 @@ def same_nodes(old: Model, new: Model) -> SameNodes | None:
         for source in vertex.sources:
             if isinstance(source, Constant):
                 pairs.setdefault((source, twins[source]), vertex)
-    is_flat = not (listing.may_nest or listing.reading(old.graph.outputs))
-    return SameNodes(flow, twin, pairs, len(listed) + len(inner), domains, is_flat)
+    return pairs
 
 
 def _have_the_same_frame(old: Model, new: Model) -> bool:

@@ -61,8 +61,7 @@ def compare_weights(
         finding_of(pair, is_grouped=len(changed) >= _GROUPED_FROM, digests=digests) for pair in changed
     ]
     findings += structure.merged_scales
-    paired = {constant for pair in pairs for constant in (pair.old, pair.new)}
-    paired.update(c for operands in structure.operands.values() for each in operands for c in each.constants)
+    paired = _paired(pairs, structure)
     unmatched = []
     for flow, other in ((structure.old, structure.new), (structure.new, structure.old)):
         left = [constant for constant in flow.constants if constant not in paired]
@@ -70,6 +69,12 @@ def compare_weights(
         unmatched.append(sum(len(c.shape) > 1 and not is_parameter(c) for c in left if c.uses))
     within_tolerance = sum(bool(pair.distance and not pair.rule) for pair in suspects)
     return WeightComparison(pairs, findings, changed, within_tolerance, unmatched)
+
+
+def _paired(pairs: list[WeightPair], structure: Structure) -> set[Constant]:
+    """With those that were folded into a weight of a pair."""
+    folded = (c for operands in structure.operands.values() for each in operands for c in each.constants)
+    return {constant for pair in pairs for constant in (pair.old, pair.new)}.union(folded)
 
 
 def _measure(pairs: list[WeightPair], structure: Structure, options: RunOptions) -> None:
@@ -186,7 +191,7 @@ def _structural_slots(domain: str, op_type: str, opset: int | None) -> set[int]:
 
 def _rule_for(pair: WeightPair, is_format_1: bool) -> Rule | None:
     found, as_seen = pair.distance, None
-    if pair.operands and pair.is_measured and pair.old.elem_type == pair.new.elem_type and not is_format_1:
+    if pair.operands and not is_format_1:
         as_seen = _rule_as_seen(pair, *pair.operands)
     if pair.is_measured and not (as_seen or pair.is_recast or (found and found.changed)):
         return None
@@ -206,6 +211,8 @@ def _rule_for(pair: WeightPair, is_format_1: bool) -> Rule | None:
 def _rule_as_seen(pair: WeightPair, old: Operand, new: Operand) -> Rule | None:
     """For two constants of one type that are stored in different ways. None if they are not."""
     found, is_folded = pair.distance, bool(old.folded or new.folded)
+    if not pair.is_measured or pair.old.elem_type != pair.new.elem_type:
+        return None
     if not (is_folded or old.is_transposed != new.is_transposed or old.is_part != new.is_part):
         return None
     if found and found.changed and (found.unmeasured or found.relative > is_folded * rounding_of(old, new)):

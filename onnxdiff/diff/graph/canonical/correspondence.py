@@ -129,16 +129,7 @@ class Correspondence:
             self._last_steps(old.edges[0].steps, new.edges[0].steps)
         is_product = old.op_type == new.op_type and old.op_type in _PRODUCTS
         for ours, theirs in edges:
-            own = self._edge(ours, theirs)
-            factors = self._pending.get(ours.source, _NONE).joined(own)
-            if ours.source in self._pending and factors.cancel:
-                self._make_up(ours, theirs, factors)
-            elif is_product and all(step.only_scales for step in ours.steps if step.operands):
-                pending = pending.joined(factors)
-            elif is_product and not (factors.old and factors.new):
-                pending = pending.joined(Factors(_past_shifts(own.old, ours), _past_shifts(own.new, theirs)))
-            else:
-                self._settle(factors)
+            pending = pending.joined(self._factors_passed_on(ours, theirs, is_product))
         if old.op_type == new.op_type == "Add" and len(edges) == 2:
             self._moved_bias(old, new)
         if pending.cancel:
@@ -154,6 +145,20 @@ class Correspondence:
             for slot, operand in old.operands.items()
             if slot in new.operands and old.kind == new.kind
         ]
+
+    def _factors_passed_on(self, old: Edge, new: Edge, is_product: bool) -> Factors:
+        """Pair the steps of an edge. A product that reads it takes over the factors that remain."""
+        own = self._edge(old, new)
+        factors = self._pending.get(old.source, _NONE).joined(own)
+        if old.source in self._pending and factors.cancel:
+            self._make_up(old, new, factors)
+        elif is_product and all(step.only_scales for step in old.steps if step.operands):
+            return factors
+        elif is_product and not (factors.old and factors.new):
+            return Factors(_past_shifts(own.old, old), _past_shifts(own.new, new))
+        else:
+            self._settle(factors)
+        return _NONE
 
     def _moved_bias(self, old: Operation, new: Operation) -> None:
         """It makes no difference to which operand of a sum a bias is added."""

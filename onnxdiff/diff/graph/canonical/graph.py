@@ -91,16 +91,10 @@ class CanonicalGraph(Dataflow):
     def _node(self, node: Node, inputs: list[Value], vertex: Vertex) -> Sequence[Value]:
         nothing: list[Value] = [None] * len(node.outputs)
         op_type, is_standard = node.op_type, not node.domain
-        if is_standard and op_type in traits.READS_ONLY_SHAPE:
-            return nothing
         if is_standard and op_type == "CastLike":
             inputs = inputs[:1]
-        if is_standard and op_type not in traits.RANDOM and not any(isinstance(x, Edge) for x in inputs):
-            operands = [x for x in inputs if not isinstance(x, Edge)]
-            if operands and all(x or not name for x, name in zip(operands, node.inputs, strict=False)):
-                return [computed(node, port, operands, vertex) for port in range(len(nothing))]
-            if op_type in traits.BROADCASTING or not any(x and x.is_weight for x in operands):
-                return nothing
+        if is_standard and (fixed := _fixed_values(node, inputs, vertex)) is not None:
+            return fixed
         if self._lowering and (body := self._lowering.body(node)):
             return (self._body(body, inputs, vertex) + nothing)[: len(nothing)]
         _dequantize_tables(op_type, inputs)
@@ -134,8 +128,7 @@ class CanonicalGraph(Dataflow):
         if op_type in ("Gemm", "Conv", "ConvTranspose"):
             return [self._layer(node, op_type, x, y, z, vertex)]
         if op_type == "LSTM" and node.op_type != op_type:
-            turned = [w.transposed() if isinstance(w, Operand) and w.shape[1:] else w for w in (y, z)]
-            return self._operation(node, [x, *turned, *inputs[3:]], vertex, op_type)
+            return self._operation(node, [x, _transposed(y), _transposed(z), *inputs[3:]], vertex, op_type)
         if not isinstance(x, Edge) or any(isinstance(other, Edge) for other in inputs[1:]):
             return []
         if op_type == "Pow" and isinstance(y, Operand) and y.sample.tolist() == [2]:
@@ -164,8 +157,8 @@ class CanonicalGraph(Dataflow):
     def _layer(self, node: Node, op_type: str, x: Value, w: Value, bias: Value, vertex: Vertex) -> Value:
         """A product or a convolution, then its factors and its bias as steps."""
         written = node.attribute_protos() if op_type == "Gemm" else {}
-        if "transB" in written and written["transB"].i and isinstance(w, Operand) and w.shape[1:]:
-            w = w.transposed()
+        if "transB" in written and written["transB"].i:
+            w = _transposed(w)
         (y,) = self._operation(node, [x, w], vertex, "MatMul" if op_type == "Gemm" else op_type, 1)
         if alpha := _factor(written.get("alpha")):
             y = self._arithmetic(node, "Mul", y, alpha, vertex)
@@ -241,6 +234,20 @@ class CanonicalGraph(Dataflow):
         self.vertices = list(self.operations)
 
 
+def _fixed_values(node: Node, inputs: Sequence[Value], vertex: Vertex) -> Sequence[Value] | None:
+    """The outputs of a node that computes with constants and shapes alone. None for any other."""
+    nothing = [None] * len(node.outputs)
+    if node.op_type in traits.READS_ONLY_SHAPE:
+        return nothing
+    operands = [x for x in inputs if not isinstance(x, Edge)]
+    if node.op_type in traits.RANDOM or len(operands) < len(inputs):
+        return None
+    if operands and all(x or not name for x, name in zip(operands, node.inputs, strict=False)):
+        return [computed(node, port, operands, vertex) for port in range(len(nothing))]
+    is_data = node.op_type not in traits.BROADCASTING and any(x and x.is_weight for x in operands)
+    return None if is_data else nothing
+
+
 def _dequantize_tables(op_type: str, inputs: Sequence[Value]) -> None:
     """Rows are often looked up first and dequantized later. It is the same as dequantizing the table."""
     for slot, rows in enumerate(inputs):
@@ -251,6 +258,10 @@ def _dequantize_tables(op_type: str, inputs: Sequence[Value]) -> None:
             )
             if table and isinstance(scale, Operand) and isinstance(zero_point, Operand):
                 rows.source.operands[0] = table.dequantized(scale, zero_point)
+
+
+def _transposed(weight: Value) -> Value:
+    return weight.transposed() if isinstance(weight, Operand) and weight.shape[1:] else weight
 
 
 def _factor(attribute: AttributeProto | None) -> Operand | None:

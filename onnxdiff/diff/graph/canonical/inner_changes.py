@@ -77,8 +77,12 @@ def _operation(old: Operation, new: Operation) -> Iterator[Change]:
                 rules.OPERATOR_CHANGED, ours, theirs, f"{text}.", old=old.op_type, new=new.op_type, group=text
             )
         return
-    if old.op_type not in traits.WINDOWED | traits.ELEMENTWISE:
-        return
+    if old.op_type in traits.WINDOWED | traits.ELEMENTWISE:
+        yield from _attributes(old, new)
+
+
+def _attributes(old: Operation, new: Operation) -> Iterator[Change]:
+    assert old.node and new.node
     sides = [
         Attributes.of(node.attribute_protos().values(), node.scope, node) for node in (old.node, new.node)
     ]
@@ -93,7 +97,7 @@ def _operation(old: Operation, new: Operation) -> Iterator[Change]:
         is_number = bool(before and after and before.proto.type == AttributeProto.FLOAT)
         is_window = name in _WINDOW and not (name == "group" and {was, now} <= {1, None})
         if was != now and (is_number or is_window):
-            yield _changed(ours, theirs, name, was, now)
+            yield _changed(old.members[0], new.members[0], name, was, now)
 
 
 def _constant(found: OperandPair) -> Iterator[Change]:

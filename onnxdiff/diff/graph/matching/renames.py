@@ -53,9 +53,14 @@ def _is_renamed(end: Vertex, is_same_type: bool) -> bool:
         for near in onward:
             if not isinstance(near, Vertex) or near in way:
                 continue
-            if near.match and near.kind == near.match.kind and (near.node or near.name == near.match.name):
+            if _is_in_both(near):
                 return True
             is_alone = sum(isinstance(source, Vertex) for source in near.sources) < 2
             if len(way) < _LONGEST_WAY and (not near.match or (is_same_type and is_alone)):
                 way.append(near)
     return is_same_type and any(isinstance(source, Constant) for source in end.sources)
+
+
+def _is_in_both(vertex: Vertex) -> bool:
+    other = vertex.match
+    return bool(other and vertex.kind == other.kind and (vertex.node or vertex.name == other.name))

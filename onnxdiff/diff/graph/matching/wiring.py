@@ -110,7 +110,11 @@ def _is_kept(old: Vertex, slot: int, new: Vertex, new_slot: int) -> bool:
         return True
     if _repeats(one, other) or _repeats(other, one):
         return True
-    ours, theirs = _origins(one, old.ports[slot]), _origins(other, new.ports[new_slot])
+    return _share_an_origin(one, old.ports[slot], other, new.ports[new_slot])
+
+
+def _share_an_origin(one: Vertex | Constant, port: int, other: Vertex | Constant, new_port: int) -> bool:
+    ours, theirs = _origins(one, port), _origins(other, new_port)
     if ours is None or theirs is None:
         return True
     # A constant may stand for whatever was folded into it.
