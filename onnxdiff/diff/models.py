@@ -39,12 +39,14 @@ def compare_models(
     selection: Selection = EVERYTHING,
     digests: bool = False,
     format_1: bool = False,
+    with_map: bool = False,
 ) -> Report:
     """With `digests`, a finding's `old` and `new` identify the values of the weights that it concerns.
 
     With `format_1`, edits are told apart as they were for the accepted findings of that format.
+    `with_map` adds both graphs to the data, for the HTML report.
     """
-    alignment = align(old, new, digests=digests, format_1=format_1, every_pair=run)
+    alignment = align(old, new, digests=digests, format_1=format_1, every_pair=run or with_map)
     structure = alignment.structure
     sizes, domains = _census(old, new, structure)
     interface = Interface(old, new, structure)
@@ -83,8 +85,11 @@ def compare_models(
     findings = sorted(selection.keep(findings), key=lambda finding: summary.AREAS.index(finding.area))
     by_area = summary.by_area(findings)
     shown = {finding.rule for finding in findings}
-    drawn = (change for change in (*alignment.semantic_changes, *changes) if change.finding.rule in shown)
-    data["regions"] = regions_of(drawn, sizes[0])
+    data["regions"] = regions_of([*alignment.semantic_changes, *changes], shown)
+    if with_map:
+        from onnxdiff.diff.model_map import map_of
+
+        data["map"] = map_of(alignment, weights)
     if moved := [p for p in weights.changed if p.rule and p.rule.area is Area.WEIGHTS and p.rule.id in shown]:
         data["modules"] = modules.roll_up(weights.pairs)
         placement = Placement.VERBOSE if data.get("culprits") else Placement.LAST

@@ -201,6 +201,6 @@ def test_a_closed_pipe_is_quiet_and_keeps_the_exit_code(output_format, count):
 def test_only_html_and_terminals_import_the_slow_libraries():
     code = (
         "[rendered(crowded(9), name) for name in FORMATS if name != 'html']\n"
-        "sys.exit(bool({'rich', 'jinja2', 'graphlay', 'onnx', 'numpy'} & set(sys.modules)))"
+        "sys.exit(bool({'rich', 'jinja2', 'onnx', 'numpy'} & set(sys.modules)))"
     )
     assert python(code).wait() == 0

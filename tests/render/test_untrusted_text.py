@@ -119,7 +119,15 @@ def test_escaped_markdown_reads_back_as_the_text(text):
 def test_html(name, shown):
     page, plain = (Page(rendered(named(text), "html")) for text in (name, "plain"))
     assert page.structure == plain.structure
-    assert page.text.count(shown) >= 20
+    assert page.text.count(shown) >= 10
+
+
+@each_name
+def test_html_in_a_browser(chromium, name, shown):
+    chromium.open(named(name), "finding=0")
+    places = ".box .label, .bars a, .matrix th a"
+    assert chromium.texts(".values td") == [shown, shown]
+    assert all(shown[:40] in text for text in chromium.texts(places))
 
 
 @each_name

@@ -1,8 +1,8 @@
-"""Each kind of change with its surroundings, as nodes and edges for a report to draw."""
+"""Each kind of change with its neighbours, as the nodes and edges of `data.regions`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from onnxdiff.diff.graph.changes import Change
@@ -12,88 +12,100 @@ _MOST_REGIONS = 200
 _MOST_PER_SIDE = 12
 _MOST_NEIGHBOURS = 4
 
+_Edge = tuple[str, str]
 
-def regions_of(changes: Iterable[Change], size: int) -> list[dict[str, Any]]:
-    """One for each group, from its first change. `size` is the number of nodes in the old model."""
+
+def regions_of(changes: Sequence[Change], rules: Collection[str]) -> list[dict[str, Any]]:
+    """One for each group of these rules, from its first change. The other changes still mark their nodes."""
+    edited = edited_vertices(changes)
     groups: dict[object, list[Change]] = {}
     for index, change in enumerate(changes):
-        groups.setdefault(change.finding.group or index, []).append(change)
-    return [_region(group, size) for group in list(groups.values())[:_MOST_REGIONS]]
+        if change.finding.rule in rules:
+            groups.setdefault(change.finding.group or index, []).append(change)
+    return [_region(group, edited) for group in list(groups.values())[:_MOST_REGIONS]]
 
 
-def _region(group: list[Change], size: int) -> dict[str, Any]:
-    finding, old, new = group[0]
-    nodes: dict[str, dict[str, str]] = {}
-    folded: dict[Vertex, str] = {}
-    for name, side in (("old", old), ("new", new)):
-        if len(side) > _MOST_PER_SIDE:
-            hidden = side[_MOST_PER_SIDE // 2 : -_MOST_PER_SIDE // 2]
-            folded |= dict.fromkeys(hidden, name)
-            nodes[name] = {
-                "id": name,
-                "label": f"{len(hidden):,} nodes",
-                "detail": f"{name} model",
-                "status": "folded",
-            }
-
-    def node_id(vertex: Vertex) -> str:
-        if vertex in folded:
-            return folded[vertex]
-        shown = vertex if vertex.is_old or not vertex.match else vertex.match
-        key = f"{'old' if shown.is_old else 'new'}{shown.index}"
-        nodes.setdefault(key, _node(key, shown, group[0]))
-        return key
-
-    edges: tuple[dict[tuple[str, str], None], ...] = {}, {}
-    core = [vertex for vertex in (*old, *new) if vertex not in folded]
-    around = {user: None for vertex in core for user, _ in vertex.uses[:_MOST_NEIGHBOURS]}
-    for vertex in core:
-        for source in vertex.sources[: 2 * _MOST_NEIGHBOURS]:
-            if isinstance(source, Vertex):
-                around[source] = None
-    drawn = {*core, *around, *folded}
-    drawn |= {vertex.match for vertex in drawn if vertex.match}
-    for vertex in sorted(drawn, key=lambda vertex: (not vertex.is_old, vertex.index)):
-        target = node_id(vertex)
-        for source in vertex.sources:
-            if isinstance(source, Vertex) and source in drawn and node_id(source) != target:
-                edges[not vertex.is_old][node_id(source), target] = None
-    context = [
-        vertex for vertex in around if vertex.match and vertex not in core and vertex.match not in core
-    ]
-    if (rest := size - sum(vertex.is_old and vertex.node is not None for vertex in drawn)) > 0:
-        for vertex in context:
-            if any(isinstance(source, Vertex) and source not in drawn for source in vertex.sources):
-                nodes["rest"] = {
-                    "id": "rest",
-                    "label": f"{rest:,} other nodes",
-                    "detail": "",
-                    "status": "folded",
-                }
-                for side_edges in edges:
-                    side_edges["rest", node_id(vertex)] = None
-    return {
-        "title": finding.group if len(group) > 1 else finding.message,
-        "count": len(group),
-        "nodes": list(nodes.values()),
-        "edges": [
-            {
-                "from": edge[0],
-                "to": edge[1],
-                "status": "added" if edge not in edges[0] else "same" if edge in edges[1] else "removed",
-            }
-            for edge in edges[0] | edges[1]
-        ],
-    }
+def edited_vertices(changes: Iterable[Change]) -> set[Vertex]:
+    return {shown_as(vertex) for change in changes for vertex in (*change.old, *change.new)}
 
 
-def _node(key: str, vertex: Vertex, change: Change) -> dict[str, str]:
-    label, detail = vertex.operator, vertex.name or next(iter(vertex.outputs), "")
+def shown_as(vertex: Vertex) -> Vertex:
+    """Two matched vertices are drawn as one, the old."""
+    return vertex if vertex.is_old or not vertex.match else vertex.match
+
+
+def status_of(vertex: Vertex, edited: Collection[Vertex]) -> str:
     if vertex.match is None:
-        status = "removed" if vertex.is_old else "added"
-    elif vertex in change.old:
-        status, detail = "changed", change.finding.group or change.finding.message
-        label = " -> ".join(dict.fromkeys([label, vertex.match.operator]))
-    else:
-        status = "same"
-    return {"id": key, "label": label, "detail": detail, "status": status}
+        return "removed" if vertex.is_old else "added"
+    return "changed" if shown_as(vertex) in edited else "same"
+
+
+def _region(group: list[Change], edited: Collection[Vertex]) -> dict[str, Any]:
+    finding, old, new = group[0]
+    nodes: list[dict[str, str]] = []
+    ids: dict[Vertex, str] = {}
+    for name, side in (("old", old), ("new", new)):
+        if hidden := side[_MOST_PER_SIDE // 2 : -_MOST_PER_SIDE // 2]:
+            ids |= dict.fromkeys(map(shown_as, hidden), name)
+            nodes.append(_folded(name, f"{len(hidden):,} nodes", f"{name} model"))
+    core = [vertex for vertex in dict.fromkeys(map(shown_as, (*old, *new))) if vertex not in ids]
+    around = [
+        each for vertex in core for side in _sides(vertex) for each in side.neighbours(_MOST_NEIGHBOURS)
+    ]
+    for vertex in dict.fromkeys([*core, *map(shown_as, around)]):
+        if vertex not in ids:
+            ids[vertex] = f"{'old' if vertex.is_old else 'new'}{vertex.index}"
+            nodes.append(_node(ids[vertex], vertex, edited))
+    edges = _edges(ids)
+    for rest, edge in _left_out(core, ids):
+        nodes.append(rest)
+        edges.append(edge)
+    title = finding.group if len(group) > 1 else finding.message
+    return {"title": title, "count": len(group), "nodes": nodes, "edges": edges}
+
+
+def _sides(vertex: Vertex) -> list[Vertex]:
+    return [vertex, vertex.match] if vertex.match else [vertex]
+
+
+def _edges(ids: dict[Vertex, str]) -> list[dict[str, str]]:
+    old: dict[_Edge, None] = {}
+    new: dict[_Edge, None] = {}
+    for vertex, target in ids.items():
+        for side in _sides(vertex):
+            sources = (ids.get(shown_as(source)) for source in side.sources if isinstance(source, Vertex))
+            (old if side.is_old else new).update({(s, target): None for s in sources if s and s != target})
+    return [
+        _edge(*edge, "added" if edge not in old else "same" if edge in new else "removed")
+        for edge in old | new
+    ]
+
+
+def _left_out(
+    core: Sequence[Vertex], ids: dict[Vertex, str]
+) -> Iterator[tuple[dict[str, str], dict[str, str]]]:
+    """A box for the producers of a node that there is no room for, and one for its consumers."""
+    for vertex in core:
+        sides, own = _sides(vertex), ids[vertex]
+        sources = {shown_as(s) for side in sides for s in side.sources if isinstance(s, Vertex)} - ids.keys()
+        users = {shown_as(user) for side in sides for user, _ in side.uses} - ids.keys()
+        if sources:
+            key = f"before {own}"
+            yield _folded(key, f"{len(sources):,} more", "producers"), _edge(key, own, "same")
+        if users:
+            key = f"after {own}"
+            yield _folded(key, f"{len(users):,} more", "consumers"), _edge(own, key, "same")
+
+
+def _node(key: str, vertex: Vertex, edited: Collection[Vertex]) -> dict[str, str]:
+    label = " -> ".join(dict.fromkeys(side.operator for side in _sides(vertex)))
+    detail = vertex.name or next(iter(vertex.outputs), "")
+    return {"id": key, "label": label, "detail": detail, "status": status_of(vertex, edited)}
+
+
+def _folded(key: str, label: str, detail: str) -> dict[str, str]:
+    return {"id": key, "label": label, "detail": detail, "status": "folded"}
+
+
+def _edge(source: str, target: str, status: str) -> dict[str, str]:
+    return {"from": source, "to": target, "status": status}

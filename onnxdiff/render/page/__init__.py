@@ -1,0 +1,1 @@
+"""The data that the HTML page's scripts show."""

@@ -1,0 +1,255 @@
+// The model as a tree of its modules in running order. Repeated blocks share a row, with a cell for each.
+
+const [MOST_CELLS, MOST_LABELLED, ROWS_AT_FIRST] = [48, 12, 22];
+const REPEATED = /([._])\d+$/;
+
+/** Each gives a node's own value. A module has the largest value in it, or else their sum. */
+const MEASURES = {
+  own: {
+    title: "Own error",
+    says: "The largest error that a change in it makes when given the old model's values.",
+    has: (model) => model.changes.length,
+    of: (node) => (node.change?.nodes[0] === node ? magnitude(node.change.own_error) : 0),
+  },
+  graph: {
+    title: "Graph change",
+    says: "How many of its nodes were added, removed or changed.",
+    isCount: true,
+    has: (model) => model.nodes.some(MEASURES.graph.of),
+    of: (node) => Number(node.status !== "same" && node.isNode),
+  },
+  weights: {
+    title: "Weight error",
+    says: "The largest relative error of a weight in it.",
+    has: (model) => model.weights.length,
+    of: (node) => (node.weights ? magnitude(node.weights[0].relative_error) : 0),
+  },
+};
+
+class ModuleTree {
+  constructor(model) {
+    this.model = model;
+    this.rows = new Map();
+    this.root = this.#row("", "", model.modules.slice(0, 1), null);
+    this.byPath = new Map(model.modules.map((module) => [module.path, module]));
+    this.measures = Object.keys(MEASURES).filter((name) => MEASURES[name].has(model));
+    this.values = {};
+  }
+
+  #row(key, name, modules, parent) {
+    const row = { key, name, modules, parent, depth: parent ? parent.depth + 1 : -1 };
+    for (const module of modules) module.row = row;
+    this.rows.set(key, row);
+    const kinds = groupedBy(
+      modules.flatMap((module) => module.children),
+      (child) => child.name.replace(REPEATED, "$1*"),
+    );
+    row.children = [...kinds].map(([kind, members]) => {
+      const label = members.every((member) => member.name === members[0].name) ? members[0].name : kind;
+      return this.#row(
+        members.length > 1 ? [key, label].filter(Boolean).join(".") : members[0].path,
+        label,
+        members,
+        row,
+      );
+    });
+    return row;
+  }
+
+  /** A path names one module, and one with "*" all those of its row. */
+  modulesAt(path) {
+    return this.byPath.has(path) ? [this.byPath.get(path)] : (this.rows.get(path)?.modules ?? []);
+  }
+
+  valuesOf(name) {
+    const { of, isCount } = MEASURES[name];
+    if (this.values[name]) return this.values[name];
+    const values = (this.values[name] = new Float64Array(this.model.modules.length));
+    const add = ({ id }, value) => (values[id] = isCount ? values[id] + value : Math.max(values[id], value));
+    for (const node of this.model.nodes) add(node.module, of(node));
+    for (const module of this.model.modules.slice(1).reverse()) add(module.parent, values[module.id]);
+    return values;
+  }
+
+  /** The worst rows open first, as long as the map fits a screen. */
+  openTheWorst(values) {
+    const worst = (row) => values[largest(row.modules, (module) => values[module.id]).id];
+    let [count, closed] = [0, [this.root]];
+    while (closed.length) {
+      const row = largest(closed, worst);
+      row.isOpen = row === this.root || (worst(row) > 0 && count + row.children.length <= ROWS_AT_FIRST);
+      if (row.isOpen) count += row.children.length;
+      closed = [
+        ...closed.filter((other) => other !== row),
+        ...(row.isOpen ? row.children.slice(0, 100) : []),
+      ];
+    }
+  }
+}
+
+const treeOf = (model) => (model.tree ??= new ModuleTree(model));
+
+/** The chosen modules and all inside them, or null if none is chosen. */
+function chosenModules() {
+  if (!state.module) return null;
+  const modules = new Set(treeOf(currentModel()).modulesAt(state.module));
+  for (const module of modules) for (const child of module.children) modules.add(child);
+  return modules.size ? modules : null;
+}
+
+/** From 0 to 5, and 0 only for no change at all. */
+const heatOf = (value, most) =>
+  `heat-${value > 0 ? Math.min(Math.ceil((5 * value) / (most || value)), 5) || 5 : 0}`;
+const largestFinite = (values) =>
+  values.reduce((most, value) => (value > most && value < Infinity ? value : most), 0);
+
+function mapSection() {
+  const model = currentModel();
+  if (!model.nodes.length) return null;
+  const tree = treeOf(model);
+  const name = tree.measures.includes(state.colour) ? state.colour : (tree.measures[0] ?? "graph");
+  const values = tree.valuesOf(name);
+  if (!tree.root.isOpen) tree.openTheWorst(values);
+  const chosen = state.module ? tree.modulesAt(state.module) : [];
+  if (tree.revealed !== state.module)
+    for (let row = chosen[0]?.row.parent; row; row = row.parent) row.isOpen = true;
+  tree.revealed = state.module;
+
+  // A count is set against the others of its depth, since a parent has the sum of its children.
+  const scales = MEASURES[name].isCount
+    ? groupedBy(model.modules, (module) => module.row.depth)
+    : new Map([[undefined, model.modules]]);
+  for (const [depth, modules] of scales)
+    scales.set(depth, largestFinite(modules.map((module) => values[module.id])));
+  const view = {
+    values,
+    chosen: new Set(chosen),
+    scaleOf: (row) => scales.get(row.depth) ?? scales.get(undefined),
+  };
+  const choices = tree.measures.map((each) =>
+    link("a.button", { colour: each }, { "aria-current": each === name }, MEASURES[each].title),
+  );
+  return [
+    make(
+      "div.heading",
+      {},
+      make("h2", {}, "Map"),
+      make("span.choices", { role: "group", "aria-label": "Colour by" }, choices),
+    ),
+    make(
+      "p.legend",
+      {},
+      make(
+        "span.ramp",
+        {},
+        [0, 1, 2, 3, 4, 5].map((heat) => make(`i.heat-${heat}`)),
+      ),
+      MEASURES[name].says,
+    ),
+    model.rewritten > 0 &&
+      note(
+        `The models are shown at one opset, for which ${counted(model.rewritten, "node")} had to be rewritten.`,
+      ),
+    make(
+      "div.card",
+      {},
+      rowList(tree.root, view),
+      nodeList(chosen.length ? chosen : tree.root.modules, MEASURES[name], tree.root),
+    ),
+  ];
+}
+
+function rowList(parent, view) {
+  const list = make("ul.tree");
+  const reach = parent.children.findIndex(
+    (row) => row.isOpen || row.modules.some((module) => view.chosen.has(module)),
+  );
+  return (
+    parent.children.length > 0 && [
+      list,
+      paged(list, parent.children, (row) => rowElement(row, view), { step: 40, noun: "module", reach }),
+    ]
+  );
+}
+
+function rowElement(row, view) {
+  const { values, chosen } = view;
+  const choose = (path) => ({ module: state.module === path ? "" : path, finding: "" });
+  function cellElement(modules) {
+    const module = largest(modules, ({ id }) =>
+      chosen.size === 1 && chosen.has(currentModel().modules[id]) ? Infinity : values[id],
+    );
+    const value = values[module.id];
+    const says = `${module.path}: ${figure(value)}${modules.length > 1 ? `, one of ${modules.length} here` : ""}`;
+    const attributes = {
+      title: says,
+      "aria-label": says,
+      "aria-current": chosen.size === 1 && chosen.has(module),
+      "data-key": `cell ${module.path}`,
+    };
+    const text = row.modules.length <= MOST_LABELLED && value > 0 && make("span", {}, figure(value));
+    return link(`a.${heatOf(value, view.scaleOf(row))}`, choose(module.path), attributes, text);
+  }
+  const inner = make("div", {}, row.isOpen && rowList(row, view));
+  function onclick({ currentTarget }) {
+    row.isOpen = !row.isOpen;
+    currentTarget.setAttribute("aria-expanded", row.isOpen);
+    fill(inner, row.isOpen && rowList(row, view));
+  }
+  const toggle = row.children.length
+    ? make("button.toggle", {
+        type: "button",
+        "aria-expanded": String(Boolean(row.isOpen)),
+        "aria-label": `Inside ${row.key}`,
+        onclick,
+      })
+    : make("span.toggle");
+  const repeats = row.name.endsWith("*") && new Set(row.modules.map((module) => module.name)).size;
+  const name = link(
+    "a.name",
+    choose(row.key),
+    { "aria-current": state.module === row.key, "data-key": `row ${row.key}` },
+    breakable(row.name),
+  );
+  const label = make(
+    "span.label",
+    {},
+    toggle,
+    name,
+    repeats && make("small", {}, `\u00d7${number(repeats)}`),
+  );
+  label.style.setProperty("--depth", row.depth);
+  const cells = roving(make("span.cells", {}, stretches(row.modules, MOST_CELLS).map(cellElement)));
+  return make("li", {}, make("div.row", {}, label, cells), inner);
+}
+
+/** The nodes of the chosen modules, or of a model that has no modules. Those that changed come first. */
+function nodeList(modules, measure, root) {
+  const inside = modules === root.modules ? modules : [...chosenModules()];
+  const isListed = (node) =>
+    node.isStored ? node.status === "changed" : node.isNode || node.status !== "same";
+  const nodes = inside.flatMap((module) => module.nodes).filter(isListed);
+  const sizeOf = (node) => measure.of(node) || (node.status === "same" ? -1 : 0);
+  const isOutside = modules === root.modules && root.children.length > 0;
+  const listed = isOutside ? nodes.filter((node) => node.status !== "same") : nodes;
+  if (!listed.length) return null;
+  listed.sort((a, b) => (listed.length > 24 && byMagnitude(sizeOf(a), sizeOf(b))) || a.id - b.id);
+  const chip = (node) => {
+    const value = !measure.isCount && measure.of(node);
+    const text = [
+      MARKS[node.status],
+      node.isNode ? node.label : node.name,
+      value > 0 && make("small", {}, ` ${figure(value)}`),
+    ];
+    return link(`a.key.${node.status}`, toNode(node), { "data-node": node.id, title: node.name }, text);
+  };
+  const chips = make("div.chips");
+  const title = isOutside ? "Changed outside any module" : state.module ? `In ${state.module}` : "Nodes";
+  return make(
+    "div.members",
+    {},
+    make("h3", {}, title),
+    chips,
+    paged(chips, listed, chip, { step: 24, noun: "node" }),
+  );
+}

@@ -1,0 +1,97 @@
+// The top of the page: the models of a folder or the gate, and the culprits.
+
+const LEVELS = ["breaking", "warning", "info", "cosmetic"];
+const findingsByFile = groupedBy(report.listing.length ? findings : [], (found) => found.file);
+
+function tally(some) {
+  const byLevel = groupedBy(some, (found) => found.entry.level);
+  return LEVELS.filter((level) => byLevel.has(level)).map((level) => [
+    badge(level, `${number(byLevel.get(level).length)} ${level}`),
+    " ",
+  ]);
+}
+
+function summaryList(summary) {
+  return make(
+    "dl.summary",
+    {},
+    Object.entries(summary).map(([label, text]) => [make("dt", {}, label), make("dd", {}, text)]),
+  );
+}
+
+function listingSection() {
+  if (!report.listing.length) return null;
+  const own = (model) => findingsByFile.get(model.file) ?? [];
+  const open = (file) => ({ ...NOTHING, file, at: "listing" });
+  const chosen = report.listing.find((model) => model.file === state.file);
+  if (chosen) {
+    return [
+      make("h2", {}, link("a", open(""), {}, "Models"), " / ", breakable(chosen.file)),
+      make(
+        "div.card.padded",
+        {},
+        make("p", {}, chosen.result, " ", tally(own(chosen))),
+        summaryList(currentModel().summary),
+      ),
+    ];
+  }
+  const worst = (model) =>
+    own(model).reduce((least, found) => Math.min(least, LEVELS.indexOf(found.entry.level)), LEVELS.length);
+  const row = (model) =>
+    make(
+      "li",
+      {},
+      link("a.name", open(model.file), {}, breakable(model.file)),
+      make("span", {}, tally(own(model))),
+      make("div", {}, model.result),
+    );
+  const list = make("ul.card.models");
+  const ranked = [...report.listing].sort((a, b) => worst(a) - worst(b));
+  return [
+    make("h2", {}, "Models ", make("small", {}, number(ranked.length))),
+    list,
+    paged(list, ranked, row, { step: 20, noun: "model" }),
+  ];
+}
+
+function meter(share, isOffScale = false) {
+  const bar = make(`span.${isOffScale ? "off-scale" : ""}`);
+  bar.style.width = `${Math.min(Math.max(share, 0), 1) * 100}%`;
+  return make("span.meter", {}, bar);
+}
+
+function culpritsSection() {
+  const { culprits } = currentModel();
+  if (!culprits.length) return null;
+  const row = ({ where, change, effect, own_error: ownError, nodes: [node] }) =>
+    make(
+      "li",
+      {},
+      make(
+        "div",
+        {},
+        node ? nodeLink(node, breakable(where)) : make("code", {}, breakable(where)),
+        " ",
+        make("small", {}, change),
+      ),
+      make("span.figure", {}, percent(effect)),
+      meter(effect ?? 0),
+      make("span.figure", {}, figure(ownError)),
+    );
+  const head = make(
+    "li.head",
+    {},
+    ["Change", "Effect", "", "Own error"].map((text) => make("span", {}, text)),
+  );
+  const list = make("ol.card.bars.culprits", {}, head);
+  return [
+    make(
+      "h2",
+      {},
+      "Culprits ",
+      make("small", {}, "The effect is the share of the output error that goes when one is undone."),
+    ),
+    list,
+    paged(list, culprits, row, { step: 5, noun: "culprit" }),
+  ];
+}

@@ -1,0 +1,171 @@
+// All about one node, the old beside the new, with links to wherever else the page shows it.
+
+/** Where there is room the panel always shows something: at first the main culprit, or the first change. */
+function panelNode() {
+  const model = currentModel();
+  const ofFinding = (found) => (found?.model === model ? found.nodes[0] : undefined);
+  return (
+    currentNode() ??
+    ofFinding(currentFinding()) ??
+    model.culprits[0]?.nodes[0] ??
+    ofFinding(findings.find((found) => found.entry.level !== "cosmetic" && ofFinding(found))) ??
+    model.nodes.find((node) => node.isNode)
+  );
+}
+
+function panelContent() {
+  const node = panelNode();
+  if (!node) return null;
+  const own = node.findings ?? [];
+  const found = own.includes(currentFinding())
+    ? currentFinding()
+    : own.find((each) => ["graph", "opset", "weights"].includes(each.entry.area));
+  const members = found
+    ? found.entry.findings.filter((each) => each.model === node.model && each.nodes.length)
+    : [];
+  const isOnlyItsWeight = node.status === "same" && changedWeightsOf(node).length > 0;
+  const [status, word] = isOnlyItsWeight
+    ? ["changed", "weight changed"]
+    : [node.status, node.status.replace("same", "unchanged")];
+  const inModule =
+    node.module.path &&
+    link("a.name", { module: node.module.path, at: "module" }, {}, breakable(node.module.path));
+  return [
+    make(
+      "div.heading",
+      {},
+      make("h2", {}, node.label, " ", make(`b.key.${status}`, {}, MARKS[status], word)),
+      link("a.button.close", { node: "" }, { "aria-label": "Close" }, "\u00d7"),
+    ),
+    make("p", {}, make("code.title", {}, breakable(node.name))),
+    facts([["Module", inModule], ...measuredFacts(node), ...own.slice(0, 20).map(findingFact)]),
+    members.length > 1 &&
+      make(
+        "div.heading.instances",
+        {},
+        make("span", {}, headingOf(found.entry, found.entry.findings.length)),
+        stepper(members, found, toFinding),
+      ),
+    drawing(surroundings(found ? [node, ...found.nodes] : [node]), `Around ${node.name}`),
+    comparison(node),
+  ];
+}
+
+function facts(pairs) {
+  return make(
+    "dl.summary",
+    {},
+    pairs
+      .filter(([, value]) => value)
+      .map(([label, value]) => [make("dt", {}, label), make("dd", {}, value)]),
+  );
+}
+
+function findingFact(found) {
+  const change = {
+    finding: found.id,
+    node: panelNode().id,
+    q: "",
+    hide: "",
+    at: "finding",
+    ...(!scopeTest()(found) && { module: "" }),
+  };
+  return [
+    badge(found.entry.level),
+    link("a", change, { "data-finding": found.id }, found.message ?? found.rule),
+  ];
+}
+
+function measuredFacts(node) {
+  const { change } = node;
+  const effect =
+    change && change.effect !== null
+      ? `, and undoing it takes away ${percent(change.effect)} of the output error`
+      : "";
+  const outside = chosenModules()?.has(node.module) === false && { module: "" };
+  const stored = node.isStored ? [node] : inEither((side) => node.producers(side));
+  const weightFact = (weight) => [
+    "Weight",
+    link(
+      "a",
+      { ...toNode(weight.node), module: weight.node.module.path, at: "bar" },
+      {},
+      !node.isStored && [make("code", {}, breakable(weight.node.name)), ": "],
+      figuresOf({ relative: weight.relative_error, maxAbs: weight.max_abs }),
+    ),
+  ];
+  return [
+    ["Own error", change && figure(change.own_error) + effect],
+    ...(node.errors ?? [])
+      .slice(0, 8)
+      .map((error) => ["Output", link("a", { node: node.id, ...outside, at: "dot" }, {}, figuresOf(error))]),
+    ...stored
+      .flatMap((each) => each.weights ?? [])
+      .slice(0, 20)
+      .map(weightFact),
+  ];
+}
+
+/** The node that stands for it in each model: itself, or else the one that replaced it or that it replaced. */
+function counterparts(node) {
+  const change = node.findings?.find((found) => found.entry.area === "graph")?.nodes ?? [];
+  const weightOf = (other, side) => Number(other.producers(side).some((each) => each.form.kind === "weight"));
+  return SIDES.map((side) =>
+    node.rows[side]
+      ? node
+      : largest(
+          change.filter((other) => other.rows[side]),
+          (other) => weightOf(other, side),
+        ),
+  );
+}
+
+function comparison(node) {
+  const sides = counterparts(node)
+    .map((each, side) => each && { node: each, side, ...each.side(side) })
+    .filter(Boolean);
+  const rows = [];
+  function add(label, cellOf) {
+    const cells = sides.map((each) => make("td", {}, cellOf(each)));
+    if (!cells.some((cell) => cell.textContent)) return;
+    if (cells.length > 1 && cells[0].textContent !== cells[1].textContent)
+      for (const cell of cells) cell.classList.add("differs");
+    rows.push([label, ...cells]);
+  }
+  const positions = (count) => [...Array(Math.min(Math.max(...sides.map(count)), 100)).keys()];
+  add("name", (each) => (each.node === node ? breakable(each.name) : nodeLink(each.node)));
+  add("operator", (each) => !node.isStored && [each.domain && `${each.domain}.`, each.operator]);
+  for (const name of new Set(sides.flatMap((each) => Object.keys(each.attributes)))) {
+    add(name, (each) => Object.hasOwn(each.attributes, name) && each.attributes[name]);
+  }
+  const inputsOf = (each) => each.node.inputs(each.side).filter((input) => !input || input.port >= 0);
+  for (const at of positions((each) => inputsOf(each).length))
+    add(`input ${at}`, (each) => inputCell(inputsOf(each)[at], each, at));
+  for (const at of positions((each) => each.types.length)) {
+    add(node.isStored ? "value" : `output ${at}`, (each) => [
+      breakable(each.values[at] ?? ""),
+      typeElement(each.types[at]),
+    ]);
+  }
+  add("read by", (each) => {
+    const readers = each.node.consumers(each.side);
+    return [
+      readers.slice(0, 12).map((reader) => make("div", {}, nodeLink(reader))),
+      readers.length > 12 && `and ${number(readers.length - 12)} more`,
+    ];
+  });
+  return table("table.values.sides", ["", ...sides.map((each) => ["old", "new"][each.side])], rows);
+}
+
+const typeElement = (type) => type && make("div.type", {}, type);
+
+function inputCell(input, reader, at) {
+  if (!input) return null;
+  const source = input.node.side(reader.side);
+  const formal = reader.inputs[at] && make("small", {}, `${reader.inputs[at]}: `);
+  return [
+    formal,
+    nodeLink(input.node, breakable(source.values[input.port] || source.name || source.operator)),
+    typeElement(source.types[input.port]),
+  ];
+}
