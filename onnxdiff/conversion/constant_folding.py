@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -80,7 +81,7 @@ def evaluate(node: Node, inputs: list[NDArray[Any] | None]) -> dict[str, NDArray
     from onnxdiff import runtime
 
     dims = [dim for name in node.outputs for dim in node.scope.shape(name) or () if isinstance(dim, int)]
-    if node.op_type in traits.RANDOM or math.prod(dims) > _MAX_ELEMENTS:
+    if node.op_type in traits.RANDOM or max(math.prod(dims), _broadcast_size(node, inputs)) > _MAX_ELEMENTS:
         return {}
     try:
         outputs = runtime.evaluate_node(node, inputs)
@@ -89,6 +90,14 @@ def evaluate(node: Node, inputs: list[NDArray[Any] | None]) -> dict[str, NDArray
     return {
         name: out for name, out in zip(node.outputs, outputs, strict=False) if isinstance(out, np.ndarray)
     }
+
+
+def _broadcast_size(node: Node, inputs: list[NDArray[Any] | None]) -> int:
+    """Inference does not know the sizes of what is computed from a Range."""
+    shapes = (
+        value.shape[::-1] for value in inputs if value is not None and node.op_type in traits.BROADCASTING
+    )
+    return math.prod(map(max, zip_longest(*shapes, fillvalue=1)))
 
 
 def _sources(scope: Scope, name: str) -> list[_Key] | None:

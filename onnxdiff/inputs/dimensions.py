@@ -58,7 +58,7 @@ class Dimensions:
     def __init__(self, sizing: Sizing, fixed: Mapping[str, int], names: set[str]) -> None:
         """`names` are those of all the inputs' dimensions."""
         self._sizing = sizing
-        self._names = names
+        self._parts = [min(filter(part.fullmatch, names), default="") for part in _SEQUENCE_PARTS]
         self._sizes: dict[str | int, int] = dict(fixed.items())
         self._handed_out = 0
 
@@ -86,9 +86,8 @@ class Dimensions:
 
     def _named(self, name: str, axis: int) -> int:
         if name not in self._sizes:
-            parts = [min(filter(part.fullmatch, self._names), default="") for part in _SEQUENCE_PARTS]
-            is_whole = _WHOLE_SEQUENCE.fullmatch(name) and all(parts)
-            formula, size = formulas.parsed(" + ".join(parts) if is_whole else name), 0
+            is_whole = _WHOLE_SEQUENCE.fullmatch(name) and all(self._parts)
+            formula, size = formulas.parsed(" + ".join(self._parts) if is_whole else name), 0
             with suppress(ValueError, ZeroDivisionError):
                 if isinstance(formula, ast.BinOp):
                     size = formulas.evaluate(formula, lambda part: self._named(part, axis))

@@ -144,7 +144,10 @@ def _basis(node: Node, edit: Edit, sizes: tuple[str, str, str], length: str, ele
     if gives_reals:
         has_mirror = op.And(op.Greater(row, 0), op.Less(op.Mul(row, 2), length))
         basis = op.Mul(basis, op.Add(cast(edit, has_mirror, elem_type), edit.like(1, basis)))
-    return folded(edit, op.Flatten(op.Div(basis, points) if inverse else basis, axis=2))
+    basis = op.Flatten(op.Div(basis, points) if inverse else basis, axis=2)
+    # A table that is too large to store is not computed either.
+    counts = [known.item() for count in sizes if (known := edit.known_value(count)) is not None]
+    return folded(edit, basis) if math.prod(counts) <= LARGEST_TABLE else basis
 
 
 @adapter("STFT", below=17, does=DECOMPOSED)

@@ -24,6 +24,8 @@ from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.registry import DECOMPOSED, adapter, no_rewrite
 from onnxdiff.model import Node
 
+_MOST_JOINED = 64
+
 no_rewrite("Reshape", to=14, why="a zero still copies a dimension by default")
 no_rewrite("Shape", to=15, why="the whole shape is still the default")
 no_rewrite("Concat", below=4, why="the axis is always written")
@@ -153,9 +155,17 @@ def decompose_tile(node: Node, edit: Edit) -> None:
     """Version 1 of Tile is too loosely specified for runtimes to agree on it."""
     x = node.inputs[0]
     for axis, count in enumerate(edit.value(node.inputs[1], "repeats").tolist()):
-        if count != 1:
-            x = edit.op.Concat(*[x] * count, axis=axis) if count else edit.op.Slice(x, [0], [0], [axis])
+        x = _repeated(edit, x, count, axis) if count else edit.op.Slice(x, [0], [0], [axis])
     edit.replace(node, x)
+
+
+def _repeated(edit: Edit, x: str, count: int, axis: int) -> str:
+    """A large count is taken digit by digit, so that the nodes stay few and short."""
+    blocks, rest = divmod(count, _MOST_JOINED) if count > _MOST_JOINED else (0, count)
+    parts = [x] * rest
+    if blocks:
+        parts.append(_repeated(edit, edit.op.Concat(*[x] * _MOST_JOINED, axis=axis), blocks, axis))
+    return edit.op.Concat(*parts, axis=axis) if len(parts) > 1 else parts[0]
 
 
 @adapter("DepthToSpace", below=11, does="mode CRD becomes DCR and a Gather of the channels")
