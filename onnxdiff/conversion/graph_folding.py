@@ -12,6 +12,7 @@ from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper, numpy_he
 
 from onnxdiff.conversion.constant_folding import ConstantFolder, evaluate
 from onnxdiff.model import Model, Node, Scope
+from onnxdiff.model.edit.assembly import assemble
 from onnxdiff.model.edit.extraction import excerpt
 from onnxdiff.model.edit.overlay import Names, Overlay, rename_values
 from onnxdiff.opsets import traits
@@ -85,27 +86,30 @@ class _Folding:
         if is_forced or node.op_type in traits.READS_ONLY_SHAPE:
             found = {name: self._folder.value(self.seen, name) for name in node.outputs if name}
             return {name: value for name, value in found.items() if value is not None}
-        # Folding those would undo the quantization.
-        if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
-            return {}
-        tensors = [self.seen.constant_tensor(name) for name in node.inputs if name]
-        if any(tensor is None or math.prod(tensor.dims) > LARGEST_FOLDED for tensor in tensors):
-            return {}
-        if node.op_type in traits.CASTS and self._is_weight(node.inputs[0]):
+        if not self._is_cheap_to_store(node):
             return {}
         values = evaluate(node, [self.seen.constant(name) if name else None for name in node.inputs])
         return {name: value for name, value in values.items() if value.size <= LARGEST_FOLDED}
 
-    def _is_weight(self, name: str) -> bool:
-        tensor = self.seen.constant_tensor(name)
-        return isinstance(tensor, TensorProto) and self._model.weights.blob(tensor) is not None
+    def _is_cheap_to_store(self, node: Node) -> bool:
+        """It reads only constants, and neither widens a weight nor undoes its quantization."""
+        tensors = [self.seen.constant_tensor(name) for name in node.inputs if name]
+        if any(tensor is None or math.prod(tensor.dims) > LARGEST_FOLDED for tensor in tensors):
+            return False
+        if node.op_type in traits.CASTS:
+            return not (isinstance(tensors[0], TensorProto) and self._model.weights.blob(tensors[0]))
+        return node.op_type not in traits.QUANTIZED
 
     def _take_branch(self, node: Node, branch: Scope) -> None:
         assert isinstance(branch.proto, GraphProto)
         names = {name: self._names.fresh(name) for name in (*branch.initializers, *branch.producers)}
         for name, tensor in branch.initializers.items():
-            stored = self.seen.initializers[names[name]] = deepcopy(tensor)
-            (stored if isinstance(stored, TensorProto) else stored.values).name = names[name]
+            is_dense = isinstance(tensor, TensorProto)
+            stored = (
+                deepcopy(tensor) if is_dense else numpy_helper.from_array(self._model.weights.array(tensor))
+            )
+            assert isinstance(stored, TensorProto)
+            stored.name, self.seen.initializers[names[name]] = names[name], stored
         for inner in branch.nodes:
             proto = rename_values(inner.proto, names, self._names.fresh)
             if proto.name:
@@ -115,35 +119,17 @@ class _Folding:
             self.take(helper.make_node("Identity", [names.get(given, given)], [name]))
 
     def result(self) -> Model:
-        """What only the folded nodes read goes with them. What the source left unused stays."""
-        source, graph = self._model.graph, self._proto.graph
-        annotations = graph.quantization_annotation
-        used = {*source.outputs, *source.inputs}
-        used.update(entry.value for each in annotations for entry in each.quant_parameter_tensor_names)
-        used.update(name for scope in self._model.training_graphs for name in scope.captured)
-        used.update(name for name in source.initializers if name not in source.consumers)
-        live = []
-        for node in reversed(self._kept):
-            was_read = any(name in source.consumers or name not in source.producers for name in node.outputs)
-            if not was_read or node.proto.doc_string or not used.isdisjoint(node.outputs):
-                used.update(filter(None, node.reads))
-                live.append(node)
-        graph.node.extend(node.proto for node in reversed(live))
-        del graph.initializer[:], graph.sparse_initializer[:]
-        for name, tensor in (source.initializers | self.seen.initializers).items():
-            if name in used:
-                stored: Any = (
-                    graph.initializer if isinstance(tensor, TensorProto) else graph.sparse_initializer
-                )
-                stored.append(tensor)
-        computed = {name for node in live for name in node.outputs}
-        declared = [value for value in self._model.proto.graph.value_info if value.name in computed]
-        del graph.value_info[:]
-        graph.value_info.extend(declared)
-        if self._proto.ir_version < 4 and self.seen.initializers:
+        source, proto = self._model.graph, self._proto
+        overlay = Overlay(source, self._names)
+        overlay.initializers = self.seen.initializers
+        pinned = {name for scope in self._model.training_graphs for name in scope.captured}
+        graph = assemble(overlay, self._kept, pinned)
+        assert isinstance(graph, GraphProto)
+        if proto.ir_version < 4 and overlay.initializers:
             # From IR 4 on, an initializer that is listed as an input is no constant.
             inputs = [value for value in graph.input if value.name not in source.initializers]
             del graph.input[:]
             graph.input.extend(inputs)
-            self._proto.ir_version = 4
-        return Model(self._proto, self._model.weights, self._model.path)
+            proto.ir_version = 4
+        proto.graph.CopyFrom(graph)
+        return Model(proto, self._model.weights, self._model.path)

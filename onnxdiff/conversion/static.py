@@ -5,7 +5,7 @@ from __future__ import annotations
 from copy import deepcopy
 from typing import NamedTuple
 
-from onnx import TypeProto, ValueInfoProto
+from onnx import GraphProto, TypeProto, ValueInfoProto
 
 from onnxdiff.comparator.comparator import Comparator, Side
 from onnxdiff.comparator.judgement import Judgement
@@ -49,13 +49,7 @@ def made_static(source: Model, options: RunOptions) -> Static:
         shape = shape_of(folded.types(value.name))
         if _is_fixed(shape) and shape != shape_of(value.type):
             findings.append(_fix(value, shape or (), "Output"))
-    # Toolchains that want fixed shapes want them declared, and choke on the names of the old dimensions.
-    declared = {value.name: value for value in graph.value_info}
-    for name in (name for name in names if name not in source.graph.outputs):
-        if known := folded.types(name):
-            (declared.get(name) or graph.value_info.add(name=name)).type.CopyFrom(_without_names(known))
-        elif name in declared:
-            declared[name].type.CopyFrom(_without_names(declared[name].type))
+    _declare(graph, {name: folded.types(name) for name in names if name not in source.graph.outputs})
     findings += _open_findings(folded.model, {name: folded.types(name) for name in names})
     if folded.nodes:
         message = f"{counted(len(folded.nodes), 'node')} became constant, and went."
@@ -120,6 +114,14 @@ def _fix(value: ValueInfoProto, shape: Shape, role: str) -> Finding:
         (declared.dim[axis] if axis < len(declared.dim) else declared.dim.add()).dim_value = int(size or 0)
     message = f"{role} {value.name} is now {list(shape)}."
     return SHAPE_FIXED.finding(value.name, value.name, message, old=old and list(old), new=list(shape))
+
+
+def _declare(graph: GraphProto, types: dict[str, TypeProto | None]) -> None:
+    """Toolchains that want fixed shapes want them declared, and choke on the names of the old dimensions."""
+    declared = {value.name: value for value in graph.value_info}
+    for name, inferred in types.items():
+        if known := inferred or (declared[name].type if name in declared else None):
+            (declared.get(name) or graph.value_info.add(name=name)).type.CopyFrom(_without_names(known))
 
 
 def _without_names(known: TypeProto) -> TypeProto:

@@ -350,3 +350,11 @@ def test_the_latest_opset_is_in_the_name_of_the_result():
 def test_a_batch_says_where_the_outputs_were_not_compared():
     onnx.save(parse("g (float[2] x) => (float[2] y) { y = mine.Secret(x) }", 13, mine=1), "m.onnx")
     assert "The outputs of 1 were NOT compared" in cli("upgrade", ".", "--to", "17").out
+
+
+def test_the_verdict_counts_the_results_that_onnxruntime_does_not_load():
+    for name in ("Relu", "RandomNormalLike"):
+        onnx.save(parse(f"g (float[2] x) => (float[2] y) {{ y = {name} (x) }}", 13), f"{name}.onnx")
+    report = onnxdiff.convert_many(".", 22)
+    assert report.verdict == "2 converted. The newest onnxruntime does NOT load 1 of the results."
+    assert "The nearest that loads is opset 21." in report.tables[0].rows[0][2]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from onnxdiff.conversion.api import converted, target_of
-from onnxdiff.conversion.batch.jobs import Job, PathName, beside, output_tag, plan
+from onnxdiff.conversion.batch.jobs import Job, PathName, beside, output_tag, plan, without_earlier_outputs
 from onnxdiff.conversion.engine.model_versions import ir_needs
 from onnxdiff.conversion.pipeline import resolved
 from onnxdiff.conversion.targets.parsing import Names, To
@@ -95,6 +95,10 @@ def convert_many(
 
 
 def run_all(jobs: list[Job], order: Order, workers: Workers) -> Report:
+    sources = [job.source for job in jobs]
+    is_named_late = order.target.latest and not (order.has_output or order.in_place)
+    if is_named_late and (outputs := set(sources).difference(without_earlier_outputs(sources))):
+        raise InputError(f"{min(outputs)}: might be written over by the result of another model")
     with atomic.sweeping(job.destination.parent for job in jobs) as tag:
         reports = map_jobs(partial(_attempt, order, tag), jobs, workers, "Converting", _lost)
     return _summarise(jobs, reports, order)
@@ -173,18 +177,7 @@ def _reason_to_skip(job: Job, order: Order, model: Model) -> str:
             if job.is_named:
                 raise InputError(f"{model.name}: {state}; use `onnxdiff {'up' if move > 0 else 'down'}grade`")
             return f"{state}, past the target"
-    has_work = (
-        any(moves.values())
-        or order.how.static
-        or order.how.for_runtime
-        or (order.how.inline_functions and model.function_protos)
-    )
-    has_work = has_work or _changes_ir_version(model, order.target) or _has_excluded(model, order.target)
-    if not has_work and not order.has_output and order.how.fuse:
-        from onnxdiff.conversion.fusions.fuser import fuses_anything
-
-        has_work = fuses_anything(model, order.target)
-    if not has_work and not order.has_output:
+    if not (order.has_output or any(moves.values()) or _has_other_work(model, order)):
         is_imported = not order.target.opsets or order.target.opsets.keys() & model.opsets.keys()
         return f"it is already at {order.target}" if is_imported else "it does not use that domain"
     if not job.is_named and _would_overwrite(job, order) and job.destination.is_file():
@@ -193,6 +186,19 @@ def _reason_to_skip(job: Job, order: Order, model: Model) -> str:
         if has_content(job.destination, result._model):
             return f"{job.destination.name} is already there, and up to date"
     return ""
+
+
+def _has_other_work(model: Model, order: Order) -> bool:
+    how, target = order.how, order.target
+    if how.static or how.for_runtime or (how.inline_functions and model.function_protos):
+        return True
+    if _changes_ir_version(model, target) or _has_excluded(model, target):
+        return True
+    if how.fuse:
+        from onnxdiff.conversion.fusions.fuser import fuses_anything
+
+        return fuses_anything(model, target)
+    return False
 
 
 def _has_excluded(model: Model, target: Target) -> bool:
@@ -225,6 +231,10 @@ def _is_uncompared(report: Report) -> bool:
     return report.outcome is Outcome.PASSED and bool(verification and not verification["whole_model"])
 
 
+def _is_unloadable(report: Report) -> bool:
+    return "nearest_that_loads" in report.data
+
+
 def _summarise(jobs: list[Job], reports: list[Report], order: Order) -> Report:
     statuses = list(map(_status, reports))
     counts = ", ".join(f"{count:,} {status}" for status, count in Counter(statuses).most_common())
@@ -242,12 +252,14 @@ def _summarise(jobs: list[Job], reports: list[Report], order: Order) -> Report:
             str(job.source),
             status,
             report.summary["written"]
-            if status == "converted" and not _is_uncompared(report)
+            if status == "converted" and not (_is_uncompared(report) or _is_unloadable(report))
             else report.verdict,
         )
         for job, status, report in entries
     ]
     caveats = " NOT verified." * (not order.how.verify) + " Nothing was written." * order.dry_run
+    if unloadable := sum(map(_is_unloadable, reports)):
+        caveats = f" The newest onnxruntime does NOT load {unloadable:,} of the results.{caveats}"
     if uncompared := sum(map(_is_uncompared, reports)):
         caveats = f" The outputs of {uncompared:,} were NOT compared.{caveats}"
     goals = [f"to {order.target}"] * bool(str(order.target)) + [f"for {order.how.for_runtime}"] * bool(

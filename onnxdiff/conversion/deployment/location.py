@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from onnx import TensorProto, helper
+from onnx import GraphProto, TensorProto, helper
 
 from onnxdiff.conversion.deployment.trials import Failure
-from onnxdiff.model import Model, Node
+from onnxdiff.model import Model, Node, Scope
 from onnxdiff.model.edit.extraction import excerpt
 from onnxdiff.model.edit.overlay import Names
 from onnxdiff.opsets import traits
@@ -67,13 +67,17 @@ def _part(model: Model, nodes: list[Node]) -> Model:
     computed = {name for node in nodes[:-1] for name in node.outputs}
     proto.graph.value_info.extend(value for value in model.proto.graph.value_info if value.name in computed)
     for name in outputs:
-        shape, elem_type = graph.shape(name), graph.elem_type(name)
-        sizes = None if shape is None else [size if isinstance(size, int) else None for size in shape]
-        # Some runtimes compute in a type that they cannot hand over.
-        if elem_type not in (0, TensorProto.FLOAT, TensorProto.STRING) and name not in graph.outputs:
-            cast = helper.make_node("Cast", [name], [names.fresh(name)], to=TensorProto.FLOAT)
-            proto.graph.node.append(cast)
-            name, elem_type = cast.output[0], TensorProto.FLOAT
-        known = helper.make_tensor_type_proto(elem_type, sizes) if elem_type else graph.type(name)
-        proto.graph.output.add(name=name, type=known)
+        _add_output(proto.graph, graph, name, names)
     return Model(proto, model.weights)
+
+
+def _add_output(part: GraphProto, graph: Scope, name: str, names: Names) -> None:
+    shape, elem_type = graph.shape(name), graph.elem_type(name)
+    sizes = None if shape is None else [size if isinstance(size, int) else None for size in shape]
+    # Some runtimes compute in a type that they cannot hand over.
+    if elem_type not in (0, TensorProto.FLOAT, TensorProto.STRING) and name not in graph.outputs:
+        part.node.append(helper.make_node("Cast", [name], [names.fresh(name)], to=TensorProto.FLOAT))
+        name, elem_type = part.node[-1].output[0], TensorProto.FLOAT
+    part.output.add(
+        name=name, type=helper.make_tensor_type_proto(elem_type, sizes) if elem_type else graph.type(name)
+    )

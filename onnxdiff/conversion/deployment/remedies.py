@@ -19,6 +19,8 @@ from onnxdiff.conversion.edit import Context
 from onnxdiff.conversion.engine.converter import rewrite
 from onnxdiff.conversion.engine.matches import Finder, Match
 from onnxdiff.conversion.graph_folding import fold_constants
+from onnxdiff.conversion.targets.parsing import DOMAINS
+from onnxdiff.conversion.targets.restamping import restamped_if_equal
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.model import Model, Node, Scope
 from onnxdiff.model.edit.overlay import Names
@@ -109,7 +111,10 @@ class _Lacking(Target):
 
 
 def to_opset(domain: str, opset: int) -> Remedy:
-    return Remedy(f"{domain_label(domain)} goes to opset {opset}", Cost.OPSET, Target({domain: opset}))
+    does = f"{domain_label(domain)} goes to opset {opset}"
+    if domain in DOMAINS:
+        return Remedy(does, Cost.OPSET, Target({domain: opset}))
+    return Remedy(does, Cost.OPSET, edit=partial(restamped_if_equal, opsets={domain: opset}))
 
 
 def for_node(node: Node, model: Model) -> Iterator[Remedy]:

@@ -13,8 +13,6 @@ from onnxdiff.conversion.deployment.remedies import Remedy, to_opset
 from onnxdiff.conversion.deployment.samples import Sample
 from onnxdiff.conversion.deployment.trials import Failure, Trials
 from onnxdiff.conversion.engine.model_versions import drop_unused_imports, ir_version_for
-from onnxdiff.conversion.targets.parsing import DOMAINS
-from onnxdiff.conversion.targets.restamping import restamped_if_equal
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.model import Model, load
 from onnxdiff.opsets.domains import domain_label
@@ -33,30 +31,32 @@ def version_remedies(model: Model, trials: Trials) -> Iterator[tuple[str, Failur
 
     if failure():
         return
-    own_ir, used = model.proto.ir_version, {"", *(node.domain for node in model.walk())}
+    own_ir, used = model.proto.ir_version, _used_domains(model)
     ir_version = next((ir for ir in range(own_ir, _PLAIN_IR, -1) if not failure(ir)), min(own_ir, _PLAIN_IR))
     ir_failure = failure(own_ir) if ir_version < own_ir else None
     unused = {d: why for d, v in model.opsets.items() if d not in used and (why := failure(_PLAIN_IR, d, v))}
     if unused:
         does = f"the unused import of {listed(unused)} is dropped"
         yield "opset_import", next(iter(unused.values())), Remedy(does, edit=partial(_without, set(unused)))
-    # The nodes of a misstamped domain cannot be converted, so ai.onnx comes last.
-    for domain, own in sorted(((d, v) for d, v in model.opsets.items() if d in used), reverse=True):
+    for domain, own in used.items():
         too_new = ir_failure if ir_version_for(domain, own) > ir_version else None
         if not (why := failure(_PLAIN_IR, domain, own) or too_new):
             continue
         older = (v for v in range(own - 1, 0, -1) if ir_version_for(domain, v) <= max(ir_version, _PLAIN_IR))
         if opset := next((v for v in older if not failure(_PLAIN_IR, domain, v)), None):
-            remedy = to_opset(domain, opset)
-            if domain not in DOMAINS:
-                remedy = Remedy(remedy.does, edit=partial(restamped_if_equal, opsets={domain: opset}))
-            yield f"{domain_label(domain)} opset {own}", why, remedy
+            yield f"{domain_label(domain)} opset {own}", why, to_opset(domain, opset)
     if ir_failure:
         yield (
             f"IR version {own_ir}",
             ir_failure,
             Remedy("the IR version is lowered", target=Target({}, lowers_ir_version=True)),
         )
+
+
+def _used_domains(model: Model) -> dict[str, int]:
+    """The nodes of a misstamped domain cannot be converted, so ai.onnx comes last."""
+    used = {"", *(node.domain for node in model.walk())}
+    return {domain: model.opsets[domain] for domain in sorted(used & model.opsets.keys(), reverse=True)}
 
 
 def _one_relu(ir_version: int, opsets: Mapping[str, int]) -> Model:
