@@ -58,7 +58,9 @@ class PackedBlocks:
             zero = self._unpacked(zero) if zero.dtype == np.uint8 else zero.reshape(columns, -1)
             zero = zero[:, : scale.shape[1], None].astype(np.float32)
         values = self._unpacked(self.values.array()).reshape(columns, scale.shape[1], -1).astype(np.float32)
-        return ((values - zero) * scale).reshape(columns, -1)[:, :rows].T
+        values -= zero
+        values *= scale
+        return values.reshape(columns, -1)[:, :rows].T
 
     def _unpacked(self, packed: NDArray[Any]) -> NDArray[Any]:
         shifts = np.arange(0, 8, self.bits, dtype=np.uint8)

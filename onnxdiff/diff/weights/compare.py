@@ -135,7 +135,7 @@ def _job(pair: WeightPair, tolerance: Tolerance | None, structure: Structure) ->
     if old.positions is not None and new.positions is not None and not pair.operands:
         stored = np.union1d(old.positions, new.positions)
         return Job(stored.size, lambda a, b: old.at(stored[a:b]), lambda a, b: new.at(stored[a:b]), tolerance)
-    return Job(ours.count, ours.reader(), theirs.reader(), tolerance)
+    return Job(ours.count, ours.reader(), theirs.reader(), tolerance, bool(ours.stream and theirs.stream))
 
 
 def _operands(pair: WeightPair, format_1: bool) -> tuple[Operand, Operand] | None:

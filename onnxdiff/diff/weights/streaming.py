@@ -26,6 +26,8 @@ class Job(NamedTuple):
     old: Reader
     new: Reader
     tolerance: Tolerance | None
+    is_streamed: bool = True
+    """If not, a reader holds the whole tensor, which each thread would compute anew."""
 
 
 class _Part(NamedTuple):
@@ -56,16 +58,20 @@ def measure_all(jobs: Sequence[Job]) -> list[Distance | None]:
                         passed_over[part.job] += equal
                 advance(len(results))
 
-    run([p for i, job in enumerate(jobs) for p in _parts(i, range(0, job.size, CHUNK))], "Comparing weights")
+    first = [p for i, job in enumerate(jobs) for p in _parts(jobs, i, range(0, job.size, CHUNK))]
+    run(first, "Comparing weights")
     # A relative error needs the norm of the whole tensor, its equal chunks included.
-    if rest := [p for i, starts in passed_over.items() if i in totals for p in _parts(i, starts, True)]:
+    if rest := [p for i, starts in passed_over.items() if i in totals for p in _parts(jobs, i, starts, True)]:
         run(rest, "Measuring changed weights")
     return [totals.get(index) for index in range(len(jobs))]
 
 
-def _parts(job: int, starts: Sequence[int], is_known_to_differ: bool = False) -> Iterator[_Part]:
-    for first in range(0, len(starts), _CHUNKS_PER_TASK):
-        yield _Part(job, starts[first : first + _CHUNKS_PER_TASK], is_known_to_differ)
+def _parts(
+    jobs: Sequence[Job], job: int, starts: Sequence[int], is_known_to_differ: bool = False
+) -> Iterator[_Part]:
+    count = _CHUNKS_PER_TASK if jobs[job].is_streamed else max(len(starts), 1)
+    for first in range(0, len(starts), count):
+        yield _Part(job, starts[first : first + count], is_known_to_differ)
 
 
 def _batches(parts: list[_Part], sizes: list[int]) -> Iterator[list[_Part]]:
