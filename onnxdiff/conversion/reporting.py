@@ -67,10 +67,10 @@ def _what_happened(rewrite: Rewrite) -> str:
     parts = f"{DECOMPOSED} into {', '.join(new_types) or 'a constant'}"
     if node.definition and len(rewrite.new) == 1:
         return f"replaced by the standard {new_types[0]}"
-    is_gone = node.op_type not in new_types
+    is_gone = node.op_type not in new_types and not any(map(_STATES_A_RESULT.match, rewrite.descriptions))
     if is_gone and len(rewrite.new) == 1:
         return f"replaced by {new_types[0]}"
-    if is_gone and not any(map(_STATES_A_RESULT.match, rewrite.descriptions)):
+    if is_gone:
         return parts
     return "; ".join(parts if d == DECOMPOSED else _ALTERNATIVE.sub("", d) for d in rewrite.descriptions)
 
