@@ -39,6 +39,7 @@ _FORMS = {
     "TensorScatter": "B ... L E, B ... S E, B",
 }
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+_GROUPED = "GroupQueryAttention"
 _SECOND_FACTOR = {"MatMul": 1, "MatMulInteger": 1, "QLinearMatMul": 3}
 
 
@@ -58,7 +59,7 @@ def requirement_on(
 ) -> Requirement:
     """`shapes` has the inputs that are sized already."""
     required, consumers = Requirement(), graph.consumers.get(name, ())
-    for node in (node for node in consumers if node.schema and not node.domain and name in node.inputs):
+    for node in (node for node in consumers if _is_known(node) and name in node.inputs):
         operands, position = _Operands(node, given, shapes), node.inputs.index(name)
         with _if_known(node):
             if form := _form(operands):
@@ -104,6 +105,10 @@ def _known(value: _Known | None) -> _Known:
     return value
 
 
+def _is_known(node: Node) -> bool:
+    return bool(node.definition and node.op_type == _GROUPED) or bool(node.schema and not node.domain)
+
+
 @dataclass(frozen=True, slots=True)
 class _Operands:
     node: Node
@@ -132,6 +137,9 @@ def _form(operands: _Operands) -> str:
     if gates := _GATES.get(node.op_type):
         x, h = ("B T I", "B D hidden_size") if node.attribute("layout") else ("T B I", "D B hidden_size")
         return _RECURRENT.format(X=x, G=gates, H=h)
+    if node.op_type == _GROUPED:
+        heads, new = "num_heads" if node.input(1) else "(num_heads+2*kv_num_heads)", "B S kv_num_heads*E"
+        return f"B S {heads}*E, {new}, {new}, B kv_num_heads P E, B kv_num_heads P E"
     if node.op_type == "Einsum":
         terms = node.attribute("equation").partition("->")[0].replace(" ", "").split(",")
         return ", ".join(

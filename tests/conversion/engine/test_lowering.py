@@ -29,3 +29,10 @@ def test_without_onnxruntime_a_lowering_is_not_verified(monkeypatch):
     monkeypatch.setattr("onnxdiff.conversion.pipeline.has_onnxruntime", lambda: False)
     with pytest.raises(onnxdiff.VerificationError, match="pip install onnxruntime"):
         lowered("Gelu", [floats(4)])
+
+
+def test_a_cache_with_an_open_head_size_is_generated_to_fit():
+    past = [Open(floats(1, 2, 3, 16, seed=seed), None, None, None, "kv_cache_dim") for seed in range(2)]
+    inputs = [floats(1, 1, 128), None, None, *past, Fixed(np.int32([3])), Fixed(np.asarray(np.int32(4)))]
+    model, _ = build("GroupQueryAttention", inputs, outputs=3, num_heads=4, kv_num_heads=2)
+    assert onnxdiff.convert(model, without="com.microsoft").report.verdict.endswith(", verified.")
