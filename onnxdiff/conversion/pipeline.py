@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto
 
 from onnxdiff.conversion import reporting
 from onnxdiff.conversion.checker import blaming_invalid, checked, require_runnable, require_well_formed
@@ -25,6 +25,7 @@ from onnxdiff.conversion.stale import corrected, without_unconfirmed_shapes
 from onnxdiff.conversion.targets.parsing import DOMAINS
 from onnxdiff.conversion.targets.restamping import restamped, restamping_blockers
 from onnxdiff.conversion.targets.target import Target
+from onnxdiff.conversion.targets.without import excluded_slots, excluded_types
 from onnxdiff.errors import ConversionError, InputError, VerificationError
 from onnxdiff.findings import Finding, Outcome, Report, Severity
 from onnxdiff.model import Model
@@ -33,6 +34,7 @@ from onnxdiff.model.inference.declarations import Contradiction, contradictions
 from onnxdiff.model.io import writing
 from onnxdiff.model.storage import NOT_LOADED
 from onnxdiff.opsets.domains import domain_label
+from onnxdiff.opsets.types import HALF_TYPES, type_name
 from onnxdiff.options import ConvertOptions, RunOptions
 from onnxdiff.rules.conversions import (
     CONVERSION_BLOCKED,
@@ -104,6 +106,17 @@ def resolved(source: Model, target: Target, how: ConvertOptions) -> Target:
     )
 
 
+def _with_tolerance(source: Model, target: Target, options: RunOptions) -> RunOptions:
+    """Where only one of the two models rounds to a half type, the comparator would not allow for it."""
+    if options.rtol is not None or not excluded_types(target):
+        return options
+    from onnxdiff.comparator.tolerance import DEFAULT_RTOL
+
+    gone = {slot.elem_type for node in source.graph.executed() for slot in excluded_slots(node, target)}
+    halves = {TensorProto.FLOAT16 if each == TensorProto.FLOAT else each for each in gone} & {*HALF_TYPES}
+    return replace(options, rtol=max((DEFAULT_RTOL[type_name(half)] for half in halves), default=None))
+
+
 def _restamped(source: Model, target: Target) -> tuple[Model, Target]:
     """The source with its new imports of the domains that are not converted, and the target without those."""
     stamps = {domain: opset for domain, opset in target.opsets.items() if domain not in DOMAINS}
@@ -124,7 +137,7 @@ class _Attempt:
         self._original, self._asked, self._find = source, target, find
         source, target = _restamped(source, target)
         self._source, self._lossy = at_full_accuracy(source, target)
-        self._target, self._how, self._options = target, how, options
+        self._target, self._how, self._options = target, how, _with_tolerance(source, target, options)
         self._size = size_of(source)
         self._corrections: list[Finding] = []
         # For a runtime that is named, it does not matter what the newest onnxruntime loads.

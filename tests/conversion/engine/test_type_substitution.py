@@ -192,3 +192,9 @@ def test_external_weights_stay_external_at_the_models_own_opset(tmp_path):
     (stored,) = onnx.load(tmp_path / "out.onnx", load_external_data=False).graph.initializer
     assert (stored.data_type, stored.data_location) == (TensorProto.FLOAT, TensorProto.EXTERNAL)
     np.testing.assert_array_equal(numpy_helper.to_array(stored, str(tmp_path)), values["w"].array)
+
+
+def test_a_half_model_with_a_float32_interface_is_judged_as_a_half_one():
+    nodes = "a = Cast<to=10>(x) b = MatMul(a, a) c = Tanh(b) y = Cast<to=1>(c)"
+    result, _ = without("float16", nodes, x=floats(4, 4) / 4, tolerance=1e-2)
+    assert op_types(result) == ["MatMul", "Tanh", "Identity"]
