@@ -162,16 +162,20 @@ def _unlike(mismatch: str) -> Closeness:
     return Closeness(False, True, math.inf, math.inf, mismatch, 0.0, 0.0, math.inf)
 
 
+def _bounds(expected: NDArray[Any], options: RunOptions, floor: float, least_rtol: float) -> Tolerance:
+    default = DEFAULT_RTOL.get(expected.real.dtype.name, 0.0)
+    rtol = default and max(default, least_rtol) if options.rtol is None else options.rtol
+    if options.atol is not None:
+        return Tolerance(options.atol, rtol)
+    return Tolerance(max(rtol * typical_magnitude(expected), floor) if default and rtol else 0.0, rtol)
+
+
 def _measure_numbers(
     expected: NDArray[Any], actual: NDArray[Any], options: RunOptions, floor: float, least_rtol: float
 ) -> Closeness:
     if np.array_equal(expected, actual):
         return Closeness(True, bool(np.isfinite(expected).any()))
-    default = DEFAULT_RTOL.get(expected.real.dtype.name, 0.0)
-    rtol = default and max(default, least_rtol) if options.rtol is None else options.rtol
-    atol = options.atol
-    if atol is None:
-        atol = max(rtol * typical_magnitude(expected), floor) if default and rtol else 0.0
+    atol, rtol = _bounds(expected, options, floor, least_rtol)
     # Doubles cannot tell the largest integers apart.
     tolerance = None if expected.dtype.kind in "iu" and not rtol and atol < 1 else Tolerance(atol, rtol)
     total = Distance()

@@ -29,11 +29,7 @@ def cache_lengths(declared: Mapping[str, TypeProto]) -> dict[str, str]:
 def with_cache_tied(declared: Mapping[str, TypeProto], fixed: Collection[str]) -> dict[str, TypeProto]:
     """All caches are equally long, and the mask spans them and the new tokens. `fixed` dimensions stay."""
     lengths = cache_lengths(declared)
-    flat = {
-        str(name): shape[1]
-        for name, known in declared.items()
-        if len(shape := shape_of(known) or ()) in (2, 3) and not _OF_THE_ENCODER.search(str(name))
-    }
+    flat = _sequence_lengths(declared)
     tokens = next((dim for name, dim in flat.items() if _TOKENS.search(name)), None)
     past = min(lengths.values(), key=lambda dim: dim not in fixed, default="")
     if not (past.isidentifier() and (isinstance(tokens, int) or str(tokens).isidentifier()) and tokens):
@@ -44,6 +40,15 @@ def with_cache_tied(declared: Mapping[str, TypeProto], fixed: Collection[str]) -
             tied[dim] = dim if is_derived(dim) or is_placeholder(dim) else f"{past} + {tokens}"
     tied = {dim: formula for dim, formula in tied.items() if dim not in fixed}
     return {name: _renamed(known, tied) for name, known in declared.items()}
+
+
+def _sequence_lengths(declared: Mapping[str, TypeProto]) -> dict[str, int | str | None]:
+    """Of the decoder's own inputs that are a batch of sequences."""
+    return {
+        str(name): shape[1]
+        for name, known in declared.items()
+        if len(shape := shape_of(known) or ()) in (2, 3) and not _OF_THE_ENCODER.search(str(name))
+    }
 
 
 def _renamed(known: TypeProto, names: Mapping[str, str]) -> TypeProto:

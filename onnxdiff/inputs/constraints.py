@@ -84,9 +84,7 @@ def constraint_on(graphs: list[Scope], name: str, dimensions: Dimensions) -> Con
         formal = node.schema.inputs if node.schema else []
         formal_name = formal[position].name if position < len(formal) else ""
         limits = _BACKWARDS if formal_name in _BACKWARDS and _steps_backwards(node) else _LIMITS
-        for use in (
-            () if _is_base_of_whole_power(node, position) else (f"{node.op_type}:{position}", formal_name)
-        ):
+        for use in _keys_of(node, position, formal_name):
             constraint.narrow(*limits.get(use, (-math.inf, math.inf)))
             constraint.role = _ROLES.get(use, constraint.role)
         constraint.edge_cases &= _edge_cases(node, position, formal_name)
@@ -99,11 +97,15 @@ def constraint_on(graphs: list[Scope], name: str, dimensions: Dimensions) -> Con
             )
         elif position == 1:
             _fit_to_first_input(constraint, node, dimensions)
-        if node.domain == ML_DOMAIN or node.op_type == "TfIdfVectorizer":
-            for attribute in node.attribute_protos():
-                if re.match(r"(keys|cats|pool)_|.*_vocabulary", attribute):
-                    constraint.words += list(node.attribute(attribute))[:20]
+        constraint.words += _looked_up(node)
     return constraint
+
+
+def _looked_up(node: Node) -> list[Any]:
+    if node.domain != ML_DOMAIN and node.op_type != "TfIdfVectorizer":
+        return []
+    tables = (name for name in node.attribute_protos() if re.match(r"(keys|cats|pool)_|.*_vocabulary", name))
+    return [word for name in tables for word in list(node.attribute(name))[:20]]
 
 
 def _fit_to_first_input(constraint: Constraint, node: Node, dimensions: Dimensions) -> None:
@@ -117,12 +119,11 @@ def _fit_to_first_input(constraint: Constraint, node: Node, dimensions: Dimensio
         constraint.first = dimensions.known(shape[0])
 
 
-def _is_base_of_whole_power(node: Node, position: int) -> bool:
-    """It may be negative, and zero too unless the power divides."""
-    if node.op_type != "Pow" or position:
-        return False
-    exponent = node.scope.small_constant(node.input(1))
-    return exponent is not None and bool(((exponent >= 0) & (exponent % 1 == 0)).all())
+def _keys_of(node: Node, position: int, formal_name: str) -> tuple[str, ...]:
+    """Those of the tables. The base of a whole power that does not divide may be any number."""
+    exponent = node.scope.small_constant(node.input(1)) if node.op_type == "Pow" and not position else None
+    is_free = exponent is not None and ((exponent >= 0) & (exponent % 1 == 0)).all()
+    return () if is_free else (f"{node.op_type}:{position}", formal_name)
 
 
 def _steps_backwards(node: Node) -> bool:

@@ -194,25 +194,32 @@ def fit_to_quantized_nodes(cuts: Cuts, old: Cutter, new: Cutter) -> dict[str, li
             continue
         after = readers[0].output(0)
         value = cuts.get(after) or cuts.get(before)
-        reader_types = {node.op_type for node in old.graph.consumers.get(value or "", ())}
-        if not value or "QuantizeLinear" in reader_types or _comes_from(old, value, "DequantizeLinear"):
+        if not value or _is_beside_a_quantizer(old, value):
             continue
         producer = graph.producers.get(before)
         nodes = [n for n in (producer, *graph.consumers.get(after, ())) if n and _is_quantized(new, n)]
         # The quantizer takes the place of a Relu or Clip, so what it reads is no value of the old model.
-        has_own_input = cuts.get(before, value) == value and not (
-            _comes_from(old, value, "Relu", "Clip") and not _comes_from(new, before, "Relu", "Clip")
-        )
+        clips = _comes_from(old, value, "Relu", "Clip") > _comes_from(new, before, "Relu", "Clip")
+        has_own_input = cuts.get(before, value) == value and not clips
         cuts[after] = value
         if has_own_input:
             cuts[before] = value
         if nodes == [producer] or not has_own_input:
-            if before not in graph.outputs and len(graph.consumers[before]) == 1:
+            if _is_read_once(new, before):
                 cuts.pop(before, None)
-        elif len(nodes) == 1 and after not in graph.outputs and len(graph.consumers[after]) == 1:
+        elif len(nodes) == 1 and _is_read_once(new, after):
             del cuts[after]
         served[after] = nodes
     return served
+
+
+def _is_beside_a_quantizer(cutter: Cutter, name: str) -> bool:
+    readers = {node.op_type for node in cutter.graph.consumers.get(name, ())}
+    return "QuantizeLinear" in readers or _comes_from(cutter, name, "DequantizeLinear")
+
+
+def _is_read_once(cutter: Cutter, name: str) -> bool:
+    return name not in cutter.graph.outputs and len(cutter.graph.consumers[name]) == 1
 
 
 def _comes_from(cutter: Cutter, name: str, *op_types: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,10 +14,11 @@ from onnxdiff.comparator.culprits.boundaries import Region
 from onnxdiff.comparator.culprits.examination import Examination
 from onnxdiff.comparator.culprits.own_error import cast
 from onnxdiff.comparator.lockstep import ValuePair
-from onnxdiff.comparator.parts import is_random
+from onnxdiff.comparator.parts import Part, is_random
 from onnxdiff.comparator.tolerance import in_one_type, is_float, measure
 from onnxdiff.errors import RunError
 from onnxdiff.inputs.samples import Feeds
+from onnxdiff.model import Node
 from onnxdiff.options import RunOptions
 
 NO_EFFECT = 0.002
@@ -83,6 +84,12 @@ def share_removed(whole: OutputError, before: OutputError, after: OutputError) -
     return min((before.relative - after.relative) / whole.relative, 1.0)
 
 
+def _sources(region: Region, names: Iterable[str], elsewhere: Mapping[str, str]) -> dict[str, str | None]:
+    """The new value that stands for each of those old ones, if any does."""
+    read = {ours: theirs for theirs, ours in region.reads.items()}
+    return {name: read.get(name) or elsewhere.get(name) for name in names}
+
+
 class Replay:
     """The new model in pieces, each ending with one of the regions. Only the later pieces run again."""
 
@@ -91,29 +98,29 @@ class Replay:
         self._old_parts = {region: region.parts()[0] for region in regions}
         counterparts = {ours: theirs for theirs, ours in reversed(examination.cuts.items())}
         self._sources = {
-            region: {
-                name: {ours: theirs for theirs, ours in region.reads.items()}.get(name)
-                or counterparts.get(name)
-                for name in part.inputs
-            }
-            for region, part in self._old_parts.items()
+            region: _sources(region, part.inputs, counterparts) for region, part in self._old_parts.items()
         }
         # A piece would not draw the numbers that the whole does.
         self._drawn = [name for node in cutter.nodes if is_random(node) for name in node.outputs if name]
         nodes = [node for node in cutter.nodes if not (self._drawn and is_random(node))]
+        self._pieces = self._pieces_of(nodes)
+        self._case: Case | None = None
+        self._base: Feeds = {}
+
+    def _pieces_of(self, nodes: Sequence[Node]) -> list[tuple[Part, list[Region]]]:
+        """Each with the regions that end there."""
+        cutter, pieces = self._examination.cutters[1], []
         after = {name: index for index, node in enumerate(nodes, 1) for name in node.outputs}
         ends = defaultdict(list)
         for region in self._old_parts:
             ends[max(after.get(name, len(nodes)) for name in region.gives)].append(region)
         shown = {name for sources in self._sources.values() for name in sources.values()}
-        self._pieces = []
         for start, end in pairwise([0, *sorted({*ends, len(nodes)})]):
             piece = nodes[start:end]
             more = [name for node in piece for name in node.outputs if name in shown]
             more += cutter.constants.intersection(cutter.graph.outputs) if end == len(nodes) else ()
-            self._pieces.append((cutter.part(piece, [*cutter.leaving(piece), *more]), ends[end]))
-        self._case: Case | None = None
-        self._base: Feeds = {}
+            pieces.append((cutter.part(piece, [*cutter.leaving(piece), *more]), ends[end]))
+        return pieces
 
     def start(self, case: Case) -> OutputError:
         """The error with nothing undone. Raises `RunError`."""

@@ -62,12 +62,7 @@ class Examination:
         """How the new value at each cut compares when both models run whole."""
         self.cuts = self._first_cuts()
         self.served = fit_to_quantized_nodes(self.cuts, old, new)
-        for name in self.cuts.keys() - self.new_types.keys():
-            twins = (self.new_types.get(other) for other in self._beside(name))
-            if (dtype := next((found for found in twins if found is not None), None)) is not None:
-                self.new_types[name] = dtype
-        both = {n: (self.old_types.get(ours), self.new_types.get(n)) for n, ours in self.cuts.items()}
-        retyped = {name: pair for name, pair in both.items() if str(pair[0]) != str(pair[1])}
+        retyped = self._retyped()
         self.halved = {name for name, pair in retyped.items() if _is_halved(*pair)}
         """The new values at cuts that are float16 or bfloat16, and were wider."""
         self.peaks: dict[str, float] = {}
@@ -95,6 +90,15 @@ class Examination:
             if pair.old[0] == pair.new[0] == MAIN and (pair.is_output or is_computed):
                 cuts[theirs], self.seen[theirs] = ours, found
         return cuts
+
+    def _retyped(self) -> dict[str, tuple[np.dtype[Any] | None, np.dtype[Any] | None]]:
+        """The cuts whose types differ. One that has moved takes the type of a value beside it."""
+        for name in self.cuts.keys() - self.new_types.keys():
+            twins = (self.new_types.get(other) for other in self._beside(name))
+            if (dtype := next((found for found in twins if found is not None), None)) is not None:
+                self.new_types[name] = dtype
+        both = {n: (self.old_types.get(ours), self.new_types.get(n)) for n, ours in self.cuts.items()}
+        return {name: pair for name, pair in both.items() if str(pair[0]) != str(pair[1])}
 
     def _beside(self, name: str) -> Iterator[str]:
         """The values up to two nodes away, as on either side of a quantizer."""

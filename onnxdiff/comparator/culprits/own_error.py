@@ -209,8 +209,11 @@ class Trial:
         varied = [name for name, value in values.items() if ranges.is_free(name, value)]
         # What only one side reads may follow from the rest, and would no longer fit it.
         shared = set(self.old.inputs).intersection(region.reads.values())
-        if not varied or any(name not in shared and ranges.is_data(name) for name in values):
-            return
+        if varied and not any(name not in shared and ranges.is_data(name) for name in values):
+            yield from self._other_magnitudes(values, varied)
+
+    def _other_magnitudes(self, values: Feeds, varied: list[str]) -> Iterator[tuple[str, Feeds]]:
+        region, ranges = self._region, self._ranges
         is_elementwise = all(n.op_type in _ELEMENTWISE for side in (0, 1) for n in region.computing(side))
         largest = _LARGEST_HALF_SCALE if self._has_halves else HUGE_MASK
         typical = {name: max(typical_magnitude(values[name].reshape(-1)), 1.0) for name in varied}

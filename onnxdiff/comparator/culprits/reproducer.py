@@ -70,10 +70,6 @@ def _save(folder: Path, region: Region, trial: Trial, values: Feeds) -> int:
         models["new"] = _standalone(trial.new, new_feeds, new_results, names, {})
     files = {f"{side if region.is_changed else 'model'}.onnx": model for side, model in models.items()}
     feeds = {names.get(name, name): new_feeds[name] for name in trial.new.inputs} | old_feeds
-    runtimes = [cutter.side.runtime for cutter in region.cutters]
-    arguments = [*files, "--run", "--inputs inputs.npz"]
-    labels = dict.fromkeys(runtime.label for runtime in runtimes)
-    arguments += [f"--runtime {label}" for label in labels if list(labels) != ["bundled"]]
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -85,13 +81,21 @@ def _save(folder: Path, region: Region, trial: Trial, values: Feeds) -> int:
     save_values({outputs.get(n, n): value for n, value in old_results.items()}, folder / "expected.npz")
     if new_results:
         save_values({names[name]: value for name, value in new_results.items()}, folder / "actual.npz")
-    text = f"onnxdiff compare {' '.join(arguments)}\n\n"
-    results = "gives expected.npz", "gives actual.npz" if new_results else "fails"
-    for runtime, file, result in zip(runtimes, [*files, *files], results, strict=False):
-        text += f"On inputs.npz, {file} on {runtime.title} {result}.\n"
+    text = _instructions(region, list(files), fails=not new_results)
     with atomic.replacing(folder / "README.txt") as stream:
         stream.write(text.encode(errors="backslashreplace"))
     return max(len(model.graph.nodes) for model in models.values())
+
+
+def _instructions(region: Region, files: list[str], *, fails: bool) -> str:
+    runtimes = [cutter.side.runtime for cutter in region.cutters]
+    labels = list(dict.fromkeys(runtime.label for runtime in runtimes))
+    options = [f"--runtime {label}" for label in labels if labels != ["bundled"]]
+    text = f"onnxdiff compare {' '.join([*files, '--run', '--inputs inputs.npz', *options])}\n\n"
+    results = "gives expected.npz", "fails" if fails else "gives actual.npz"
+    for runtime, file, result in zip(runtimes, files * 2, results, strict=False):
+        text += f"On inputs.npz, {file} on {runtime.title} {result}.\n"
+    return text
 
 
 def _standalone(

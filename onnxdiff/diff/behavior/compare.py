@@ -19,7 +19,7 @@ from onnxdiff.comparator.tolerance import Closeness
 from onnxdiff.diff.alignment import Alignment
 from onnxdiff.diff.behavior import outputs
 from onnxdiff.diff.behavior.branches import BranchNotRun, branches_not_run
-from onnxdiff.diff.behavior.divergence import divergence_findings
+from onnxdiff.diff.behavior.divergence import Measured, divergence_findings
 from onnxdiff.diff.behavior.value_pairs import in_step_with, value_pairs
 from onnxdiff.diff.graph.dataflow import Vertex
 from onnxdiff.diff.interface import Interface
@@ -61,14 +61,8 @@ def compare_behavior(
     structure = alignment.structure
     pairs = value_pairs(structure, old, new)
     changes = *structure.changes, *alignment.semantic_changes
-    equal = [(p.old.name, p.new.name) for p in weights.pairs if not (p.rule or p.distance)]
-    pairing = Pairing(
-        list(pairs),
-        {node_key(b.node): node_key(a.node) for a, b in structure.pairs if a.links and a.node and b.node},
-        {after.name: before.name for before, after in interface.inputs},
-        equal,
-        not (changes or interface.findings or old.opsets != new.opsets) and len(equal) == len(weights.pairs),
-    )
+    is_alike = not (changes or interface.findings or old.opsets != new.opsets)
+    pairing = _pairing(list(pairs), alignment, interface, weights, is_alike=is_alike)
     samples, models = Samples([old, new], options), (old, in_step_with(new, pairs))
     ours, theirs = (
         Side(models[side], runtime, partial(_own_feeds, side, interface, samples))
@@ -80,12 +74,9 @@ def compare_behavior(
         return behavior
     behavior.findings += _uncompared_outputs(old, new, run)
     if any(output.differs for output in judgement.outputs.values()):
-        inner = [(pairs[pair], found) for pair, found in run.inner]
-        behavior.findings += (divergences := list(divergence_findings(inner, structure.old.vertices)))
-        # A Loop is undone whole, so the place in its body has to come from the order of the values.
-        for culprit, first in zip(behavior.data["culprits"][:1], divergences, strict=False):
-            if first.where.startswith(f"{culprit['where']} > "):
-                behavior.summary["in its body"] = f"the values first differ at {first.where}"
+        _add_divergences(
+            behavior, [(pairs[pair], found) for pair, found in run.inner], structure.old.vertices
+        )
     edited = [vertex for change in changes for vertex in (*change.old, *change.new)]
     edited += [user for pair in weights.changed for user, _ in pair.old.uses]
     differing = {pairs[pair].vertex for pair, found in run.inner if not found.agrees}
@@ -95,6 +86,34 @@ def compare_behavior(
             behavior, not_run, is_known=ours.runtime.observes_nodes and theirs.runtime.observes_nodes
         )
     return behavior
+
+
+def _pairing(
+    pairs: list[ValuePair],
+    alignment: Alignment,
+    interface: Interface,
+    weights: WeightComparison,
+    *,
+    is_alike: bool,
+) -> Pairing:
+    """`is_alike` says that nothing but weights can differ."""
+    matched = alignment.structure.pairs
+    equal = [(p.old.name, p.new.name) for p in weights.pairs if not (p.rule or p.distance)]
+    return Pairing(
+        pairs,
+        {node_key(b.node): node_key(a.node) for a, b in matched if a.links and a.node and b.node},
+        {after.name: before.name for before, after in interface.inputs},
+        equal,
+        is_alike and len(equal) == len(weights.pairs),
+    )
+
+
+def _add_divergences(behavior: Behavior, inner: Measured, vertices: list[Vertex]) -> None:
+    behavior.findings += (found := list(divergence_findings(inner, vertices)))
+    # A Loop is undone whole, so the place in its body has to come from the order of the values.
+    for culprit, first in zip(behavior.data["culprits"][:1], found, strict=False):
+        if first.where.startswith(f"{culprit['where']} > "):
+            behavior.summary["in its body"] = f"the values first differ at {first.where}"
 
 
 def compare_runtimes(model: Model, options: RunOptions, selection: Selection) -> Report:
