@@ -51,10 +51,13 @@ def changes(
         for domain, opset in result.opsets.items()
         if domain in domains or opset != source.opsets.get(domain, opset)
     }
-    ir_versions = [source.proto.ir_version, result.proto.ir_version]
-    steps = [f"{label} {start or 'none'} -> {end}" for label, (start, end) in moves.items()]
+    ir_versions: list[int | None] = [source.proto.ir_version, result.proto.ir_version]
+    steps = [
+        f"{label} {end}" if start == end else f"{label} {start or 'none'} -> {end}"
+        for label, (start, end) in [*moves.items(), ("IR", ir_versions)]
+    ]
     lines = {
-        "opset": ", ".join([*steps, "IR {} -> {}".format(*ir_versions)]),
+        "opset": ", ".join(steps),
         "size": f"{old.nodes:,} -> {counted(new.nodes, 'node')}, "
         f"{bytes_text(old.bytes)} -> {bytes_text(new.bytes)}",
     }

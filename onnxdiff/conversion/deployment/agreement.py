@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxdiff.comparator.precision import Precision
-from onnxdiff.comparator.tolerance import NOISE_FLOOR, Closeness, is_float, measure, peak
+from onnxdiff.comparator.tolerance import NOISE_FLOOR, Closeness, is_float, measure, peak, typical_magnitude
+from onnxdiff.errors import InputError, RunError
 from onnxdiff.inputs.samples import Feeds
 from onnxdiff.model import Model
 from onnxdiff.model.places import MAIN
 from onnxdiff.opsets import traits
 from onnxdiff.options import RunOptions
+from onnxdiff.runtime import open_session
 
 ACROSS_RUNTIMES = 1e-3
 """Runtimes approximate exp, tanh and erf, and sum in other orders."""
@@ -23,6 +25,7 @@ NARROW, NARROW_OF_PEAK = 0.1, 0.05
 """In 8 or 16 bits they also round at other places: one fuses what another computes step by step. Then no
 element may be off by more than the second share of the output's largest magnitude either."""
 _FEWEST_IN_SLICE = 4
+_PICKERS = "ArgMax", "ArgMin", "TopK"
 
 
 class Agreement:
@@ -39,9 +42,11 @@ class Agreement:
             ):
                 self._quantized.update(filter(None, node.outputs))
         self._is_narrow = bool(self._quantized) or self._precision.has_halves
-        self._known = source.graph
+        self._source, self._known = source, source.graph
         self.padded_outputs: set[str] = set()
         """Those that agreed only outside the padding."""
+        self.tied_outputs: set[str] = set()
+        """Those that had other indices, of scores that are as good."""
 
     def rtol(self, name: str) -> float:
         if self._options.rtol is not None:
@@ -61,7 +66,30 @@ class Agreement:
                 if (rest := self._measure(name, expected, np.where(is_kept, actual, expected))).agrees:
                     self.padded_outputs.add(name)
                     return rest
+        if not found.agrees and not found.mismatch and self._picks_as_well(name, expected, actual, feeds):
+            self.tied_outputs.add(name)
+            return Closeness(True, True)
         return found
+
+    def _picks_as_well(self, name: str, expected: Any, actual: Any, feeds: Feeds) -> bool:
+        """Whether these are indices of scores that agree with the scores that the reference picks."""
+        node, inner = self._known.producers.get(name), name
+        while node and node.op_type in ("Cast", "Identity"):
+            node = self._known.producers.get(inner := node.inputs[0])
+        if not node or node.domain or node.op_type not in _PICKERS or inner != node.outputs[-1]:
+            return False
+        try:
+            session = open_session(self._source, replace(self._options, device="cpu"))
+            scores = {**feeds, **dict(session.trace(feeds, names=node.inputs[:1]))}.get(node.inputs[0])
+        except (RunError, InputError):  # A part of the model has fewer inputs.
+            return False
+        axis = node.attribute("axis", -1)
+        if scores is None or not is_float(scores) or not np.isin(actual, range(scores.shape[axis])).all():
+            return False
+        old, new = (np.asarray(each, np.int64) for each in (expected, actual))
+        if old.ndim < scores.ndim:
+            old, new = np.expand_dims(old, axis), np.expand_dims(new, axis)
+        return _are_as_good(scores.astype(np.float32), old, new, axis, self.rtol(node.inputs[0]))
 
     def _measure(self, name: str, expected: Any, actual: Any) -> Closeness:
         options, rtol = self._options, self.rtol(name)
@@ -75,7 +103,18 @@ class Agreement:
         largest = peak(expected)
         is_far = rtol == NARROW and found.max_abs > max(NARROW_OF_PEAK * largest, NOISE_FLOOR)
         floor = max(ACROSS_RUNTIMES * rtol * largest, NOISE_FLOOR)
-        return replace(found, agrees=not (is_far or _loses_a_slice(expected, actual, floor)))
+        is_lost = found.max_abs > floor and _loses_a_slice(expected, actual, floor)
+        return replace(found, agrees=not (is_far or is_lost))
+
+
+def _are_as_good(scores: NDArray[Any], old: NDArray[Any], new: NDArray[Any], axis: int, rtol: float) -> bool:
+    """Neither scores that all lie close together nor a long tail of small ones excuse just any index."""
+    wanted, picked = (np.take_along_axis(scores, each, axis) for each in (old, new))
+    with np.errstate(invalid="ignore"):
+        of_range = min(rtol, NARROW_OF_PEAK) * np.ptp(scores, axis, keepdims=True)
+        of_size = rtol * (np.abs(wanted) + typical_magnitude(scores.reshape(-1)))
+        is_near = (old == new) | (np.abs(picked - wanted) <= np.fmin(of_range, of_size))
+    return bool(is_near.all() and np.diff(np.sort(new, axis), axis=axis).all())
 
 
 def _loses_a_slice(expected: NDArray[Any], actual: NDArray[Any], floor: float) -> bool:

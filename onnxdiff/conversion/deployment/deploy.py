@@ -76,6 +76,9 @@ class Deployment:
         if is_fixed and (padded := self.trials.agreement.padded_outputs):
             message = f"{self.title} gives other values at the positions that the mask hides."
             yield rules.MEANING_CHOSEN.finding(self.title, listed(sorted(padded)), message)
+        if is_fixed and (tied := self.trials.agreement.tied_outputs):
+            message = f"{self.title} picks other indices where scores are equal or nearly so."
+            yield rules.MEANING_CHOSEN.finding(self.title, listed(sorted(tied)), message)
 
     def data(self, *, works: bool) -> dict[str, Any]:
         causes = [

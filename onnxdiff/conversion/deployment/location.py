@@ -38,7 +38,11 @@ def first_failing(model: Model, test: Callable[[Model], Failure | None], sound: 
         # Most faults are in the first layer, so the parts start small and grow.
         node = suspects[min(stride, (len(suspects) - 1) // 2)]
         nodes = leading_to(model, node.outputs)
-        if failure := test(part := _part(model, nodes)):
+        failure = test(part := _part(model, nodes, casts=True))
+        if failure and "Cast" in failure.cause and len(part.graph.nodes) > len(nodes):
+            # The Cast that hands the result over is not the model's.
+            failure = test(part := _part(model, nodes, casts=False))
+        if failure:
             found = Location(node, part, failure)
             within = set(nodes[:-1])
             suspects = [each for each in suspects if each in within]
@@ -58,7 +62,7 @@ def leading_to(model: Model, names: Iterable[str]) -> list[Node]:
     return nodes[::-1]
 
 
-def _part(model: Model, nodes: list[Node]) -> Model:
+def _part(model: Model, nodes: list[Node], *, casts: bool) -> Model:
     graph, read = model.graph, {name for node in nodes for name in node.reads}
     fed = [value for value in model.proto.graph.input if value.name not in graph.initializers]
     inputs = {value.name: value.type for value in fed if value.name in read}
@@ -67,15 +71,15 @@ def _part(model: Model, nodes: list[Node]) -> Model:
     computed = {name for node in nodes[:-1] for name in node.outputs}
     proto.graph.value_info.extend(value for value in model.proto.graph.value_info if value.name in computed)
     for name in outputs:
-        _add_output(proto.graph, graph, name, names)
+        _add_output(proto.graph, graph, name, names, casts and name not in graph.outputs)
     return Model(proto, model.weights)
 
 
-def _add_output(part: GraphProto, graph: Scope, name: str, names: Names) -> None:
+def _add_output(part: GraphProto, graph: Scope, name: str, names: Names, casts: bool) -> None:
     shape, elem_type = graph.shape(name), graph.elem_type(name)
     sizes = None if shape is None else [size if isinstance(size, int) else None for size in shape]
     # Some runtimes compute in a type that they cannot hand over.
-    if elem_type not in (0, TensorProto.FLOAT, TensorProto.STRING) and name not in graph.outputs:
+    if casts and elem_type not in (0, TensorProto.FLOAT, TensorProto.STRING):
         part.node.append(helper.make_node("Cast", [name], [names.fresh(name)], to=TensorProto.FLOAT))
         name, elem_type = part.node[-1].output[0], TensorProto.FLOAT
     part.output.add(

@@ -224,6 +224,13 @@ def _unshare_constants(model: Model) -> None:
             seen.add(name)
 
 
+def _read_unused_inputs(model: Model) -> None:
+    graph, names = model.graph, Names(model.graph)
+    for name in graph.inputs:
+        if not graph.is_used(name) and name not in graph.initializers:
+            model.proto.graph.node.insert(0, helper.make_node("Identity", [name], [names.fresh(name)]))
+
+
 FOR_ANY_MODEL = (
     Remedy("the declarations of inner values are dropped", Cost.MODEL, edit=_edited(_drop_value_info)),
     Remedy(
@@ -233,4 +240,5 @@ FOR_ANY_MODEL = (
     Remedy("constants are folded", Cost.MODEL, edit=_folded),
     Remedy("each node gets its own small constants", Cost.MODEL, edit=_edited(_unshare_constants)),
     Remedy("bool constants are stored as float32", Cost.MODEL, edit=_edited(_store_bools_as_floats)),
+    Remedy("an Identity reads each unused input", Cost.MODEL, edit=_edited(_read_unused_inputs)),
 )

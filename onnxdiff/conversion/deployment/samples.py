@@ -29,6 +29,8 @@ class Sample(NamedTuple):
     expected: Feeds
     is_given: bool = False
     has_other_sizes: bool = False
+    detour: tuple[str, ...] = ()
+    """The outputs of an If that is made to take its other branch."""
 
 
 class Reference:
@@ -86,7 +88,7 @@ class Reference:
         for feeds in guesses:
             with suppress(RunError):
                 sample = Sample(words, feeds, self._run(feeds, limited=True))
-                if self._is_conclusive(sample) and _is_finite(sample) >= _is_finite(self.first):
+                if self._is_conclusive(sample) and is_finite(sample) >= is_finite(self.first):
                     yield sample
 
     def _run(self, feeds: Feeds, limited: bool) -> Feeds:
@@ -97,7 +99,7 @@ class Reference:
         return any(measure(value, value, self._options).conclusive for value in sample.expected.values())
 
 
-def _is_finite(sample: Sample) -> bool:
+def is_finite(sample: Sample) -> bool:
     """Runtimes may part on what made-up values have turned into NaN."""
     arrays = (value for value in sample.expected.values() if isinstance(value, np.ndarray))
     return all(np.isfinite(value).all() for value in arrays if value.dtype.kind not in "OUS")

@@ -75,7 +75,11 @@ class Search:
                 part, failure.sample, (expected or part) if failure.stage is None else None
             )
 
-        if self._is_spent or not (location := first_failing(model, test, sound)):
+        location = None if self._is_spent else first_failing(model, test, sound)
+        if not location and (node := model.graph.producers.get(failure.output)):
+            # An output may be wrong only in the company of the others.
+            location = Location(node, model, failure) if test(model) else None
+        if not location:
             return self._for_the_whole(model, failure)
         steps = self._repair(location, test, sound, 0)
         result = _applied(steps, model) if steps else ""

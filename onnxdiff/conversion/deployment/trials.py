@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from copy import deepcopy
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from onnx import helper
-
 from onnxdiff.comparator.tolerance import Closeness, combine
 from onnxdiff.conversion.deployment.agreement import Agreement
-from onnxdiff.conversion.deployment.samples import Reference, Sample
+from onnxdiff.conversion.deployment.samples import Reference, Sample, is_finite
+from onnxdiff.conversion.deployment.stand_ins import ifs_on_values, with_other_branches, without_randomness
 from onnxdiff.conversion.targets.restamping import restamped_if_equal
 from onnxdiff.errors import RunError
 from onnxdiff.model import Model, save
@@ -32,7 +31,7 @@ _VERBS = {
     None: "gives wrong results",
 }
 _MOST_HANGS = 6
-_TINY = 1e-30  # onnxruntime aborts on a deviation of 0.
+_MOST_IFS = 8
 
 
 class Failure(NamedTuple):
@@ -40,6 +39,8 @@ class Failure(NamedTuple):
     """None for wrong results."""
     cause: str
     sample: Sample
+    output: str = ""
+    """The one that is wrong."""
 
     def __str__(self) -> str:
         on = f" on {self.sample.words}" * (self.sample.has_other_sizes or self.stage is None)
@@ -72,6 +73,28 @@ class Trials:
 
     def whole(self, model: Model, path: Path | None = None) -> Failure | None:
         """The runtime reads the file that saving the model writes, or the one at `path`."""
+        if failure := self._as_stored(model, path):
+            return failure
+        passed = self.closeness, self.samples, self.note
+        failures = (self.part(model, each, model) for each in self._detours(model))
+        # A branch need not run on values that it was not meant for.
+        failure = next((each for each in failures if each and not each.stage), None)
+        self.closeness, self.samples, self.note = passed
+        return failure
+
+    def _detours(self, model: Model) -> Iterator[Sample]:
+        """Samples may all take one branch of an If. One that the If guards against is left out."""
+        for node in islice(ifs_on_values(model), _MOST_IFS):
+            other = without_randomness(with_other_branches(model, node.outputs))
+            sample = self.reference.first._replace(
+                words=f"the other branch of {node.where}", detour=node.outputs
+            )
+            with suppress(RunError):
+                expected = open_session(other, self._reference_options, limited=True).run(sample.feeds)
+                if is_finite(sample._replace(expected=expected)):
+                    yield sample
+
+    def _as_stored(self, model: Model, path: Path | None) -> Failure | None:
         with TemporaryDirectory(prefix="onnxdiff-") as folder:
             if path is None or text.format_of(path):
                 path = save(model, Path(folder, "model.onnx"))[0]
@@ -83,13 +106,16 @@ class Trials:
                         return failure
                     session = self.runtime(fixed, self.options)
                 self.agreement.padded_outputs.clear()
+                self.agreement.tied_outputs.clear()
                 return self._run(session, self._every_sample(first))
             except RunError as error:
                 raise Unverifiable(str(error)) from None
 
     def part(self, model: Model, sample: Sample, expected: Model | None = None) -> Failure | None:
         """Its results count only if there is a model that gives the `expected` ones."""
+        model = with_other_branches(model, sample.detour)
         if expected:
+            expected = with_other_branches(expected, sample.detour)
             try:
                 session = open_session(
                     without_randomness(expected), self._reference_options, limited=not sample.is_given
@@ -118,27 +144,8 @@ class Trials:
             for name, expected in sample.expected.items() if compares else ():
                 found = self.agreement.of(name, expected, actual[name], sample.feeds)
                 if not found.agrees:
-                    return Failure(None, f"{name} differs, {found.describe()}", sample)
+                    return Failure(None, f"{name} differs, {found.describe()}", sample, name)
                 measured = [combine([*measured, found])]
             words.append(sample.words)
         self.closeness, self.samples, self.note = combine(measured), words, session.note
         return None
-
-
-def without_randomness(model: Model) -> Model:
-    """No two runtimes draw the same numbers, so each distribution is narrowed to a point."""
-    if not any(_pinned(node.op_type, node.domain) for node in model.walk()):
-        return model
-    copy = Model(deepcopy(model.proto), model.weights)
-    for node in copy.walk():
-        if names := _pinned(node.op_type, node.domain):
-            middle = sum(float(node.attribute(name)) for name in names) / 2 if len(names) > 1 else _TINY
-            others = [attribute for attribute in node.proto.attribute if attribute.name not in names]
-            del node.proto.attribute[:]
-            node.proto.attribute.extend([*others, *(helper.make_attribute(name, middle) for name in names)])
-    return Model(copy.proto, model.weights)
-
-
-def _pinned(op_type: str, domain: str) -> Sequence[str]:
-    attributes = {"RandomNormal": ["scale"], "RandomUniform": ["low", "high"]}
-    return () if domain else attributes.get(op_type.removesuffix("Like"), ())

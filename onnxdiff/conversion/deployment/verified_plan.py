@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -35,6 +36,9 @@ def verified_plan(source: Model, failure: Failure, trials: Trials, within: Targe
     for _ in range(_MOST_PLANS):
         if (plan := search.plan(source, failure)).obstacle:
             return VerifiedPlan(plan, [], unverifiable)
+        # The search's models are as large as the ones to come, and full of cycles.
+        searched, plan = plan.model.proto.SerializeToString(), plan._replace(model=source)
+        gc.collect()
         model, findings = source, list[Finding]()
         try:
             for remedy in _remedies(plan, within):
@@ -50,7 +54,7 @@ def verified_plan(source: Model, failure: Failure, trials: Trials, within: Targe
             unverifiable = unverifiable or (error if isinstance(error, VerificationError) else None)
             continue
         # Verification may have corrected declarations.
-        last = trials.whole(model) if model.proto != plan.model.proto else None
+        last = trials.whole(model) if model.proto.SerializeToString() != searched else None
         return VerifiedPlan(Plan(plan.steps, model, last and Step("the model", "", last)), findings)
     return VerifiedPlan(Plan([], source, Step("the model", "", failure, refusal=reason)), [], unverifiable)
 

@@ -120,6 +120,16 @@ def axis_from_the_front(node: Node, edit: Edit) -> None:
     edit.replace(node, *edit.variant(node, axis=node.attribute("axis") + edit.rank(node.inputs[0])))
 
 
+@workaround(
+    "ArgMax",
+    "ArgMin",
+    does="keeps its axis, and a Squeeze drops it",
+    suits=lambda n: not n.attribute("keepdims"),
+)
+def squeezed_afterwards(node: Node, edit: Edit) -> None:
+    edit.replace(node, edit.op.Squeeze(edit.variant(node, keepdims=1)[0], [node.attribute("axis")]))
+
+
 def _listed_axes(node: Node) -> list[int]:
     axes = node.scope.small_constant(node.input(1)) if node.input(1) else node.attribute("axes", ())
     return [] if axes is None else [int(axis) for axis in np.ravel(axes)]

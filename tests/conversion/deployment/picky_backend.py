@@ -14,6 +14,11 @@ class _Prepared(BackendRep):
         self.graph, self.evaluator, self.runs = model.graph, ReferenceEvaluator(model), 0
         self.operators = {node.op_type for node in model.graph.node}
         makers = {node.output[0]: node.op_type for node in model.graph.node}
+        for entry in (entry for node in model.graph.node for entry in node.attribute):
+            # It takes Softplus in a branch for Relu.
+            for inner in filter(lambda inner: inner.op_type == "Softplus", entry.g.node):
+                inner.op_type = "Relu"
+                self.evaluator = ReferenceEvaluator(model)
         self.fuses = any(
             n.op_type == "Abs" and makers.get(n.input[0]) == "HardSwish" for n in self.graph.node
         )
@@ -24,6 +29,7 @@ class _Prepared(BackendRep):
         is_wrong = (
             self.fuses
             or ("Softsign" in self.operators and self.runs > 1)
+            or ("Mish" in self.operators and len(self.graph.output) > 1)
             or ("Elu" in self.operators and len(inputs[0]) == 1)
         )
         return [output + np.float32(1) if is_wrong else output for output in self.evaluator.run(None, feeds)]
@@ -41,6 +47,12 @@ class PickyBackend(Backend):
             "IR version": model.ir_version > 9,
             "opset": opsets[""] > 19 or opsets.get("ai.onnx.ml", 0) > 3,
             "no kernel for Reshape-19": "Reshape" in operators and opsets[""] == 19,
+            "no kernel for Cast-17": "Cast" in operators and opsets[""] == 17,
+            "no kernel for Selu": "Selu" in operators,
+            "an unused input": any(
+                value.name == "unused" and all("unused" not in node.input for node in model.graph.node)
+                for value in model.graph.input
+            ),
             "no kernel for IsNaN": "IsNaN" in operators,
             "no kernel for Not": "Not" in operators,
             "Shape needs fixed sizes": "Shape" in operators and is_open,

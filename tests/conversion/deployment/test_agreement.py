@@ -45,3 +45,25 @@ def test_a_padded_position_may_hold_any_finite_value(position, value, expected):
     actual[0, position] = value
     mask = np.array([[0, 1, 1, 1, 1], [1] * 5])
     assert agrees("plain", VALUES, actual, {"attention_mask": mask}) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "actual", "expected"),
+    [
+        ("best", [1], True),
+        ("best", [2], False),
+        ("best", [7], False),
+        ("top", [[1, 0, 2]], True),
+        ("top", [[0, 0, 2]], False),
+        ("top", [[0, 1, 3]], False),
+    ],
+)
+def test_another_index_passes_only_if_its_score_is_as_good(name, actual, expected):
+    source = """g (float[1, 12] x) => (int64[1] best, int64[1, 3] top) <int64[1] k = {3}> {
+        best = ArgMax<axis = 1, keepdims = 0>(x)
+        values, top = TopK(x, k)
+    }"""
+    feeds = {"x": np.float32([[0.5, 0.49999, 1e-4, 1e-5, 1e-6, 1e-6, 1e-6, 1e-6, 1e-6, 1e-6, 1e-6, 1e-6]])}
+    right = np.array({"best": [0], "top": [[0, 1, 2]]}[name])
+    found = Agreement(load(parse(source, 18)), RunOptions()).of(name, right, np.array(actual), feeds)
+    assert found.agrees == expected

@@ -229,3 +229,48 @@ def test_a_misstamped_import_is_restamped():
     with onnxdiff.convert(source, target="onnxruntime") as conversion:
         result = conversion.to_proto()
     assert (operators(result), [entry.version for entry in result.opset_import]) == (["Gelu"], [15, 1])
+
+
+def test_a_branch_that_no_sample_takes_is_tried_too():
+    source = model(
+        """m = ReduceMax<keepdims = 0>(x); c = Greater(m, far); y = If(c) <
+            then_branch = a () => (float[n, 2] p) { p = Softplus(x) },
+            else_branch = b () => (float[n, 2] q) { q = Abs(x) }>""",
+        declared="<float far = {1e9}>",
+    )
+    _, report = converted(source)
+    assert remedies(report) == ["Softplus is decomposed"]
+    assert "the other branch of If(y)" in report.data["runtimes"][0]["causes"][0]["cause"]
+
+
+def test_an_output_that_is_wrong_only_beside_another_gets_another_form():
+    source = parse("g (float[n, 2] x) => (float[n, 2] y, float[n, 2] z) { y = Mish(x) z = Abs(x) }", 18, 8)
+    assert remedies(converted(source)[1]) == ["Mish is decomposed"]
+
+
+def test_a_node_is_not_blamed_for_the_cast_that_shows_its_result():
+    result, report = converted(model("a = Abs(x); c = Less(x, a); w = Where(c, x, a); y = Selu(w)", 17))
+    assert (remedies(report), result.opset_import[0].version) == (["Selu is decomposed"], 17)
+    assert report.summary["opset"] == "ai.onnx 17, IR 8"
+
+
+def test_an_unused_input_stays_an_input():
+    source = parse("g (float[n, 2] x, float[1] unused) => (float[n, 2] y) { y = Abs(x) }", 18, 8)
+    with onnxdiff.convert(source, target=PICKY) as conversion:
+        result = conversion.to_proto()
+    assert (result.graph.input, result.graph.output) == (source.graph.input, source.graph.output)
+    assert operators(result) == ["Identity", "Abs"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "i = Multinomial<sample_size = 2>(x); y = Cast<to = 1>(i)",
+        "y = Dropout(x, ratio, trains)",
+        "r = RandomUniformLike<low = -1.0>(x); y = Add(x, r)",
+    ],
+)
+def test_other_random_numbers_are_no_fault(body):
+    source = model(body, declared="<float ratio = {0.5}, bool trains = {1}>")
+    with onnxdiff.convert(source, target=f"onnxruntime@{sys.executable}") as conversion:
+        assert conversion.report.data["unchanged"]

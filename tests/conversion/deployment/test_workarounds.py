@@ -37,6 +37,7 @@ CASES = [
     "d = Div(x, zero) y = IsInf<detect_positive = 0>(d)",
     "y = BatchNormalization(x, three, three, three, three)",
     "b = Less(x, row) i = Cast<to = 7>(b) y = CumSum<reverse = 1>(i, first)",
+    "i = Cast<to = 9>(x) f = Cast<to = 1>(i) y = ArgMax<axis = -2, keepdims = 0>(f)",
     "y = Flatten<axis = 2>(x)",
     "y = Expand(x, wide)",
     f"{LOGIC} y = Expand(a, wide)",

@@ -96,10 +96,10 @@ def _is_in_folder(blob: Blob, model: Model) -> bool:
 
 
 def is_random(model: Model) -> bool:
-    return any(map(_draws, model.walk()))
+    return any(map(draws, model.walk()))
 
 
-def _draws(node: Node) -> bool:
+def draws(node: Node) -> bool:
     if node.domain or node.op_type not in traits.RANDOM:
         return False
     if node.op_type != "Dropout":
@@ -110,13 +110,13 @@ def _draws(node: Node) -> bool:
 
 def _seeded(model: Model, seed: int) -> ModelProto:
     """A copy in which each random node has a seed, from its distribution and how many such came before it."""
-    if any(_draws(node) for function in model.functions.values() for node in function.walk()):
+    if any(draws(node) for function in model.functions.values() for node in function.walk()):
         # Otherwise every call of a function would draw the same numbers.
         proto = inliner.inline_local_functions(model.proto)
     else:
         proto = deepcopy(model.proto)
     counts: Counter[str] = Counter()
-    for node in filter(_draws, Model(proto, model.weights).graph.walk()):
+    for node in filter(draws, Model(proto, model.weights).graph.walk()):
         if "seed" not in node.attribute_protos():
             kind = node.op_type.removesuffix("Like").replace("Bernoulli", "RandomUniform")
             counts[kind] += 1

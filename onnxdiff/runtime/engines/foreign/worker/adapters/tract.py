@@ -28,10 +28,12 @@ class Session(BaseSession):
     def load(self, **settings: Any) -> None:
         model = _read(self.path)
         self._order = [model.input_name(index) for index in range(model.input_count())]
-        self._as_declared = None
+        self._as_declared, self._rejection = None, ""
         self._fixed: tuple[list[str], Any] | None = None
-        with suppress(tract.TractError):
+        try:
             self._as_declared = _runnable(model)
+        except tract.TractError as error:
+            self._rejection = str(error)
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
         require_numpy_tensors(feeds)
@@ -57,7 +59,8 @@ class Session(BaseSession):
                 model.set_output_fact(index, None)
             return _runnable(model)
         except tract.TractError as error:
-            raise LoadError(error) from None
+            # That the given sizes contradict the names in value_info is not what stops the model.
+            raise LoadError(("unify Sym(" in str(error) and self._rejection) or error) from None
 
 
 def _read(path: str) -> Any:
