@@ -13,12 +13,11 @@ from onnxdiff.conversion.reinference import Reinference
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.inputs.edge_cases import NO_EDGE_CASE, EdgeCase
 from onnxdiff.model import Node, Scope
-from onnxdiff.model.attributes import kind_of
 from onnxdiff.model.edit.assembly import inline
 from onnxdiff.model.edit.node_edit import NodeEdit
 from onnxdiff.model.edit.overlay import Overlay
-from onnxdiff.opsets.schemas import schema_at
 from onnxdiff.opsets.types import Shape
+from onnxdiff.opsets.validation import signature_at
 
 
 class Refusal(Exception):
@@ -107,10 +106,10 @@ class Edit(NodeEdit):
 
     def attribute_to_input(self, node: Node, name: str, *, dtype: DTypeLike = np.int64) -> None:
         """Move an attribute to the input of the same name. Absent stays absent."""
-        schema = schema_at(node.domain, node.op_type, self.opset)
-        assert schema is not None
-        position = [parameter.name for parameter in schema.inputs].index(name)
-        written = next((attribute for attribute in node.proto.attribute if attribute.name == name), None)
+        signature = signature_at(node.domain, node.op_type, self.opset)
+        assert signature is not None
+        position = signature.input_names.index(name)
+        written = next((attribute for attribute in node.proto.attribute[:] if attribute.name == name), None)
         is_reference = written and written.ref_attr_name and written.type == AttributeProto.INTS
         if is_reference and name in node.attribute_protos():
             # Left to the caller, so that one function still serves all its calls.
@@ -123,9 +122,9 @@ class Edit(NodeEdit):
         """Move a constant input to an attribute of the older version. Absent stays absent."""
         if node.input(position):
             value = self.value(node.input(position), name)
-            schema = schema_at(node.domain, node.op_type, self.opset)
-            assert schema is not None
-            is_list = kind_of(schema.attributes[name]) in (AttributeProto.INTS, AttributeProto.FLOATS)
+            signature = signature_at(node.domain, node.op_type, self.opset)
+            assert signature is not None
+            is_list = signature.attributes[name] in (AttributeProto.INTS, AttributeProto.FLOATS)
             self.set_attributes(node, **{name: value.reshape(-1).tolist() if is_list else value.item()})
         self.set_input(node, position, None)
 

@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from onnxdiff.conversion.builders.tensors import LARGEST_TABLE
 from onnxdiff.model import Model
-from onnxdiff.model.traversal import bodies, tensors
+from onnxdiff.model.traversal import tensors
 from onnxdiff.model.weights import byte_size
 from onnxdiff.opsets.domains import domain_label
 from onnxdiff.util.wording import counted
@@ -31,7 +31,7 @@ def size_of(model: Model) -> Size:
         # Axes, shapes and tables of indices are no weights, however many of them the rewrites add.
         is_table = tensor.data_type == TensorProto.INT64 and length <= 8 * LARGEST_TABLE
         weights += 0 if is_table else length
-    return Size(sum(len(body.node) for body in bodies(model.proto)), total, weights)
+    return Size(sum(len(scope.proto.node) for scope in model.scopes()), total, weights)
 
 
 def bytes_text(count: int) -> str:

@@ -93,10 +93,12 @@ class Model:
     def require_single_definitions(self) -> None:
         """Refuse a value that is defined twice in one graph: nothing says which of them a node reads."""
         for scope in self.scopes():
-            names = [*scope.inputs, *(name for node in scope.nodes for name in node.outputs)]
+            computed = [name for node in scope.nodes for name in node.outputs if name]
+            names = [*filter(None, scope.inputs), *computed]
             names += scope.initializers.keys() - scope.input_positions
-            if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-                raise scope.error(f"the value {repeated[0]!r} is defined twice")
+            if len(set(names)) < len(names):
+                repeated = next(name for name, count in Counter(names).items() if count > 1)
+                raise scope.error(f"the value {repeated!r} is defined twice")
 
     def calls_in(self, body: Body) -> list[FunctionKey]:
         nodes = (node for inner in bodies_under(body) for node in inner.node)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
@@ -97,7 +98,7 @@ class Node:
     def __init__(self, proto: NodeProto, scope: Scope, opset: int | None = None) -> None:
         self.proto = proto
         self.scope = scope
-        self.op_type = proto.op_type
+        self.op_type = sys.intern(proto.op_type)
         self.domain = plain_domain(proto.domain)
         self.opset = opset or scope.opsets.get(self.domain)
         self.outputs: tuple[str, ...] = tuple(proto.output[:])
@@ -283,6 +284,8 @@ class Scope:
         self.proto = proto
         self.model = model
         self.parent = parent
+        self.root: Scope = parent.root if parent else self
+        """The main graph or function that it lies in."""
         self.owner = owner
         self.label = label
         self.opsets: Mapping[str, int] = parent.opsets if parent else model.opsets
@@ -328,42 +331,53 @@ class Scope:
         """The nodes of this scope that read each value, through their subgraphs too."""
         consumers = defaultdict(list)
         for node in self.nodes:
-            for name in dict.fromkeys(filter(None, node.reads)):
-                consumers[name].append(node)
+            for name in node.reads:
+                if not (readers := consumers[name]) or readers[-1] is not node:
+                    readers.append(node)
+        consumers.pop("", None)
         return dict(consumers)
 
     @cached_property
     def captured(self) -> tuple[str, ...]:
         """The values that it reads and does not define."""
-        read = dict.fromkeys([*(name for node in self.nodes for name in node.reads), *self.outputs])
-        return tuple(name for name in read if name and not self.defines(name))
+        read, producers = [name for node in self.nodes for name in node.reads], self.producers
+        others = dict.fromkeys([name for name in (*read, *self.outputs) if name not in producers])
+        return tuple(name for name in others if name and not self.defines(name))
 
     @cached_property
     def input_positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.inputs)}
 
-    @property
-    def root(self) -> Scope:
-        """The main graph or function that it lies in."""
-        return self.parent.root if self.parent else self
+    @cached_property
+    def subgraphs(self) -> list[Scope]:
+        """Those of its own nodes."""
+        return [inner for node in self.nodes if node.subgraphs for inner in node.subgraphs.values()]
 
     def walk(self) -> Iterator[Node]:
         """Its nodes and those of its subgraphs, without following calls."""
         for node in self.nodes:
             yield node
-            for subgraph in node.subgraphs.values():
-                yield from subgraph.walk()
+            if node.subgraphs:
+                for subgraph in node.subgraphs.values():
+                    yield from subgraph.walk()
 
     def nested(self) -> list[Scope]:
         """Itself, then its subgraphs at any depth."""
-        return [self, *(inner for node in self.walk() for inner in node.subgraphs.values())]
+        nodes = self.walk() if self.subgraphs else ()
+        return [self, *(inner for node in nodes for inner in node.subgraphs.values())]
 
     def executed(self) -> Iterator[Node]:
         """Like `walk`, but into the body of each call too."""
+        has_calls = bool(self.model.function_protos)
         for node in self.walk():
             yield node
-            if node.body:
+            if has_calls and node.body:
                 yield from node.body.executed()
+
+    def entered(self) -> list[Scope]:
+        """Like `nested`, but with the body of each call too."""
+        nodes = self.executed() if self.subgraphs or self.model.function_protos else ()
+        return [self, *(inner for node in nodes for inner in (*node.subgraphs.values(), node.body) if inner)]
 
     def defines(self, name: str) -> bool:
         return name in self.producers or name in self.initializers or name in self.input_positions
@@ -413,7 +427,8 @@ class Scope:
 
     @cached_property
     def types(self) -> Types:
-        return self.parent.types if self.parent else self.model.infer_types(self)
+        """Only that of a `root` is asked."""
+        return self.model.infer_types(self)
 
     def type(self, name: str) -> TypeProto | None:
         """Inferred from the graph's inputs, without loading weights. No declared shape counts."""
@@ -421,12 +436,12 @@ class Scope:
         return home.own_type(name) if home else None
 
     def own_type(self, name: str) -> TypeProto | None:
-        return self.types.of(self, name)
+        return self.root.types.of(self, name)
 
     def declared_type(self, name: str) -> TypeProto | None:
         """As inferred if every declaration is right. It is a hint: nothing has confirmed it."""
         home = self.home(name)
-        return home.types.declared(home, name) if home else None
+        return home.root.types.declared(home, name) if home else None
 
     def elem_type(self, name: str) -> int:
         """0 when it is unknown, or the value is no tensor."""

@@ -13,12 +13,17 @@ def in_dependency_order(
     nodes: list[_Node], given: Iterable[str], error: Callable[[str], Exception]
 ) -> list[_Node]:
     """The nodes as they are if each follows its producers, and otherwise moved as little as needed."""
-    producer = {name: index for index, node in enumerate(nodes) for name in node.outputs}
-    for name in ("", *given):
-        producer.pop(name, None)
-    if all(producer.get(name, -1) < index for index, node in enumerate(nodes) for name in node.reads):
+    given, later = {"", *given}, set[str]()
+    for node in reversed(nodes):
+        later.update(node.outputs)
+        if not later.isdisjoint(node.reads) and later.intersection(node.reads) - given:
+            break
+    else:
         return nodes
 
+    producer = {name: index for index, node in enumerate(nodes) for name in node.outputs}
+    for name in given:
+        producer.pop(name, None)
     waiting = [{producer[name] for name in node.reads if name in producer} for node in nodes]
     dependents: list[list[int]] = [[] for _ in nodes]
     for index, producers in enumerate(waiting):

@@ -26,7 +26,7 @@ STUB_PREFIX = f"#{secrets.token_hex(8)}-"
 
 
 def byte_size(tensor: TensorProto) -> int:
-    return -(-math.prod(tensor.dims) * bits_per_element(tensor.data_type) // 8)
+    return -(-math.prod(tensor.dims[:]) * bits_per_element(tensor.data_type) // 8)
 
 
 def is_stub(tensor: TensorProto) -> bool:

@@ -93,7 +93,7 @@ def _dims(tensor: Any) -> Shape | None:
         return None
     return tuple(
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-        for dim in tensor.shape.dim
+        for dim in tensor.shape.dim[:]
     )
 
 

@@ -38,12 +38,13 @@ class Signature:
             for side in (schema.inputs, schema.outputs)
         )
         self.name = f"{schema.name}-{schema.since_version}"
+        self.input_names = [parameter.name for parameter in schema.inputs]
         self.min_inputs, self.max_inputs, self.max_outputs = (
             schema.min_input,
             schema.max_input,
             schema.max_output,
         )
-        self._attributes = {name: spec.type.value for name, spec in schema.attributes.items()}  # type: ignore[attr-defined]
+        self.attributes = {name: spec.type.value for name, spec in schema.attributes.items()}  # type: ignore[attr-defined]
         self._required = frozenset(name for name, spec in schema.attributes.items() if spec.required)
 
     def parameters(self, count: int, is_input: bool) -> list[Parameter]:
@@ -53,7 +54,7 @@ class Signature:
 
     def error(self, inputs: Sequence[str], outputs: Sequence[str], attributes: Collection[str]) -> str:
         # The checker, too, lets tools leave notes under names that start with two underscores.
-        if unknown := [name for name in attributes if name not in self._attributes and name[:2] != "__"]:
+        if unknown := [name for name in attributes if name not in self.attributes and name[:2] != "__"]:
             return f"{self.name} has no attribute `{unknown[0]}`"
         if missing := self._required.difference(attributes):
             return f"{self.name} needs the attribute `{min(missing)}`"
@@ -71,7 +72,7 @@ class Signature:
         if error := self.error(inputs, outputs, kinds):
             return error
         for name, kind in kinds.items():
-            if kind and kind != (wanted := self._attributes.get(name, kind)):
+            if kind and kind != (wanted := self.attributes.get(name, kind)):
                 found, due = (AttributeProto.AttributeType.Name(each) for each in (kind, wanted))
                 return f"the attribute `{name}` of {self.name} is of type {found}, not {due}"
         return ""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import starmap
 
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
+from onnx import FunctionProto, ModelProto, NodeProto
 
 from onnxdiff.conversion.constant_folding import ConstantFolder
 from onnxdiff.conversion.edit import Note, Refusal
@@ -29,7 +30,7 @@ from onnxdiff.model.edit.node_edit import WRITING_OPSET
 from onnxdiff.model.edit.overlay import Names, Overlay
 from onnxdiff.model.edit.rewrite import Assumption, Rewrite
 from onnxdiff.model.index import FunctionKey
-from onnxdiff.model.traversal import Body, graphs_in
+from onnxdiff.model.traversal import Body, copy_of, graphs_in
 from onnxdiff.opsets.domains import CONTRIB_DOMAIN
 from onnxdiff.opsets.schemas import opsets_of, schema_at
 from onnxdiff.opsets.semantics import SEMANTIC_CHANGES
@@ -149,15 +150,14 @@ class Converter:
         self._function_names = {name for _, name, _ in model.function_protos}
 
     def convert_model(self) -> ModelProto:
-        model, proto = self._model, ModelProto()
-        proto.CopyFrom(model.proto)
+        model, proto = self._model, copy_of(self._model.proto)
         names = Names(model.graph, *model.training_graphs)
         pinned, steps = _pinned(model), proto.training_info
-        proto.graph.CopyFrom(self._graph(model.graph, names, pinned))
+        self._convert_body(model.graph, proto.graph, names, pinned)
         places = [(step, role) for step in steps for role in ("initialization", "algorithm")]
         for (step, role), scope in zip(places, model.training_graphs, strict=True):
             if scope.nodes:
-                getattr(step, role).CopyFrom(self._graph(scope, names, pinned))
+                self._convert_body(scope, getattr(step, role), names, pinned)
         del proto.functions[:]
         if self._inline_functions:
             drop_unused_imports(proto, {domain for domain, _, _ in model.function_protos})
@@ -223,7 +223,7 @@ class Converter:
 
         def attempt(assumptions: Sequence[Assumption]) -> tuple[NodeConverter, list[Node]]:
             converter = NodeConverter(node, overlay, self)
-            with assuming(assumptions, current, overlay) as assumed:
+            with assuming(assumptions, current, overlay) if assumptions else nullcontext(current) as assumed:
                 return converter, converter.convert(assumed, node.opset)
 
         try:
@@ -234,7 +234,8 @@ class Converter:
                 return found
             raise
 
-    def _body(self, scope: Scope, names: Names, pinned: Collection[str] = ()) -> Body:
+    def _convert_body(self, scope: Scope, copy: Body, names: Names, pinned: Collection[str] = ()) -> None:
+        """`copy` is one of the scope's protobuf, and becomes the result."""
         overlay = Overlay(scope, names)
         matched = Replacements(self._find(scope, self) if self._find else (), overlay, self, pinned)
         for fused, notes in matched.rewrites:
@@ -246,24 +247,19 @@ class Converter:
             for node in scope.nodes
             for new in (replaced[node] if node in replaced else self.convert_node(node, overlay))
         ]
-        return assemble(overlay, scope.sorted(nodes) if replaced else nodes, pinned)
-
-    def _graph(self, scope: Scope, names: Names, pinned: Collection[str] = ()) -> GraphProto:
-        graph = self._body(scope, names, pinned)
-        assert isinstance(graph, GraphProto)
-        return graph
+        assemble(overlay, scope.sorted(nodes) if replaced else nodes, pinned, copy)
 
     def _function(self, scope: Scope) -> FunctionProto:
-        function = self._body(scope, Names(scope))
+        function = copy_of(scope.proto)
         assert isinstance(function, FunctionProto)
+        self._convert_body(scope, function, Names(scope))
         return function
 
     def _with_converted_subgraphs(self, node: Node, overlay: Overlay) -> Node:
-        proto = NodeProto()
-        proto.CopyFrom(node.proto)
+        proto = copy_of(node.proto)
         places = (graph for attribute in proto.attribute for graph in graphs_in(attribute))
         for place, scope in zip(places, node.subgraphs.values(), strict=False):
-            place.CopyFrom(self._graph(scope, overlay.names))
+            self._convert_body(scope, place, overlay.names)
         return Node(proto, overlay, node.opset)
 
     def _call(self, node: Node, current: Node, overlay: Overlay) -> list[Node]:

@@ -121,9 +121,7 @@ def fuses_anything(model: Model, target: Target) -> bool:
 
 def fusable(model: Model) -> tuple[str, list[dict[str, Any]]]:
     """What could be fused and from which opset, as a line and as figures. Nothing is run."""
-    shapes, scopes = SymbolicShapes(model.graph), [model.graph]
-    for node in model.graph.executed():
-        scopes += [*node.subgraphs.values(), *filter(None, [node.body])]
+    shapes, scopes = SymbolicShapes(model.graph), model.graph.entered()
     found = (each for scope in scopes for each in candidates(scope, shapes) if each.replacement)
     counts = sorted(Counter((each.fusion.since, each.fusion.op_type) for each in found).items())
     opsets = dict.fromkeys(since for (since, _), _ in counts)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from onnx import TypeProto
@@ -12,11 +13,15 @@ from onnxdiff.model.inference.forward import InferredTypes, infer_outputs
 from onnxdiff.opsets.types import type_string, without_shape
 
 
-def with_types_of(source: Model, result: Model) -> Model:
-    """Another index of the result. Values that the conversion added to the main graph have no shapes."""
-    view = Model(result.proto, result.weights, result.path)
-    view.graph.types = _Types(view.graph, source.graph)
-    return view
+@contextmanager
+def with_types_of(source: Model, result: Model) -> Iterator[Model]:
+    """The result, in which for now the values that the conversion added to the main graph have no shapes."""
+    graph = result.graph
+    own, graph.types = graph.types, _Types(graph, source.graph)
+    try:
+        yield result
+    finally:
+        graph.types = own
 
 
 class _Types(InferredTypes):
@@ -44,7 +49,7 @@ class _Types(InferredTypes):
         key = (
             *(node.domain, node.op_type, len(node.outputs)),
             *(type_string(types.get(name)) for name in node.inputs),
-            *(attribute.SerializeToString() for attribute in node.proto.attribute),
+            *(attribute.SerializeToString() for attribute in node.proto.attribute[:]),
         )
         if key not in self._outputs:
             found = infer_outputs(node, {n: known and without_shape(known) for n, known in types.items()}, {})

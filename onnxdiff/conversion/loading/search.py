@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -74,9 +75,8 @@ class Search:
         if made.blockers:
             return Trial(made)
         # Only where a type is left out may a value keep its name and not its type.
-        return Trial(
-            made, model_obstacles(made.model if excluded_types(target) else with_types_of(source, made.model))
-        )
+        with nullcontext() if excluded_types(target) else with_types_of(source, made.model):
+            return Trial(made, model_obstacles(made.model))
 
     def loadable(self, target: Target, find: Finder | None) -> Trial:
         """In an equal form, if only that loads. A source that does not load is meant for another runtime."""

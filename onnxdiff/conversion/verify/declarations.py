@@ -48,7 +48,7 @@ class Observations:
                     helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(d), s) for d, s in seen
                 ]
                 if any(contradicts(value.type, known) for known in types):
-                    found.append(Contradiction(scope, value, _common(types), value.name in scope.outputs))
+                    found.append(Contradiction(scope, value, _common(types)))
         return found
 
 

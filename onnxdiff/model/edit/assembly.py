@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Collection, Mapping, MutableSequence, Sequence
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from onnx import FunctionProto, GraphProto, TensorProto, helper
@@ -10,37 +12,47 @@ from onnx import FunctionProto, GraphProto, TensorProto, helper
 from onnxdiff.model.edit.node_edit import NodeEdit
 from onnxdiff.model.edit.overlay import Overlay, rename_values
 from onnxdiff.model.index import Node, Scope
-from onnxdiff.model.traversal import Body
+from onnxdiff.model.traversal import Body, copy_of
 
 _Item = TypeVar("_Item")
 
 
-def assemble(overlay: Overlay, nodes: list[Node], pinned: Collection[str] = ()) -> Body:
-    """The overlay's scope with `nodes` as its nodes. What the edits left unused goes, unless `pinned`."""
+def assemble(
+    overlay: Overlay, nodes: list[Node], pinned: Collection[str] = (), body: Body | None = None
+) -> Body:
+    """The overlay's scope with `nodes` as its nodes. What the edits left unused goes, unless `pinned`.
+
+    A caller that has a copy of the scope's protobuf passes it as `body`, which is then changed in place.
+    """
     base = overlay.base
-    body: Body = type(base.proto)()
-    body.CopyFrom(base.proto)  # type: ignore[arg-type]
+    body = copy_of(base.proto) if body is None else body
     used, live = _exposed(base, pinned), []
     for node in reversed(nodes):
         # A doc string has nowhere else to go, so its node stays even when nothing needs it any more.
         if not used.isdisjoint(node.outputs) or node.proto.doc_string or _was_unused(node, base):
-            used.update(filter(None, node.reads))
+            used.update(node.reads)
+            used.discard("")
             live.append(node)
     constants: list[Any] = [tensor for name, tensor in overlay.initializers.items() if name in used]
 
-    del body.node[:]
-    gone = set(base.producers).difference(name for node in live for name in node.outputs)
+    live.reverse()
+    gone = base.producers.keys() - [name for node in live for name in node.outputs]
+    protos = [node.proto for node in live]
     if isinstance(body, GraphProto):
         gone.update(name for name in base.initializers if name not in used and name in base.consumers)
-        _remove(body.initializer, lambda tensor: tensor.name in gone)
-        _remove(body.sparse_initializer, lambda sparse: sparse.values.name in gone)
+        if not gone.isdisjoint(base.initializers):
+            _remove(body.initializer, lambda tensor: tensor.name in gone)
+            _remove(body.sparse_initializer, lambda sparse: sparse.values.name in gone)
         body.initializer.extend(constants)
     else:
-        body.node.extend(
-            helper.make_node("Constant", [], [tensor.name], value=tensor) for tensor in constants
-        )
+        protos[:0] = [helper.make_node("Constant", [], [tensor.name], value=tensor) for tensor in constants]
     _remove(body.value_info, lambda value: value.name in gone)
-    body.node.extend(node.proto for node in reversed(live))
+    # A protobuf gives back no memory, so the nodes before the first change are not copied a second time.
+    unchanged = sum(takewhile(bool, map(operator.is_, protos, base.proto.node)))
+    del body.node[unchanged:]
+    add = body.node.add
+    for proto in protos[unchanged:]:
+        add().CopyFrom(proto)
     return body
 
 

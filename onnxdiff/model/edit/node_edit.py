@@ -7,7 +7,6 @@ are unique across all scopes, and one of the new nodes inherits the name, doc st
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -18,8 +17,10 @@ from onnx import AttributeProto, NodeProto
 from onnxdiff.model import attributes
 from onnxdiff.model.edit.overlay import Overlay, rename_values
 from onnxdiff.model.index import Node
+from onnxdiff.model.traversal import copy_of
 from onnxdiff.opsets.domains import plain_domain
 from onnxdiff.opsets.schemas import schema_at
+from onnxdiff.opsets.validation import signature_at
 
 WRITING_OPSET = 18
 
@@ -49,7 +50,7 @@ class NodeEdit:
         self.overlay = overlay
         self.opset = opset
         """The opset at which the node, and any variant of it, is read afterwards."""
-        self.node = Node(deepcopy(node.proto), overlay, node.opset)
+        self.node = Node(copy_of(node.proto), overlay, node.opset)
         self.added: list[Node] = []
         self.is_replaced = False
         self._stem = stem
@@ -83,7 +84,7 @@ class NodeEdit:
         self._reread(node)
 
     def set_input(self, node: Node, position: int, value: Operand) -> None:
-        inputs: list[Operand] = [*node.proto.input, *[None] * position]
+        inputs: list[Operand] = [*node.proto.input[:], *[None] * position]
         inputs[position : position + 1] = [value]
         self.set_inputs(node, *inputs)
 
@@ -135,7 +136,7 @@ class NodeEdit:
                     f"{prefix}/" * bool(prefix) + (proto.name or added.op_type)
                 )
             if added is heir:
-                identity = deepcopy(self.node.proto)
+                identity = copy_of(self.node.proto)
                 for field in _STRUCTURE:
                     identity.ClearField(field)
                 if not prefix and proto.name:
@@ -185,16 +186,15 @@ class NodeEdit:
         return names
 
     def _write_attributes(self, proto: NodeProto, opset: int | None, values: dict[str, Any]) -> None:
-        schema = schema_at(plain_domain(proto.domain), proto.op_type, opset)
-        specs = schema.attributes if schema else {}
         for name, value in values.items():
-            for position in reversed([i for i, old in enumerate(proto.attribute) if old.name == name]):
+            for position in reversed([i for i, old in enumerate(proto.attribute[:]) if old.name == name]):
                 del proto.attribute[position]
             if isinstance(value, AttributeProto):
                 proto.attribute.append(value)
                 proto.attribute[-1].name = name
             elif value is not None:
-                kind = attributes.kind_of(specs[name]) if name in specs else None
+                signature = signature_at(plain_domain(proto.domain), proto.op_type, opset)
+                kind = signature.attributes.get(name) if signature else None
                 proto.attribute.append(attributes.encode(name, value, kind))
 
     def _reread(self, node: Node) -> None:

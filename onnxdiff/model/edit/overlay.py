@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
-from copy import deepcopy
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from typing import Any
 
 from numpy.typing import NDArray
 from onnx import GraphProto, NodeProto, TensorProto, TypeProto, numpy_helper
 
-from onnxdiff.model.index import Node, Scope
+from onnxdiff.model.index import SMALL_ELEMENTS, Node, Scope
 from onnxdiff.model.inference.forward import infer_outputs, type_of_tensor
-from onnxdiff.model.traversal import graphs_in
+from onnxdiff.model.likeness import likeness
+from onnxdiff.model.traversal import copy_of, graphs_in
 
 
 class Names:
@@ -30,9 +30,7 @@ class Names:
             for scope in root.nested():
                 taken.update(scope.inputs, scope.outputs, scope.initializers)
                 taken.update(value.name for value in scope.proto.value_info)
-            taken.update(
-                name for node in root.walk() for name in (node.proto.name, *node.inputs, *node.outputs)
-            )
+                taken.update(scope.producers, scope.captured, [node.proto.name for node in scope.nodes])
         return taken
 
     def fresh(self, hint: str) -> str:
@@ -54,12 +52,17 @@ class Overlay(Scope):
         self.producers = {}
         self.assumed: dict[str, TypeProto] = base.parent.assumed if isinstance(base.parent, Overlay) else {}
         """Types that stand in for the inferred ones during one edit, and in the subgraphs that it builds."""
-        self._constant_names: dict[bytes, str] = {}
+        self._constant_names: dict[Hashable, str] = {}
+        self._inferred: dict[Hashable, list[TypeProto | None]] = {}
         self._types: dict[str, TypeProto | None] = {}
 
     def add_constant(self, value: NDArray[Any]) -> str:
         """Equal constants share one name."""
-        return self.add_tensor(numpy_helper.from_array(value))
+        if value.size > SMALL_ELEMENTS or value.dtype == object:
+            return self.add_tensor(numpy_helper.from_array(value))
+        if (key := (value.dtype, value.shape, value.tobytes())) not in self._constant_names:
+            self._constant_names[key] = self.add_tensor(numpy_helper.from_array(value))
+        return self._constant_names[key]
 
     def add_tensor(self, tensor: TensorProto) -> str:
         """As `add_constant`, for a tensor without a name. It may be a stub."""
@@ -102,13 +105,21 @@ class Overlay(Scope):
             if untyped:
                 pending += untyped
             elif pending.pop() not in self._types:
-                inferred = self._infer(node)
-                self._types.update({output: inferred.get(output) for output in node.outputs})
+                self._types.update(zip(node.outputs, self._infer(node), strict=True))
         return self._types[name]
 
-    def _infer(self, node: Node) -> dict[str, TypeProto]:
+    def _infer(self, node: Node) -> list[TypeProto | None]:
+        """Once for all nodes that are alike: the layers of a model get the same rewrites."""
         types = {name: self.type(name) for name in node.reads}
-        return infer_outputs(node, types, {name: self.small_constant(name) for name in node.inputs})
+
+        def describe(scope: Scope, name: str) -> Hashable:
+            known = types.get(name)
+            return known and known.SerializeToString(), name in types and self.constant_tensor(name) and name
+
+        if (key := likeness([node], describe)) not in self._inferred:
+            found = infer_outputs(node, types, {name: self.small_constant(name) for name in node.inputs})
+            self._inferred[key] = [found.get(name) for name in node.outputs]
+        return self._inferred[key]
 
 
 def rename_values(
@@ -120,10 +131,11 @@ def rename_values(
     """
 
     def visit(node: NodeProto, new_name: Callable[[str], str]) -> None:
-        node.input[:] = [new_name(name) for name in node.input]
-        node.output[:] = [new_name(name) for name in node.output]
-        for graph in (graph for attribute in node.attribute for graph in graphs_in(attribute)):
-            enter(graph, new_name)
+        node.input[:] = [new_name(name) for name in node.input[:]]
+        node.output[:] = [new_name(name) for name in node.output[:]]
+        for attribute in node.attribute[:]:
+            for graph in graphs_in(attribute):
+                enter(graph, new_name)
 
     def enter(graph: GraphProto, outer_name: Callable[[str], str]) -> None:
         sources: list[Any] = [*graph.input, *graph.initializer, *(s.values for s in graph.sparse_initializer)]
@@ -138,6 +150,6 @@ def rename_values(
         for inner in graph.node:
             visit(inner, new_name)
 
-    copy = deepcopy(node)
+    copy = copy_of(node)
     visit(copy, lambda name: new_names.get(name, name))
     return copy

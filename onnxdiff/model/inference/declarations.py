@@ -17,7 +17,6 @@ class Contradiction:
     declared: ValueInfoProto
     """One of the scope's `declarations`."""
     actual: TypeProto
-    is_output: bool
 
     def __str__(self) -> str:
         return (
@@ -38,12 +37,9 @@ def contradictions(
     graph: Scope, type_of: Callable[[Scope, str], TypeProto | None] = Scope.type
 ) -> list[Contradiction]:
     """Of a main graph, its subgraphs and its functions. A fixed size contradicts an open input's too."""
-    scopes = [graph]
-    for node in graph.executed() if graph.model.function_protos else graph.walk():
-        scopes += [*node.subgraphs.values(), *filter(None, [node.body])]
     open_dims = {dim for name in graph.inputs for dim in graph.shape(name) or () if isinstance(dim, str)}
     # A function is seen once for each call.
-    found = {id(c.declared): c for scope in scopes for c in _contradicted(scope, type_of, open_dims)}
+    found = {id(c.declared): c for scope in graph.entered() for c in _contradicted(scope, type_of, open_dims)}
     return list(found.values())
 
 
@@ -57,9 +53,8 @@ def _contradicted(
             actual = type_of(scope.owner.scope, scope.owner.input(position))
         else:
             actual = type_of(scope, value.name)
-        if actual is not None and contradicts(value.type, actual, open_dims):
-            is_output = isinstance(scope.proto, GraphProto) and any(value is v for v in scope.proto.output)
-            yield Contradiction(scope, value, _without_made_up_names(actual), is_output)
+        if actual is not None and actual != value.type and contradicts(value.type, actual, open_dims):
+            yield Contradiction(scope, value, _without_made_up_names(actual))
 
 
 def contradicts(declared: TypeProto, actual: TypeProto, open_dims: Collection[str] = ()) -> bool:

@@ -11,7 +11,7 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import onnx.checker
@@ -33,7 +33,7 @@ from onnxdiff.model.index import Node, Scope
 from onnxdiff.model.inference import stand_ins
 from onnxdiff.model.inference.backward import BackwardInference
 from onnxdiff.opsets import traits
-from onnxdiff.opsets.domains import CONTRIB_DOMAIN
+from onnxdiff.opsets.domains import CONTRIB_DOMAIN, ML_DOMAIN
 from onnxdiff.opsets.types import innermost, is_placeholder, rank_of, shape_of, without_shape
 
 INFERENCE_ERRORS = (
@@ -63,7 +63,22 @@ class InferredTypes:
         known = self.of(scope, name)
         if _is_complete(known) and all(isinstance(size, int) for size in shape_of(known) or ()):
             return known
+        if self._declares_only_results and name not in self._root.outputs:
+            return known
         return self._declared.get(scope, {}).get(name, known)
+
+    @cached_property
+    def _declares_only_results(self) -> bool:
+        """Then believing the declarations tells nothing more of any other value."""
+        root = self._root
+        if root.owner or root.subgraphs or root.proto.value_info or self._undefined:
+            return False
+        return not root.model.function_protos and root.consumers.keys().isdisjoint(root.outputs)
+
+    @cached_property
+    def _undefined(self) -> list[Node]:
+        """The nodes of unknown operators."""
+        return [node for node in self._root.walk() if node.schema is None and node.function is None]
 
     @cached_property
     def _inferred(self) -> _Tables:
@@ -83,8 +98,8 @@ class InferredTypes:
     def _with_deductions(self, tables: _Tables, stated: _Tables, *, believing: bool) -> _Tables:
         """Add what their uses tell of the outputs of unknown operators."""
         backward, is_more_known = BackwardInference(partial(_look_up, tables)), False
-        for node in self._root.walk():
-            for name in filter(None, node.outputs) if node.schema is None and node.function is None else ():
+        for node in self._undefined:
+            for name in filter(None, node.outputs):
                 known = _look_up(tables, node.scope, name)
                 found = None if _is_complete(known) else backward.type(node.scope, name)
                 if found and found != known:
@@ -195,13 +210,15 @@ class _Premises:
 def _describe_nodes(scope: Scope, graph: GraphProto, functions: dict[str, FunctionProto]) -> None:
     for name, tensor in scope.initializers.items():
         if isinstance(tensor, TensorProto) and not scope.is_overridable(name):
-            graph.initializer.append(tensor)
+            graph.initializer.add().CopyFrom(tensor)
         elif name not in scope.input_positions:
             graph.value_info.add(name=name, type=type_of_tensor(tensor))
-    graph.node.extend(node.bound_proto() for node in scope.nodes)
-    for index, node in enumerate(scope.nodes):
-        if node.op_type in stand_ins.RESTATED or node.proto.domain:
-            stand_ins.restate(node, graph.node[index], functions)
+    add = graph.node.add
+    for node in scope.nodes:
+        proto = add()
+        proto.CopyFrom(stand_ins.without_trees(node) if node.domain == ML_DOMAIN else node.bound_proto())
+        if node.op_type in stand_ins.RESTATED or proto.domain:
+            stand_ins.restate(node, proto, functions)
 
 
 def _describe_inputs(source: GraphProto, graph: GraphProto) -> None:
@@ -216,9 +233,13 @@ def _describe_inputs(source: GraphProto, graph: GraphProto) -> None:
                 dim.dim_param = f"?{next(numbers)}"
 
 
+_tensor_type = lru_cache(maxsize=1024)(helper.make_tensor_type_proto)
+
+
 def type_of_tensor(tensor: TensorProto | SparseTensorProto) -> TypeProto:
+    """Like every inferred type it is shared, and must not be changed."""
     elem_type = tensor.data_type if isinstance(tensor, TensorProto) else tensor.values.data_type
-    return helper.make_tensor_type_proto(elem_type, list(tensor.dims))
+    return _tensor_type(elem_type, tuple(tensor.dims[:]))
 
 
 def _declarations(scope: Scope) -> dict[str, TypeProto]:
@@ -243,7 +264,7 @@ def _is_complete(value_type: TypeProto | None) -> bool:
 
 
 def _subgraphs(scope: Scope, graph: GraphProto) -> Iterator[tuple[Scope, GraphProto]]:
-    for index, node in enumerate(scope.nodes):
+    for index, node in enumerate(scope.nodes if scope.subgraphs else ()):
         for attribute in graph.node[index].attribute if node.subgraphs else ():
             if attribute.name in node.subgraphs:
                 yield node.subgraphs[attribute.name], attribute.g
@@ -253,11 +274,18 @@ def _collect(scope: Scope, graph: GraphProto, tables: _Tables) -> None:
     table = tables[scope] = {
         t.name: type_of_tensor(t) for t in graph.initializer if t.name in scope.input_positions
     }
-    for value in (*graph.output, *graph.value_info, *graph.input):
-        if value.type.WhichOneof("value"):
-            table[value.name] = value.type
+    # Copies, one for all equal types, let the inferred model go.
+    parsed = cache(_parsed_type)
+    for value in itertools.chain(graph.output, graph.value_info, graph.input):
+        if (known := parsed(value.type.SerializeToString())) is not None:
+            table[value.name] = known
     for subgraph, inner in _subgraphs(scope, graph):
         _collect(subgraph, inner, tables)
+
+
+def _parsed_type(content: bytes) -> TypeProto | None:
+    known = TypeProto.FromString(content)
+    return known if known.WhichOneof("value") else None
 
 
 def infer_outputs(

@@ -47,6 +47,17 @@ def functions() -> list[FunctionProto]:
     return made
 
 
+def without_trees(node: Node) -> NodeProto:
+    """Of the ai.onnx.ml domain. The trees of a forest can be most of a file, and bear on no type."""
+    proto = node.bound_proto()
+    if node.op_type not in ("TreeEnsembleClassifier", "TreeEnsembleRegressor"):
+        return proto
+    kept = [each for each in proto.attribute if not each.name.startswith(("nodes_", "class_", "target_"))]
+    return NodeProto(
+        op_type=node.op_type, domain=ML_DOMAIN, input=node.inputs, output=node.outputs, attribute=kept
+    )
+
+
 def restate(node: Node, proto: NodeProto, needed: dict[str, FunctionProto]) -> None:
     """Make it a node that onnx infers, and that gives the same types. What it calls is added to `needed`."""
     x, y = node.inputs[:1], node.outputs[:1]

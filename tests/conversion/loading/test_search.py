@@ -167,5 +167,8 @@ def test_latest_of_a_model_that_never_loads():
 @pytest.mark.parametrize("source", [FIXTURES / "classifier.onnxtxt", parse(MVN, 17, 8)])
 def test_borrowed_types_are_the_inferred_ones(source, to):
     result = load(convert(source, to, verify=False).to_proto())
-    view = with_types_of(load(source), result)
-    assert list(map(call_of, view.walk())) == list(map(call_of, result.walk()))
+    shapes = {name: result.graph.shape(name) for name in result.graph.producers}
+    with with_types_of(load(source), result):
+        borrowed = list(map(call_of, result.walk()))
+    assert borrowed == list(map(call_of, result.walk()))
+    assert shapes == {name: result.graph.shape(name) for name in result.graph.producers}
