@@ -82,17 +82,20 @@ def substitute(node: Node, edit: Edit, slots: list[Slot]) -> None:
     _note_undefined_inputs(node, edit, types)
     if node.subgraphs:
         return cast_around_bodies(node, edit, *(_retyping(slots, types, side) for side in (True, False)))
+    return _give(node, edit, _computed(node, edit, slots, types))
+
+
+def _computed(node: Node, edit: Edit, slots: list[Slot], types: dict[int, int]) -> list[str]:
+    """The node's results, in the substitute types."""
     if node.op_type in traits.CASTS:
-        results = [_cast(node, edit, types)]
-    elif node.op_type in traits.ZERO_POINTS and types.keys() - set(FLOAT_TYPES):
-        return _requantize(node, edit, slots, types)
-    elif _BOOL in types and node.op_type in traits.LOGICAL | traits.COMPARISONS:
-        results = [_in_arithmetic(node, edit, types)]
-    elif any(slot.is_fixed for slot in slots) or (node.op_type == "Attention" and _BOOL in types):
+        return [_cast(node, edit, types)]
+    if node.op_type in traits.ZERO_POINTS and types.keys() - set(FLOAT_TYPES):
+        return [_requantized(node, edit, slots, types)]
+    if _BOOL in types and node.op_type in traits.LOGICAL | traits.COMPARISONS:
+        return [_in_arithmetic(node, edit, types)]
+    if any(slot.is_fixed for slot in slots) or (node.op_type == "Attention" and _BOOL in types):
         raise _refusal(node, slots[0])
-    else:
-        results = _variant(node, edit, slots, types)
-    return _give(node, edit, results)
+    return _variant(node, edit, slots, types)
 
 
 def _note_undefined_inputs(node: Node, edit: Edit, types: dict[int, int]) -> None:
@@ -249,7 +252,7 @@ def _sign_of_difference(edit: Edit, operands: list[str], to: int) -> str:
     return cast(edit, edit.op.Sign(_as_float(edit, edit.op.Sub(*operands), to)), to)
 
 
-def _requantize(node: Node, edit: Edit, slots: list[Slot], types: dict[int, int]) -> None:
+def _requantized(node: Node, edit: Edit, slots: list[Slot], types: dict[int, int]) -> str:
     """Bytes change their sign, and narrower integers become bytes. The rest is left to a decomposition."""
     excluded, shifts = excluded_types(edit.context.target), dict[int, int]()
     for slot in slots:
@@ -275,4 +278,4 @@ def _requantize(node: Node, edit: Edit, slots: list[Slot], types: dict[int, int]
         y = _shifted(edit, y, result, -shifts[result])
     elif result in types and is_integral(result):
         y = edit.op.Clip(y, *(edit.like(bound, y) for bound in limits(result)))
-    _give(node, edit, [y])
+    return y

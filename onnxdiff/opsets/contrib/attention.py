@@ -226,7 +226,8 @@ def _multi_head_shapes(
         query.reshape(query.size(0), heads, keys, past.size(3) if past else op.unknown_size(query))
         for past in inputs[3:5]
     )
-    return [y, *present, query.reshape(query.size(0), heads, query.size(1), keys)]
+    caches = inputs[3:5] if inputs[3] and inputs[5] else present
+    return [y, *caches, query.reshape(query.size(0), heads, query.size(1), keys)]
 
 
 @definition("MultiHeadAttention", shapes=_multi_head_shapes)
@@ -240,6 +241,8 @@ def multi_head_attention(
     attention_bias: Value | None,
     past_key: Value | None,
     past_value: Value | None,
+    past_sequence_length: Value | None,
+    cache_indirection: Value | None,
     *,
     num_heads: int,
     mask_filter_value: float = -10000.0,
@@ -262,13 +265,44 @@ def multi_head_attention(
             _split_heads(key + k_bias, num_heads, hidden),
             _split_heads(value + v_bias, num_heads, v_hidden),
         )
-    if past_key:
-        k, v = op.Concat(past_key, k, axis=2), op.Concat(past_value, v, axis=2)
     is_self = not is_split and key.dim(1) is not None and key.dim(1) == query.dim(1)
-    lengths = past_key.size(2) if past_key else 0, query.size(1) if is_self else key.size(key.rank - 2)
+    count = query.size(1) if is_self else key.size(key.rank - 2)
+    past, (k, present_key), (v, present_value) = _after_past(
+        op, ((past_key, k), (past_value, v)), count, past_sequence_length, cache_indirection
+    )
+    lengths = past, count
     added = _bias(op, query, lengths, key_padding_mask, attention_bias, unidirectional, mask_filter_value)
     y, scores = _attend(op, (q, k, v), added, _scale(op, scale, hidden // num_heads))
-    return [_merge_heads(y, v_hidden).like(query), k, v, scores.like(query)]
+    return [_merge_heads(y, v_hidden).like(query), present_key, present_value, scores.like(query)]
+
+
+def _after_past(
+    op: Body, pairs: Sequence[tuple[Any, Value]], count: Size, length: Value | None, beams: Value | None
+) -> tuple[Any, ...]:
+    """The length of the past. Then, of keys and of values: those to attend to, and the present ones.
+
+    With a `length`, the cache is a buffer that keeps its size, and only so many of its rows count.
+    """
+    first = pairs[0][0]
+    if not first:
+        return 0, *((new, new) for _, new in pairs)
+    if not length:
+        uncovered(cache_indirection=beams)
+        return first.size(2), *((op.Concat(*pair, axis=2),) * 2 for pair in pairs)
+    length, results = length.to(_INT64).reshape(1), []
+    for buffer, new in pairs:
+        past, rest = buffer.slice(0, length, 2), buffer.slice(length + count, buffer.size(2), 2)
+        seen = _of_beams(op, past, beams, length, count) if beams else past
+        results.append((op.Concat(seen, new, axis=2), op.Concat(past, new, rest, axis=2)))
+    return length, *results
+
+
+def _of_beams(op: Body, past: Value, beams: Value, length: Value, count: Size) -> Value:
+    """For a single new token, each row of the past comes from the beam that `cache_indirection` names."""
+    own, width = op.iota(past.size(0)).reshape(-1, 1, 1, 1), beams.size(1)
+    named = op.Unsqueeze(op.Flatten(beams.to(_INT64), axis=2).slice(0, length, 1), [1, 3])
+    rows = op.Where(op.Equal(op.vector(count), [1]), own // width * width + named, own)
+    return op.GatherElements(past, op.Expand(rows, op.Shape(past)), axis=0)
 
 
 def _grouped_shapes(
@@ -319,13 +353,7 @@ def group_query_attention(
     """Each sequence has `seqlens_k + 1` tokens. A prompt is padded on the right, and so is the cache."""
     require(kv_num_heads > 0 and num_heads % kv_num_heads == 0, "kv_num_heads does not divide num_heads")
     require(bool(key) == bool(value) and bool(past_key) == bool(past_value), "keys and values go together")
-    if key and value:
-        q, head_size = _split_heads(query, num_heads, query.size(2)), query.size(2) // num_heads
-        k, v = (_split_heads(x, kv_num_heads, x.size(2)) for x in (key, value))
-    else:
-        heads = num_heads + 2 * kv_num_heads
-        head_size, packed = query.size(2) // heads, _split_heads(query, heads, query.size(2))
-        q, k, v = op.Split(packed, [num_heads, kv_num_heads, kv_num_heads], axis=1, outputs=3)
+    (q, k, v), head_size = _grouped_heads(op, query, key, value, num_heads, kv_num_heads)
     count, tokens = query.size(1), seqlens_k.to(_INT64).reshape(-1, 1, 1, 1) + 1
     total = total_sequence_length.to(_INT64).reshape(1)
     before = op.Max(tokens - count, 0)
@@ -365,6 +393,18 @@ def group_query_attention(
     if local_window_size > 0:  # Padding whose window holds no token gives zeros.
         y *= (first < tokens).like(y)
     return [_merge_heads(y, head_size * num_heads).like(query), k, v]
+
+
+def _grouped_heads(
+    op: Body, query: Value, key: Value | None, value: Value | None, heads: int, kv_heads: int
+) -> tuple[list[Value], Size]:
+    """Queries, keys and values, which may all come in `query`, and the size of a head."""
+    hidden = query.size(2)
+    if key and value:
+        shared = (_split_heads(x, kv_heads, x.size(2)) for x in (key, value))
+        return [_split_heads(query, heads, hidden), *shared], hidden // heads
+    packed = _split_heads(query, heads + 2 * kv_heads, hidden)
+    return op.Split(packed, [heads, kv_heads, kv_heads], axis=1, outputs=3), hidden // (heads + 2 * kv_heads)
 
 
 def _cached(

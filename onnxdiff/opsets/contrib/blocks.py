@@ -78,12 +78,8 @@ def matmul_n_bits(
     if weights:
         weights = _first(weights, K, blocks * block_size)
     else:
-        table = codes_in_a_byte(bits)
-        codes = _unpacked(op, b, table - (0 if zero_points else 2 ** (bits - 1)))
-        offsets = zero_points and zero_points.wide
-        if zero_points and is_packed:
-            listed = -(-blocks // table.shape[1]) * table.shape[1]
-            offsets = _first(_unpacked(op, zero_points, table).reshape(N, listed), blocks, listed)
+        codes = _unpacked(op, b, codes_in_a_byte(bits) - (0 if zero_points else 2 ** (bits - 1)))
+        offsets = zero_points and _offsets(op, zero_points, N, blocks, bits)
         if g_idx:
             factors, offsets = (
                 x and op.Gather(x.reshape(N, blocks), g_idx.slice(0, K, 0), axis=1)
@@ -95,6 +91,15 @@ def matmul_n_bits(
             weights = ((codes.reshape(N, blocks, block_size) - offsets) * factors).reshape(N, -1)
             weights = _first(weights, K, blocks * block_size)
     return op.MatMul(a, weights.like(a).transpose(1, 0)) + bias
+
+
+def _offsets(op: Body, zero_points: Value, rows: int, blocks: int, bits: int) -> Value:
+    """As floats. Each row of packed ones fills whole bytes."""
+    if zero_points.elem_type != _UINT8:
+        return zero_points.wide
+    table = codes_in_a_byte(bits)
+    listed = -(-blocks // table.shape[1]) * table.shape[1]
+    return _first(_unpacked(op, zero_points, table).reshape(rows, listed), blocks, listed)
 
 
 def _dequantized_by_operator(

@@ -104,6 +104,24 @@ def test_multi_head_attention(data, rng, opset, shape, form):
     )
 
 
+@given(st.data(), generators, opsets, sizes(5), st.integers(0, 3), st.integers(0, 2))
+def test_multi_head_attention_in_a_buffer(data, rng, opset, shape, past, spare):
+    groups, beams, count, heads, size = shape
+    batch, count = groups * beams, data.draw(st.sampled_from([1, count]))
+    rows = past + count + spare
+    inputs = [Open(normal(rng, batch, count, heads * size), "batch", "tokens") for _ in range(3)]
+    inputs.append(maybe(data, Fixed(normal(rng, 3 * heads * size))))
+    inputs += [maybe(data, Open(rng.integers(0, 2, (batch, past + count), np.int32), "batch", "total")), None]
+    inputs += [Open(normal(rng, batch, heads, rows, size), "batch", None, "rows") for _ in range(2)]
+    inputs.append(np.int32([past]))
+    sources = rng.integers(0, beams, (groups, beams, rows), np.int32)
+    inputs.append(maybe(data, Open(sources, "groups", "beams", "rows")))
+    attributes = {"num_heads": heads, **optional(data, **COMMON)}
+    assert_agrees(
+        "MultiHeadAttention", inputs, opset, outputs=3, tolerance=inputs[4] and MASKED, **attributes
+    )
+
+
 def caches(rng, size, dtype=np.float32):
     angles = rng.uniform(0, 6, (16, size // 2))
     return [Fixed(np.cos(angles).astype(dtype)), Fixed(np.sin(angles).astype(dtype))]

@@ -50,7 +50,7 @@ def matmul_n_bits(
     check_shape("the weight", b, (N, count, block_size * bits // 8))
     scales, rows = widen(scales).reshape(N, count), widen(a).reshape(-1, K)
     if zero_points is None:
-        offsets = None
+        offsets, table = None, table - 2 ** (bits - 1)
     elif is_packed:
         offsets = table[zero_points].reshape(N, -1)[:, :count]
     else:
@@ -60,24 +60,26 @@ def matmul_n_bits(
     has_int8_kernel = bits > 2 and block_size in _INT8_BLOCK_SIZES and is_packed and g_idx is None
     if accuracy_level == _INT8_ACTIVATIONS and has_int8_kernel:
         rows = _as_int8_holds_them(xp, rows, count, block_size)
-    if offsets is None:
-        table = table - 2 ** (bits - 1)
 
     y = xp.empty((len(rows), N), rows.dtype)
     for (part,) in blocks(xp, [N], K, at_least=min(4 * len(rows), 512)):
         weights = table.take(b[part], axis=0).reshape(-1, count, block_size)
-        offset, scale = None if offsets is None else offsets[part, :, None], scales[part, :, None]
-        if g_idx is not None:
-            weights = weights.reshape(len(weights), -1, 1)[:, :K]
-            offset, scale = None if offset is None else offset[:, g_idx[:K]], scale[:, g_idx[:K]]
-        if offset is not None:
-            weights -= offset
-        weights *= scale
-        y[:, part] = rows @ weights.reshape(len(weights), -1)[:, :K].T
+        y[:, part] = rows @ _dequantized(weights, scales, offsets, part, g_idx, K).T
     if bias is not None:
         check_shape("the bias", bias, (N,))
         y += widen(bias)
     return narrow(y.reshape(*a.shape[:-1], N), a.dtype)
+
+
+def _dequantized(codes: Array, scales: Array, offsets: Array, part: slice, g_idx: Array, K: int) -> Array:
+    """The codes are those of that part of the rows, in blocks. They are overwritten."""
+    owners = slice(None)
+    if g_idx is not None:
+        codes, owners = codes.reshape(len(codes), -1, 1)[:, :K], g_idx[:K]
+    if offsets is not None:
+        codes -= offsets[part, owners, None]
+    codes *= scales[part, owners, None]
+    return codes.reshape(len(codes), -1)[:, :K]
 
 
 def _as_int8_holds_them(xp: Namespace, rows: Array, count: int, block_size: int) -> Array:

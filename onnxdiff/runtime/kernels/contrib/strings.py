@@ -32,11 +32,7 @@ def tokenize(
     if list(separators or [tokenexp]) == ["" if separators else "."]:
         rows = [list(text) for text in x.flat]
     elif separators:
-        rows = [[text] for text in x.flat]
-        for pattern in patterns:
-            rows = [
-                [p for text in row for p in _between(pattern, text) if len(p) >= mincharnum] for row in rows
-            ]
+        rows = [_separated(patterns, text, mincharnum) for text in x.flat]
     else:
         rows = [list(_matches(patterns[0], text, mincharnum)) for text in x.flat]
     if not rows:
@@ -54,6 +50,13 @@ def _search(pattern: Any, data: bytes, start: int) -> tuple[int, int] | None:
 
 def _next_character(data: bytes, position: int) -> int:
     return position + max(len(data[position : position + 4].decode(errors="ignore")[:1].encode()), 1)
+
+
+def _separated(patterns: Sequence[Any], text: str, shortest: int) -> list[str]:
+    tokens = [text]
+    for pattern in patterns:
+        tokens = [part for token in tokens for part in _between(pattern, token) if len(part) >= shortest]
+    return tokens
 
 
 def _between(pattern: Any, text: str) -> Iterator[str]:
