@@ -20,7 +20,7 @@ from onnxdiff.conversion.fusions.layouts import (
     with_shape,
 )
 from onnxdiff.conversion.fusions.scores import linear_terms
-from onnxdiff.conversion.fusions.symbolic_shapes import Dims
+from onnxdiff.conversion.fusions.symbolic_shapes import Dims, fused_transposes
 from onnxdiff.model import Node
 from onnxdiff.opsets import traits
 
@@ -47,7 +47,7 @@ class View:
 
 
 def factors(graph: Formulas, product: Node) -> tuple[View, View, View]:
-    """The two inputs and the output of a MatMul or Einsum, each as a MatMul would have it."""
+    """The two inputs and the output of a MatMul, FusedMatMul or Einsum, each as a MatMul would have it."""
     names = (*product.inputs, product.outputs[0])
     ranks = [len(graph.shape(name) or ()) for name in names]
     if None in map(graph.shape, names):
@@ -60,7 +60,8 @@ def factors(graph: Formulas, product: Node) -> tuple[View, View, View]:
     if product.op_type == "Einsum":
         orders = _einsum_orders(product.attribute("equation"), ranks)
     left, right, result = (View(name, order) for name, order in zip(names, orders, strict=True))
-    return left, right, result
+    turns = fused_transposes(product) or (False, False)
+    return swapped(left) if turns[0] else left, swapped(right) if turns[1] else right, result
 
 
 def _einsum_orders(equation: str, ranks: list[int]) -> list[Order]:

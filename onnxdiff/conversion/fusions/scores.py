@@ -13,6 +13,7 @@ from onnx import helper
 
 from onnxdiff.conversion.fusions.formulas import Formulas
 from onnxdiff.conversion.fusions.layouts import Chain, reshaped_from, reshaped_into, transpositions
+from onnxdiff.conversion.fusions.symbolic_shapes import fused_transposes
 from onnxdiff.model import Node
 
 PRODUCTS = ("Einsum", "MatMul")
@@ -41,6 +42,8 @@ class Scores:
 
 def scores_behind(graph: Formulas, name: str, steps: int = _MOST_STEPS) -> Iterator[Scores]:
     """The ways in which a value is a product that was scaled, capped and masked."""
+    if (fused := graph.scope.producers.get(name)) and fused_transposes(fused):
+        yield Scores(fused, (fused,), fused.attribute("alpha"))
     node = graph.producer(name)
     if node is None or not steps:
         return

@@ -40,6 +40,15 @@ def is_standard(node: Node) -> bool:
     return not node.domain and node.schema is not None and node.function is None
 
 
+def fused_transposes(node: Node) -> tuple[bool, bool] | None:
+    """Of onnxruntime's FusedMatMul: whether it transposes each matrix. None if it moves other axes too."""
+    if not node.definition or node.op_type not in ("FusedMatMul", "TransposeMatMul") or len(node.inputs) != 2:
+        return None
+    if node.attribute("transBatchA") or node.attribute("transBatchB"):
+        return None
+    return bool(node.attribute("transA")), bool(node.attribute("transB"))
+
+
 def input_named(node: Node, name: str) -> str:
     """Empty where it is omitted, or an attribute at the node's opset."""
     names = [parameter.name for parameter in node.schema.inputs] if node.schema else []
@@ -191,6 +200,9 @@ class SymbolicShapes:
 
     def _infer(self, node: Node, name: str) -> None:
         key = node.scope, name
+        if node.definition:
+            self._record(key, self._defined_shape(node, name), None)
+            return
         if node.body or node.subgraphs or not is_standard(node):
             inner = self._passed_on(node, name)
             self._record(key, *((self._shapes[inner], self._elements.get(inner)) if inner else (None, None)))
@@ -199,6 +211,13 @@ class SymbolicShapes:
         holds_sizes = node.scope.elem_type(name) in _HOLD_SIZES and len(node.outputs) == 1
         elements = self._own_elements(node) if holds_sizes else None
         self._record(key, self._onnx_shape(node, name) if shape is None else shape, elements)
+
+    def _defined_shape(self, node: Node, name: str) -> _Guess | None:
+        """Of one of onnxruntime's own operators."""
+        a, b, turns = self._shape_of(node, 0), self._shape_of(node, 1), fused_transposes(node)
+        if turns and a and b and min(len(a), len(b)) > 1:
+            return *self.broadcast_shapes([a[:-2], b[:-2]]), a[turns[0] - 2], b[-1 - turns[1]]
+        return self._onnx_shape(node, name)
 
     def _onnx_shape(self, node: Node, name: str) -> _Guess | None:
         scope, values = node.scope, dict[str, NDArray[Any] | None]()
