@@ -33,6 +33,7 @@ from onnxdiff.model.edit.node_edit import WRITING_OPSET
 from onnxdiff.model.inference.declarations import Contradiction, contradictions
 from onnxdiff.model.io import writing
 from onnxdiff.model.storage import NOT_LOADED
+from onnxdiff.opsets import traits
 from onnxdiff.opsets.domains import domain_label
 from onnxdiff.opsets.types import HALF_TYPES, type_name
 from onnxdiff.options import ConvertOptions, RunOptions
@@ -204,9 +205,25 @@ class _Attempt:
             self._may_work_around = False
             return None
         verdict = reporting.verdict(self._asked if self._asked.opsets else target, rewritten, verification)
-        report = replace(report, verdict=verdict)
+        report = self._with_rounding(replace(report, verdict=verdict), rewritten, verification)
         return Conversion(
             report if how.for_runtime else with_loading(report, search, target, trial), rewritten.model
+        )
+
+    def _with_rounding(
+        self, report: Report, rewritten: Rewritten, verification: Verification | None
+    ) -> Report:
+        """Verification leaves out how onnxruntime's own kernels round, so this says what that comes to."""
+        lowered = {op_type for _, op_type in lowered_operators(rewritten.rewrites)}
+        rounds = self._lossy or lowered & {*traits.REQUANTIZES, *traits.QUANTIZES_STATE}
+        if not (verification and rounds and (apart := verification.distance_on_onnxruntime(self._original))):
+            return report
+        text = (
+            f"onnxruntime's own kernels round otherwise, so there the source's outputs are {apart:.3g} away."
+        )
+        figures = report.data["verification"] | {"difference_from_onnxruntime_kernels": apart}
+        return replace(
+            report, verdict=f"{report.verdict} {text}", data={**report.data, "verification": figures}
         )
 
     def _verify(self, rewritten: Rewritten) -> Verification | None:
@@ -231,7 +248,7 @@ class _Attempt:
             return None
         if self._fuser and self._fuser.withdraw(verification.checks):
             return None
-        verification.judgement.finish()
+        verification.finish()
         return verification
 
 

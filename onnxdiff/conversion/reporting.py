@@ -56,9 +56,11 @@ def change_findings(source: Model, rewritten: Rewritten) -> Iterator[Finding]:
             yield rules.NODE_REWRITTEN.finding(
                 node.op_type, node.where, f"{text}.", old=node.op_type, new=new_types, group=text
             )
+    fused = {rewrite.node: rewrite.fused_into for rewrite in rewritten.rewrites}
     for note in rewritten.notes:
-        text = f"{note.node.op_type}: {note.text}"
-        yield rules.MEANING_CHOSEN.finding(note.node.op_type, note.node.where, text, group=text)
+        op_type = fused.get(note.node) or note.node.op_type
+        text = f"{op_type}: {note.text}"
+        yield note.rule.finding(op_type, note.node.where, text, group=text)
 
 
 def _what_happened(rewrite: Rewrite) -> str:
@@ -79,8 +81,8 @@ def lowering_findings(lossy: Sequence[Node], rewritten: Rewritten) -> Iterator[F
     """`lossy` has the nodes that were lowered without their accuracy_level."""
     for node in lossy:
         text = (
-            f"{node.op_type}: Its accuracy_level lets onnxruntime round the activations, which standard "
-            "operators cannot ask for. Both models were taken at full precision."
+            f"{node.op_type}: Its accuracy_level lets onnxruntime round the activations, which no standard "
+            "attribute allows. The result keeps their precision, and was verified against a source that does."
         )
         yield rules.MEANING_CHOSEN.finding(node.op_type, node.where, text, group=text)
     for node in (rewrite.node for rewrite in rewritten.rewrites):

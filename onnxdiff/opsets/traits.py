@@ -121,6 +121,8 @@ REQUANTIZES = _named(
     "QLinearMul QLinearReduceMean QLinearSigmoid QLinearSoftmax QLinearWhere"
 )
 """onnxruntime's own operators that round their result to a quantized type."""
+QUANTIZES_STATE = {"DynamicQuantizeLSTM": 10}
+"""Those of its own that quantize their state at each step, and the input that scales the state's product."""
 SKIPS_HIDDEN_KEYS = _named("Attention GroupQueryAttention MultiHeadAttention QAttention")
 """Those of its own whose causal kernels do not read the keys that a query cannot see."""
 UNDEFINED_ON_INFINITY = _named("DynamicQuantizeLSTM LayerNormalization SkipLayerNormalization")

@@ -80,6 +80,20 @@ MEANING_CHOSEN = Rule(
     "The spec is silent on a node, or the runtimes contradict it, so the conversion chose what to preserve.",
     "Test the result on the runtime that you ship to.",
 )
+TYPE_KEPT = Rule(
+    "excluded-type-kept",
+    Area.GRAPH,
+    Severity.WARNING,
+    "A type that --without names stays, in the model's interface or where a schema allows no other.",
+    "Check that the runtime takes it there. --static folds most computed shapes into constants.",
+)
+TYPE_NARROWED = Rule(
+    "type-narrowed",
+    Area.BEHAVIOR,
+    Severity.WARNING,
+    "A narrower type stands in for one that --without names, which is right only while the values fit it.",
+    "Verify with --inputs that hold the largest values that the model will meet.",
+)
 OUTPUTS_DISAGREE = Rule(
     "converted-output-differs",
     Area.BEHAVIOR,

@@ -23,6 +23,7 @@ from onnxdiff.conversion.engine.version_steps import next_step
 from onnxdiff.conversion.reinference import Reinference
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.conversion.targets.without import Without, excluded_types
+from onnxdiff.findings import Rule
 from onnxdiff.inputs.edge_cases import NO_EDGE_CASE, EdgeCase
 from onnxdiff.model import Model, Node, Scope
 from onnxdiff.model.edit.assembly import assemble, inline
@@ -35,6 +36,7 @@ from onnxdiff.opsets.domains import CONTRIB_DOMAIN
 from onnxdiff.opsets.schemas import opsets_of, schema_at
 from onnxdiff.opsets.semantics import SEMANTIC_CHANGES
 from onnxdiff.opsets.validation import narrows
+from onnxdiff.rules.conversions import MEANING_CHOSEN
 
 _TWO_OPSETS = "It keeps the semantics of its function's opset {}; onnxruntime reads it at the model's, {}."
 
@@ -43,6 +45,8 @@ _TWO_OPSETS = "It keeps the semantics of its function's opset {}; onnxruntime re
 class Remark:
     node: Node
     text: str
+    rule: Rule = MEANING_CHOSEN
+    """Of a note."""
 
 
 @dataclass(slots=True)

@@ -59,6 +59,11 @@ def _note_undefined_inputs(node: Node, edit: Edit) -> None:
         )
     if node.op_type in traits.UNDEFINED_ON_INFINITY:
         edit.note("An infinite input gives NaN; onnxruntime may give a number.", on=EdgeCase.INFINITY)
+    if node.op_type in traits.QUANTIZES_STATE:
+        edit.note(
+            "It quantizes the state of the whole batch at once, as onnxruntime does on one thread. "
+            "With more threads onnxruntime rounds otherwise, so the two agree only to that rounding."
+        )
     if node.op_type.startswith("Skip") and not same_shape(edit, *node.inputs[:2]):
         edit.note("", on=EdgeCase.SIZES)  # onnxruntime does not reject a skip that is larger than the input.
 

@@ -10,11 +10,13 @@ from onnxdiff.conversion.builders.substitutes import holds, stored_as, substitut
 from onnxdiff.conversion.edit import Refusal
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.conversion.targets.without import excluded_slots, excluded_types
+from onnxdiff.findings import Rule
 from onnxdiff.model import Model, Node, Scope
 from onnxdiff.model.edit.assembly import assemble
 from onnxdiff.model.edit.overlay import Names, Overlay
 from onnxdiff.model.traversal import Body, graphs_in
 from onnxdiff.opsets.types import innermost, type_name
+from onnxdiff.rules.conversions import TYPE_KEPT, TYPE_NARROWED
 from onnxdiff.util.wording import listed
 
 _BYTES = (TensorProto.INT8, TensorProto.UINT8)
@@ -116,7 +118,7 @@ def _producer(node: Node, op_type: str) -> Node | None:
     return found if found and (found.domain, found.op_type) == ("", op_type) else None
 
 
-def what_is_left(source: Model, result: Model, target: Target) -> Iterator[tuple[Node, str]]:
+def what_is_left(source: Model, result: Model, target: Target) -> Iterator[tuple[Node, str, Rule]]:
     """Sentences on each node of the result that still has an excluded type, and on what was narrowed."""
     graph, excluded = result.graph, excluded_types(target)
     yield from _narrowed(source, target)
@@ -129,7 +131,8 @@ def what_is_left(source: Model, result: Model, target: Target) -> Iterator[tuple
             (node for node in graph.nodes if {*node.reads, *node.outputs}.intersection(kept)), None
         ):
             text = f"The model's interface does not change, so {type_name(elem_type)} stays the type of"
-            yield node, f"{text} {listed(kept)}. Export it with another type there if a Cast will not do."
+            advice = "Export it with another type there if a Cast will not do."
+            yield node, f"{text} {listed(kept)}. {advice}", TYPE_KEPT
     for node in graph.executed():
         for slot in excluded_slots(node, target) if node.op_type != "Constant" else ():
             if slot.is_fixed and node.schema:
@@ -138,12 +141,13 @@ def what_is_left(source: Model, result: Model, target: Target) -> Iterator[tuple
                     slot.is_input and node.scope.constant_tensor(node.inputs[slot.position]) is not None
                 )
                 what = "that constant stays" if is_stored else "that computed value stays"
-                yield node, f"It takes only {type_name(slot.elem_type)} for `{formal}`, so {what}."
+                yield node, f"It takes only {type_name(slot.elem_type)} for `{formal}`, so {what}.", TYPE_KEPT
         if any(name and node.scope.is_used(name) and not node.scope.type(name) for name in node.outputs):
-            yield node, "The type of its result cannot be inferred, so it may be one that was to be left out."
+            text = "The type of its result cannot be inferred, so it may be one that was to be left out."
+            yield node, text, TYPE_KEPT
 
 
-def _narrowed(source: Model, target: Target) -> Iterator[tuple[Node, str]]:
+def _narrowed(source: Model, target: Target) -> Iterator[tuple[Node, str, Rule]]:
     first: dict[int, Node] = {}
     for node in source.graph.executed():
         for slot in excluded_slots(node, target):
@@ -156,7 +160,5 @@ def _narrowed(source: Model, target: Target) -> Iterator[tuple[Node, str]]:
             continue
         if not holds(wide, elem_type):
             old, new = type_name(elem_type), type_name(wide)
-            yield (
-                node,
-                f"From here on {new} stands in for {old}, which is right only while the values fit it.",
-            )
+            text = f"From here on {new} stands in for {old}, which is right only while the values fit it."
+            yield node, text, TYPE_NARROWED

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +16,8 @@ from numpy.typing import NDArray
 from onnx import TensorProto, TypeProto, helper
 
 from onnxdiff.comparator.comparator import Comparator, Side
-from onnxdiff.comparator.tolerance import DEFAULT_RTOL, NOISE_FLOOR, Closeness
+from onnxdiff.comparator.conditioning import is_only_rounding
+from onnxdiff.comparator.tolerance import DEFAULT_RTOL, LAST_BITS, NOISE_FLOOR, Closeness
 from onnxdiff.conversion.constant_folding import ConstantFolder
 from onnxdiff.conversion.reinference import Reinference
 from onnxdiff.conversion.verify.edge_case_checks import Counterexample, EdgeCaseTrial, has_edge_cases
@@ -27,7 +29,7 @@ from onnxdiff.model.edit.extraction import excerpt
 from onnxdiff.model.edit.rewrite import Rewrite
 from onnxdiff.model.inference.forward import infer_outputs
 from onnxdiff.model.likeness import likeness
-from onnxdiff.opsets.types import Shape, merged_shape, shape_of
+from onnxdiff.opsets.types import HALF_TYPES, Shape, merged_shape, shape_of
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import open_session, runtime_named
 from onnxdiff.runtime.feeds import has_shape
@@ -272,8 +274,9 @@ class RewriteChecker:
             if is_ranked and failures and sizes not in failures:
                 # Other values may be more valid, but easier sizes would only hide the fault.
                 raise RunError(next(iter(failures.values())))
-            if not (found := (comparator if feeds is real else limited).compare(feeds)).failure:
-                return found.closeness, feeds
+            chosen = comparator if feeds is real else limited
+            if not (found := chosen.compare(feeds)).failure:
+                return _judged(rewrite, chosen, feeds, found.closeness), feeds
             failures[sizes] = f"its replacement fails: {found.failure}"
             if feeds is real:
                 return Closeness(False, True, mismatch=failures[sizes]), feeds
@@ -302,6 +305,26 @@ class RewriteChecker:
         is_empty = is_empty or (not closeness.conclusive and _is_always_empty(rewrite, types, feeds, kept))
         is_conclusive = closeness.conclusive or len(kept) == len(types) or is_empty
         return replace(closeness, conclusive=is_conclusive), feeds
+
+
+def is_half_attention(rewrite: Rewrite) -> bool:
+    types = (node.scope.elem_type(node.output(0)) for node in rewrite.old)
+    is_fused = rewrite.fused_into == "Attention" and any(node.op_type == "Softmax" for node in rewrite.old)
+    return is_fused and any(each in HALF_TYPES for each in types)
+
+
+def default_half_error(found: Closeness, options: RunOptions) -> float:
+    """The relative error of the whole value. Infinite unless a half type's default tolerance applied."""
+    is_default = found.rtol > _LOOSE_RTOL and (options.rtol, options.atol) == (None, None)
+    return max(found.relative, found.unmasked) if is_default else math.inf
+
+
+def _judged(rewrite: Rewrite, comparator: Comparator, feeds: Feeds, found: Closeness) -> Closeness:
+    """Written-out nodes round large scores, which takes a few elements past a half type's tolerance."""
+    if found.agrees or not is_half_attention(rewrite):
+        return found
+    is_slight = default_half_error(found, comparator.options) <= LAST_BITS.get(found.rtol, 0.0)
+    return replace(found, agrees=is_slight and is_only_rounding(comparator, feeds))
 
 
 def _extreme_bounds(rewrite: Rewrite, feeds: Feeds, kept: Feeds) -> list[Feeds]:

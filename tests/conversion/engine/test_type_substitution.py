@@ -28,7 +28,10 @@ def checked(source, names, feeds, expected=None, to=None, tolerance=None):
         run_onnxruntime(result, feeds), expected or run_onnxruntime(source, feeds), strict=True
     ):
         assert_same(actual, right, tolerance)
-    return result, " ".join(f.message for f in conversion.report.findings if f.rule == "meaning-chosen")
+    notes = [f for f in conversion.report.findings if f.severity == "warning"]
+    assert all(f.rule == "excluded-type-kept" for f in notes if " stays." in f.message)
+    assert all((f.rule == "type-narrowed") == ("stands in" in f.message) for f in notes)
+    return result, " ".join(f.message for f in notes)
 
 
 def touching(model, name):

@@ -282,3 +282,38 @@ def test_it_comes_back_after_a_downgrade(attributes, mask, dtype):
     inputs += [g.input("s", "t", dtype=bool if mask is bool else dtype)] if mask else []
     source = onnxdiff.convert(g.model(g.Attention(*inputs, **attributes)), 13).to_proto()
     assert fused(source).counts == ONE
+
+
+@pytest.mark.parametrize("turns", [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_onnxruntimes_fused_product(turns):
+    g = Graph()
+    q, k, v = operands(g)
+    q, k = (
+        g.Transpose(x, perm=[0, 1, 3, 2]) if is_turned else x
+        for x, is_turned in ((q, turns[0]), (k, not turns[1]))
+    )
+    attributes = {"alpha": 0.3, "transA": turns[0], "transB": turns[1]}
+    g.nodes.append(helper.make_node("FusedMatMul", [q, k], ["scores"], domain="com.microsoft", **attributes))
+    y = g.MatMul(g.Softmax("scores", axis=-1), v)
+    outputs = [helper.make_tensor_value_info(y, 1, [None] * 4)]
+    imports = [helper.make_opsetid("", 13), helper.make_opsetid("com.microsoft", 1)]
+    graph = helper.make_graph(g.nodes, "g", g.inputs, outputs)
+    result = fused(helper.make_model(graph, ir_version=10, opset_imports=imports))
+    assert result.counts == ONE
+    assert "FusedMatMul" not in result.op_types
+
+
+def test_the_rounding_of_large_float16_scores_is_no_fault():
+    g = Graph(dtype=np.float16)
+    q, k, v = (g.input(2, 4, 32, 16) for _ in range(3))
+    source = g.model(attend(g, q, k, v))
+    report = onnxdiff.convert(source, 23, fuse=True, inputs=random_feeds(source, SIZES, 1)).report
+    assert report.data["fused"] == ONE
+    assert any(finding.rule == "rounding-amplified" for finding in report.findings)
+
+
+def test_a_float16_attention_stays_if_later_nodes_magnify_its_rounding():
+    g = Graph(dtype=np.float16)
+    source = g.model(g.Sin(g.Mul(attend(g, *(g.input(2, 4, 32, 16) for _ in range(3))), 100.0)))
+    report = onnxdiff.convert(source, 23, fuse=True, inputs=random_feeds(source, SIZES, 1)).report
+    assert (report.data["fused"], report.data["verification"]["largest_difference"]) == ({}, 0)

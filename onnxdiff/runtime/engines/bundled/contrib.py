@@ -24,6 +24,8 @@ from onnxdiff.runtime.engines.bundled.instructions import (
 )
 from onnxdiff.runtime.weight_cache import Stored
 
+_STATE_ERROR = 4 / 255
+
 
 class OnnxruntimeInstruction(Instruction):
     __slots__ = ("_alone", "_is_warm", "_reason")
@@ -82,23 +84,42 @@ class ReferenceInstruction(OnnxruntimeInstruction):
     """onnxruntime in the place of a definition that is to be verified.
 
     Its kernels round to integers in an order of their own, so a value that lies halfway may come out one step
-    apart. Only there is the definition's result taken, or all that follows would differ too.
+    apart. Only there is the definition's result taken, or all that follows would differ too. The same goes
+    for a recurrence that rounds its state, with a range that depends on how threads share the batch.
     """
 
     __slots__ = ("_defined",)
 
     def __init__(self, node: Node, definition: Definition) -> None:
         super().__init__(node)
-        self._defined = DefinedInstruction(node, definition) if node.op_type in traits.REQUANTIZES else None
+        rounds = node.op_type in traits.REQUANTIZES or node.op_type in traits.QUANTIZES_STATE
+        self._defined = DefinedInstruction(node, definition) if rounds else None
 
     def compute(self, frame: Context, inputs: list[Any]) -> Sequence[Any]:
         outputs = super().compute(frame, inputs)
+        if self.node.op_type in traits.QUANTIZES_STATE:
+            return self._within_rounding_of_state(frame, inputs, outputs)
         if self._defined is None or (theirs := outputs[0]).dtype.kind not in "iu":
             return outputs
         ours = frame.run.device.to_host(self._defined.compute(frame, inputs)[0])
         if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
             return outputs
         return [np.where(np.abs(ours.astype(np.int32) - theirs) <= 1, ours, theirs)]
+
+    def _within_rounding_of_state(
+        self, frame: Context, inputs: list[Any], theirs: Sequence[Any]
+    ) -> Sequence[Any]:
+        """Ours, if theirs is nearer to it than it is to itself with the state scaled by a few steps."""
+        assert self._defined
+        nudged, place = list(inputs), traits.QUANTIZES_STATE[self.node.op_type]
+        nudged[place] = inputs[place] * np.float32(1 + _STATE_ERROR)
+        ours, other = (
+            [frame.run.device.to_host(y) for y in self._defined.compute(frame, each)]
+            for each in (inputs, nudged)
+        )
+        given = [position for position, name in enumerate(self.node.outputs) if name]
+        error, allowed = (sum(np.square(ours[i] - each[i]).sum() for i in given) for each in (theirs, other))
+        return ours if error <= allowed else theirs
 
 
 def instruction_for(node: Node) -> Instruction:

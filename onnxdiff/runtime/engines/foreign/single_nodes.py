@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, cast
 
+import numpy as np
 from onnx import TypeProto
 
 from onnxdiff.model import Model, Node
@@ -39,10 +40,7 @@ class SingleNode:
     def run(self, feeds: Mapping[str, Any], seed: int, *, limited: bool, keep: bool) -> list[Any]:
         """What it reads and `feeds` lack are initializers. Raises `ValueError` if onnxruntime fails."""
         node = self._node
-        types = {
-            name: without_shape(type_of(value) or node.scope.type(name) or TypeProto())
-            for name, value in feeds.items()
-        }
+        types = {name: self._type(name, value) for name, value in feeds.items()}
         try:
             is_loaded = self._loaded and self._loaded[0] == types
             session = self._loaded[1] if self._loaded and is_loaded else self._open(types, seed, limited)
@@ -51,6 +49,13 @@ class SingleNode:
         except RuntimeFailure as failure:
             raise ValueError(f"onnxruntime fails on it: {failure.cause or failure.stage}") from failure
         return [outputs.get(name) for name in node.outputs]
+
+    def _type(self, name: str, value: Any) -> TypeProto:
+        """Only a fixed shape is kept, so that it loads once. onnxruntime needs that of some weights."""
+        scope = self._node.scope
+        known = type_of(value) or scope.type(name) or TypeProto()
+        is_fixed = isinstance(value, np.ndarray) and scope.shape(name) == value.shape
+        return known if is_fixed else without_shape(known)
 
     def _open(self, types: dict[str, TypeProto], seed: int, limited: bool) -> Session:
         from onnxdiff.runtime.engines.foreign.runtime import ForeignRuntime
