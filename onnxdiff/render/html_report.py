@@ -40,7 +40,7 @@ def render(report: Report, verbose: bool) -> str:
         blocks=_blocks(report, verbose),
         foremost=foremost,
         has_more=bool(note),
-        tables=[table for table in report.tables if table.rows and not _is_drawn(table, report)],
+        tables=[table for table in report.tables if table.rows],
         most_rows=None if verbose else _MOST_TABLE_ROWS,
         style=Markup(style),
         script=Markup(script),
@@ -50,7 +50,7 @@ def render(report: Report, verbose: bool) -> str:
 
 def _blocks(report: Report, verbose: bool) -> dict[str, Block]:
     comparisons = models.comparisons_of(report)
-    places = {file: models.Places(data["map"]) for file, data in comparisons.items() if "map" in data}
+    places = {file: models.Places(data) for file, data in comparisons.items() if "map" in data}
     entries = [entry for section in outline.sections(report.findings) for entry in section.entries]
     overview = {
         "entries": finding_list.entry_records(entries, places, verbose),
@@ -68,7 +68,7 @@ def _blocks(report: Report, verbose: bool) -> dict[str, Block]:
 
 
 def _is_drawn(table: Table, report: Report) -> bool:
-    """Whether a part of the page with links says all that the table does."""
+    """Whether the scripts replace the table by a part with links that says as much."""
     shown_by = {"Culprits": "culprits", "Weights by module": "modules", "Models": "models"}
     return bool(report.data.get(shown_by.get(table.title, "")))
 
@@ -91,7 +91,7 @@ def _template(verbose: bool) -> jinja2.Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals.update(outline=outline, counted=counted)
+    environment.globals.update(outline=outline, counted=counted, is_drawn=_is_drawn)
     return environment.get_template("page.html")
 
 

@@ -51,6 +51,7 @@ def test_markup_that_slipped_into_the_page_could_not_run_and_would_be_noticed(ch
 def test_a_viewer_that_runs_no_scripts_gets_the_verdict_and_the_findings():
     page = rendered(layered_report(), "html").partition("<script")[0]
     assert layered_report().verdict in page
+    assert "<h2>Culprits</h2>" in page
     assert "3 x LeakyRelu alpha: 0.25 -&gt; 0.5" in page
 
 

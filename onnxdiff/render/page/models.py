@@ -20,7 +20,9 @@ _MOST_REGIONS = 24
 class Places:
     """Finds the nodes of a map by what reports call them."""
 
-    def __init__(self, model_map: Mapping[str, Any]) -> None:
+    def __init__(self, data: Mapping[str, Any]) -> None:
+        model_map = data["map"]
+        self._culprits = {record["where"]: record for record in reversed(data.get("culprits", ()))}
         self._links: dict[tuple[str, ...], deque[list[int]]] = defaultdict(deque)
         for *key, nodes in model_map["links"]:
             self._links[tuple(key)].append(nodes)
@@ -42,6 +44,8 @@ class Places:
         """Findings at one place take their links in turn, since two nodes may have one name."""
         if waiting := self._links.get((finding.rule, finding.subject, finding.where)):
             return waiting.popleft() if len(waiting) > 1 else waiting[0]
+        if culprit := self._culprits.get(finding.details.get("culprit")):
+            return self.of_change(culprit)[:1]
         is_stored = finding.area in (Area.WEIGHTS, Area.COSMETIC)
         kinds = ("weight", "constant") if is_stored else ("output", "input")
         index = self.at(finding.where, finding.subject, *kinds)
@@ -51,14 +55,23 @@ class Places:
         """The one that stands for it comes first."""
         sides = zip(self._named, (record["nodes"], record["new_nodes"]), strict=True)
         found = [(name, named[name]) for named, names in sides for name in names if name in named]
-        found.sort(key=lambda each: each[0] not in record["where"])
+        place = f"{record['where'].rpartition(' > ')[2]} in "
+        found.sort(key=lambda each: not place.startswith(f"{each[0]} in "))
         return list(dict.fromkeys(index for _, index in found))
 
 
 def comparisons_of(report: Report) -> dict[str, Mapping[str, Any]]:
     """The `data` of each by its file. That of the report itself is under ""."""
     each = report.data.get("comparisons")
-    return {"": {}, **each} if each else {"": report.data}
+    if each:
+        return {"": {}, **each}
+    # The table also says where a change gives another shape or type.
+    rows = next((table.rows for table in report.tables if table.title == "Culprits"), ())
+    culprits = [
+        {**record, "change": row[-1].removeprefix(f"{record['where']}: ")}
+        for record, row in zip(report.data.get("culprits", ()), rows, strict=False)
+    ]
+    return {"": {**report.data, "culprits": culprits} if culprits else report.data}
 
 
 def model_record(data: Mapping[str, Any], places: Places | None) -> Record:

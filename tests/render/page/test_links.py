@@ -86,6 +86,9 @@ def test_a_culprit_leads_to_its_node(page):
     page.click("#culprits a", "/head/Neg")
     assert page.text("#panel h2") == "Neg + added"
     assert "undoing it takes away" in page.text("#panel .summary")
+    page.click("#regions .box", ACT(1))
+    page.click("#results .said", "The main culprit is")
+    assert page.text("#panel .title") == layered_report().data["culprits"][0]["where"]
 
 
 def test_a_repeated_change_steps_through_its_instances(page):
@@ -95,6 +98,9 @@ def test_a_repeated_change_steps_through_its_instances(page):
         seen.append((page.text("#regions .stepper")[1:-1], page.texts("#regions figcaption a")[0]))
         assert seen[-1][1] in page.texts("#regions .box.changed")[0]
         page.click("#regions [aria-label='Next instance']")
+        assert (
+            abs(page.run("return document.activeElement.getBoundingClientRect().top - innerHeight / 2")) < 60
+        )
     assert seen == [("1 of 3", ACT(1)), ("2 of 3", ACT(3)), ("3 of 3", ACT(10)), ("1 of 3", ACT(1))]
 
 

@@ -121,5 +121,5 @@ def test_a_page_that_is_too_large_loses_details_and_no_finding(page, too_large):
     page.search("source.info.7-was")
     assert page.texts("#nothing p") == [
         "No finding's name matches.",
-        "The details of 60 findings are not in this page, and were not searched.",
+        "The details of 60 findings are not all in this page to be searched.",
     ]

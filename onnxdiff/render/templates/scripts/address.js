@@ -36,6 +36,8 @@ function link(tag, change, attributes = {}, ...children) {
   function onclick(event) {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
+    // Safari gives a link no focus when it is clicked.
+    event.currentTarget.focus({ preventScroll: true });
     go(change);
   }
   const key = JSON.stringify(change);
@@ -48,11 +50,11 @@ function link(tag, change, attributes = {}, ...children) {
 
 /** Without a finding, since the panel would else go on showing the last one. */
 const toNode = (node) => ({ node: node.id, finding: "" });
-const toFinding = (found) => ({
-  file: found.model?.file ?? state.file,
-  finding: found.id,
-  node: found.nodes[0]?.id ?? "",
-});
+function toFinding(found) {
+  const isElsewhere = found.model && found.model !== currentModel();
+  const opening = isElsewhere && { file: found.model.file, module: "", at: "finding" };
+  return { finding: found.id, node: found.nodes[0]?.id ?? "", ...opening };
+}
 
 function nodeLink(node, ...children) {
   const text = children.length ? children : breakable(node.name);

@@ -82,13 +82,19 @@ function filter(field, otherField, title, matches, hidden) {
   return boxes.length > 0 && make("fieldset", { "aria-label": title }, boxes);
 }
 
+const isShortened = ({ table: values, hunks }) =>
+  values?.count > values?.rows.length || hunks?.at(-1).startsWith("... ");
+
 /** It never says that nothing matches while a filter or a cut may hide a match. */
 function denial(query, shown) {
   const elsewhere =
     query.subject && (state.file || state.module || state.cell || state.hide)
       ? sizeOf(hitsOf(query, () => true)) - shown
       : 0;
-  const cut = query.subject && !query.isSubject ? findings.filter((found) => found.cut).length : 0;
+  const cut =
+    query.subject && !query.isSubject
+      ? findings.filter((found) => found.cut || (!shown && isShortened(found))).length
+      : 0;
   const widen = link("a", { ...NOTHING, q: state.q, colour: state.colour }, {}, "Search everything");
   return make(
     "div",
@@ -98,7 +104,7 @@ function denial(query, shown) {
     !shown &&
       !elsewhere &&
       note(query.subject ? `No finding${cut ? "'s name" : ""} matches.` : "No finding is in this selection."),
-    cut > 0 && note(`The details of ${counted(cut, "finding")} are not in this page, and were not searched.`),
+    cut > 0 && note(`The details of ${counted(cut, "finding")} are not all in this page to be searched.`),
   );
 }
 
@@ -129,7 +135,7 @@ function headingOf(entry, count) {
   return shown + (count === total ? entry.group : entry.group.replace(/ \([^()]*\)$/, "")).slice(1);
 }
 
-/** Backticks in a message stand for code. */
+/** Backticks in a message stand for code, unless they come from a name. */
 function sentence(text, query) {
   return text
     .split(/`([^`]+)`/)
@@ -205,7 +211,7 @@ function findingElement(tag, found, query) {
     "a.said",
     toFinding(found),
     { "data-finding": found.id, "aria-current": isChosen },
-    sentence(text, query),
+    found.where?.includes("`") ? query.marked(text) : sentence(text, query),
     " ",
     place.length > 0 &&
       make(`code.place.${found.nodes.length ? "leads" : ""}`, {}, query.marked(place.join(": "))),

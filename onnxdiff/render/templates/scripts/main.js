@@ -24,7 +24,13 @@ const TARGETS = {
 /** Where the keyboard was when it went to the panel. */
 let opener = null;
 
-const bookmark = (element) => ({ part: element?.closest("section, aside, nav"), key: element?.dataset?.key });
+function bookmark(element) {
+  return {
+    part: element.closest("section, aside, nav"),
+    key: element.dataset.key,
+    top: element.getBoundingClientRect().top,
+  };
+}
 
 function returnTo({ part, key }) {
   const target =
@@ -48,13 +54,14 @@ function update() {
     else byId(part.id).hidden = !fill(byId(part.id), part.content()).hasChildNodes();
   }
   updateBar();
+  const [chosen, shown] = [currentNode(), panelNode()];
   for (const element of document.querySelectorAll("[data-node]")) {
-    const isCurrent =
-      Number(element.dataset.node) === (currentNode() ?? (element.closest("aside") && panelNode()))?.id;
+    const isCurrent = Number(element.dataset.node) === (element.closest("aside") ? shown : chosen)?.id;
     if (isCurrent) element.setAttribute("aria-current", "true");
     else element.removeAttribute("aria-current");
   }
   if (!focused.isConnected && !returnTo(place)) focusOn(place.part);
+  return place;
 }
 
 function updateBar() {
@@ -87,10 +94,12 @@ function reveal(name) {
 }
 
 addEventListener("went", ({ detail: change }) => {
-  const place = bookmark(document.activeElement);
-  const wasInPanel = place.part === byId("panel");
   const before = state.node;
-  update();
+  const place = update();
+  const wasInPanel = place.part === byId("panel");
+  // What was chosen stays under the pointer, whatever has opened or closed above it.
+  const now = bookmark(document.activeElement);
+  if (place.key && now.key === place.key && !wasInPanel) scrollBy(0, now.top - place.top);
   if (state.node !== before) byId("panel").scrollTop = 0;
   if (currentNode() && "node" in change && !wasInPanel) opener = place;
   if (state.at) reveal(state.at);
@@ -108,6 +117,10 @@ addEventListener("keydown", (event) => {
   }
 });
 
+for (const line of document.querySelectorAll("header dd"))
+  fill(line, sentence(line.textContent, new Query("")));
+for (const replaced of document.querySelectorAll("#tables .is-drawn")) replaced.remove();
+byId("tables").hidden = !byId("tables").childElementCount;
 update();
 reveal(state.at || (currentFinding() ? "finding" : ""));
 document.body.classList.add("is-ready");

@@ -133,7 +133,7 @@ function mapSection() {
     make(
       "div.heading",
       {},
-      make("h2", {}, "Map"),
+      make("h2", {}, "Map", model.file && make("small", {}, ` ${model.file}`)),
       make("span.choices", { role: "group", "aria-label": "Colour by" }, choices),
     ),
     make(

@@ -108,7 +108,7 @@ class Model {
   }
 
   #addModule(parent, name) {
-    const isRun = name.includes(" ");
+    const isRun = /^nodes \d+-\d+$/.test(name);
     const path = parent?.path && !isRun ? `${parent.path}.${name}` : name;
     const module = { id: this.modules.length, parent, name, path, children: [], nodes: [] };
     parent?.children.push(module);
@@ -147,6 +147,8 @@ for (const entry of report.entries) {
 }
 
 const numbered = (items, text) => (/^\d+$/.test(text) ? items[Number(text)] : undefined);
-const currentModel = () => models.get(state.file) ?? models.get("");
+/** Where only one model of a folder or the gate has changed, it is open from the start. */
+const firstModel = models.size === 2 ? [...models.values()].find((model) => model.file) : models.get("");
+const currentModel = () => (state.file ? (models.get(state.file) ?? models.get("")) : firstModel);
 const currentFinding = () => numbered(findings, state.finding);
 const currentNode = () => numbered(currentModel().nodes, state.node);

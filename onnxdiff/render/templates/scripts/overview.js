@@ -6,7 +6,7 @@ const findingsByFile = groupedBy(report.listing.length ? findings : [], (found) 
 function tally(some) {
   const byLevel = groupedBy(some, (found) => found.entry.level);
   return LEVELS.filter((level) => byLevel.has(level)).map((level) => [
-    badge(level, `${number(byLevel.get(level).length)} ${level}`),
+    badge(level, `${level} ${number(byLevel.get(level).length)}`),
     " ",
   ]);
 }
@@ -48,7 +48,7 @@ function listingSection() {
   const list = make("ul.card.models");
   const ranked = [...report.listing].sort((a, b) => worst(a) - worst(b));
   return [
-    make("h2", {}, "Models ", make("small", {}, number(ranked.length))),
+    make("h2", {}, "Models ", make("output", {}, number(ranked.length))),
     list,
     paged(list, ranked, row, { step: 20, noun: "model" }),
   ];

@@ -17,9 +17,8 @@ function panelContent() {
   const node = panelNode();
   if (!node) return null;
   const own = node.findings ?? [];
-  const found = own.includes(currentFinding())
-    ? currentFinding()
-    : own.find((each) => ["graph", "opset", "weights"].includes(each.entry.area));
+  const edits = own.filter((each) => isEdit(each.entry));
+  const found = edits.includes(currentFinding()) ? currentFinding() : edits[0];
   const members = found
     ? found.entry.findings.filter((each) => each.model === node.model && each.nodes.length)
     : [];
@@ -43,7 +42,7 @@ function panelContent() {
       make(
         "div.heading.instances",
         {},
-        make("span", {}, headingOf(found.entry, found.entry.findings.length)),
+        make("span", {}, headingOf(found.entry, members.length)),
         stepper(members, found, toFinding),
       ),
     drawing(surroundings(found ? [node, ...found.nodes] : [node]), `Around ${node.name}`),

@@ -3,6 +3,8 @@
 /** For each entry, the instance that was last drawn. */
 const instances = new Map();
 
+const isEdit = (entry) => ["graph", "opset", "weights"].includes(entry.area);
+
 function drawingLegend() {
   const names = {
     removed: "removed",
@@ -22,7 +24,7 @@ function regionsSection() {
   const model = currentModel();
   const isDrawn = (found) => found.model === model && found.nodes.some((node) => node.status !== "same");
   const changes = narrowed()
-    .hits.filter(({ entry }) => ["graph", "opset", "weights"].includes(entry.area))
+    .hits.filter(({ entry }) => isEdit(entry))
     .map(({ entry, members }) => ({ entry, members: members.filter(isDrawn) }))
     .filter(({ members }) => members.length);
   const [items, draw] = model.nodes.length ? [changes, changeFigure] : [model.regions, regionFigure];
