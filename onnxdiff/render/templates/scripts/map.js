@@ -103,6 +103,11 @@ const heatOf = (value, most) =>
 const largestFinite = (values) =>
   values.reduce((most, value) => (value > most && value < Infinity ? value : most), 0);
 
+function rewritingNote({ rewritten }) {
+  const text = `The models are shown at one opset, for which ${counted(rewritten, "node")} had to be rewritten.`;
+  return rewritten > 0 && note(text);
+}
+
 function mapSection() {
   const model = currentModel();
   if (!model.nodes.length) return null;
@@ -146,10 +151,7 @@ function mapSection() {
       ),
       MEASURES[name].says,
     ),
-    model.rewritten > 0 &&
-      note(
-        `The models are shown at one opset, for which ${counted(model.rewritten, "node")} had to be rewritten.`,
-      ),
+    rewritingNote(model),
     make(
       "div.card",
       {},

@@ -47,6 +47,7 @@ function panelContent() {
       ),
     drawing(surroundings(found ? [node, ...found.nodes] : [node]), `Around ${node.name}`),
     comparison(node),
+    rewritingNote(node.model),
   ];
 }
 
