@@ -329,7 +329,7 @@ class Scope:
     @cached_property
     def consumers(self) -> dict[str, list[Node]]:
         """The nodes of this scope that read each value, through their subgraphs too."""
-        consumers = defaultdict(list)
+        consumers: dict[str, list[Node]] = defaultdict(list)
         for node in self.nodes:
             for name in node.reads:
                 if not (readers := consumers[name]) or readers[-1] is not node:

@@ -13,10 +13,10 @@ def in_dependency_order(
     nodes: list[_Node], given: Iterable[str], error: Callable[[str], Exception]
 ) -> list[_Node]:
     """The nodes as they are if each follows its producers, and otherwise moved as little as needed."""
-    given, later = {"", *given}, set[str]()
+    given, ahead = {"", *given}, set[str]()
     for node in reversed(nodes):
-        later.update(node.outputs)
-        if not later.isdisjoint(node.reads) and later.intersection(node.reads) - given:
+        ahead.update(node.outputs)
+        if not ahead.isdisjoint(node.reads) and ahead.intersection(node.reads) - given:
             break
     else:
         return nodes

@@ -38,12 +38,8 @@ def bodies_under(body: Body) -> Iterator[Body]:
 
 
 def _roots(model: ModelProto) -> list[Body]:
-    steps = model.training_info
-    return [
-        model.graph,
-        *model.functions,
-        *(g for step in steps for g in (step.initialization, step.algorithm)),
-    ]
+    training = (graph for step in model.training_info for graph in (step.initialization, step.algorithm))
+    return [model.graph, *model.functions, *training]
 
 
 def bodies(model: ModelProto) -> Iterator[Body]:
