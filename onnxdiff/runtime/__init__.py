@@ -10,6 +10,7 @@ from onnxdiff.runtime.engines.bundled.session import (
     has_device,
     require_implementations,
 )
+from onnxdiff.runtime.engines.bundled.sharing import SharedResults
 from onnxdiff.runtime.session import Observer, Runtime, RuntimeFailure, Session, Stage
 
 __all__ = [
@@ -30,9 +31,15 @@ class _BundledRuntime(Runtime):
     observes_nodes = BundledSession.observes_nodes
     has_every_kernel = BundledSession.has_every_kernel
     version = ""
+    _shared: SharedResults | None = None
 
     def __call__(self, model: Model, options: RunOptions, *, limited: bool = False) -> Session:
-        return BundledSession(model, options, limited=limited)
+        return BundledSession(model, options, limited=limited, shared=self._shared)
+
+    def sharing(self) -> Runtime:
+        runtime = _BundledRuntime(self.name)
+        runtime._shared = SharedResults()
+        return runtime
 
 
 def runtime_named(text: str) -> Runtime:

@@ -121,3 +121,7 @@ class Runtime(ABC):
     def as_deployed(self) -> Runtime:
         """With the settings that its users get by default."""
         return self
+
+    def sharing(self) -> Runtime:
+        """For two models that are traced in step: what both would compute alike may be computed once."""
+        return self

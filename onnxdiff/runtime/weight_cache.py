@@ -94,6 +94,10 @@ class WeightCache:
             return read_only(self._weights.mapped(stored.tensor))
         return read_only(self._weights.array(stored.tensor))
 
+    def skip(self, stored: Stored) -> None:
+        """The run that it may have been left for does without it."""
+        self._handed_over.pop(stored.key, None)
+
     def end_trace(self) -> None:
         self.traces -= 1
         if not self.traces:

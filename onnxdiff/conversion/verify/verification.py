@@ -67,7 +67,7 @@ def verify(
     undefined_on: Mapping[Node, EdgeCase] | None = None,
 ) -> Verification:
     """`undefined_on` has the edge cases on which the rewrite of a node may differ."""
-    runtime, samples = runtime_named(options.runtime), Samples([source], options)
+    runtime, samples = runtime_named(options.runtime).sharing(), Samples([source], options)
     checker = RewriteChecker(source, result, rewrites, options, undefined_on or {})
     recorder, seen = Recorder(), Observations()
     comparator = Comparator(Side(source, runtime), Side(result, runtime), options, samples.limited)

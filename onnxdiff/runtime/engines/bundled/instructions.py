@@ -18,6 +18,7 @@ from onnxdiff.model.inference.forward import node_error
 from onnxdiff.opsets import traits
 from onnxdiff.runtime.dispatch import Operator, operator_at
 from onnxdiff.runtime.engines.bundled.devices import Host
+from onnxdiff.runtime.engines.bundled.sharing import SharedResults
 from onnxdiff.runtime.limits import Limits
 from onnxdiff.runtime.random_numbers import RandomNumbers
 from onnxdiff.runtime.registry import Array, Built, Kernel
@@ -36,6 +37,7 @@ class Run:
     observe: Observer | None = None
     may_fall_back: bool = False
     """Whether onnxruntime may run the nodes that nothing else can."""
+    shared: SharedResults | None = None
 
 
 class Context(Protocol):
@@ -120,33 +122,48 @@ class IdentityInstruction(Instruction):
 
 
 class KernelInstruction(Instruction):
-    __slots__ = ("_attributes", "_has_graphs", "_is_random", "_is_warm", "_kernel", "_signature")
+    __slots__ = ("_attributes", "_has_graphs", "_is_random", "_is_warm", "_kernel", "_operator", "_written")
 
     def __init__(
         self, node: Node, operator: Operator, kernel: Kernel, written: Mapping[str, AttributeProto]
     ) -> None:
         super().__init__(node)
-        self._kernel = kernel
+        self._operator, self._kernel, self._written = operator, kernel, written
         self._is_warm = False
         self._is_random = node.op_type in traits.RANDOM
-        self._signature = operator.signature
-        self._has_graphs = False
-        self._attributes = attributes = dict(operator.defaults)
-        for name, proto in written.items():
-            if proto.HasField("g"):
-                self._has_graphs = True
-            elif name != "consumed_inputs" and name[:2] != "__":
-                value = decode(proto, node.scope.model.weights)
-                attributes[name] = read_only(value) if proto.HasField("t") else value
-        if operator.takes_call:
-            attributes["call"] = NodeCall(
-                node, node.op_type, operator.version, tuple(map(bool, node.outputs))
-            )
+        self._has_graphs = bool(written) and any(proto.HasField("g") for proto in written.values())
+        self._attributes: Mapping[str, Any] | None = None
+
+    def _decoded(self) -> Mapping[str, Any]:
+        """Not before they are needed: those of a forest are millions of numbers."""
+        if self._attributes is None:
+            node, operator = self.node, self._operator
+            attributes = dict(operator.defaults)
+            for name, proto in self._written.items():
+                if not proto.HasField("g") and name != "consumed_inputs" and name[:2] != "__":
+                    value = decode(proto, node.scope.model.weights)
+                    attributes[name] = read_only(value) if proto.HasField("t") else value
+            if operator.takes_call:
+                attributes["call"] = NodeCall(
+                    node, node.op_type, operator.version, tuple(map(bool, node.outputs))
+                )
+            self._attributes = attributes
+        return self._attributes
 
     def compute(self, frame: Context, inputs: list[Any]) -> Sequence[Any]:
-        run, attributes = frame.run, self._attributes
-        if not self._is_warm and self._signature and len(inputs) > 1:
-            self._signature.check_types(inputs)
+        node, operator, shared = self.node, self._operator, frame.run.shared
+        if not self._is_warm and operator.signature and len(inputs) > 1:
+            operator.signature.check_types(inputs)
+        is_pure = not (self._has_graphs or self._is_random or node.op_type == "Gradient")
+        if not (shared and is_pure) or node.scope.owner:
+            return self._launch(frame, inputs)
+        if (outputs := shared.take(node, operator, inputs, frame.run.device.weights)) is None:
+            unread = tuple(inputs)
+            shared.leave(node, operator, unread, outputs := self._launch(frame, inputs))
+        return outputs
+
+    def _launch(self, frame: Context, inputs: list[Any]) -> Sequence[Any]:
+        run, attributes = frame.run, self._decoded()
         if self.node.op_type == "Gradient":
             attributes = {**attributes, "frame": frame, "scope": self.node.scope}
         elif self._has_graphs:
@@ -164,7 +181,7 @@ class KernelInstruction(Instruction):
         """Some schemas call an attribute optional without which the operator means nothing."""
         parameters = inspect.signature(self._kernel.function).parameters.values()
         required = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is p.empty}
-        missing = required.difference(self._attributes, self.node.attribute_protos(), ("frame", "scope"))
+        missing = required.difference(self._decoded(), self.node.attribute_protos(), ("frame", "scope"))
         return f"it lacks the attribute `{min(missing)}`" if missing else super().fault(inputs)
 
 

@@ -16,6 +16,7 @@ from onnxdiff.runtime.engines.bundled.devices import Cuda, Host
 from onnxdiff.runtime.engines.bundled.execution import Frame
 from onnxdiff.runtime.engines.bundled.instructions import Run
 from onnxdiff.runtime.engines.bundled.plan import Plan, compiled
+from onnxdiff.runtime.engines.bundled.sharing import SharedResults
 from onnxdiff.runtime.feeds import checked_feeds
 from onnxdiff.runtime.limits import Limits
 from onnxdiff.runtime.random_numbers import RandomNumbers
@@ -28,10 +29,13 @@ from onnxdiff.util import progress
 class BundledSession(Session):
     observes_nodes = has_every_kernel = True
 
-    def __init__(self, model: Model, options: RunOptions, *, limited: bool = False) -> None:
+    def __init__(
+        self, model: Model, options: RunOptions, *, limited: bool = False, shared: SharedResults | None = None
+    ) -> None:
         super().__init__(model, options, limited=limited)
         weights, index = cache_for(model.weights), cuda_index(options.device)
         self._device = Host(weights) if index is None else Cuda(weights, index, self.host_nodes)
+        self._shared = shared if index is None else None
         self._plan = Plan(model.graph)
         self._plans = {model.graph: self._plan}
 
@@ -65,6 +69,7 @@ class BundledSession(Session):
         is_wanted = bool if names is None else set(names).__contains__
         with self._memory_guard(), device.active():
             frame = self._frame(feeds, observe)
+        frame.run.shared = self._shared
         device.weights.traces += 1
         try:
             for instruction in self._plan.instructions:
@@ -82,6 +87,8 @@ class BundledSession(Session):
                     yield name, value
         finally:
             device.weights.end_trace()
+            if self._shared:
+                self._shared.clear()
 
     @contextmanager
     def _memory_guard(self) -> Iterator[None]:
