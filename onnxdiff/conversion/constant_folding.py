@@ -25,33 +25,36 @@ class ConstantFolder:
         """`type_of` tells the sizes that a Shape node reads. By default they are the inferred ones."""
         self.type_of = type_of or (lambda scope, name: scope.type(name))
         self._values: dict[_Key, NDArray[Any] | None] = {}
-        self._is_fixed: dict[_Key, bool] = {}
+        self._fixed: dict[_Key, list[_Key] | None] = {}
+        """The sources of each value, or None if it is not fixed."""
 
     def is_fixed(self, scope: Scope, name: str) -> bool:
         """Whether only constants and shapes feed the value. Nothing is computed."""
-        pending = [key] if (key := scope.origin(name)) else []
+        return (key := scope.origin(name)) is not None and self._fixed_sources(key) is not None
+
+    def _fixed_sources(self, key: _Key) -> list[_Key] | None:
+        fixed = self._fixed
+        pending = [] if key in fixed else [(key, _sources(*key))]
         while pending:
-            sources = _sources(*pending[-1])
-            open_ones = [source for source in sources or () if source not in self._is_fixed]
-            if open_ones and pending[-1] not in self._is_fixed:
-                pending += open_ones
+            top, sources = pending[-1]
+            if open_ones := [source for source in sources or () if source not in fixed]:
+                pending += [(source, _sources(*source)) for source in open_ones]
             else:
-                done = pending.pop()
-                self._is_fixed[done] = sources is not None and all(map(self._is_fixed.get, sources))
-        return key is not None and self._is_fixed[key]
+                fixed[top] = None if None in map(fixed.get, sources or ()) else sources
+                pending.pop()
+        return fixed[key]
 
     def value(self, scope: Scope, name: str) -> NDArray[Any] | None:
-        key = scope.origin(name)
-        if key is None or not self.is_fixed(scope, name):
+        key, values = scope.origin(name), self._values
+        if key is None or self._fixed_sources(key) is None:
             return None
-        pending = [key]
+        pending = [] if key in values else [key]
         while pending:
-            open_ones = [source for source in _sources(*pending[-1]) or () if source not in self._values]
-            if open_ones:
+            if open_ones := [source for source in self._fixed[pending[-1]] or () if source not in values]:
                 pending += open_ones
-            elif (done := pending.pop()) not in self._values:
-                self._values[done] = self._compute(*done)
-        return self._values[key]
+            elif (done := pending.pop()) not in values:
+                values[done] = self._compute(*done)
+        return values[key]
 
     def _compute(self, scope: Scope, name: str) -> NDArray[Any] | None:
         node = scope.producers.get(name)

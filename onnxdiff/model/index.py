@@ -385,7 +385,7 @@ class Scope:
     def home(self, name: str) -> Scope | None:
         """The scope, this one or one around it, that defines the value."""
         scope: Scope | None = self
-        while scope and not scope.defines(name):
+        while scope is not None and name not in scope.producers and not scope.defines(name):
             scope = scope.parent
         return scope
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from copy import deepcopy
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,13 @@ def type_name(kind: int | np.dtype[Any]) -> str:
 
 def shape_of(value_type: TypeProto | None) -> Shape | None:
     """None when the rank is unknown."""
-    return None if value_type is None else _dims(value_type.tensor_type)
+    return None if value_type is None else _shape_in(value_type.SerializeToString())
+
+
+@lru_cache(maxsize=1 << 12)
+def _shape_in(serialized: bytes) -> Shape | None:
+    """A model has few distinct types, and serializing one is far quicker than reading its fields."""
+    return _dims(TypeProto.FromString(serialized).tensor_type)
 
 
 def merged_shape(known: Shape | None, declared: Shape | None) -> Shape | None:

@@ -21,6 +21,7 @@ from onnxdiff.model import Node, Scope
 from onnxdiff.model.inference.forward import infer_outputs
 from onnxdiff.opsets import traits
 from onnxdiff.opsets.types import shape_of
+from onnxdiff.opsets.validation import signature_at
 
 Dim = int | Polynomial
 Dims = tuple[Dim, ...]
@@ -51,7 +52,8 @@ def fused_transposes(node: Node) -> tuple[bool, bool] | None:
 
 def input_named(node: Node, name: str) -> str:
     """Empty where it is omitted, or an attribute at the node's opset."""
-    names = [parameter.name for parameter in node.schema.inputs] if node.schema else []
+    signature = signature_at(node.domain, node.op_type, node.opset)
+    names = signature.input_names if signature else []
     return node.input(names.index(name)) if name in names else ""
 
 
