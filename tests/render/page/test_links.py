@@ -21,8 +21,8 @@ def test_the_map_folds_the_layers_and_colours_those_that_changed(page):
     def coloured():
         return page.each("#map .cells a:not(.heat-0)", "e.title")
 
-    acts = [f"encoder.layer.{layer}.act: 1" for layer in (1, 3, 10)]
-    assert coloured() == ["encoder: 3", *(act.replace(".act", "") for act in acts), *acts, "head: 1"]
+    layers = [f"encoder.layer.{layer}{rest}" for rest in (": 33%", ".act: 100%") for layer in (1, 3, 10)]
+    assert coloured() == ["encoder: 8.3%", *layers, "head: 50%"]
     page.click("#map .button", "Weight error")
     assert coloured() == ["encoder: 0.5", "encoder.layer.2: 0.5", "encoder.layer.2.dense: 0.5"]
 
@@ -32,6 +32,7 @@ def test_a_module_narrows_the_findings_the_drawings_and_the_charts(page):
     page.click("#map a[title^='encoder.layer.3:']")
     assert page.texts("#results .group > button")[0].startswith("1 of 3 ")
     assert page.texts("#regions figcaption a") == [ACT(3)]
+    assert page.text("#panel .title") == ACT(3)
     assert len(page.texts("#errors .dot")) == 3
     assert not page.texts("#weights")
     page.click("#map .row .name", "act")

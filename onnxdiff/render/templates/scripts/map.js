@@ -3,7 +3,7 @@
 const [MOST_CELLS, MOST_LABELLED, ROWS_AT_FIRST] = [48, 12, 22];
 const REPEATED = /([._])\d+$/;
 
-/** Each gives a node's own value. A module has the largest value in it, or else their sum. */
+/** Each gives a node's own value. A module has the largest value in it, or else their mean. */
 const MEASURES = {
   own: {
     title: "Own error",
@@ -13,8 +13,8 @@ const MEASURES = {
   },
   graph: {
     title: "Graph change",
-    says: "How many of its nodes were added, removed or changed.",
-    isCount: true,
+    says: "The share of its nodes that were added, removed or changed.",
+    isShare: true,
     has: (model) => model.nodes.some(MEASURES.graph.of),
     of: (node) => Number(node.status !== "same" && node.isNode),
   },
@@ -62,11 +62,17 @@ class ModuleTree {
   }
 
   valuesOf(name) {
-    const { of, isCount } = MEASURES[name];
-    if (this.values[name]) return this.values[name];
-    const values = (this.values[name] = new Float64Array(this.model.modules.length));
-    const add = ({ id }, value) => (values[id] = isCount ? values[id] + value : Math.max(values[id], value));
-    for (const node of this.model.nodes) add(node.module, of(node));
+    const { of, isShare } = MEASURES[name];
+    if (!isShare) return (this.values[name] ??= this.#rolledUp(of, Math.max));
+    const sum = (valueOf) => this.#rolledUp(valueOf, (a, b) => a + b);
+    this.sizes ??= sum((node) => Number(node.isNode));
+    return (this.values[name] ??= sum(of).map((count, id) => count && count / this.sizes[id]));
+  }
+
+  #rolledUp(valueOf, combine) {
+    const values = new Float64Array(this.model.modules.length);
+    const add = ({ id }, value) => (values[id] = combine(values[id], value));
+    for (const node of this.model.nodes) add(node.module, valueOf(node));
     for (const module of this.model.modules.slice(1).reverse()) add(module.parent, values[module.id]);
     return values;
   }
@@ -120,17 +126,10 @@ function mapSection() {
     for (let row = chosen[0]?.row.parent; row; row = row.parent) row.isOpen = true;
   tree.revealed = state.module;
 
-  // A count is set against the others of its depth, since a parent has the sum of its children.
-  const scales = MEASURES[name].isCount
-    ? groupedBy(model.modules, (module) => module.row.depth)
-    : new Map([[undefined, model.modules]]);
-  for (const [depth, modules] of scales)
-    scales.set(depth, largestFinite(modules.map((module) => values[module.id])));
-  const view = {
-    values,
-    chosen: new Set(chosen),
-    scaleOf: (row) => scales.get(row.depth) ?? scales.get(undefined),
-  };
+  const format = MEASURES[name].isShare
+    ? (share) => `${figure(Number((share * 100).toPrecision(2)))}%`
+    : figure;
+  const view = { values, format, chosen: new Set(chosen), scale: largestFinite(values) };
   const choices = tree.measures.map((each) =>
     link("a.button", { colour: each }, { "aria-current": each === name }, MEASURES[each].title),
   );
@@ -182,15 +181,15 @@ function rowElement(row, view) {
       chosen.size === 1 && chosen.has(currentModel().modules[id]) ? Infinity : values[id],
     );
     const value = values[module.id];
-    const says = `${module.path}: ${figure(value)}${modules.length > 1 ? `, one of ${modules.length} here` : ""}`;
+    const says = `${module.path}: ${view.format(value)}${modules.length > 1 ? `, one of ${modules.length} here` : ""}`;
     const attributes = {
       title: says,
       "aria-label": says,
       "aria-current": chosen.size === 1 && chosen.has(module),
       "data-key": `cell ${module.path}`,
     };
-    const text = row.modules.length <= MOST_LABELLED && value > 0 && make("span", {}, figure(value));
-    return link(`a.${heatOf(value, view.scaleOf(row))}`, choose(module.path), attributes, text);
+    const text = row.modules.length <= MOST_LABELLED && value > 0 && make("span", {}, view.format(value));
+    return link(`a.${heatOf(value, view.scale)}`, choose(module.path), attributes, text);
   }
   const inner = make("div", {}, row.isOpen && rowList(row, view));
   function onclick({ currentTarget }) {
@@ -237,7 +236,7 @@ function nodeList(modules, measure, root) {
   if (!listed.length) return null;
   listed.sort((a, b) => (listed.length > 24 && byMagnitude(sizeOf(a), sizeOf(b))) || a.id - b.id);
   const chip = (node) => {
-    const value = !measure.isCount && measure.of(node);
+    const value = !measure.isShare && measure.of(node);
     const text = [
       MARKS[node.status],
       node.isNode ? node.label : node.name,

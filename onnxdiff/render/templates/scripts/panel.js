@@ -3,14 +3,13 @@
 /** Where there is room the panel always shows something: at first the main culprit, or the first change. */
 function panelNode() {
   const model = currentModel();
-  const ofFinding = (found) => (found?.model === model ? found.nodes[0] : undefined);
-  return (
-    currentNode() ??
-    ofFinding(currentFinding()) ??
-    model.culprits[0]?.nodes[0] ??
-    ofFinding(findings.find((found) => found.entry.level !== "cosmetic" && ofFinding(found))) ??
-    model.nodes.find((node) => node.isNode)
-  );
+  const chosen = currentNode() ?? (currentFinding()?.model === model ? currentFinding().nodes[0] : null);
+  if (chosen) return chosen;
+  const modules = chosenModules();
+  const isInside = (node) => node?.model === model && (!modules || modules.has(node.module));
+  const leads = (each) => each.entry?.level !== "cosmetic" && isInside(each.nodes[0]);
+  const first = model.culprits.find(leads) ?? findings.find(leads);
+  return first?.nodes[0] ?? model.nodes.find((node) => node.isNode && isInside(node));
 }
 
 function panelContent() {
