@@ -11,6 +11,8 @@ from onnxdiff.findings import Finding, Outcome, Report
 from onnxdiff.render import outline
 from onnxdiff.rules.conversions import CONVERSION_BLOCKED
 
+_PASSING = ("converted", "unchanged", "skipped")
+
 Record = dict[str, Any]
 Data = Mapping[str, Any]
 Strip = tuple[str, list[Record]]
@@ -26,9 +28,7 @@ def strips_of(report: Report) -> dict[str, list[Record]]:
         return {"": _strips(report.data, blockers[""], report.outcome is Outcome.PASSED)}
     batch = report.data.get("models", ()) if report.kind == "conversions" else ()
     files = {PurePath(data["source"]).as_posix(): data for data in batch}
-    return {
-        file: _strips(data, blockers[file], data["status"] == "converted") for file, data in files.items()
-    }
+    return {file: _strips(data, blockers[file], data["status"] in _PASSING) for file, data in files.items()}
 
 
 def _strips(data: Data, blockers: Sequence[Finding], has_passed: bool) -> list[Record]:
@@ -88,10 +88,12 @@ def _refusal(nearest: Mapping[str, int], blockers: Sequence[Finding]) -> Iterato
 def _moves(data: Data, has_passed: bool) -> Iterator[Strip]:
     if not has_passed:
         result = "blocked", "the result, which did not pass verification"
-    elif data.get("verification"):
+    elif not (verification := data.get("verification")):
+        result = "converts", "the result, not verified"
+    elif verification["whole_model"]:
         result = "works", "the result, verified"
     else:
-        result = "converts", "the result, not verified"
+        result = "converts", "the result, of which only the rewrites were verified"
     for label, (start, end) in data.get("opsets", {}).items():
         source = [_cell(start, "untried", "the source")] if start and start != end else []
         yield f"{label} opset", [*source, _cell(end, *result, is_own=True)]
