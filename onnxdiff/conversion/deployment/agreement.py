@@ -24,7 +24,9 @@ ACROSS_RUNTIMES = 1e-3
 NARROW, NARROW_OF_PEAK = 0.1, 0.05
 """In 8 or 16 bits they also round at other places: one fuses what another computes step by step. Then no
 element may be off by more than the second share of the output's largest magnitude either."""
-_FEWEST_IN_SLICE = 4
+_ROUNDING = 1e-4
+"""The relative error of a whole output up to which its quiet elements are judged by its loud ones."""
+_FEWEST_IN_SLICE, _FEWEST_FOR_PEAK = 4, 64
 _PICKERS = "ArgMax", "ArgMin", "TopK"
 
 
@@ -96,9 +98,12 @@ class Agreement:
         if name in self._quantized and _is_quantized(expected) and _is_quantized(actual):
             options = replace(options, atol=1 if options.atol is None else options.atol)
         found = measure(expected, actual, options, least_rtol=rtol)
-        if not (found.agrees and found.max_abs):
-            return found
         if options.rtol is not None or options.atol is not None or not is_float(expected):
+            return found
+        if not found.agrees:
+            is_slight = found.unmasked <= _ROUNDING and _is_within_peaks(expected, actual)
+            return replace(found, agrees=is_slight)
+        if not found.max_abs:
             return found
         largest = peak(expected)
         is_far = rtol == NARROW and found.max_abs > max(NARROW_OF_PEAK * largest, NOISE_FLOOR)
@@ -115,6 +120,24 @@ def _are_as_good(scores: NDArray[Any], old: NDArray[Any], new: NDArray[Any], axi
         of_size = rtol * (np.abs(wanted) + typical_magnitude(scores.reshape(-1)))
         is_near = (old == new) | (np.abs(picked - wanted) <= np.fmin(of_range, of_size))
     return bool(is_near.all() and np.diff(np.sort(new, axis), axis=axis).all())
+
+
+def _is_within_peaks(expected: NDArray[Any], actual: NDArray[Any]) -> bool:
+    """Most of a sound or a heat map is near zero, so its typical magnitude says little about its rounding."""
+    if expected.size < _FEWEST_FOR_PEAK * _FEWEST_FOR_PEAK:
+        return False
+    largest = peak(expected)
+    with np.errstate(invalid="ignore"):
+        sizes, error = np.fmin(np.abs(expected), largest), np.nan_to_num(np.abs(actual - expected), nan=0)
+    for axis in range(expected.ndim):
+        others = tuple(other for other in range(expected.ndim) if other != axis)
+        is_long = expected.size >= _FEWEST_FOR_PEAK * expected.shape[axis]
+        if (
+            is_long
+            and (error.max(others) > np.maximum(ACROSS_RUNTIMES * sizes.max(others), NOISE_FLOOR)).any()
+        ):
+            return False
+    return bool(error.max() <= ACROSS_RUNTIMES * largest)
 
 
 def _loses_a_slice(expected: NDArray[Any], actual: NDArray[Any], floor: float) -> bool:

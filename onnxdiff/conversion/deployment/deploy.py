@@ -173,6 +173,8 @@ def _refuse(deployment: Deployment, before: Report, options: RunOptions) -> NoRe
     if deployment.needs_static:
         sizes = "" if options.inputs else ", with --dim or --inputs for the sizes"
         verdict = f"Refused: it works on {title} only with fixed shapes. Add --static{sizes}."
+    elif obstacle.refusal and not obstacle.where and obstacle.subject != "the model":
+        verdict = f"Refused: {title} does not take {obstacle.subject}, and the model cannot leave it."
     else:
         verdict = f"Refused: no form of {obstacle.subject} was found that works on {title}."
     findings = sorted(deployment.findings(is_fixed=False), key=lambda finding: finding.severity.rank)

@@ -159,7 +159,7 @@ class Search:
         if remedy.does in self.ruled_out:
             return self.ruled_out[remedy.does]
         if not self._within.opsets.keys().isdisjoint(remedy.target.opsets):
-            return f"it takes another opset than --to asks for, as {remedy.target}"
+            return f"it takes {remedy.target}, which is not what --to asks for"
         result = remedy.apply(model)
         if isinstance(result, Model) and not _is_within(result, self._within):
             return "it takes what --without leaves out"

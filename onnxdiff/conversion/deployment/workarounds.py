@@ -204,6 +204,23 @@ def flat_indices(node: Node, edit: Edit) -> None:
     edit.replace(node, reshape(edit, picked, *shape))
 
 
+def _has_steps(node: Node) -> bool:
+    return bool(node.input(4)) and not np.all(node.scope.small_constant(node.input(4)) == 1)
+
+
+@workaround("Slice", does="with steps becomes a Gather", suits=_has_steps)
+def gathered(node: Node, edit: Edit) -> None:
+    x = node.inputs[0]
+    starts, ends, steps = (edit.value(node.input(at), "its bounds").tolist() for at in (1, 2, 4))
+    axes = edit.value(node.input(3), "axes").tolist() if node.input(3) else range(len(starts))
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        size = edit.size(node.inputs[0], axis)
+        # Python takes a start before the first element for an empty slice, where ONNX clamps it.
+        indices = np.arange(size)[max(start, -size) : end : step]
+        x = edit.op.Gather(x, indices, axis=axis % edit.rank(node.inputs[0]))
+    edit.replace(node, x)
+
+
 @workaround(
     "Squeeze",
     "Unsqueeze",

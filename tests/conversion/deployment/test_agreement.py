@@ -67,3 +67,19 @@ def test_another_index_passes_only_if_its_score_is_as_good(name, actual, expecte
     right = np.array({"best": [0], "top": [[0, 1, 2]]}[name])
     found = Agreement(load(parse(source, 18)), RunOptions()).of(name, right, np.array(actual), feeds)
     assert found.agrees == expected
+
+
+@pytest.mark.parametrize(("error", "expected"), [(2e-5, True), (2e-3, False), (np.nan, False)])
+def test_a_quiet_sample_of_a_sound_is_judged_by_the_loud_ones(error, expected):
+    sound = np.random.default_rng(0).normal(size=(1, 20_000)).astype(np.float32) / 4
+    sound[:, 3000:] /= 1000
+    actual = sound.copy()
+    actual[0, 5000] += error
+    assert agrees("plain", sound, actual) == expected
+
+
+def test_one_score_is_not_judged_by_the_coordinates():
+    boxes = np.tile(np.float32([3000, 2000, 0.01, 0.01, 0.01, 0.01, 0.01, 0.01, 0.01, 0.5]), (1000, 1))
+    actual = boxes.copy()
+    actual[7, -1] += 0.01
+    assert not agrees("plain", boxes, actual)

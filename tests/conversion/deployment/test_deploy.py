@@ -8,7 +8,9 @@ import onnxruntime
 import pytest
 
 import onnxdiff
+from onnxdiff.conversion.deployment.location import first_failing
 from onnxdiff.conversion.deployment.workarounds import BY_OPERATOR, workaround
+from onnxdiff.model import load
 from tests.conversion.deployment.picky_backend import PICKY
 from tests.runtime import faulty_backend as faults
 from tests.runtime.faulty_backend import FAULTY
@@ -274,3 +276,10 @@ def test_other_random_numbers_are_no_fault(body):
     source = model(body, declared="<float ratio = {0.5}, bool trains = {1}>")
     with onnxdiff.convert(source, target=f"onnxruntime@{sys.executable}") as conversion:
         assert conversion.report.data["unchanged"]
+
+
+def test_a_fixed_shape_is_not_tried_as_an_output_of_its_own():
+    source = load(parse("g (float[3, 2] x) => (float[3, 2] y) { s = Shape(x) y = Reshape(x, s) }", 18, 8))
+    tried = []
+    first_failing(source, lambda part: tried.append(part.graph.outputs), set())
+    assert list(map(list, tried)) == [["y"]]

@@ -12,6 +12,7 @@ from tests.support import parse, run_onnxruntime
 CONSTANTS = """float zero = {0}, float[4] row = {1, 0, -1, 2}, float[3] three = {1, 2, 3},
     int64[2] axes = {0, -1}, bool[4] mask = {1, 0, 0, 1},
     int64[1] first = {0}, int64[2, 2] picks = {0, 2, -1, 1}, int64[4] wide = {2, 1, 1, 1},
+    int64[2] starts = {-1, -9}, int64[2] ends = {-9, 9}, int64[2] steps = {-1, 2},
     float[3, 1, 2] kernel = {1, 2, 3, 4, 5, 6}, float[4, 1] column = {1, 2, 3, 4}"""
 LOGIC = "a = Greater(x, zero) b = Less(x, row) "
 CASES = [
@@ -38,6 +39,8 @@ CASES = [
     "y = BatchNormalization(x, three, three, three, three)",
     "b = Less(x, row) i = Cast<to = 7>(b) y = CumSum<reverse = 1>(i, first)",
     "i = Cast<to = 9>(x) f = Cast<to = 1>(i) y = ArgMax<axis = -2, keepdims = 0>(f)",
+    "y = Slice(x, starts, ends, axes, steps)",
+    "y = Slice(x, ends, starts, , steps)",
     "y = Flatten<axis = 2>(x)",
     "y = Expand(x, wide)",
     f"{LOGIC} y = Expand(a, wide)",
