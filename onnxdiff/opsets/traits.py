@@ -121,6 +121,11 @@ REQUANTIZES = _named(
     "QLinearMul QLinearReduceMean QLinearSigmoid QLinearSoftmax QLinearWhere"
 )
 """onnxruntime's own operators that round their result to a quantized type."""
+KEEPS_LEADING_SIZES = _named(
+    "BiasGelu FastGelu Gelu LayerNormalization MatMulBnb4 MatMulNBits QuickGelu RotaryEmbedding "
+    "SimplifiedLayerNormalization SkipLayerNormalization SkipSimplifiedLayerNormalization"
+)
+"""Those of its own whose result has the sizes of the first input, the last one aside."""
 QUANTIZES_STATE = {"DynamicQuantizeLSTM": 10}
 """Those of its own that quantize their state at each step, and the input that scales the state's product."""
 SKIPS_HIDDEN_KEYS = _named("Attention GroupQueryAttention MultiHeadAttention QAttention")

@@ -219,7 +219,12 @@ class SymbolicShapes:
         a, b, turns = self._shape_of(node, 0), self._shape_of(node, 1), fused_transposes(node)
         if turns and a and b and min(len(a), len(b)) > 1:
             return *self.broadcast_shapes([a[:-2], b[:-2]]), a[turns[0] - 2], b[-1 - turns[1]]
-        return self._onnx_shape(node, name)
+        is_product = node.op_type in ("DynamicQuantizeMatMul", "MatMulIntegerToFloat") and len(b or ()) == 2
+        # The fourth output of a Skip form is the sum that it normalizes.
+        is_result = name in (node.output(0), node.output(3))
+        if a and is_result and (is_product or node.op_type in traits.KEEPS_LEADING_SIZES):
+            return *a[:-1], None
+        return None
 
     def _onnx_shape(self, node: Node, name: str) -> _Guess | None:
         scope, values = node.scope, dict[str, NDArray[Any] | None]()

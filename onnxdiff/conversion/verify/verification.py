@@ -20,6 +20,7 @@ from onnxdiff.model.edit.rewrite import Rewrite
 from onnxdiff.model.inference.declarations import Contradiction
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import Observer, runtime_named
+from onnxdiff.runtime.fallback import has_onnxruntime
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +46,14 @@ class Verification:
 
     def distance_on_onnxruntime(self, source: Model) -> float | None:
         """From the source as onnxruntime itself rounds it, if that is beyond the tolerance."""
-        if (run := self.conclusive_run) is None:
+        if (run := self.conclusive_run) is None or not has_onnxruntime():
             return None
         comparator = self.judgement.comparator
         try:
             # Under limits it would not pack the weights, and so would take other kernels.
-            session = runtime_named("onnxruntime")(source, comparator.options, limited=False)
+            session = runtime_named("onnxruntime")(
+                source, RunOptions(seed=comparator.options.seed), limited=False
+            )
             theirs = session.run(run.feeds)
         except RunError:
             return None

@@ -190,6 +190,9 @@ def group_norm(
 ) -> Value:
     require(activation in (0, 1), "activation must be 0 or 1")
     y = x.wide.transpose(0, 3, 1, 2) if channels_last else x.wide
+    # For a norm that has no weights, onnxruntime's optimizer writes one number for all channels.
+    channels = op.vector(x.size(3 if channels_last else 1))
+    gamma, beta = (op.Expand(each, channels) if each.shape == (1,) else each for each in (gamma, beta))
     y = op.GroupNormalization(y, gamma.like(y), beta.like(y), num_groups=groups, epsilon=epsilon)
     y = y * op.Sigmoid(y) if activation else y
     return (y.transpose(0, 2, 3, 1) if channels_last else y).like(x)

@@ -69,3 +69,15 @@ def test_it_sees_equal_sizes_that_onnx_does_not(write):
     shapes = SymbolicShapes(scope)
     assert scope.shape(y) != scope.shape(x)
     assert shapes.shape(scope, y) == shapes.shape(scope, x)
+
+
+def test_computed_sizes_pass_through_onnxruntimes_own_operators():
+    g = Graph(14)
+    x = g.Concat(g.input("b", "s", 4), g.input("b", "t", 4), axis=1)
+    g.nodes.append(helper.make_node("LayerNormalization", [x, g.weight(4)], ["normed"]))
+    g.nodes.append(helper.make_node("FastGelu", ["normed"], ["y"], domain="com.microsoft"))
+    outputs = [helper.make_tensor_value_info("y", 1, None)]
+    graph = helper.make_graph(g.nodes, "g", g.inputs, outputs, g.initializers)
+    scope = load(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 14)])).graph
+    shapes = SymbolicShapes(scope)
+    assert shapes.shape(scope, "y") == shapes.shape(scope, x)

@@ -92,9 +92,9 @@ def _group_norm(x, gamma, beta, groups, activation):
     return (y / (1 + np.exp(-y)) if activation else y).astype(x.dtype)
 
 
-@given(generators, opsets, half_or_single, st.sampled_from([1, 2, 6]), flags, flags)
-def test_group_norm(rng, opset, dtype, groups, activation, channels_last):
-    x, gamma, beta = normal(rng, 2, 3, 4, 6, dtype=dtype), normal(rng, 6), normal(rng, 6)
+@given(generators, opsets, half_or_single, st.sampled_from([1, 2, 6]), flags, flags, st.sampled_from([6, 1]))
+def test_group_norm(rng, opset, dtype, groups, activation, channels_last, weights):
+    x, gamma, beta = normal(rng, 2, 3, 4, 6, dtype=dtype), normal(rng, weights), normal(rng, weights)
     y = _group_norm(x, gamma, beta, groups, activation)
     x, y = (value if channels_last else value.transpose(0, 3, 1, 2) for value in (x, y))
     attributes = {"groups": groups, "activation": activation, "channels_last": channels_last}
