@@ -128,8 +128,10 @@ class Correspondence:
         if not edges and len(old.edges) == len(new.edges) == 1:
             self._last_steps(old.edges[0].steps, new.edges[0].steps)
         is_product = old.op_type == new.op_type and old.op_type in _PRODUCTS
+        is_regrouped = is_product and _regroups_factors(old, new)
         for ours, theirs in edges:
-            pending = pending.joined(self._factors_passed_on(ours, theirs, is_product))
+            own = self._edge(ours, theirs, keep_factors=is_regrouped)
+            pending = pending.joined(self._factors_passed_on(ours, theirs, own, is_product))
         if old.op_type == new.op_type == "Add" and len(edges) == 2:
             self._moved_bias(old, new)
         if pending.cancel:
@@ -146,16 +148,16 @@ class Correspondence:
             if slot in new.operands and old.kind == new.kind
         ]
 
-    def _factors_passed_on(self, old: Edge, new: Edge, is_product: bool) -> Factors:
-        """Pair the steps of an edge. A product that reads it takes over the factors that remain."""
-        own = self._edge(old, new)
+    def _factors_passed_on(self, old: Edge, new: Edge, own: Factors, is_product: bool) -> Factors:
+        """A product that reads an edge takes over the factors that remain unpaired on it."""
         factors = self._pending.get(old.source, _NONE).joined(own)
+        last = Factors(_past_shifts(own.old, old), _past_shifts(own.new, new))
         if old.source in self._pending and factors.cancel:
             self._make_up(old, new, factors)
         elif is_product and all(step.only_scales for step in old.steps if step.operands):
             return factors
-        elif is_product and not (factors.old and factors.new):
-            return Factors(_past_shifts(own.old, old), _past_shifts(own.new, new))
+        elif is_product and (last == factors or not (factors.old and factors.new)):
+            return last
         else:
             self._settle(factors)
         return _NONE
@@ -205,7 +207,7 @@ class Correspondence:
     def _is_open(self, step: Step) -> bool:
         return step not in self._settled
 
-    def _edge(self, old: Edge, new: Edge) -> Factors:
+    def _edge(self, old: Edge, new: Edge, *, keep_factors: bool) -> Factors:
         """Pair the steps: those of a kind in order if they are as many, or else by their constants."""
         kinds: dict[Hashable, tuple[list[Step], list[Step]]] = defaultdict(lambda: ([], []))
         for side, edge in enumerate((old, new)):
@@ -213,6 +215,8 @@ class Correspondence:
                 kinds[step.is_scalar_factor or step.kind][side].append(step)
         moves = [[step.kind for step in edge.steps if step.only_moves] for edge in (old, new)]
         for kind, (ours, theirs) in kinds.items():
+            if kind is True and keep_factors:
+                continue
             is_reshuffled = moves[0] != moves[1] and bool(ours) and ours[0].only_moves
             if len(ours) == len(theirs) and kind is not True and not is_reshuffled:
                 for one, other in zip(ours, theirs, strict=True):
@@ -265,6 +269,18 @@ class Correspondence:
             passed = (v for each in factors.passed for v in each.members)
             self.groups.join(*(step.vertex for step in steps), *passed)
             self.factors.append(factors)
+
+
+def _regroups_factors(*products: Operation) -> bool:
+    """Whether a fused node has more or fewer of them, so that only their product can be compared."""
+    ours, theirs = ([s for e in each.edges for s in e.steps if s.is_scalar_factor] for each in products)
+    inner = (
+        s
+        for steps, each in zip((ours, theirs), products, strict=True)
+        for s in steps
+        if s.vertex is each.members[0]
+    )
+    return len(ours) != len(theirs) and any(inner)
 
 
 def _last_shifts(edge: Edge) -> list[Step]:

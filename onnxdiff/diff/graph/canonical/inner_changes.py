@@ -10,6 +10,7 @@ from onnx import AttributeProto
 
 from onnxdiff.diff.graph.canonical.correspondence import Correspondence, Factors, OperandPair
 from onnxdiff.diff.graph.canonical.graph import Operation
+from onnxdiff.diff.graph.canonical.steps import Step
 from onnxdiff.diff.graph.canonical_attributes import Attributes, default_of, plain_item
 from onnxdiff.diff.graph.changes import Change, of_pair
 from onnxdiff.diff.graph.constants import FEW
@@ -47,16 +48,18 @@ def merged_scales(found: Correspondence) -> Iterator[Finding]:
         if old.match is not new and (name or len(factors.old) != len(factors.new)):
             was, now = (plain_item(product) for product in products)
             error = abs(products[1] - products[0]) / (abs(products[0]) or 1)
-            place = (
-                f"{name} of {new.operator}" if name else listed(step.vertex.operator for step in factors.new)
-            )
-            sources = listed(step.vertex.operator for step in factors.old)
+            place = f"{name} of {new.operator}" if name else _operators(factors.new)
+            sources = _operators(factors.old)
             yield rules.WEIGHT_FOLDED.finding(
                 old.operator, old.where,
                 f"The scale {was} of {sources} is merged into {place}, with a relative error of {error:.3g}.",
                 old=was, new=now, group=f"scale merged into {place}",
                 details={"new_where": new.where, "relative_error": error},
             )  # fmt: skip
+
+
+def _operators(steps: Sequence[Step]) -> str:
+    return listed(vertex.operator for vertex in dict.fromkeys(step.vertex for step in steps))
 
 
 def _is_rounding(factors: Factors) -> bool:

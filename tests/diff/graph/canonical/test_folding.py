@@ -67,6 +67,15 @@ def test_a_scale_or_shift_that_is_merged_into_a_layer(body, scale, weight, bias)
     assert rules(old, new) == ["nodes-replaced"] + ["weight-folded"] * changed
 
 
+@pytest.mark.parametrize(("scale", "changes"), [(0.25, []), (0.5, ["Attention scale: 0.25 -> 0.5."])])
+def test_factors_that_move_to_an_operand_with_a_bias(scale, changes):
+    start, shape = "u = MatMul(x, w) q = Add(u, b)", "1, 2, 3, 8"
+    old = weighted(f"{start} y = Attention<scale=0.25>(q, x, x)", 23, shape, w=W, b=B)
+    rest = "a = Mul(q, s) t = Transpose<perm=[0,1,3,2]>(x) p = MatMul(a, t) r = Softmax(p) y = MatMul(r, x)"
+    new = weighted(f"{start} {rest}", 23, shape, w=W, b=B, s=scale)
+    assert [f.message for f in found(old, new) if f.rule == "attribute-changed"] == changes
+
+
 def test_factors_that_become_one_attribute():
     old = weighted("a = Mul(x, s) t = Transpose(x) b = Mul(t, s) p = MatMul(a, b) y = Relu(p)", s=0.5)
     merged, other = (
