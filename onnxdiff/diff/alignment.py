@@ -11,7 +11,7 @@ from onnxdiff.diff.graph.changes import Change, of_pair
 from onnxdiff.diff.graph.dataflow import Dataflow, Vertex, value_key
 from onnxdiff.diff.graph.structure import Structure
 from onnxdiff.errors import InputError
-from onnxdiff.model import Model
+from onnxdiff.model import Model, Node
 from onnxdiff.model.edit.rewrite import Rewrite
 from onnxdiff.model.places import ValueKey, computed_values, node_key
 from onnxdiff.opsets.schemas import newest_opset
@@ -30,6 +30,8 @@ class Alignment:
     rewritten: int = 0
     refusal: str = ""
     """Why the models had to be compared as they are."""
+    decomposed_otherwise: list[Node] = field(default_factory=list)
+    """The nodes for which the other model has an equivalent of the converter's decomposition."""
 
     @property
     def size(self) -> int:
@@ -38,7 +40,7 @@ class Alignment:
         return edits + len(self.semantic_changes) + constants
 
 
-def align(old: Model, new: Model, **settings: bool) -> Alignment:
+def align(old: Model, new: Model, *, any_decomposition: bool = False, **settings: bool) -> Alignment:
     """Raise the older side. If differences remain, try lowering the newer too, and keep the better account.
 
     `settings` are those of `Structure`.
@@ -60,6 +62,11 @@ def align(old: Model, new: Model, **settings: bool) -> Alignment:
             continue
         structure = Structure(ours.model, theirs.model, **settings, aligned=True)
         view = Alignment(structure, rewritten=sum(bool(rewrite.descriptions) for rewrite in applied))
+        if view.size and any_decomposition:
+            from onnxdiff.diff.decompositions import excuse_equivalent
+
+            for side in ((structure.old, old, ours), (structure.new, new, theirs)):
+                view.decomposed_otherwise += excuse_equivalent(structure, *side)
         if not view.size:
             return view
         if applied:

@@ -39,14 +39,23 @@ def compare_models(
     selection: Selection = EVERYTHING,
     digests: bool = False,
     format_1: bool = False,
+    any_decomposition: bool = False,
     with_map: bool = False,
 ) -> Report:
     """With `digests`, a finding's `old` and `new` identify the values of the weights that it concerns.
 
     With `format_1`, edits are told apart as they were for the accepted findings of that format.
+    With `any_decomposition`, one that is verified to be equivalent to the converter's is no edit.
     `with_map` adds both graphs to the data, for the HTML report.
     """
-    alignment = align(old, new, digests=digests, format_1=format_1, every_pair=run or with_map)
+    alignment = align(
+        old,
+        new,
+        any_decomposition=any_decomposition,
+        digests=digests,
+        format_1=format_1,
+        every_pair=run or with_map,
+    )
     structure = alignment.structure
     sizes, domains = _census(old, new, structure)
     interface = Interface(old, new, structure)

@@ -68,6 +68,9 @@ def opset_findings(
                     yield _import_changed(
                         one.where, {"domain": domain_label(domain), "old": before, "new": after}
                     )
+    for node in alignment.decomposed_otherwise:
+        text = f"{node.op_type} is decomposed in another way, with the same results"
+        yield rules.DECOMPOSITION_CHANGED.finding(node.op_type, node.where, f"{text}.", group=text)
     if alignment.refusal:
         message = (
             f"The models were compared as they are, since neither converts: {alignment.refusal.rstrip('.')}."

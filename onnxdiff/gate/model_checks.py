@@ -24,7 +24,12 @@ from onnxdiff.git.file_trees import Tree
 from onnxdiff.opsets.domains import opsets_text
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import gate as rules
-from onnxdiff.rules.models import ATTRIBUTE_INVALID, DECLARATION_CONTRADICTED
+from onnxdiff.rules.models import (
+    ATTRIBUTE_INVALID,
+    DECLARATION_CONTRADICTED,
+    DECOMPOSITION_CHANGED,
+    OPSET_CHANGED,
+)
 
 if TYPE_CHECKING:
     from onnxdiff.model import Model
@@ -167,17 +172,20 @@ class ModelJob:
         return replace(report, findings=tuple(self._tied_to_edits(report.findings, new.name)))
 
     def _as_accepted(self, report: Report, compare: Callable[..., Report]) -> Report:
-        """The first release told some edits apart in another way. If all that it finds is accepted, it is
-        the same edit, so its findings stand for today's."""
+        """The first release told some edits apart in another way, and decomposed some nodes in another way.
+        If all that it finds is accepted, it is the same edit, so its findings stand for today's."""
         edits = list(filter(_is_edit, report.findings))
         is_settled, matches = self._settled(edits)
         if not self.accepted or not edits or (is_settled and matches == len(self.accepted)):
             return report
-        former = list(filter(_is_edit, compare(format_1=True).findings))
-        was_settled, former_matches = self._settled(former)
-        if not was_settled or former_matches <= matches * is_settled:
-            return report
-        return replace(report, findings=(*former, *filterfalse(_is_edit, report.findings)))
+        _, accepted_opsets = self._settled([each for each in edits if each.rule == OPSET_CHANGED.id])
+        for any_decomposition in (False, True) if accepted_opsets else (False,):
+            found = compare(format_1=True, any_decomposition=any_decomposition).findings
+            was_settled, former_matches = self._settled(list(filter(_is_edit, found)))
+            if was_settled and former_matches > matches * is_settled:
+                former = (each for each in found if _is_edit(each) or each.rule == DECOMPOSITION_CHANGED.id)
+                return replace(report, findings=(*former, *filterfalse(_is_edit, report.findings)))
+        return report
 
     def _settled(self, edits: Sequence[Finding]) -> tuple[bool, int]:
         """Whether each is accepted or ignored, and how many are accepted."""

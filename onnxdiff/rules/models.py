@@ -212,5 +212,9 @@ NAMES_CHANGED = _cosmetic(
     "names-changed", "Nodes, inner values, weights, graphs or functions have other names."
 )
 ORDER_CHANGED = _cosmetic("order-changed", "The nodes are listed in another order.")
+DECOMPOSITION_CHANGED = _cosmetic(
+    "decomposition-changed",
+    "In an accepted opset change, a node is not decomposed as this release does it, but verifies as equal.",
+)
 METADATA_CHANGED = _cosmetic("metadata-changed", "A doc string, the producer, or other metadata differs.")
 VALUE_INFO_CHANGED = _cosmetic("value-info-changed", "The declared types of inner values differ.")
