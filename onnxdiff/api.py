@@ -35,6 +35,7 @@ def compare(
     model: ModelSource | Iterable[ModelSource] | None = None,
     code: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None = None,
     executor: Workers = None,
+    with_map: bool = False,
     **options: Any,
 ) -> Report:
     """Say what changed from `a` to `b`: two models, two folders, or two onnx or onnxruntime releases.
@@ -43,7 +44,7 @@ def compare(
     `options` are `inputs`, `dims`, `seed`, `rtol`, `atol`, `thresholds`, `device`, `runtime` and
     `save_repro`. `runtime` may be two: `a` runs on the first, and `b`, or else `a` again, on the second.
     `files`, `trust`, `model` and `code` are for releases. The last two take a file or a folder, or several.
-    `executor` is for folders, as in `convert_many`.
+    `executor` is for folders, as in `convert_many`. `with_map` adds what the HTML report draws to `data`.
     """
     selection, run_options = Selection.of(only, ignore), _run_options(options)
     given = [f.name for f in fields(RunOptions) if _is_given(run_options, f.name)]
@@ -78,7 +79,9 @@ def compare(
             _refuse(for_releases, "applies only to onnx releases")
             refuse_without_run(() if run else given)
             _refuse_comparing_nothing(selection, run)
-            report = _compare_models(old, new, executor, run=run, options=run_options, selection=selection)
+            report = _compare_models(
+                old, new, executor, run=run, options=run_options, selection=selection, with_map=with_map
+            )
     return replace(report, title=f"{_label(a, 'the old model')} -> {_label(b, 'the new model')}")
 
 

@@ -114,7 +114,7 @@ def check(
         refuse_without_run(options)
     # git names the index to the hooks that run as it commits.
     staged = "GIT_INDEX_FILE" in os.environ if staged is None else staged
-    request = checking.Request(against, fail_on, staged, fetch, accept, source, run, options)
+    request = checking.Request(against, fail_on, staged, fetch, accept, source, run, options, out.has_html)
     out.finish(checking.check(config, request, workers))
 
 

@@ -95,6 +95,7 @@ def compare(
         model=model or None,
         code=code,
         executor=workers,
+        with_map=out.has_html,
         inputs=inputs or None,
         dims=flags.parse_dims(dims),
         seed=seed,

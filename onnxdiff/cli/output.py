@@ -57,6 +57,10 @@ class Output:
         values = (value for name, value in given.items() if name not in _OWN_OPTIONS)
         self.spare(Path(text) for value in values for text in _texts(value))
 
+    @property
+    def has_html(self) -> bool:
+        return Format.HTML in (self._shown, *self._files.values())
+
     def spare(self, inputs: Iterable[Path | None]) -> None:
         """Refuse to write over these files, the models in these folders, or the external data of any."""
         for path in filter(None, inputs) if self._files else ():

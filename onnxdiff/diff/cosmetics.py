@@ -39,7 +39,16 @@ _EXAMPLES = 20
 
 
 class Cosmetics:
-    def __init__(self, structure: Structure, interface: Interface, weights: Iterable[WeightPair]) -> None:
+    def __init__(
+        self,
+        structure: Structure,
+        interface: Interface,
+        weights: Iterable[WeightPair],
+        *,
+        in_full: bool = False,
+    ) -> None:
+        """With `in_full`, a finding about many names lists them all."""
+        self._examples = None if in_full else _EXAMPLES
         self._fields: list[Finding] = []
         self._renamed: dict[str, dict[tuple[str, str], None]] = defaultdict(dict)
         self._values: dict[Scope, dict[str, str]] = defaultdict(dict)
@@ -182,7 +191,7 @@ class Cosmetics:
     def _name_findings(self) -> Iterator[Finding]:
         for noun, renamed in self._renamed.items():
             names, subject = list(renamed), f"{noun}s"
-            (old, new), details = names[0], {"count": len(names), "examples": names[:_EXAMPLES]}
+            (old, new), details = names[0], {"count": len(names), "examples": names[: self._examples]}
             message = f"The {noun} {old!r} is now {new!r}."
             if len(names) > 1:
                 message = f"{len(names):,} {subject} were renamed, such as {old!r} to {new!r}."
@@ -214,7 +223,7 @@ class Cosmetics:
             message = f"The declaration of {name!r} differs" + (
                 f", and {len(found) - 1:,} more." if found[1:] else "."
             )
-            details = {"count": len(found), "examples": found[:_EXAMPLES]}
+            details = {"count": len(found), "examples": found[: self._examples]}
             yield rules.VALUE_INFO_CHANGED.finding(
                 "value_info", "", message, old=old, new=new, details=details
             )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onnxdiff.diff.models import compare_models
 from onnxdiff.diff.summary import by_area
@@ -26,24 +26,39 @@ class _Pair(NamedTuple):
     new: Path | None
 
 
+class _Compared(NamedTuple):
+    findings: list[Finding]
+    verdict: str
+    mapped: dict[str, Any] | None = None
+    """The data of the comparison, if it has a map and findings to show on it."""
+
+
 def compare_folders(
-    old: Path, new: Path, *, run: bool, options: RunOptions, selection: Selection, workers: Workers = None
+    old: Path,
+    new: Path,
+    *,
+    run: bool,
+    options: RunOptions,
+    selection: Selection,
+    workers: Workers = None,
+    with_map: bool = False,
 ) -> Report:
     ours, theirs = ({path.relative_to(f).as_posix(): path for path in models_in(f)} for f in (old, new))
     if not ours and not theirs:
         raise InputError(f"neither {old} nor {new} holds a model")
     pairs = [_Pair(name, ours.get(name), theirs.get(name)) for name in sorted(ours.keys() | theirs.keys())]
     compared = map_jobs(
-        partial(_compare_pair, run, options, selection), pairs, workers, "Comparing models", _lost
+        partial(_compare_pair, run, options, selection, with_map), pairs, workers, "Comparing models", _lost
     )
     findings: list[Finding] = []
     results: dict[str, tuple[Outcome, str]] = {}
-    for pair, (found, text) in zip(pairs, compared, strict=True):
+    for pair, (found, text, _) in zip(pairs, compared, strict=True):
         findings += (replace(finding, file=pair.name) for finding in found)
         results[pair.name] = outcome_of(found), text
     files = {area: {finding.file for finding in found} for area, found in by_area(findings).items() if found}
     rows = tuple((name, text) for name, (outcome, text) in results.items() if outcome is not Outcome.PASSED)
     records = [{"file": name, "exit_code": int(o), "verdict": text} for name, (o, text) in results.items()]
+    mapped = {pair.name: each.mapped for pair, each in zip(pairs, compared, strict=True) if each.mapped}
     return Report(
         "folders",
         f"{old} -> {new}",
@@ -52,7 +67,7 @@ def compare_folders(
         tuple(findings),
         {area.value: f"findings in {counted(len(names), 'model')}" for area, names in files.items()},
         (Table("Models", ("model", "result"), rows),),
-        {"models": records},
+        {"models": records} | ({"comparisons": mapped} if mapped else {}),
     )
 
 
@@ -68,25 +83,27 @@ def _verdict(outcomes: list[Outcome], selection: Selection) -> str:
 
 
 def _compare_pair(
-    run: bool, options: RunOptions, selection: Selection, pair: _Pair, folder: Path
-) -> tuple[list[Finding], str]:
+    run: bool, options: RunOptions, selection: Selection, with_map: bool, pair: _Pair, folder: Path
+) -> _Compared:
     name, old, new = pair
     if old is None or new is None:
         rule, verb = (rules.MODEL_ADDED, "added") if new else (rules.MODEL_REMOVED, "removed")
         finding = rule.finding(name, name, f"The model was {verb}.", group=f"model {verb}")
-        return selection.keep([finding]), f"It was {verb}."
+        return _Compared(selection.keep([finding]), f"It was {verb}.")
     try:
         with load(folder / old) as first, load(folder / new) as second:
+            here = replace(options, folder=folder)
             report = compare_models(
-                first, second, run=run, options=replace(options, folder=folder), selection=selection
+                first, second, run=run, options=here, selection=selection, with_map=with_map
             )
     except InputError as error:
-        return _unknown(name, str(error)), "It could not be read."
-    return list(report.findings), report.verdict
+        return _Compared(_unknown(name, str(error)), "It could not be read.")
+    mapped = {**report.data, "summary": report.summary} if with_map and report.findings else None
+    return _Compared(list(report.findings), report.verdict, mapped)
 
 
-def _lost(pair: _Pair, cause: str) -> tuple[list[Finding], str]:
-    return _unknown(pair.name, f"{pair.name}: {cause}"), "It could not be compared."
+def _lost(pair: _Pair, cause: str) -> _Compared:
+    return _Compared(_unknown(pair.name, f"{pair.name}: {cause}"), "It could not be compared.")
 
 
 def _unknown(name: str, cause: str) -> list[Finding]:

@@ -67,7 +67,7 @@ def compare_models(
         *opset_findings(old, new, alignment, opsets),
         *(change.finding for change in changes),
     ]
-    cosmetics = Cosmetics(structure, interface, weights.pairs)
+    cosmetics = Cosmetics(structure, interface, weights.pairs, in_full=with_map)
     if selection.covers(Area.GRAPH):
         if _types_may_differ(structure, bool(findings), cosmetics, weights.changed):
             findings += contradicted_declarations(old, new, cosmetics.renamed_values)

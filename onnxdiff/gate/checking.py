@@ -51,6 +51,7 @@ class Request:
     run: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
     """Fields of `RunOptions`."""
+    with_map: bool = False
 
 
 def check(config: Config, request: Request, workers: Workers = None) -> Report:
@@ -155,6 +156,7 @@ def _check_models(
             pair.new in pinned,
             with_usage,
             stored[pair.new],
+            with_map=request.with_map,
         )
         for pair in pairs
     ]

@@ -72,6 +72,7 @@ class ModelJob:
     with_usage: bool
     accepted: Set[str] = frozenset()
     """The fingerprints that are stored for it."""
+    with_map: bool = False
     folder: Path = Path()
     """Where the relative paths among the options start."""
 
@@ -161,7 +162,9 @@ class ModelJob:
 
         chosen = self._options(run)
         try:
-            report = compare_models(old, new, run=execute, options=chosen, digests=self.digests)
+            report = compare_models(
+                old, new, run=execute, options=chosen, digests=self.digests, with_map=self.with_map
+            )
             report = self._as_accepted(
                 report, partial(compare_models, old, new, options=chosen, digests=True)
             )

@@ -166,6 +166,8 @@ def _data(results: Results) -> dict[str, Any]:
     }
     reported = {finding.file for finding in results.findings}
     compared = {m.path: m.figures for m in results.models if m.figures and m.path in reported}
+    if mapped := {path: figures for path, figures in compared.items() if "map" in figures}:
+        return data | {"comparisons": mapped}
     for key, label in (("regions", "title"), ("modules", "module")):
         items = [(path, item) for path, figures in compared.items() for item in figures.get(key, ())]
         if items:
