@@ -19,6 +19,7 @@ from onnxdiff.findings import Outcome
 
 EXAMPLES = """\b
 Examples:
+  onnxdiff convert model.onnx --for onnxruntime==1.15
   onnxdiff compare old.onnx new.onnx --run
   onnxdiff upgrade model.onnx --to 21
   onnxdiff downgrade model.onnx --to 13 -o edge.onnx
@@ -55,7 +56,7 @@ def onnxdiff(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Compare ONNX models and onnx releases, convert between opsets with verification, and gate CI."""
+    """Make ONNX models work on a runtime or an opset, find what changed and which node is at fault."""
 
 
 for _module in (compare, convert, inspect, run, schema, check, rules, git_diff):

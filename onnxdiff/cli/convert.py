@@ -39,7 +39,7 @@ Without = Annotated[
     typer.Option(
         "--without",
         metavar="X",
-        help="Leave no such domain or operator in it, as com.microsoft or Erf. May be repeated.",
+        help="Leave no such operator, element type or domain, as Erf, int64 or com.microsoft. Repeatable.",
     ),
 ]
 Destination = Annotated[

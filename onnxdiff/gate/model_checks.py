@@ -77,7 +77,7 @@ class ModelJob:
     """Where the relative paths among the options start."""
 
     def lost(self, cause: str) -> CheckedModel:
-        path, message = self.pair.path, f"Its worker died twice: {cause.rstrip('.')}."
+        path, message = self.pair.path, f"It could not be checked: {cause.rstrip('.')}."
         return CheckedModel(path, "unchecked", [rules.MODEL_UNCHECKED.finding(path, "", message, file=path)])
 
     def check(self, folder: Path) -> CheckedModel:

@@ -113,7 +113,10 @@ def _checked_lines(results: Results) -> Iterator[tuple[str, str]]:
     if results.changes:
         yield "models", ", ".join(f"{statuses[s]:,} {s}" for s in _STATUSES if statuses[s]) or "none tracked"
         if results.is_against_head and results.models and not results.changes.current.commit:
-            yield "revision", "HEAD, so only uncommitted changes are checked; --against names an earlier one"
+            yield (
+                "revision",
+                "HEAD, so only uncommitted changes are checked; name an earlier one with --against",
+            )
         elif results.revision.reason:
             yield "revision", results.revision.reason
         if submodules := results.changes.changed_submodules():

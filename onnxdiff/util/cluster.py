@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future, InvalidStateError
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from onnxdiff.errors import InputError
@@ -47,16 +49,26 @@ class Cluster(Executor):
         except BaseException:
             self.shutdown()
             raise
-        # A job reads files, so its arguments do not determine its result.
-        self._executor = self._client.get_executor(pure=False)
         threading.Thread(target=self._watch, daemon=True).start()
 
     def submit(self, work: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
         with self._lock:
             if self._failure or self._client.status != "running":
                 raise BrokenExecutor(self._failure or _LOST)
-            self._futures.append(future := self._executor.submit(work, *arguments, **keywords))
+            # Not one of Dask's own executor, which logs a traceback for each that another has settled.
+            self._futures.append(future := Future[Any]())
+            # A job reads files, so its arguments do not determine its result.
+            task = self._client.submit(work, *arguments, pure=False, **keywords)
+        task.add_done_callback(partial(self._settle, future))
         return future
+
+    def _settle(self, future: Future[Any], task: Any) -> None:
+        with suppress(InvalidStateError):
+            try:
+                future.set_result(task.result())
+            except (Exception, asyncio.CancelledError) as error:
+                cause = one_line(error) if self._client.status == "running" else _LOST
+                future.set_exception(BrokenExecutor(cause))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._is_shut.set()

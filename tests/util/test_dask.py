@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import time
 from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
@@ -144,13 +145,15 @@ def test_a_scheduler_that_goes_away_leaves_the_answer_open(tmp_path_factory):
     assert (code, "6 models could not be checked" in out, "scheduler was lost" in out) == (3, True, True)
 
 
-def test_a_cluster_without_workers_is_given_up(tmp_path_factory):
-    with (
-        local_cluster(tmp_path_factory.mktemp("idle"), 0) as idle,
-        dask.config.set({"distributed.scheduler.no-workers-timeout": "0.2s"}),
-    ):
-        code, out, _ = cli("compare", "old", "old", "--scheduler", idle.scheduler_address)
-    assert (code, "6 models could not be checked" in out, "no worker for 0.2 s" in out) == (3, True, True)
+def test_a_cluster_without_workers_is_given_up_without_a_traceback(tmp_path_factory):
+    settings = {"DASK_DISTRIBUTED__SCHEDULER__NO_WORKERS_TIMEOUT": "0.2s", "PYTHONPATH": str(ROOT)}
+    with local_cluster(tmp_path_factory.mktemp("idle"), 0) as idle:
+        command = [sys.executable, "-m", "onnxdiff", "compare", "old", "old", "--scheduler"]
+        done = subprocess.run(
+            [*command, idle.scheduler_address], env=os.environ | settings, capture_output=True, text=True
+        )
+    assert (done.returncode, done.stderr) == (3, "")
+    assert "6 models could not be checked" in done.stdout and "no worker for 0.2 s" in done.stdout
 
 
 def test_a_machine_with_another_version_is_named():
