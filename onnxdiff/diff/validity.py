@@ -86,7 +86,7 @@ def _is_respelled(old: Vertex, new: Vertex) -> bool:
 
 
 def _new_error(old: Vertex, new: Vertex) -> str:
-    from onnxdiff.conversion.checker import node_error
+    from onnxdiff.model.inference.forward import node_error
 
     assert old.node and new.node
     error = node_error(new.node)

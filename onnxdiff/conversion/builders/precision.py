@@ -9,8 +9,7 @@ import numpy as np
 from onnxdiff.conversion.builders.tensors import cast
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.model import Node
-from onnxdiff.opsets.types import FLOAT_TYPES as FLOAT_TYPES
-from onnxdiff.opsets.types import HALF_TYPES as HALF_TYPES
+from onnxdiff.opsets.types import FLOAT_TYPES, HALF_TYPES
 
 
 def widened(edit: Edit, x: str) -> str:

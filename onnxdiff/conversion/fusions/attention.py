@@ -11,7 +11,6 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdiff.conversion.builders.layers import permuted
-from onnxdiff.conversion.builders.precision import HALF_TYPES
 from onnxdiff.conversion.builders.tensors import unsqueezed, vector
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.fusions.formulas import Formulas
@@ -34,6 +33,7 @@ from onnxdiff.conversion.fusions.scores import (
 from onnxdiff.conversion.fusions.symbolic_shapes import Dim, Dims
 from onnxdiff.inputs.edge_cases import NO_EDGE_CASE, EdgeCase
 from onnxdiff.model import Node
+from onnxdiff.opsets.types import HALF_TYPES
 
 _OPERANDS = ("q", "k", "v")
 _MOST_STEPS = 8

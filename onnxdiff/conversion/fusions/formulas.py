@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import helper
 
-from onnxdiff.conversion.builders.precision import FLOAT_TYPES
 from onnxdiff.conversion.fusions.polynomial import Polynomial, polynomial
 from onnxdiff.conversion.fusions.symbolic_shapes import Dims, SymbolicShapes, is_standard
 from onnxdiff.model import Node, Scope
 from onnxdiff.opsets import traits
+from onnxdiff.opsets.types import FLOAT_TYPES
 
 _MOST_NODES = 14
 _MOST_TERMS = 6

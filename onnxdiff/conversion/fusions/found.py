@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Mapping
 
 from onnx import TensorProto
 
-from onnxdiff.conversion.builders.precision import FLOAT_TYPES, HALF_TYPES
 from onnxdiff.conversion.builders.tensors import cast
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.fusions.formulas import Formulas
@@ -16,6 +15,7 @@ from onnxdiff.inputs.edge_cases import NO_EDGE_CASE, EdgeCase
 from onnxdiff.model import Node
 from onnxdiff.model.edit.overlay import Overlay, rename_values
 from onnxdiff.opsets import traits
+from onnxdiff.opsets.types import FLOAT_TYPES, HALF_TYPES
 
 USED_ELSEWHERE = "an inner value is used elsewhere"
 _MOST_SHAPE_NODES = 64

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from onnx import TensorProto
 
-from onnxdiff.conversion.builders.precision import HALF_TYPES
 from onnxdiff.conversion.fusions.formulas import Formulas
 from onnxdiff.conversion.fusions.found import Mismatch
 from onnxdiff.conversion.fusions.layouts import (
@@ -23,6 +22,7 @@ from onnxdiff.conversion.fusions.scores import linear_terms
 from onnxdiff.conversion.fusions.symbolic_shapes import Dims, fused_transposes
 from onnxdiff.model import Node
 from onnxdiff.opsets import traits
+from onnxdiff.opsets.types import HALF_TYPES
 
 _BY_HEADS = (0, 2, 1, 3)
 _MOST_STEPS = 12

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from onnxdiff.conversion.builders.precision import FLOAT_TYPES
 from onnxdiff.conversion.builders.tensors import cast
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.engine.matches import Match
@@ -17,6 +16,7 @@ from onnxdiff.conversion.fusions.symbolic_shapes import SymbolicShapes, is_stand
 from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.model import Node, Scope
 from onnxdiff.model.attributes import UnboundAttribute
+from onnxdiff.opsets.types import FLOAT_TYPES
 
 Place = tuple[str, str]
 """Of a node. It is the same in a copy of the model."""
