@@ -17,7 +17,7 @@ from onnxdiff.model.edit.overlay import Names, Overlay
 from onnxdiff.model.index import SMALL_ELEMENTS
 from onnxdiff.model.likeness import likeness
 from onnxdiff.opsets.schemas import newest_opset
-from onnxdiff.opsets.types import FLOAT_TYPES, shape_of, type_string
+from onnxdiff.opsets.types import FLOAT_TYPES, fixed_sizes, shape_of, type_string
 
 _Operator = tuple[str, int | None]
 
@@ -161,7 +161,7 @@ class Survey:
             known, shape = scope.type(name), scope.shape(name)
             role = scope.is_used(name) if name in node.outputs else self._value_likeness(scope, name, folding)
             if folding and (declared := shape_of(scope.declared_type(name))) is not None:
-                role = role, *(size if isinstance(size, int) else None for size in declared), len(declared)
+                role = role, *fixed_sizes(declared), len(declared)
             if shape is None:
                 return role, known and known.SerializeToString()
             dims = (

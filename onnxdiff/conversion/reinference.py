@@ -9,7 +9,7 @@ from onnxdiff.model import Node, Scope
 from onnxdiff.model.edit.overlay import Overlay
 from onnxdiff.model.inference.backward import BackwardInference
 from onnxdiff.model.inference.forward import infer_outputs
-from onnxdiff.opsets.types import Shape, rank_of, shape_of
+from onnxdiff.opsets.types import Shape, fixed_sizes, rank_of, shape_of
 
 
 class Reinference:
@@ -26,7 +26,7 @@ class Reinference:
         shape = self._reinferred(scope, name)
         if shape and not isinstance(scope.root.proto, GraphProto):
             # A function and its caller may each have made up the same name.
-            return tuple(size if isinstance(size, int) else None for size in shape)
+            return fixed_sizes(shape)
         return shape
 
     def _reinferred(self, scope: Scope, name: str) -> Shape | None:

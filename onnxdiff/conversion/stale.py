@@ -16,7 +16,7 @@ from onnxdiff.model.inference.declarations import Contradiction, contradictions,
 from onnxdiff.model.inference.forward import infer_outputs
 from onnxdiff.model.places import scope_key
 from onnxdiff.opsets import traits
-from onnxdiff.opsets.types import shape_of, type_text
+from onnxdiff.opsets.types import is_static, shape_of, type_text
 from onnxdiff.rules.conversions import STALE_SHAPE_DROPPED
 
 _Value = tuple[Scope, str]
@@ -96,7 +96,7 @@ def without_unconfirmed_shapes(
     """
     graph = source.graph
     grown = [rewrite for rewrite in rewrites if len(rewrite.new) > 1]
-    if not grown or all(_is_fixed(graph.type(name)) for name in graph.inputs):
+    if not grown or all(is_static(graph.shape(name)) for name in graph.inputs):
         return result, []
     unranked = [at for rewrite in grown for at in _unranked_inputs(rewrite)]
     measured = [at for rewrite in grown for at in _foldable_inputs(rewrite)]
@@ -142,7 +142,7 @@ def _foldable_inputs(rewrite: Rewrite) -> list[_Value]:
     return [
         (scope, n)
         for n in rewrite.inputs
-        if not _is_fixed(scope.type(n)) and _is_fixed(scope.declared_type(n))
+        if not is_static(scope.shape(n)) and is_static(shape_of(scope.declared_type(n)))
     ]
 
 
@@ -198,8 +198,3 @@ def _loses_rank(scope: Scope, name: str) -> bool:
     if (node := scope.producers.get(name)) is None:
         return scope.parent is not None
     return node.schema is not None and all(scope.shape(read) is not None for read in node.inputs if read)
-
-
-def _is_fixed(value_type: TypeProto | None) -> bool:
-    shape = shape_of(value_type)
-    return shape is not None and all(isinstance(size, int) for size in shape)

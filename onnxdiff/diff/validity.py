@@ -10,7 +10,7 @@ from onnxdiff.diff.graph.structure import Structure
 from onnxdiff.findings import Finding, Severity
 from onnxdiff.model import Model
 from onnxdiff.opsets import traits
-from onnxdiff.opsets.types import shape_of, type_text
+from onnxdiff.opsets.types import fixed_sizes, shape_of, type_text
 from onnxdiff.rules import models as rules
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def _contradictions(model: Model) -> list[Contradiction]:
 def _claim(found: Contradiction, renamed: Mapping[str, str]) -> object:
     """What is declared of which value, less the names of dimensions."""
     value = found.declared
-    sizes = tuple(size if isinstance(size, int) else None for size in shape_of(value.type) or ())
+    sizes = fixed_sizes(shape_of(value.type) or ())
     return renamed.get(value.name, value.name), value.type.tensor_type.elem_type, sizes
 
 

@@ -7,6 +7,7 @@ from copy import deepcopy
 from functools import cache, lru_cache
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from onnx import TensorProto, TypeProto, helper
 
@@ -17,12 +18,28 @@ HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 FLOAT_TYPES = (*HALF_TYPES, TensorProto.FLOAT, TensorProto.DOUBLE)
 
 _FLOAT_DTYPES = frozenset(map(helper.tensor_dtype_to_np_dtype, FLOAT_TYPES))
+_NARROW_INTEGERS = frozenset(
+    map(np.dtype, (ml_dtypes.int2, ml_dtypes.uint2, ml_dtypes.int4, ml_dtypes.uint4))
+)
 _PLACEHOLDER = re.compile(r"(?i)(\W+|none|null|n/a|any|dyn|dynamic|unk|unknown)_*\d*|_+")
 
 
 def is_wide_float(value: object) -> bool:
     """Whether it is an array of one of `FLOAT_TYPES`."""
     return isinstance(value, np.ndarray) and value.dtype in _FLOAT_DTYPES
+
+
+def is_integer_type(dtype: np.dtype[Any]) -> bool:
+    """Whether the type is an integer of any width, the narrow ones included."""
+    return dtype.kind in "iu" or dtype in _NARROW_INTEGERS
+
+
+@cache
+def limits(dtype: np.dtype[Any]) -> tuple[float, float]:
+    """The lowest and the highest finite value, as Python numbers."""
+    if is_integer_type(dtype):
+        return int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)
+    return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
 
 
 @cache
@@ -66,6 +83,16 @@ def merged_shape(known: Shape | None, declared: Shape | None) -> Shape | None:
     return tuple(
         hint if isinstance(hint, int) and not isinstance(size, int) else size for size, hint in pairs
     )
+
+
+def is_static(shape: Shape | None) -> bool:
+    """Whether the rank and every size are known."""
+    return shape is not None and all(isinstance(size, int) for size in shape)
+
+
+def fixed_sizes(shape: Shape) -> Shape:
+    """With None in the place of each name."""
+    return tuple(size if isinstance(size, int) else None for size in shape)
 
 
 def rank_of(value_type: TypeProto | None) -> int | None:

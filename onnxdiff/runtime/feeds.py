@@ -15,6 +15,7 @@ from onnxdiff.opsets.types import (
     shape_of,
     shape_text,
     type_name,
+    without_shape,
 )
 from onnxdiff.runtime.values import Map, read_only
 
@@ -47,10 +48,7 @@ def as_value(value: Any, declared: TypeProto) -> Any:
             if not isinstance(value, list | tuple):
                 raise TypeError(f"expected a sequence, as a list, not {type(value).__name__}")
             # Exporters declare one element's shape for sequences whose elements differ.
-            element = TypeProto()
-            element.CopyFrom(declared.sequence_type.elem_type)
-            if element.HasField("tensor_type"):
-                element.tensor_type.ClearField("shape")
+            element = without_shape(declared.sequence_type.elem_type)
             return [as_value(item, element) for item in value]
         case "map_type":
             if not isinstance(value, Mapping):

@@ -13,8 +13,7 @@ from onnxdiff.opsets import traits
 
 def producer(edit: Edit, name: str) -> Node | None:
     """The ai.onnx node that gives the value, if it is in the same graph or function."""
-    origin = edit.overlay.origin(name)
-    node = origin[0].producers.get(origin[1]) if origin else None
+    node = edit.overlay.producer(name)
     return node if node and not node.domain and node.scope.root is edit.overlay.root else None
 
 

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
@@ -16,6 +14,7 @@ from onnxdiff.conversion.edit import Refusal
 from onnxdiff.model.edit.overlay import Overlay
 from onnxdiff.model.storage import Blob
 from onnxdiff.model.weights import INLINE_BYTES, Weights
+from onnxdiff.opsets import types
 from onnxdiff.opsets.types import bits_per_element, type_name
 
 # In order of preference. Any other float becomes float32.
@@ -45,15 +44,11 @@ def is_integral(elem_type: int) -> bool:
     return "int" in type_name(elem_type)
 
 
-@cache
 def limits(elem_type: int) -> tuple[Any, Any]:
     """The lowest and the highest finite value."""
-    if elem_type == TensorProto.BOOL:
-        return 0, 1
-    dtype = helper.tensor_dtype_to_np_dtype(elem_type)
-    if is_integral(elem_type):
-        return int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)
-    return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
+    return (
+        (0, 1) if elem_type == TensorProto.BOOL else types.limits(helper.tensor_dtype_to_np_dtype(elem_type))
+    )
 
 
 def holds(elem_type: int, other: int) -> bool:

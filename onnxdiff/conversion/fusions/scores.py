@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal
 
-import ml_dtypes
 from onnx import helper
 
 from onnxdiff.conversion.fusions.formulas import Formulas
 from onnxdiff.conversion.fusions.layouts import Chain, reshaped_from, reshaped_into, transpositions
 from onnxdiff.conversion.fusions.symbolic_shapes import fused_transposes
 from onnxdiff.model import Node
+from onnxdiff.opsets.types import limits
 
 PRODUCTS = ("Einsum", "MatMul")
 
@@ -189,4 +189,4 @@ def _hidden_rows(graph: Formulas, name: str, scores: Scores) -> tuple[Node, ...]
 
 
 def lowest(elem_type: int) -> float:
-    return float(ml_dtypes.finfo(helper.tensor_dtype_to_np_dtype(elem_type)).min)
+    return limits(helper.tensor_dtype_to_np_dtype(elem_type))[0]

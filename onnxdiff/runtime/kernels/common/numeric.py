@@ -9,16 +9,13 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import helper
 
+from onnxdiff.opsets.types import is_integer_type as is_integer_type
 from onnxdiff.runtime.kernels.common.checks import check_choice
 from onnxdiff.runtime.registry import Array, Namespace, NeedsHost
 
 HALF_TYPES = frozenset({np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)})
-FLOAT_ELEMENT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
-_NARROW_INTEGERS = frozenset(
-    map(np.dtype, (ml_dtypes.int2, ml_dtypes.uint2, ml_dtypes.int4, ml_dtypes.uint4))
-)
 
 NO_SUCH_TYPE = "CuPy has no such element type"
 
@@ -58,19 +55,6 @@ def require_host(xp: Namespace, reason: str) -> None:
 def is_portable(dtype: np.dtype[Any]) -> bool:
     """Whether every device has the type: CuPy has neither strings nor the narrow types."""
     return dtype.kind in "biu" or (dtype.itemsize > 1 and dtype.kind != "O")
-
-
-def is_integer_type(dtype: np.dtype[Any]) -> bool:
-    """Whether the type is an integer of any width, the narrow ones included."""
-    return dtype.kind in "iu" or dtype in _NARROW_INTEGERS
-
-
-@functools.cache
-def limits(dtype: np.dtype[Any]) -> tuple[float, float]:
-    """The lowest and the highest finite value, as Python numbers."""
-    if is_integer_type(dtype):
-        return int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)
-    return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
 
 
 def zero_of(dtype: np.dtype[Any]) -> str | int:

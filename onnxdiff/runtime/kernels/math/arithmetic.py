@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from onnxdiff.opsets.types import limits
 from onnxdiff.runtime.kernels.common.broadcasting import broadcasting_kernel, register_binary
 from onnxdiff.runtime.kernels.common.checks import check_one_shape
 from onnxdiff.runtime.kernels.common.numeric import (
     erf,
     in_float32,
     is_integer,
-    limits,
     narrow,
     require_host,
     truncated_quotient,

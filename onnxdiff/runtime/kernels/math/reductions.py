@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from onnxdiff.opsets.types import limits
 from onnxdiff.runtime.kernels.common.axes import along, axis_set, checked_axis
-from onnxdiff.runtime.kernels.common.numeric import in_float32, is_integer, limits, truncated_quotient, widen
+from onnxdiff.runtime.kernels.common.numeric import in_float32, is_integer, truncated_quotient, widen
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
 Axes = tuple[int, ...]

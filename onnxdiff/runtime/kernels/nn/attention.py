@@ -8,6 +8,7 @@ from typing import Any
 
 from onnx import TensorProto
 
+from onnxdiff.opsets.types import FLOAT_TYPES
 from onnxdiff.runtime.kernels.common.blocks import blocks
 from onnxdiff.runtime.kernels.common.checks import (
     check_below,
@@ -18,7 +19,7 @@ from onnxdiff.runtime.kernels.common.checks import (
     equal_share,
 )
 from onnxdiff.runtime.kernels.common.estimates import WITHOUT_BLAS, elements, nbytes
-from onnxdiff.runtime.kernels.common.numeric import FLOAT_ELEMENT_TYPES, in_float32, narrow, numpy_type, widen
+from onnxdiff.runtime.kernels.common.numeric import in_float32, narrow, numpy_type, widen
 from onnxdiff.runtime.kernels.math.matmul import matmul
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
@@ -138,7 +139,7 @@ def attention(
     check_rank("K", k, q.ndim)
     check_rank("V", v, q.ndim)
     check_choice("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
-    check_choice("softmax_precision", softmax_precision or TensorProto.FLOAT, FLOAT_ELEMENT_TYPES)
+    check_choice("softmax_precision", softmax_precision or TensorProto.FLOAT, FLOAT_TYPES)
     if min(left_window_size, right_window_size) < -1:
         raise ValueError("a window size must be -1 or more")
     packed = q.ndim == 3

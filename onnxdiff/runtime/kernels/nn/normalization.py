@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
+from onnxdiff.opsets.types import FLOAT_TYPES
 from onnxdiff.runtime.kernels.common.axes import checked_axes, checked_axis
 from onnxdiff.runtime.kernels.common.checks import (
     check_broadcast,
@@ -16,7 +17,7 @@ from onnxdiff.runtime.kernels.common.checks import (
     equal_share,
 )
 from onnxdiff.runtime.kernels.common.estimates import WITHOUT_BLAS, elements
-from onnxdiff.runtime.kernels.common.numeric import FLOAT_ELEMENT_TYPES, in_float32, narrow, numpy_type, widen
+from onnxdiff.runtime.kernels.common.numeric import in_float32, narrow, numpy_type, widen
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 
 
@@ -33,7 +34,7 @@ def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
 
 def _stashed(x: Array, stash_type: int, *, may_narrow: bool = False) -> Array:
     """The input as the statistics see it. Half types are summed in float32, and 0 names no type."""
-    check_choice("stash_type", stash_type, (0, *FLOAT_ELEMENT_TYPES))
+    check_choice("stash_type", stash_type, (0, *FLOAT_TYPES))
     is_cast = stash_type == TensorProto.DOUBLE or (may_narrow and stash_type)
     return widen(narrow(x, numpy_type(stash_type)) if is_cast else x)
 

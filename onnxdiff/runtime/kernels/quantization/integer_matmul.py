@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from onnxdiff.opsets.types import limits
 from onnxdiff.runtime.kernels.common.checks import check_broadcast, check_shape
-from onnxdiff.runtime.kernels.common.numeric import is_integer, limits, narrow
+from onnxdiff.runtime.kernels.common.numeric import is_integer, narrow
 from onnxdiff.runtime.kernels.math.matmul import check_multipliable, matmul, matmul_flops, matmul_size
 from onnxdiff.runtime.kernels.nn.convolution import conv_flops, conv_size, convolve
 from onnxdiff.runtime.registry import Array, Estimate, Namespace, kernel

@@ -4,17 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from onnxdiff.opsets.types import is_integer_type, limits
 from onnxdiff.runtime.kernels.common.axes import along, checked_axis
 from onnxdiff.runtime.kernels.common.checks import check_shape
-from onnxdiff.runtime.kernels.common.numeric import (
-    HALF_TYPES,
-    is_integer,
-    is_integer_type,
-    limits,
-    narrow,
-    numpy_type,
-    widen,
-)
+from onnxdiff.runtime.kernels.common.numeric import HALF_TYPES, is_integer, narrow, numpy_type, widen
 from onnxdiff.runtime.kernels.tensor.cast import convert
 from onnxdiff.runtime.registry import Array, Call, Namespace, kernel
 

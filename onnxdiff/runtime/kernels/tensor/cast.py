@@ -10,14 +10,12 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto, helper
 
-from onnxdiff.opsets.types import bits_per_element
+from onnxdiff.opsets.types import bits_per_element, is_integer_type, limits
 from onnxdiff.runtime.kernels.common.checks import check_choice
 from onnxdiff.runtime.kernels.common.estimates import OBJECT_BYTES, elements
 from onnxdiff.runtime.kernels.common.numeric import (
     NO_SUCH_TYPE,
-    is_integer_type,
     is_portable,
-    limits,
     narrow,
     numpy_type,
     require_host,
