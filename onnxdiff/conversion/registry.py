@@ -6,17 +6,16 @@ no rewrite is needed. Any other pair is refused.
 
 from __future__ import annotations
 
-import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module
 from typing import Literal
 
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.model import Node
 from onnxdiff.opsets.schemas import differ_only_in_types, has_body, schema_at
 from onnxdiff.opsets.semantics import SEMANTIC_CHANGES
+from onnxdiff.util.modules import import_all
 
 DECOMPOSED = "decomposed"
 """As what an adapter does. Reports add the operators that it was decomposed into."""
@@ -87,9 +86,7 @@ def _register(
 
 @cache
 def registered() -> dict[tuple[str, str, Direction, int], Adapter]:
-    package = import_module("onnxdiff.conversion.adapters")
-    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-        import_module(module.name)
+    import_all("onnxdiff.conversion.adapters")
     return _ADAPTERS
 
 

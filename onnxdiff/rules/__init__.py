@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import pkgutil
 from functools import cache
-from importlib import import_module
 
 from onnxdiff.findings import Finding, Rule
+from onnxdiff.util.modules import import_all
 
 
 @cache
 def catalogue() -> dict[str, Rule]:
     """Every rule by id, in the order of its definition."""
-    modules = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
+    modules = import_all(__name__)
     return {rule.id: rule for module in modules for rule in vars(module).values() if isinstance(rule, Rule)}
 
 

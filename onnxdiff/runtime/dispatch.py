@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import inspect
-import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 from onnx.defs import OpSchema
@@ -24,8 +22,8 @@ from onnxdiff.opsets.schemas import (
     schema_at,
 )
 from onnxdiff.opsets.validation import Signature, signature_at
-from onnxdiff.runtime import kernels
 from onnxdiff.runtime.registry import KERNELS, Kernel
+from onnxdiff.util.modules import import_all
 
 REVIEWED_OPSETS = {"": 29, ML_DOMAIN: 5, "ai.onnx.preview": 1, "ai.onnx.preview.training": 1}
 """The kernels were written against the schemas up to these opsets."""
@@ -99,5 +97,4 @@ def _kernel_for(domain: str, op_type: str, version: int) -> Kernel | None:
 
 @cache
 def import_kernels() -> None:
-    for module in pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}."):
-        import_module(module.name)
+    import_all("onnxdiff.runtime.kernels")

@@ -8,11 +8,9 @@ covered, and neither is an output that it does not return. The semantics are tho
 from __future__ import annotations
 
 import inspect
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from importlib import import_module
 from typing import Any, TypeVar
 
 from onnx import AttributeProto, FunctionProto, TypeProto, helper
@@ -20,6 +18,7 @@ from onnx import AttributeProto, FunctionProto, TypeProto, helper
 from onnxdiff.opsets import traits
 from onnxdiff.opsets.contrib.body import BODY_OPSET, Body, Uncovered, Value, Weight, require
 from onnxdiff.opsets.domains import CONTRIB_DOMAIN
+from onnxdiff.util.modules import import_all
 
 HARDWARE_LAYOUT = (
     "its weights are laid out for one kind of CPU: have onnxruntime save the model at a lower "
@@ -141,9 +140,7 @@ def like_first_input(op: Body, x: Value, *inputs: Value | None, **attributes: An
 
 @cache
 def definitions() -> Mapping[str, Definition]:
-    package = import_module("onnxdiff.opsets.contrib")
-    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-        import_module(module.name)
+    import_all("onnxdiff.opsets.contrib")
     return _DEFINITIONS
 
 
