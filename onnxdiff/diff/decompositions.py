@@ -1,6 +1,6 @@
 """Decompositions that another release made: they differ from the converter's, and are no edit.
 
-Nothing stored says what that release wrote. So its nodes are held to what a conversion is held to, and
+Nothing stored says what that release wrote. So its nodes are verified as a conversion is, and
 since a run does not meet every threshold, they may not bring a number of their own.
 """
 

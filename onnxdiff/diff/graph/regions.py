@@ -13,6 +13,7 @@ from onnxdiff.diff.graph.dataflow import Constant, Dataflow, Role, Vertex
 from onnxdiff.diff.graph.matching.pairs import pair
 from onnxdiff.diff.graph.matching.wiring import wiring
 from onnxdiff.opsets import traits
+from onnxdiff.util.partition import Partition
 
 _MOST_NAMED = 4
 _MOST_SINGLE_EDITS = 4
@@ -184,27 +185,28 @@ class _Gathering:
         self._groups = {vertex: group[0] for group in groups for vertex in group}
         self._unmatched = [v for flow in (old, new) for v in flow.vertices if v.match is None]
         self._ties, self._starts = [*ties, *self._groups.items()], starts
-        self._leaders: dict[Vertex, Vertex] = {}
+        self._outlets: dict[Vertex, Vertex] = {}
+        self._joined = Partition[Vertex]()
 
     def regions(self) -> list[Region]:
         self._find_outlets(shared_kinds=set())
         # A node that several rewrites share is its own finding, so it is that where only one needs it too.
-        shared = {v.kind for v in self._unmatched if self._leaders[v] is v and self._is_shared(v)}
+        shared = {v.kind for v in self._unmatched if self._outlets[v] is v and self._is_shared(v)}
         if shared:
             self._find_outlets(shared)
-        outlets = [vertex for vertex in self._unmatched if self._leaders[vertex] is vertex]
+        outlets = [vertex for vertex in self._unmatched if self._outlets[vertex] is vertex]
         members = {outlet: self._members(outlet) for outlet in outlets}
         stand_ins = self._join_across_models()
         regions: dict[Vertex, Region] = defaultdict(Region)
         for outlet, vertices in members.items():
-            region = regions[self._leader(outlet)]
+            region = regions[self._joined.leader(outlet)]
             (region.old if outlet.is_old else region.new).extend(filter(is_reportable, vertices))
             read = (
                 source for vertex in vertices for source in vertex.sources if isinstance(source, Constant)
             )
             (region.old_constants if outlet.is_old else region.new_constants).extend(read)
         for vertex, constant in stand_ins:
-            region = regions[self._leader(vertex)]
+            region = regions[self._joined.leader(self._outlets[vertex])]
             (region.new_constants if vertex.is_old else region.old_constants).append(constant)
         return [region for region in regions.values() if region.old or region.new]
 
@@ -221,10 +223,9 @@ class _Gathering:
         return all(isinstance(s, Vertex) and (s.match or s in self._groups) for s in vertex.sources)
 
     def _find_outlets(self, shared_kinds: set[int]) -> None:
-        leaders = self._leaders
         for vertex in reversed(self._unmatched):
             outlets = {
-                leaders.get(user) if user.role is not Role.OUTPUT and user not in self._starts else None
+                self._outlets.get(user) if user.role is not Role.OUTPUT and user not in self._starts else None
                 for user, _ in vertex.uses
             }
             outlet = outlets.pop() if len(outlets) == 1 else None
@@ -237,7 +238,7 @@ class _Gathering:
                 outlet or vertex
             )
             is_own = vertex.role in (Role.FUNCTION, Role.INPUT) or is_apart
-            leaders[vertex] = vertex if is_own or outlet is None else outlet
+            self._outlets[vertex] = vertex if is_own or outlet is None else outlet
 
     def _members(self, outlet: Vertex) -> list[Vertex]:
         """In an order that follows from the wiring alone, each after what it reads."""
@@ -245,7 +246,7 @@ class _Gathering:
         while waiting:
             vertex, sources = waiting[-1]
             for source in sources:
-                if isinstance(source, Vertex) and source not in seen and self._leaders.get(source) is outlet:
+                if isinstance(source, Vertex) and source not in seen and self._outlets.get(source) is outlet:
                     seen.add(source)
                     waiting.append((source, iter(source.sources)))
                     break
@@ -275,11 +276,4 @@ class _Gathering:
         return stand_ins
 
     def _join(self, one: Vertex, other: Vertex) -> None:
-        self._leaders[self._leader(other)] = self._leader(one)
-
-    def _leader(self, vertex: Vertex) -> Vertex:
-        leaders = self._leaders
-        while leaders[vertex] is not vertex:
-            leaders[vertex] = leaders[leaders[vertex]]
-            vertex = leaders[vertex]
-        return vertex
+        self._joined.join(self._outlets[one], self._outlets[other])
