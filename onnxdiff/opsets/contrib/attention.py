@@ -1,4 +1,4 @@
-"""Attention in its four forms, and the rotary embedding that goes before it.
+"""Attention in its four forms.
 
 Queries, keys and values are (batch, heads, sequence, head size) once their heads are split.
 """
@@ -14,7 +14,8 @@ from onnx import TensorProto
 
 from onnxdiff.opsets.contrib.body import Body, Size, Uncovered, Value, require, uncovered
 from onnxdiff.opsets.contrib.matmul import matmul_integer_to_float
-from onnxdiff.opsets.contrib.registry import definition, like_first_input
+from onnxdiff.opsets.contrib.registry import definition
+from onnxdiff.opsets.contrib.rotary import rotated
 
 _INT64 = TensorProto.INT64
 _SWAP_HEADS = (0, 2, 1, 3)
@@ -365,7 +366,7 @@ def group_query_attention(
         if position_ids:  # Of a prompt's positions only the very first counts.
             start = position_ids.reshape(-1).slice(0, 1, 0)
             places = op.Where(op.Equal(total, op.vector(count)), places + start, position_ids)
-        q, k = (_rotated(op, x, cos_cache, sin_cache, places, rotary_interleaved) for x in (q, k))
+        q, k = (rotated(op, x, cos_cache, sin_cache, places, rotary_interleaved) for x in (q, k))
 
     slots = op.iota(op.Max(total, op.vector(past_key.size(2))) if past_key else total)
     if past_key and past_value:
@@ -425,35 +426,3 @@ def _cached(
     index = starts + op.Squeeze(rows, [1])
     zeros = op.Expand(past.number(0), op.vector(batch, heads, 1, head_size))
     return [op.Gather(op.Flatten(op.Concat(*pair, zeros, axis=2), axis=3), index) for pair in pairs]
-
-
-def _rotated(
-    op: Body, x: Value, cos: Value, sin: Value, positions: Value, interleaved: int, heads: int | None = None
-) -> Value:
-    size = 2 * cos.fixed_size(1)
-    return op.RotaryEmbedding(
-        x, cos, sin, positions, interleaved=interleaved or None, rotary_embedding_dim=size, num_heads=heads
-    )
-
-
-@definition("RotaryEmbedding", shapes=like_first_input, is_packed_batching=0, scale=1.0)
-def rotary_embedding(
-    op: Body,
-    x: Value,
-    position_ids: Value,
-    cos_cache: Value,
-    sin_cache: Value,
-    *,
-    interleaved: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-) -> Value:
-    size = 2 * cos_cache.fixed_size(1)
-    require(size > 0, "cos_cache is empty")
-    if rotary_embedding_dim not in (0, size):
-        raise Uncovered("a cache that is not half as wide as rotary_embedding_dim is not covered")
-    if position_ids.rank < 2:  # One number, at which every sequence starts.
-        positions = position_ids + op.iota(x.size(x.rank - 2))
-        position_ids = op.Expand(positions, op.vector(x.size(0), 1))
-    heads = None if x.rank == 4 else num_heads if rotary_embedding_dim else x.fixed_size(2) // size
-    return _rotated(op, x, cos_cache, sin_cache, position_ids, interleaved, heads)
