@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import math
 import os
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -28,12 +27,13 @@ class Session(BaseSession):
     def load(self, **settings: Any) -> None:
         model = _read(self.path)
         self._order = [model.input_name(index) for index in range(model.input_count())]
-        self._as_declared, self._rejection = None, ""
+        self._as_declared = None
+        self._rejection: Exception | None = None
         self._fixed: tuple[list[str], Any] | None = None
         try:
             self._as_declared = _runnable(model)
         except tract.TractError as error:
-            self._rejection = str(error)
+            self._rejection = LoadError(error)
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
         require_numpy_tensors(feeds)
@@ -41,8 +41,10 @@ class Session(BaseSession):
             raise ValueError(f"it takes {min(ignored)!r} for a constant, and not for an input")
         values = [feeds[name] for name in self._order]
         if self._as_declared is not None:
-            with suppress(tract.TractError):
+            try:
                 return list(map(_array, self._as_declared.run(values)))
+            except tract.TractError as error:
+                self._rejection = error
         # What its users do next: tell it the shapes of the inputs, and have it forget those of the outputs.
         facts = [",".join([*map(str, value.shape), _type(value.dtype)]) for value in values]
         if self._fixed is None or self._fixed[0] != facts:
@@ -60,7 +62,9 @@ class Session(BaseSession):
             return _runnable(model)
         except tract.TractError as error:
             # That the given sizes contradict the names in value_info is not what stops the model.
-            raise LoadError(("unify Sym(" in str(error) and self._rejection) or error) from None
+            if self._rejection and "unify Sym(" in str(error):
+                raise self._rejection from None
+            raise LoadError(error) from None
 
 
 def _read(path: str) -> Any:
