@@ -6,6 +6,8 @@ from collections import ChainMap
 from collections.abc import MutableMapping
 from functools import cached_property
 
+from onnx import AttributeProto
+
 from onnxdiff.comparator.tolerance import DEFAULT_RTOL
 from onnxdiff.model import Model, Node, Scope
 from onnxdiff.model.places import ValueKey, scope_key
@@ -14,6 +16,7 @@ from onnxdiff.opsets import traits
 from onnxdiff.opsets.types import HALF_TYPES, innermost, type_name
 
 _EXACT = traits.MOVES_VALUES | {"Constant"}
+_TYPE_ATTRIBUTES = traits.TYPE_ATTRIBUTES | traits.PRECISION_ATTRIBUTES
 _Levels = MutableMapping[str, float]
 
 
@@ -31,7 +34,7 @@ class Precision:
         if any(innermost(value.type).tensor_type.elem_type in HALF_TYPES for value in proto.graph.input):
             return True
         attributes = (attribute for body in bodies(proto) for attribute in attributes_of(body))
-        return any(a.i in HALF_TYPES for a in attributes) or any(
+        return any(map(_names_half, attributes)) or any(
             tensor.data_type in HALF_TYPES for tensor in tensors(proto)
         )
 
@@ -71,3 +74,7 @@ class Precision:
                     break
                 level = max(outputs)
         return [level] * len(node.outputs)
+
+
+def _names_half(attribute: AttributeProto) -> bool:
+    return attribute.i in HALF_TYPES and attribute.name in _TYPE_ATTRIBUTES

@@ -3,6 +3,7 @@ import pytest
 
 from onnxdiff import ConversionError, Outcome, compare, convert
 from onnxdiff.comparator.comparator import Comparator, Side
+from onnxdiff.comparator.precision import Precision
 from onnxdiff.model import load
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import runtime_named
@@ -68,3 +69,13 @@ def test_limits_apply_unless_every_input_is_given(tmp_path, monkeypatch, command
     partly = cli(*command.split(), "--inputs", "some.npz")
     assert (partly.code, "past the limit" in " ".join((partly.out + partly.err).split())) == (3, True)
     assert cli(*command.split(), "--inputs", "all.npz").code == 0
+
+
+@pytest.mark.parametrize(
+    ("node", "has_halves"), [("Cast<to=10>", True), ("LRN<size=10>", False), ("LRN<size=16>", False)]
+)
+def test_only_an_attribute_that_names_a_type_tells_of_half_precision(node, has_halves):
+    model = parse(
+        f"g (float[1, 32, 2, 2] x) => (float[1, 32, 2, 2] y) {{ t = {node}(x)\n y = Cast<to=1>(t) }}", 17
+    )
+    assert Precision(load(model)).has_halves == has_halves
