@@ -63,7 +63,8 @@ class LatentChange(NamedTuple):
     examination: Examination
     region: Region
     values: str
-    closeness: Closeness
+    closeness: Closeness | None
+    """None if it could not be shown: `values` then names a limit that none has reached."""
 
 
 class Judgement:

@@ -59,13 +59,22 @@ def unlike_values(
             signs = 1 if constraint.low > -np.inf else random.choice([-1, 1], value.shape)
             sizes = np.maximum(_LARGE * np.abs(random.standard_normal(value.shape)), constraint.low)
             scaled[name] = np.asarray(signs * sizes).astype(value.dtype)
-        elif value.dtype.kind == "i" and value.itemsize > 1 and constraint == Constraint():
-            scaled[name] = np.asarray(
-                random.integers(-_LARGE_INTEGER, _LARGE_INTEGER, value.shape), value.dtype
-            )
+        elif value.dtype.kind in "iu" and constraint == Constraint():
+            scaled[name] = _wide_integers(value, random)
     for words, changed in (("large values", large and scaled), ("padding", padded)):
         if changed:
             yield words, {**base, **changed}
+
+
+def _wide_integers(value: _Array, random: np.random.Generator) -> _Array:
+    """Pixels and sound fill their type, and often lie at its limits."""
+    limits = np.iinfo(value.dtype)
+    if value.itemsize > 2:
+        return np.asarray(
+            random.integers(max(limits.min, -_LARGE_INTEGER), _LARGE_INTEGER, value.shape), value.dtype
+        )
+    beyond = random.integers(limits.min - limits.max // 2, limits.max * 3 // 2, value.shape)
+    return np.asarray(np.clip(beyond, limits.min, limits.max), value.dtype)
 
 
 def _padded(mask: _Array, *, is_additive: bool) -> _Array:

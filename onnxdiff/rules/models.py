@@ -195,7 +195,7 @@ CHANGE_NOT_RUN = Rule(
     "change-not-run",
     Area.BEHAVIOR,
     _WARNING,
-    "A branch or loop body that differs, or reads a value that does, never ran.",
+    "A subgraph that differs, or reads a value that does, never ran, or no input met an edited limit.",
     "Give --inputs that reach it.",
     undecided=True,
 )

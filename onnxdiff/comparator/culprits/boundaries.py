@@ -41,6 +41,11 @@ class Region(Rewrite):
         ours = {*_read_by(self.old), *self.gives.values()}
         return [name for name, old in self.reads.items() if old in ours]
 
+    @property
+    def has_halves(self) -> bool:
+        """Of either model."""
+        return any(cutter.has_halves for cutter in self.cutters)
+
     def computing(self, side: int) -> list[Node]:
         """Its old or new nodes, without those that only make constants."""
         constants = self.cutters[side].constants

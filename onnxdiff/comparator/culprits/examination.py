@@ -13,6 +13,7 @@ import numpy as np
 
 from onnxdiff.comparator.comparator import Comparator, Comparison
 from onnxdiff.comparator.culprits.boundaries import Cuts, Region, Regions, fit_to_quantized_nodes
+from onnxdiff.comparator.culprits.edits import unreached_limit
 from onnxdiff.comparator.culprits.flattening import flattened
 from onnxdiff.comparator.culprits.own_error import OwnError, Trial
 from onnxdiff.comparator.culprits.splitting import inner_cuts
@@ -299,8 +300,11 @@ class Examination:
                 found.append(region)
         return found
 
-    def differing_on_other_values(self) -> Iterator[tuple[Region, str, Closeness]]:
-        """The changes that agree on this sample and differ on wide-ranging values, with words for those."""
+    def differing_on_other_values(self) -> Iterator[tuple[Region, str, Closeness | None]]:
+        """The changes that agree on this sample and differ on wide-ranging values, with words for those.
+
+        One whose limit no value has reached comes with words for that, and without a measure.
+        """
         reach = self.reached(if_differing=False)
         steering = self.cutters[1].ancestors(self.flat.steering)
         live = {name for node in steering for name in node.outputs} | {n for n in reach if reach[n]}
@@ -312,6 +316,8 @@ class Examination:
         for region, trial, values in self.with_values(firsts):
             if found := trial.wide_difference(values, self.comparator.options):
                 yield from ((each, *found) for each in firsts[region])
+            elif limit := unreached_limit(region, values):
+                yield from ((each, limit, None) for each in firsts[region])
 
     def _pattern(self, region: Region) -> Hashable:
         """Equal for changes that differ only in names. Weights make each one a case of its own."""

@@ -14,18 +14,18 @@ import numpy as np
 from onnxdiff.comparator.comparator import Comparator, Pairing
 from onnxdiff.comparator.conditioning import for_large, forgiven
 from onnxdiff.comparator.culprits.boundaries import Region
+from onnxdiff.comparator.culprits.other_values import DRAWS, Draw, OtherValues
 from onnxdiff.comparator.lockstep import ValuePair
 from onnxdiff.comparator.tolerance import (
     DEFAULT_RTOL,
-    HUGE_MASK,
     LAST_BITS,
+    NOISE_FLOOR,
     Closeness,
     combine,
     doubtful,
     in_one_type,
     is_float,
     measure,
-    typical_magnitude,
 )
 from onnxdiff.errors import RunError
 from onnxdiff.inputs.ranges import Ranges
@@ -34,15 +34,10 @@ from onnxdiff.model.places import MAIN
 from onnxdiff.opsets import traits
 from onnxdiff.options import RunOptions
 
-_DRAWS, _REPEATS = 4, 2
-_SCALES, _ELEMENTWISE_SCALES = (1.0, 16.0), (0.01, 1.0, 16.0, 1000.0)
-_LARGEST_HALF_SCALE = 50.0
+_REPEATS = 2
 # A change that is just within the tolerance on one sample may be just beyond it on another.
 _MARGIN = 4
 _FLIPPED_SHARE = 0.02
-_LOOKED_UP_ELEMENTS = 1 << 22
-_TAKES_BOUNDS = traits.COMPARISONS | {"Clip", "Max", "Min"}
-_ELEMENTWISE = traits.ELEMENTWISE | traits.BROADCASTING | traits.MOVES_VALUES
 
 
 class OwnError(NamedTuple):
@@ -125,8 +120,8 @@ class Trial:
         """On the values that `_expected` had."""
         return self.new.run(self._last[1], limited=limited)
 
-    def _measure(self, name: str, expected: Any, actual: Any) -> Closeness:
-        found = measure(*in_one_type(expected, actual), RunOptions())
+    def _measure(self, name: str, expected: Any, actual: Any, floor: float = NOISE_FLOOR) -> Closeness:
+        found = measure(*in_one_type(expected, actual), RunOptions(), floor)
         if found.agrees or found.mismatch or not self._may_compute_narrower(expected):
             return found
         return self._comparator.measure(
@@ -155,7 +150,7 @@ class Trial:
             kept = forgiven(partial(self._expected, limited=True), values, expected, actual)[name]
             if (doubts := doubtful(expected[name], kept, options)) is None:
                 return False
-            if not (draws := list(self._ranges.alike(values, _DRAWS))):
+            if not (draws := list(self._ranges.alike(values, DRAWS))):
                 return not measure(*in_one_type(expected[name], kept), options, 0.0).agrees or not values
             repeats = np.zeros(doubts.shape, np.int8)
             for draw in draws:
@@ -168,25 +163,34 @@ class Trial:
 
     def wide_difference(self, values: Feeds, options: RunOptions) -> tuple[str, Closeness] | None:
         """Words for other values on which it differs, and by how much. `options` may only loosen."""
-        for words, draw in self._wide_values(values):
+        for words, draw, floor, is_exact in self._draws(values):
             # What the old nodes reject is no valid input, and the new ones may have limits of their own.
             with suppress(RunError):
                 expected, actual = self._expected(draw, limited=True), self._actual(limited=True)
-                if any(self._beyond(name, expected, actual, options) for name in expected):
+                found = self._first_beyond(expected, actual, options, floor)
+                if found and not is_exact:
                     kept = forgiven(partial(self._expected, limited=True), draw, expected, actual)
-                    for name in expected:
-                        if found := self._beyond(name, expected, kept, options):
-                            return words, found
+                    found = self._first_beyond(expected, kept, options, floor)
+                if found:
+                    return words, found
         return None
 
-    def _beyond(self, name: str, expected: Feeds, actual: Feeds, options: RunOptions) -> Closeness | None:
-        old, new = in_one_type(expected[name], actual[name])
+    def _first_beyond(
+        self, expected: Feeds, actual: Feeds, options: RunOptions, floor: float
+    ) -> Closeness | None:
+        each = (
+            self._beyond(name, *in_one_type(expected[name], actual[name]), options, floor)
+            for name in expected
+        )
+        return next(filter(None, each), None)
+
+    def _beyond(self, name: str, old: Any, new: Any, options: RunOptions, floor: float) -> Closeness | None:
         if is_float(old) and getattr(new, "shape", None) == old.shape and is_float(new):
             new = np.where(np.isfinite(old), new, old)
-        if (found := self._measure(name, old, new)).agrees or found.mismatch:
+        if (found := self._measure(name, old, new, floor)).agrees or found.mismatch:
             return None if found.agrees else found
         large = for_large(old, RunOptions(rtol=max(_MARGIN * found.rtol, options.rtol or 0) or None))
-        if measure(old, new, large).agrees or (options.atol and found.max_abs <= options.atol):
+        if measure(old, new, large, floor).agrees or (options.atol and found.max_abs <= options.atol):
             return None
         nodes = (*self._region.old, *self._region.new)
         if isinstance(old, np.ndarray) and any(n.op_type in traits.ROUNDS - traits.CASTS for n in nodes):
@@ -194,61 +198,15 @@ class Trial:
             is_apart = ~np.isclose(old.astype(float), new.astype(float), 1e-2, equal_nan=True)
             return (
                 found
-                if is_apart.sum() > max(old.size > 1 or self._has_halves, _FLIPPED_SHARE * old.size)
+                if is_apart.sum() > max(old.size > 1 or self._region.has_halves, _FLIPPED_SHARE * old.size)
                 else None
             )
         return found
 
-    def _wide_values(self, values: Feeds) -> Iterator[tuple[str, Feeds]]:
-        region, ranges = self._region, self._ranges
-        if (rows := self._table_rows()) and len(values) == 1:
-            (name, value), step = next(iter(values.items())), max(1, _LOOKED_UP_ELEMENTS // rows[1])
-            for start in range(0, rows[0], step):
-                indices = np.arange(start, min(start + step, rows[0]), dtype=value.dtype)
-                yield "other indices", {name: indices.reshape(-1, *[1] * (value.ndim - 1))}
-        varied = [name for name, value in values.items() if ranges.is_free(name, value)]
+    def _draws(self, values: Feeds) -> Iterator[Draw]:
+        others = OtherValues(self._region, values, self._ranges)
+        yield from others.indices()
         # What only one side reads may follow from the rest, and would no longer fit it.
-        shared = set(self.old.inputs).intersection(region.reads.values())
-        if varied and not any(name not in shared and ranges.is_data(name) for name in values):
-            yield from self._other_magnitudes(values, varied)
-
-    def _other_magnitudes(self, values: Feeds, varied: list[str]) -> Iterator[tuple[str, Feeds]]:
-        region, ranges = self._region, self._ranges
-        is_elementwise = all(n.op_type in _ELEMENTWISE for side in (0, 1) for n in region.computing(side))
-        largest = _LARGEST_HALF_SCALE if self._has_halves else HUGE_MASK
-        typical = {name: max(typical_magnitude(values[name].reshape(-1)), 1.0) for name in varied}
-        for scale in _ELEMENTWISE_SCALES if is_elementwise else _SCALES:
-            sizes = {name: min(scale * size, largest) for name, size in typical.items()}
-            for _ in range(1 if min(values[name].size for name in varied) >= 64 else _DRAWS):
-                draw = {name: ranges.draw(name, values[name], size) for name, size in sizes.items()}
-                yield f"values of magnitude {max(sizes.values()):.2g}", values | draw
-        for bound in sorted(each for each in self._bounds() if 0 < abs(each) < largest)[:_DRAWS]:
-            for mean in (0.9 * bound, 1.1 * bound):
-                draw = {name: ranges.draw(name, values[name], abs(bound) / 50, mean) for name in varied}
-                yield f"values near {bound:.3g}", values | draw
-
-    @property
-    def _has_halves(self) -> bool:
-        return any(cutter.has_halves for cutter in self._region.cutters)
-
-    def _bounds(self) -> set[float]:
-        """What only one side clips at or compares with."""
-        old, new = (
-            {
-                float(value.item())
-                for node in nodes
-                for name in node.inputs * (node.op_type in _TAKES_BOUNDS)
-                if (value := node.scope.constant(name, 1)) is not None and is_float(value) and value.size
-            }
-            for nodes in (self._region.old, self._region.new)
-        )
-        return old ^ new
-
-    def _table_rows(self) -> tuple[int, int] | None:
-        """If the old side only looks up rows of a constant: how many it has, and their size."""
-        nodes = self._region.computing(0)
-        if [node.op_type for node in nodes] != ["Gather"] or nodes[0].attribute("axis"):
-            return None
-        table = nodes[0].scope.constant_tensor(nodes[0].input(0))
-        dims = list(table.dims) if table else []
-        return (dims[0], math.prod(dims[1:])) if dims[1:] and all(dims) else None
+        shared = set(self.old.inputs).intersection(self._region.reads.values())
+        if not any(name not in shared and self._ranges.is_data(name) for name in values):
+            yield from others.numbers()

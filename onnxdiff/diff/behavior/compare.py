@@ -236,7 +236,12 @@ def _latent_findings(judgement: Judgement) -> Iterator[Finding]:
         from onnxdiff.diff.behavior.blame_report import principal, what_of
 
         change = suspect(examination, region, examination.own[region])
-        if node := principal(change):
+        if (node := principal(change)) and not found:
+            message = (
+                f"{node.op_type} {values}: no input met either limit, so the outputs do not vouch for it."
+            )
+            yield rules.CHANGE_NOT_RUN.finding(node.op_type, node.where, message)
+        elif node and found:
             start = f"{what_of(change)}: the inputs did not show it, but it differs on"
             text, message = f"{start} other values", f"{start} {values}: {found.describe()}."
             yield rules.CHANGE_DIFFERS.finding(
