@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import NDArray
 
 from onnxdiff.comparator.comparator import Comparator
-from onnxdiff.comparator.tolerance import DEFAULT_RTOL, measure
+from onnxdiff.comparator.tolerance import DEFAULT_RTOL, doubtful, in_one_type, measure
+from onnxdiff.errors import RunError
 from onnxdiff.inputs.samples import Feeds
 from onnxdiff.opsets.types import is_wide_float
 from onnxdiff.options import RunOptions
@@ -18,6 +21,9 @@ from onnxdiff.options import RunOptions
 _TRIALS = 4
 _ULPS = 2
 _MARGIN = 8
+_REPEATS = 2
+
+Run = Callable[[Feeds], Feeds]
 
 
 def is_only_rounding(comparator: Comparator, feeds: Feeds) -> bool:
@@ -39,7 +45,39 @@ def is_only_rounding(comparator: Comparator, feeds: Feeds) -> bool:
     )
 
 
-def forgiven(run: Callable[[Feeds], Feeds], feeds: Feeds, expected: Feeds, actual: Feeds) -> Feeds:
+def is_always_doubtful(
+    name: str,
+    values: tuple[Any, Any],
+    runs: tuple[Run, Run],
+    feeds: Feeds,
+    draws: Iterable[Feeds],
+    options: RunOptions,
+    doubts_of: Callable[[Any, Any, RunOptions], NDArray[np.bool_] | None] = doubtful,
+) -> bool:
+    """Rounding leaves a small element far off by chance. A fault does so again on other values.
+
+    `values` are those of `name` that the two `runs` gave for `feeds`, and `draws` are other feeds like them.
+    """
+    expected, actual = values
+    if doubts_of(expected, actual, options) is None:
+        return False
+    with suppress(RunError):
+        kept = forgiven(runs[0], feeds, {name: expected}, {name: actual})[name]
+        if (doubts := doubts_of(expected, kept, options)) is None:
+            return False
+        if not (draws := list(draws)):
+            return not measure(*in_one_type(expected, kept), options, 0.0).agrees or not feeds
+        repeats = np.zeros(doubts.shape, np.int8)
+        for draw in draws:
+            ours, theirs = (run(draw)[name] for run in runs)
+            if getattr(ours, "shape", None) == getattr(theirs, "shape", None):
+                again = doubts_of(ours, theirs, options)
+                repeats += again is not None and again.shape == doubts.shape and again
+        return bool((doubts & (repeats >= _REPEATS)).any())
+    return False
+
+
+def forgiven(run: Run, feeds: Feeds, expected: Feeds, actual: Feeds) -> Feeds:
     """`actual`, with the expected value for each element whose error a few ulps in the inputs explain."""
     random, kept = np.random.default_rng(0), {}
     nudged = [run({name: _nudged(value, random) for name, value in feeds.items()}) for _ in range(_TRIALS)]

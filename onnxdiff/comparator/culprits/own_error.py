@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from onnxdiff.comparator.comparator import Comparator, Pairing
-from onnxdiff.comparator.conditioning import for_large, forgiven
+from onnxdiff.comparator.conditioning import for_large, forgiven, is_always_doubtful
 from onnxdiff.comparator.culprits.boundaries import Region
 from onnxdiff.comparator.culprits.other_values import DRAWS, Draw, OtherValues
 from onnxdiff.comparator.lockstep import ValuePair
@@ -22,7 +22,6 @@ from onnxdiff.comparator.tolerance import (
     NOISE_FLOOR,
     Closeness,
     combine,
-    doubtful,
     in_one_type,
     is_float,
     measure,
@@ -34,7 +33,6 @@ from onnxdiff.model.places import MAIN
 from onnxdiff.opsets import traits
 from onnxdiff.options import RunOptions
 
-_REPEATS = 2
 # A change that is just within the tolerance on one sample may be just beyond it on another.
 _MARGIN = 4
 _FLIPPED_SHARE = 0.02
@@ -142,24 +140,9 @@ class Trial:
     def _is_always_doubtful(
         self, name: str, rtol: float, values: Feeds, expected: Feeds, actual: Feeds
     ) -> bool:
-        """Rounding leaves a small element far off by chance. A fault does so again on other values."""
-        options = RunOptions(rtol=rtol or None)
-        if doubtful(expected[name], actual[name], options) is None:
-            return False
-        with suppress(RunError):
-            kept = forgiven(partial(self._expected, limited=True), values, expected, actual)[name]
-            if (doubts := doubtful(expected[name], kept, options)) is None:
-                return False
-            if not (draws := list(self._ranges.alike(values, DRAWS))):
-                return not measure(*in_one_type(expected[name], kept), options, 0.0).agrees or not values
-            repeats = np.zeros(doubts.shape, np.int8)
-            for draw in draws:
-                ours, theirs = self._expected(draw, limited=True)[name], self._actual(limited=True)[name]
-                if getattr(ours, "shape", None) == getattr(theirs, "shape", None):
-                    again = doubtful(ours, theirs, options)
-                    repeats += again is not None and again.shape == doubts.shape and again
-            return bool((doubts & (repeats >= _REPEATS)).any())
-        return False
+        runs = partial(self._expected, limited=True), lambda _: self._actual(limited=True)
+        draws, options = self._ranges.alike(values, DRAWS), RunOptions(rtol=rtol or None)
+        return is_always_doubtful(name, (expected[name], actual[name]), runs, values, draws, options)
 
     def wide_difference(self, values: Feeds, options: RunOptions) -> tuple[str, Closeness] | None:
         """Words for other values on which it differs, and by how much. `options` may only loosen."""
