@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from onnxdiff.comparator.parts import Cutter, Part
 from onnxdiff.inputs.samples import Feeds
@@ -16,35 +15,25 @@ Test = Callable[[Part, Feeds], Sequence[str]]
 """Tries a part on those inputs. It gives the outputs at fault, the worst first, or none."""
 
 
-class Reduction(NamedTuple):
-    part: Part
-    inputs: Feeds
-    trials: int
+def reduce(reference: Cutter, feeds: Feeds, test: Test, nodes: Sequence[Node]) -> None:
+    """Tests ever fewer of the nodes: the last part that shows the fault is the smallest.
 
-
-def reduced(reference: Cutter, feeds: Feeds, test: Test, nodes: Sequence[Node] = ()) -> Reduction | None:
-    """None if the nodes, by default all, do not show it. `reference` runs the model to get inner values.
-
-    A part shows only what leaves it, so the runtime under test can still fuse what lies within.
+    `reference` runs the model to get inner values. A part shows only what leaves it, so the runtime under
+    test can still fuse what lies within.
     """
     search = _Search(reference, feeds, test)
-    if not search.shows(nodes or reference.ancestors(reference.graph.outputs, reference.constants)):
-        return None
-    search.shorten(lambda nodes, count: nodes[:count])
-    search.keep_one_output()
-    search.shorten(lambda nodes, count: nodes[-count:])
-    search.drop_single_nodes()
-    return Reduction(search.part, search.inputs, search.trials)
+    if search.shows(nodes):
+        search.shorten(lambda nodes, count: nodes[:count])
+        search.keep_one_output()
+        search.shorten(lambda nodes, count: nodes[-count:])
+        search.drop_single_nodes()
 
 
 class _Search:
     """Whatever shows the fault becomes the new best, so the result does even where bisection is misled."""
 
-    part: Part
-    inputs: Feeds
-
     def __init__(self, reference: Cutter, feeds: Feeds, test: Test) -> None:
-        self.trials = 0
+        self._trials = 0
         self._cutter, self._feeds, self._test = reference, feeds, test
         self._nodes: Sequence[Node] = ()
         self._faulty: Sequence[str] = ()
@@ -54,9 +43,9 @@ class _Search:
     def shows(self, nodes: Sequence[Node]) -> bool:
         cutter = self._cutter
         nodes = [node for node in nodes if not cutter.constants.issuperset(node.outputs)]
-        if not nodes or self.trials >= MOST_TRIALS:
+        if not nodes or self._trials >= MOST_TRIALS:
             return False
-        self.trials += 1
+        self._trials += 1
         part = cutter.part(nodes, self._output)
         if self._known is None:
             inputs = dict(cutter.values_for(self._feeds, {0: part.inputs})).get(0)
@@ -64,7 +53,7 @@ class _Search:
             inputs = {name: self._known[name] for name in part.inputs if name in self._known}
         if inputs is None or len(inputs) < len(part.inputs) or not (faulty := self._test(part, inputs)):
             return False
-        self._nodes, self._faulty, self.part, self.inputs = nodes, faulty, part, inputs
+        self._nodes, self._faulty = nodes, faulty
         return True
 
     def shorten(self, cut: Callable[[Sequence[Node], int], Sequence[Node]]) -> None:
@@ -89,9 +78,5 @@ class _Search:
     def _leading_to_output(self, nodes: Sequence[Node]) -> Sequence[Node]:
         if self._output is None:
             return nodes
-        needed, kept = set(self._output), []
-        for node in reversed(nodes):
-            if not needed.isdisjoint(node.outputs):
-                kept.append(node)
-                needed.update(filter(None, node.reads))
-        return kept[::-1]
+        given = {name for node in nodes for name in node.reads}.difference(*(n.outputs for n in nodes))
+        return self._cutter.ancestors(self._output, given)

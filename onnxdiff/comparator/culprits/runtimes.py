@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from onnxdiff.comparator.bisection import MOST_TRIALS, reduced
+from onnxdiff.comparator.bisection import MOST_TRIALS, reduce
 from onnxdiff.comparator.culprits.boundaries import Region
 from onnxdiff.comparator.culprits.own_error import OwnError, Trial
 from onnxdiff.comparator.parts import Cutter, Part
@@ -72,7 +72,8 @@ class Bisector:
             last[:] = [found]
             return [found.own.worst] if found.own.worst else part.outputs[-1:]
 
-        return last[0] if nodes and reduced(self._reference, self._feeds, test, nodes) else None
+        reduce(self._reference, self._feeds, test, nodes)
+        return last[0] if last else None
 
     def _tried(self, part: Part, inputs: Feeds) -> Divergence:
         self.trials += 1
