@@ -108,7 +108,7 @@ def _sources(scope: Scope, name: str) -> list[_Key] | None:
     node = scope.producers.get(name)
     if node is None:
         return [] if name in scope.initializers and not scope.is_overridable(name) else None
-    if node.schema is None or node.subgraphs:
+    if node.schema is None or node.subgraphs or node.op_type in traits.RANDOM:
         return None
     if node.op_type in traits.READS_ONLY_SHAPE:
         return []
