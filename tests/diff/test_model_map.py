@@ -3,13 +3,15 @@
 from random import Random
 
 import pytest
+from onnx import TensorProto, helper
 
 from onnxdiff.diff import compare_models
+from onnxdiff.diff.model_map import map_of_one
 from onnxdiff.model import load
 from tests.diff.generated import FAMILIES, Builder
 from tests.diff.planting import Planter
 from tests.diff.small_models import text
-from tests.render.page.layered import layered, mapped
+from tests.render.page.layered import layered, mapped, nested
 
 
 def modules_by_node(report):
@@ -49,6 +51,27 @@ def test_modules_come_from_names_and_a_node_without_one_lies_with_its_neighbours
     assert found["/encoder/layer.11/act/LeakyRelu"] == ("encoder", "layer.11", "act")
     assert found["encoder.layer.3.dense.weight"] == ("encoder", "layer.3", "dense")
     assert found["nameless"] == ("encoder",)
+
+
+def test_a_numbered_weight_and_its_reader_lie_in_the_layer_of_the_bias():
+    model = layered()
+    product, weight = model.graph.node[3], model.graph.initializer[1]
+    product.name, product.input[1], weight.name = "node_7", "val_7", "val_7"
+    add = model.graph.node[4]
+    add.CopyFrom(helper.make_node("Add", [*add.input, "encoder.layer.1.dense.bias"], add.output, "node_8"))
+    model.graph.initializer.append(helper.make_tensor(add.input[1], TensorProto.FLOAT, [4], [1, 2, 3, 4]))
+    found = modules_by_node(mapped(model, model))
+    assert found["node_7"] == found["val_7"] == ("encoder", "layer.1", "dense")
+
+
+def test_an_edit_marks_every_body_and_node_that_it_lies_in():
+    nodes = mapped(nested("Neg"), nested("Sin")).data["map"]["nodes"]
+    changed = [old[0] for status, _, old, _ in nodes if status != "same"]
+    assert changed == ["F > edited", "F", "choice > then_branch > call", "choice > then_branch", "choice"]
+
+
+def test_one_model_alone_has_the_map_of_an_equal_pair():
+    assert map_of_one(load(layered())) == mapped(layered(), layered()).data["map"]
 
 
 def test_without_module_names_it_has_runs_of_the_graph():

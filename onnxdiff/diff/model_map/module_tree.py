@@ -11,6 +11,8 @@ from onnxdiff.diff.behavior.blame_report import layer_of
 from onnxdiff.diff.graph.changes import Change
 from onnxdiff.diff.graph.dataflow import Constant, Vertex
 from onnxdiff.diff.model_map.union import Item, Union
+from onnxdiff.diff.weights.layers import path_of
+from onnxdiff.diff.weights.pairs import WeightPair
 
 Path = tuple[str, ...]
 
@@ -22,10 +24,12 @@ _FEW_NODES = 15
 _LEAST_NAMED_SHARE = 0.05
 
 
-def module_tree(union: Union, changes: Sequence[Change]) -> tuple[list[tuple[int, str]], list[int]]:
+def module_tree(
+    union: Union, changes: Sequence[Change], weights: Sequence[WeightPair]
+) -> tuple[list[tuple[int, str]], list[int]]:
     """The modules as parent and name, in running order from the root. Then the module of each item."""
     nodes = [item for item in union.items if isinstance(item.first, Vertex) and item.first.node]
-    paths = _from_names(nodes, changes) or _from_runs(nodes)
+    paths = _from_names(nodes, changes, weights) or _from_runs(nodes)
     modules = [(-1, "")]
     numbers: dict[Path, int] = {(): 0}
 
@@ -44,15 +48,20 @@ def module_tree(union: Union, changes: Sequence[Change]) -> tuple[list[tuple[int
     return modules, of_items
 
 
-def _from_names(nodes: Sequence[Item], changes: Sequence[Change]) -> list[Path] | None:
+def _from_names(
+    nodes: Sequence[Item], changes: Sequence[Change], weights: Sequence[WeightPair]
+) -> list[Path] | None:
     """A new node lies where the one that it replaces did, and one that names no module between others."""
     replaced = {vertex: change.old[-1] for change in changes if change.old for vertex in change.new}
+    read = {pair.reader: pair for pair in reversed(weights) if pair.is_weight}
     parts = cache(lambda layer: tuple(_PART.findall(layer))[:_DEEPEST])
     named: list[Path | None] = []
     for item in nodes:
         assert isinstance(item.first, Vertex)
         vertex = replaced.get(item.first, item.first)
         layer = layer_of(vertex.node) if vertex.node else ""
+        if not layer and vertex in read:
+            layer = ".".join(path_of(read[vertex]))
         named.append(parts(layer) if layer or "/" in str(vertex.name) else None)
     if sum(map(bool, named)) < len(nodes) * _LEAST_NAMED_SHARE or len(set(filter(None, named))) < 2:
         return None

@@ -5,17 +5,22 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from onnxdiff.diff.alignment import Alignment
+from onnxdiff.diff.alignment import Alignment, align
 from onnxdiff.diff.graph.changes import Change
-from onnxdiff.diff.graph.dataflow import Constant, Vertex
-from onnxdiff.diff.graph.surroundings import edited_vertices, status_of
+from onnxdiff.diff.graph.dataflow import Constant, Role, Vertex
+from onnxdiff.diff.graph.structure import Structure
+from onnxdiff.diff.graph.surroundings import edited_vertices, shown_as, status_of
 from onnxdiff.diff.model_map.forms import Forms
 from onnxdiff.diff.model_map.module_tree import module_tree
 from onnxdiff.diff.model_map.union import Item, Part, Union
-from onnxdiff.diff.weights.compare import WeightComparison
+from onnxdiff.diff.weights.compare import WeightComparison, compare_weights
 from onnxdiff.diff.weights.layers import path_of
 from onnxdiff.diff.weights.pairs import WeightPair
 from onnxdiff.findings import Finding
+from onnxdiff.model import Model
+from onnxdiff.options import RunOptions
+
+_BODIES = Role.SUBGRAPH, Role.FUNCTION
 
 
 def map_of(alignment: Alignment, weights: WeightComparison) -> dict[str, Any]:
@@ -29,8 +34,10 @@ def map_of(alignment: Alignment, weights: WeightComparison) -> dict[str, Any]:
     structure, forms = alignment.structure, Forms()
     union = Union(structure, weights.pairs)
     changes = [*structure.changes, *_in_structure(alignment.semantic_changes, structure.old.vertices)]
-    modules, of_items = module_tree(union, changes)
+    modules, of_items = module_tree(union, changes, weights.pairs)
     edited = edited_vertices(changes)
+    readers = (user for pair in weights.changed for user, _ in pair.old.uses)
+    edited |= _changed_inside(structure, {*edited, *readers})
     paired = {part: "same" for pair in weights.pairs for part in (pair.old, pair.new)}
     paired |= {part: "changed" for pair in weights.changed for part in (pair.old, pair.new)}
     nodes = []
@@ -52,12 +59,31 @@ def map_of(alignment: Alignment, weights: WeightComparison) -> dict[str, Any]:
     }
 
 
+def map_of_one(model: Model) -> dict[str, Any]:
+    """For a model that runs on two runtimes."""
+    alignment = align(model, model, every_pair=True)
+    return map_of(alignment, compare_weights(alignment.structure, RunOptions(), digests=False, large=False))
+
+
 def _in_structure(changes: Sequence[Change], vertices: Iterable[Vertex]) -> Iterator[Change]:
     """Semantic changes are found in the models as given, and the structure may be of converted ones."""
     places = {vertex.where: vertex for vertex in vertices if vertex.node} if changes else {}
     for change in changes:
         if vertex := places.get(change.finding.where):
             yield Change(change.finding, [vertex], [])
+
+
+def _changed_inside(structure: Structure, edited: Collection[Vertex]) -> set[Vertex]:
+    """The subgraphs and functions in which something changed, at any depth, and the nodes that run them."""
+    found = set()
+    for vertices in (structure.old.vertices, structure.new.vertices):
+        scopes = {v.scope for v in vertices if not v.match or shown_as(v) in edited}
+        for vertex in vertices:
+            bodies = vertex.sources[: vertex.links] if vertex.node else [vertex]
+            if any(isinstance(b, Vertex) and b.role in _BODIES and b.scope in scopes for b in bodies):
+                found.add(shown_as(vertex))
+                scopes.add(vertex.scope)
+    return found
 
 
 def _status(item: Item, edited: Collection[Vertex], paired: dict[Constant, str]) -> str:
@@ -82,4 +108,5 @@ def _weight(pair: WeightPair, union: Union) -> dict[str, Any]:
         "module": ".".join(path_of(pair)),
         "relative_error": pair.rank if found or pair.is_measured else None,
         "max_abs": found and found.max_abs,
+        "cosine": f"{found.cosine:.4f}" if found and found.old_norm and found.new_norm else None,
     }

@@ -3,7 +3,7 @@
 from functools import cache
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper, parser
 
 from onnxdiff.diff import compare_models
 from onnxdiff.model import load
@@ -37,6 +37,22 @@ def layered(*, edited=False):
     ends = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", 4])] for name in "xy")
     graph = helper.make_graph(nodes, "layered", *ends, weights)
     return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 17)])
+
+
+def nested(operator):
+    """The operator lies in a function that one branch of an If calls."""
+    return parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 18, "local": 1]>
+        nested (float[4] x, bool c) => (float[4] y) {{
+            [choice] z = If(c) <
+                then_branch = one () => (float[4] a) {{ [call] a = local.F(x) }},
+                else_branch = other () => (float[4] b) {{ [plain] b = Exp(x) }}
+            >
+            [last] y = Abs(z)
+        }}
+        <domain: "local", opset_import: ["": 18]>
+        F (p) => (r) {{ [kept] q = Relu(p) [edited] r = {operator}(q) }}
+    """)
 
 
 def mapped(old, new, **options):
