@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+from functools import cache
 from importlib.resources import files
 
 import jinja2
@@ -52,6 +53,8 @@ def _blocks(report: Report, verbose: bool) -> dict[str, Block]:
     comparisons = models.comparisons_of(report)
     places = {file: models.Places(data) for file, data in comparisons.items() if "map" in data}
     entries = [entry for section in outline.sections(report.findings) for entry in section.entries]
+    # The list has no headings for the areas, and only its start is shown at first.
+    entries.sort(key=lambda entry: finding_list.LEVELS.index(finding_list.level_of(entry.first)))
     overview = {
         "entries": finding_list.entry_records(entries, places, verbose),
         "listing": models.listing(report),
@@ -69,7 +72,12 @@ def _blocks(report: Report, verbose: bool) -> dict[str, Block]:
 
 def _is_drawn(table: Table, report: Report) -> bool:
     """Whether the scripts replace the table by a part with links that says as much."""
-    shown_by = {"Culprits": "culprits", "Weights by module": "modules", "Models": "models"}
+    shown_by = {
+        "Culprits": "culprits",
+        "Weights by relative error": "map",
+        "Weights by module": "modules",
+        "Models": "models",
+    }
     return bool(report.data.get(shown_by.get(table.title, "")))
 
 
@@ -78,6 +86,7 @@ def _joined(folder: str, names: tuple[str, ...], suffix: str) -> str:
     return "\n".join(home.joinpath(f"{name}.{suffix}").read_text("utf-8") for name in names)
 
 
+@cache
 def _template(verbose: bool) -> jinja2.Template:
     def as_text(value: object) -> object:
         return shown(value, verbose) if isinstance(value, str) and not isinstance(value, Markup) else value

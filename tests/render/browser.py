@@ -1,20 +1,22 @@
 """The HTML report in a browser, used as a reader would use it."""
 
-import hashlib
 import time
+from itertools import count
 
 from onnxdiff.findings import Report
 from tests.render.samples import rendered
 
 TAB, ENTER, ESCAPE, RIGHT, SHIFT = "\ue004", "\ue007", "\ue00c", "\ue014", "\ue008"
+_SHOWN = "[...document.querySelectorAll(arguments[0])].filter((e) => e.checkVisibility())"
 
 
 class Page:
     def __init__(self, session, folder):
-        self.session, self._folder = session, folder
+        self.session, self._folder, self._numbers = session, folder, count()
 
     def _save(self, html):
-        path = self._folder / f"{hashlib.sha256(html.encode()).hexdigest()[:16]}.html"
+        """Always under a new name, or the browser would only move to the new fragment."""
+        path = self._folder / f"{next(self._numbers)}.html"
         path.write_text(html, "utf-8")
         return path.as_uri()
 
@@ -22,7 +24,6 @@ class Page:
         """A report or its HTML. Browsers have no window as narrow as a phone, so a frame stands in."""
         uri = self._save(rendered(source, "html") if isinstance(source, Report) else source)
         frame = f'<iframe src="{uri}#{address}" width="{width}" height="700" frameborder="0"></iframe>'
-        self.session.get("about:blank")
         self.session.get(self._save(frame) if width else f"{uri}#{address}" if address else uri)
         if width:
             self.session.switch_to.frame(0)
@@ -43,8 +44,7 @@ class Page:
 
     def each(self, selector, expression):
         """The expression, of `e`, for each element that is shown."""
-        shown = "[...document.querySelectorAll(arguments[0])].filter((e) => e.checkVisibility())"
-        return self.run(f"return {shown}.map((e) => {expression})", selector)
+        return self.run(f"return {_SHOWN}.map((e) => {expression})", selector)
 
     def texts(self, selector):
         return self.each(selector, "e.textContent.trim()")
@@ -53,17 +53,25 @@ class Page:
         [found] = self.texts(selector)
         return found
 
-    def find(self, selector, text=""):
+    def find(self, selector, text="", scroll=False):
         """The first that has this text, or else holds it."""
-        found = self.each(selector, "[e, e.textContent.trim()]")
-        exact = [element for element, own in found if own == text]
-        return (exact or [element for element, own in found if text in own])[0]
+        found = self.run(
+            f"""const all = {_SHOWN}, text = arguments[1];
+            const found = all.find((e) => e.textContent.trim() === text)
+                ?? all.find((e) => e.textContent.includes(text));
+            if (arguments[2]) found?.scrollIntoView({{block: "center", inline: "center"}});
+            return found;""",
+            selector,
+            text,
+            scroll,
+        )
+        assert found, (selector, text)
+        return found
 
     def click(self, selector, text=""):
         from selenium.webdriver import ActionChains
 
-        element = self.find(selector, text)
-        self.run("arguments[0].scrollIntoView({block: 'center', inline: 'center'})", element)
+        element = self.find(selector, text, scroll=True)
         # With the pointer, since geckodriver's own click refuses a link in an SVG.
         ActionChains(self.session, duration=0).click(element).perform()
 
@@ -71,6 +79,11 @@ class Page:
         box = self.find("input[type=search]")
         self.run("arguments[0].select()", box)
         box.send_keys(text)
+
+    def paste(self, text):
+        """A search in one step, which is quicker than typing."""
+        script = "arguments[0].value = arguments[1]; arguments[0].dispatchEvent(new Event('input'))"
+        self.run(script, self.find("input[type=search]"), text)
 
     def press(self, *keys):
         for key in keys:

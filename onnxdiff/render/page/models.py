@@ -35,6 +35,7 @@ class Places:
                     self._operators.setdefault((where, form["operator"]), index)
                     if form["kind"] == "node":
                         named.setdefault(where.rpartition(" > ")[2], index)
+                        named.setdefault(where, index)
 
     def at(self, where: str, *operators: str) -> int | None:
         found = (self._operators.get((where, operator)) for operator in operators)
@@ -104,9 +105,10 @@ def listing(report: Report) -> list[Record]:
     models = []
     for record in records:
         name = record.get("file") or record.get("path") or record["source"]
-        texts = [record.get("status"), record.get("verdict") or last_cells.get(name)]
+        status, verdict = record.get("status", ""), record.get("verdict") or last_cells.get(name, "")
+        texts = [not verdict.lower().startswith(status) and status, verdict]
         file = PurePath(name).as_posix() if "source" in record else name
-        models.append({"file": file, "result": ": ".join(dict.fromkeys(filter(None, texts)))})
+        models.append({"file": file, "result": ": ".join(filter(None, texts))})
     return models
 
 

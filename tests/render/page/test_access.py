@@ -3,8 +3,9 @@
 import pytest
 
 from onnxdiff.findings import Area
+from tests.diff.small_models import text
 from tests.render.browser import ENTER, ESCAPE, RIGHT, SHIFT, TAB
-from tests.render.page.layered import layered_report
+from tests.render.page.layered import layered_report, mapped
 from tests.render.samples import finding, rendered, report
 
 PHONE = 390
@@ -79,6 +80,18 @@ def test_the_keyboard_goes_to_the_panel_and_returns(page):
     assert page.text("#shown").startswith("0 of")
     page.press(" ")
     assert page.text("#shown").startswith("3 of")
+
+
+def test_a_path_of_right_to_left_words_still_runs_from_its_root(chromium):
+    outer, inner = "\u05d0\u05d1", "\u05d2\u05d3"
+    model = text(f'["/{outer}.0/{inner}/Abs"] y = Abs(x)')
+    chromium.open(mapped(model, model))
+    for selector in ("#panel .title bdi", "#panel .box tspan"):
+        (first, left), (second, right) = chromium.each(
+            selector, "[e.textContent, e.getBoundingClientRect().left]"
+        )
+        assert (first, second) == (outer, inner)
+        assert left < right
 
 
 def luminance(colour):

@@ -6,7 +6,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.diff.plain_graph import PlainGraph, edited_pair
-from tests.render.page.layered import mapped
+from tests.diff.small_models import text
+from tests.render.page.layered import mapped, nested
 
 DRAWN = """{
     boxes: [...e.querySelectorAll(".box")].map((box) => ({
@@ -95,3 +96,18 @@ def test_edges_marks_and_counts_are_those_of_the_two_graphs(chromium):
             check_counts(drawing, focus, boxes, names, graphs)
 
     check()
+
+
+def test_a_node_that_runs_an_edited_body_is_changed_and_leads_to_the_edit(chromium):
+    chromium.open(mapped(nested("Neg"), nested("Sin")))
+    chromium.click("#map .chips a", "If")
+    assert chromium.text("#panel h2") == "If ~ changed"
+    assert chromium.texts("#panel .box.changed .label") == ["~ subgraph", "~ If"]
+    chromium.click("#panel dd a", "call")
+    chromium.click("#panel dd a", "edited")
+    assert chromium.text("#panel h2") == "Neg \N{RIGHTWARDS ARROW} Sin ~ changed"
+
+
+def test_an_output_that_was_renamed_is_not_drawn_as_unchanged(chromium):
+    chromium.open(mapped(*(text(f"{y} = Abs(x)", 18, f"(float[2] x) => (float[2] {y})") for y in "yz")))
+    assert chromium.texts("#panel .box .label") == ["Abs", "~ output"]

@@ -1,6 +1,8 @@
 """The map, the findings, the drawings and the charts lead to each other."""
 
-from tests.render.page.layered import layered_report
+from onnx import numpy_helper
+
+from tests.render.page.layered import layered, layered_report, mapped
 
 ACT = "/encoder/layer.{}/act/LeakyRelu".format
 MATMUL, WEIGHT = "/encoder/layer.2/dense/MatMul", "encoder.layer.2.dense.weight"
@@ -25,6 +27,32 @@ def test_the_map_folds_the_layers_and_colours_those_that_changed(page):
     assert coloured() == ["encoder: 8.3%", *layers, "head: 50%"]
     page.click("#map .button", "Weight error")
     assert coloured() == ["encoder: 0.5", "encoder.layer.2: 0.5", "encoder.layer.2.dense: 0.5"]
+
+
+def test_a_cell_lies_under_the_block_that_it_belongs_to(chromium):
+    old, new = layered(), layered(edited=True)
+    for node in (*old.graph.node, *new.graph.node):
+        node.name = node.name if "/layer.10/" in node.name else node.name.replace("/act/", "/")
+    chromium.open(mapped(old, new))
+    sides = "[e.offsetLeft, e.offsetWidth]"
+    [block] = chromium.each("#map a[title^='encoder.layer.10:']", sides)
+    assert chromium.each("#map a[title^='encoder.layer.10.act:']", sides) == [block]
+
+
+def test_every_weight_is_listed_once_and_a_module_narrows_the_list(chromium):
+    new = layered()
+    for weight in new.graph.initializer:
+        weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight) * 2, weight.name))
+    chromium.open(mapped(layered(), new))
+    assert chromium.texts("#weights h2, #tables h2") == [
+        "Weight change by module",
+        "Weights by relative error",
+    ]
+    chromium.click("#weights a", WEIGHT)
+    assert "relative error 1, " in chromium.text("#panel .summary")
+    assert "cosine 1.0000" in chromium.text("#panel .summary")
+    chromium.click("#map a[title^='encoder.layer.2:']")
+    assert chromium.texts("#weights a") == [WEIGHT]
 
 
 def test_a_module_narrows_the_findings_the_drawings_and_the_charts(page):

@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 from onnxdiff.findings import Area, Severity
+from tests.diff.small_models import text
 from tests.render.page.layered import layered_report, mapped
 from tests.render.samples import finding, rendered, report
 from tests.support import FIXTURES
@@ -36,17 +37,17 @@ def test_the_subject_comes_first_and_a_heading_does_not_match_its_members(page):
     page.search("  aDD ")
     assert page.texts("#results .said") == [
         "Add changes.",
-        "Takes int8. Erf-13",
         "An alpha was added. /act/Elu",
+        "Takes int8. Erf-13",
     ]
     assert page.text("#results .group > button") == "1 of 3 kernels change"
     assert page.texts("#results mark") == ["Add", "add", "add"]
     assert (page.text("#shown"), counts(page)["warning"], counts(page)["info"]) == ("3 of 10", "2", "1")
-    page.search("Subject: ADD")
+    page.paste("Subject: ADD")
     assert page.texts("#results .said") == ["Add changes."]
-    page.search("matmul -> gemm")
+    page.paste("matmul -> gemm")
     assert page.text("#shown") == "2 of 10"
-    page.search("absent (*")
+    page.paste("absent (*")
     assert page.text("#nothing") == "No finding matches."
 
 
@@ -67,10 +68,41 @@ def test_filters_count_as_the_verdict_does_and_one_control_clears_them(page):
 def test_a_module_path_from_a_chart_finds_its_nodes(page):
     page.open(layered_report())
     page.search("encoder.layer.1")
-    assert all("/layer.1/" in text for text in page.texts("#results .said"))
+    assert all("/layer.1/" in said for said in page.texts("#results .said"))
     assert set(page.texts("#results .said mark")) == {"encoder/layer.1"}
     names = ["encoder.layer.1.dense.weight", "dense/MatMul", "act/LeakyRelu", "Add"]
     assert [name.removeprefix("/encoder/layer.1/") for name in page.texts("#results .nodes a")] == names
+
+
+def test_what_is_copied_from_a_report_finds_its_findings(chromium):
+    chromium.open(REPORT)
+    expected = {
+        "2 \N{MULTIPLICATION SIGN} MatMul -> Gemm": 2,
+        "2 x MatMul -> Gemm": 2,
+        "3 kernels change (Pad, Add and Abs)": 3,
+        "kernels Abs": 1,
+        "gemm layer.1": 1,
+        "layer.*.dense": 2,
+        '["/act/Elu",': 1,
+        "/act/Elu: An `alpha` was added. [node-changed]": 1,
+        "Abs Pad": 0,
+    }
+    for query, count in expected.items():
+        chromium.paste(query)
+        assert chromium.text("#shown") == f"{count} of 10", query
+
+
+def test_nodes_are_found_by_operator_and_by_value_even_without_findings(chromium):
+    model = text("[first] inner = Abs(x) [second] y = Neg(inner)")
+    chromium.open(mapped(model, model))
+    for query, name in (("inner", "first"), ("neg", "second")):
+        chromium.paste(query)
+        assert chromium.texts("#results .nodes a") == [name]
+
+
+def test_the_most_severe_come_first_whatever_their_area(chromium):
+    chromium.open(REPORT)
+    assert chromium.texts(".entries > li > b") == [*["breaking"] * 2, *["warning"] * 3, "info", "cosmetic"]
 
 
 def test_the_operator_matrix_leads_to_the_findings(page):
@@ -116,9 +148,9 @@ def test_a_page_that_is_too_large_loses_details_and_no_finding(page, too_large):
     page.open(too_large, "q=cosmetic.info.29")
     assert page.texts("#results .said") == ["cosmetic.info.29 changes."]
     assert "details of 30 cosmetic findings; the details of 30 info findings. " in page.text("#cut")
-    page.search("source.warning.7-was")
+    page.paste("source.warning.7-was")
     assert page.text("#shown") == "1 of 90"
-    page.search("source.info.7-was")
+    page.paste("source.info.7-was")
     assert page.texts("#nothing p") == [
         "No finding's name matches.",
         "The details of 60 findings are not all in this page to be searched.",

@@ -1,6 +1,7 @@
 // Making elements and words. Text from a model only ever becomes a text node or an attribute's value.
 
-const SVG_TAGS = new Set(["svg", "g", "rect", "circle", "line", "path", "text", "title"]);
+const SVG_TAGS = new Set(["svg", "g", "rect", "circle", "line", "path", "text", "tspan", "title"]);
+const RIGHT_TO_LEFT = /([\u0590-\u08ff]+(?: [\u0590-\u08ff]+)*)/;
 const MARKS = { added: "+ ", removed: "\u2212 ", changed: "~ " };
 
 /** `tag` is a name with classes, as in "div.card". Attributes that start with "on" are listeners. */
@@ -19,8 +20,22 @@ function make(tag, attributes = {}, ...children) {
 }
 
 function fill(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter(Boolean));
+  const kept = children.flat(Infinity).filter(Boolean);
+  element.replaceChildren(...(kept.some(runsRightToLeft) ? isolated(element, kept) : kept));
   return element;
+}
+
+const runsRightToLeft = (child) => typeof child === "string" && RIGHT_TO_LEFT.test(child);
+
+/** Left alone, Hebrew or Arabic words would turn round the path or the figures between them. */
+function isolated(parent, children) {
+  if (parent.matches("bdi, tspan, title")) return children;
+  const tag = parent.matches("text") ? "tspan" : "bdi";
+  return children.flatMap((child) =>
+    runsRightToLeft(child)
+      ? child.split(RIGHT_TO_LEFT).map((part, at) => (at % 2 ? make(tag, {}, part) : part))
+      : child,
+  );
 }
 
 const byId = (id) => document.getElementById(id);
@@ -45,6 +60,22 @@ const percent = (share) => (share === null ? "\u2013" : `${Math.round(share * 10
 /** A path breaks after its separators, but not before the number of a layer. */
 const piecesOf = (path) => path.split(/(?<=[/ ]|[._](?=\D))/);
 const breakable = (path) => piecesOf(path).flatMap((piece, at) => [at > 0 && make("wbr"), piece]);
+
+function facts(pairs) {
+  return make(
+    "dl.summary",
+    {},
+    pairs
+      .filter(([, value]) => value)
+      .map(([label, value]) => [make("dt", {}, label), make("dd", {}, value)]),
+  );
+}
+
+function meter(share, isOffScale = false) {
+  const bar = make(`span.${isOffScale ? "off-scale" : ""}`);
+  bar.style.width = `${Math.min(Math.max(share, 0), 1) * 100}%`;
+  return make("span.meter", {}, bar);
+}
 
 function table(tag, columns, rows) {
   const head = make(

@@ -1,6 +1,8 @@
 // The relative error of each compared value in running order, on a log scale.
 
 const [CHART_HEIGHT, CHART_LEFT, CHART_RIGHT, CHART_TOP, CHART_BOTTOM] = [260, 66, 18, 26, 34];
+/** Clear of the axis's labels, with its letter. */
+const FIRST_DOT = CHART_LEFT + 12;
 const USUAL_DECADES = 12;
 
 /** Heights from 0 to 1, between a lane for exact agreement and one for NaN and infinity. */
@@ -39,7 +41,7 @@ function errorsSection() {
   const sizes = errors.map((error) => magnitude(error.relative));
   const { ticks, heightOf } = logScale(sizes);
   const xOf = (at) =>
-    Math.round(CHART_LEFT + ((width - CHART_LEFT - CHART_RIGHT) * at) / Math.max(errors.length - 1, 1));
+    Math.round(FIRST_DOT + ((width - FIRST_DOT - CHART_RIGHT) * at) / Math.max(errors.length - 1, 1));
   const yOf = (height) =>
     Math.round(CHART_HEIGHT - CHART_BOTTOM - height * (CHART_HEIGHT - CHART_TOP - CHART_BOTTOM));
 

@@ -38,6 +38,7 @@ function narrowed() {
 /** The search box stays in place, so that typing is not interrupted. */
 function updateFindings() {
   const { query, hidden, matches, hits } = narrowed();
+  byId("findings").hidden = !findings.length && !currentModel().nodes.length;
   if (searchBox.value !== state.q) searchBox.value = state.q;
   const shown = sizeOf(hits);
   shownCount.value =
@@ -103,6 +104,7 @@ function denial(query, shown) {
       note(`The selection and the filters hide ${counted(elsewhere, "matching finding")}. `, widen),
     !shown &&
       !elsewhere &&
+      findings.length > 0 &&
       note(query.subject ? `No finding${cut ? "'s name" : ""} matches.` : "No finding is in this selection."),
     cut > 0 && note(`The details of ${counted(cut, "finding")} are not all in this page to be searched.`),
   );
@@ -127,20 +129,26 @@ function nodeHits(query) {
   ];
 }
 
+/** The names in brackets at the end of a sentence are those of the whole group. */
+const withoutNames = (group) => (group.startsWith("# ") ? group.replace(/ \([^()]*\)$/, "") : group);
+
 function headingOf(entry, count) {
   const total = entry.findings.length;
   const shown = count === total ? number(total) : `${number(count)} of ${number(total)}`;
   if (!entry.group.startsWith("# ")) return `${shown} \u00d7 ${entry.group}`;
-  // The names in brackets at the end of a sentence are those of the whole group.
-  return shown + (count === total ? entry.group : entry.group.replace(/ \([^()]*\)$/, "")).slice(1);
+  return shown + (count === total ? entry.group : withoutNames(entry.group)).slice(1);
 }
 
-/** Backticks in a message stand for code, unless they come from a name. */
-function sentence(text, query) {
+/** Backticks in a message stand for code. */
+function sentence(text, query = new Query("")) {
   return text
     .split(/`([^`]+)`/)
     .map((part, at) => (at % 2 ? make("code", {}, query.marked(part)) : query.marked(part)));
 }
+
+/** As `sentence`, unless the backticks may come from a name. */
+const said = (found, text, query = new Query("")) =>
+  found.where?.includes("`") ? query.marked(text) : sentence(text, query);
 
 /** A button and what it opens. The content is only made when it is first seen. */
 function disclosure(owner, isOpenAtFirst, attributes, label, content) {
@@ -207,17 +215,17 @@ function findingElement(tag, found, query) {
         detailsOf(found, query),
       )
     : [make("span.toggle")];
-  const said = link(
+  const leading = link(
     "a.said",
     toFinding(found),
     { "data-finding": found.id, "aria-current": isChosen },
-    found.where?.includes("`") ? query.marked(text) : sentence(text, query),
+    said(found, text, query),
     " ",
     place.length > 0 &&
       make(`code.place.${found.nodes.length ? "leads" : ""}`, {}, query.marked(place.join(": "))),
     query.rank(found) === 2 && make("small", {}, " (found in its details)"),
   );
-  return make(`${tag}.finding`, {}, button, said, body);
+  return make(`${tag}.finding`, {}, button, leading, body);
 }
 
 function detailsOf({ table: values, hunks, cut }, query) {

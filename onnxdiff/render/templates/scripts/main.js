@@ -117,8 +117,7 @@ addEventListener("keydown", (event) => {
   }
 });
 
-for (const line of document.querySelectorAll("header dd"))
-  fill(line, sentence(line.textContent, new Query("")));
+for (const line of document.querySelectorAll("header dd")) fill(line, sentence(line.textContent));
 for (const replaced of document.querySelectorAll("#tables .is-drawn")) replaced.remove();
 byId("tables").hidden = !byId("tables").childElementCount;
 update();

@@ -24,6 +24,12 @@ const MEASURES = {
     has: (model) => model.weights.length,
     of: (node) => (node.weights ? magnitude(node.weights[0].relative_error) : 0),
   },
+  values: {
+    title: "Value error",
+    says: "The largest relative error of a value computed in it, inherited or its own.",
+    has: (model) => model.errors.some((error) => error.node && error.relative),
+    of: (node) => Math.max(0, ...(node.errors ?? []).map((error) => magnitude(error.relative))),
+  },
 };
 
 class ModuleTree {
@@ -40,6 +46,7 @@ class ModuleTree {
     const row = { key, name, modules, parent, depth: parent ? parent.depth + 1 : -1 };
     for (const module of modules) module.row = row;
     this.rows.set(key, row);
+    placeCells(modules);
     const kinds = groupedBy(
       modules.flatMap((module) => module.children),
       (child) => child.name.replace(REPEATED, "$1*"),
@@ -93,6 +100,16 @@ class ModuleTree {
   }
 }
 
+/** A module's cell lies under that of its parent, so that a column is one block. `left` and `width` are shares. */
+function placeCells(modules) {
+  for (const [parent, siblings] of groupedBy(modules, (module) => module.parent)) {
+    const width = (parent?.width ?? 1) / siblings.length;
+    siblings.forEach((module, at) =>
+      Object.assign(module, { width, left: (parent?.left ?? 0) + at * width }),
+    );
+  }
+}
+
 const treeOf = (model) => (model.tree ??= new ModuleTree(model));
 
 /** The chosen modules and all inside them, or null if none is chosen. */
@@ -143,11 +160,12 @@ function mapSection() {
     make(
       "p.legend",
       {},
-      make(
-        "span.ramp",
-        {},
-        [0, 1, 2, 3, 4, 5].map((heat) => make(`i.heat-${heat}`)),
-      ),
+      tree.root.children.length > 0 &&
+        make(
+          "span.ramp",
+          {},
+          [0, 1, 2, 3, 4, 5].map((heat) => make(`i.heat-${heat}`)),
+        ),
       MEASURES[name].says,
     ),
     rewritingNote(model),
@@ -176,7 +194,9 @@ function rowList(parent, view) {
 function rowElement(row, view) {
   const { values, chosen } = view;
   const choose = (path) => ({ module: state.module === path ? "" : path, finding: "" });
-  function cellElement(modules) {
+  // Where a cell would be too narrow for that, the row is shared out evenly.
+  const isInColumns = row.modules.every((module) => module.width * MOST_CELLS > 0.99);
+  function cellElement(modules, at, all) {
     const module = largest(modules, ({ id }) =>
       chosen.size === 1 && chosen.has(currentModel().modules[id]) ? Infinity : values[id],
     );
@@ -189,7 +209,10 @@ function rowElement(row, view) {
       "data-key": `cell ${module.path}`,
     };
     const text = row.modules.length <= MOST_LABELLED && value > 0 && make("span", {}, view.format(value));
-    return link(`a.${heatOf(value, view.scale)}`, choose(module.path), attributes, text);
+    const cell = link(`a.${heatOf(value, view.scale)}`, choose(module.path), attributes, text);
+    cell.style.left = `${100 * (isInColumns ? module.left : at / all.length)}%`;
+    cell.style.width = `calc(${100 * (isInColumns ? module.width : 1 / all.length)}% - 1px)`;
+    return cell;
   }
   const inner = make("div", {}, row.isOpen && rowList(row, view));
   function onclick({ currentTarget }) {

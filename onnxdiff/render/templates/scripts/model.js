@@ -10,6 +10,8 @@ async function unpacked(id) {
 }
 
 const [OLD, NEW] = [0, 1];
+const SIDES = [OLD, NEW];
+const inEither = (list) => [...new Set(SIDES.flatMap(list))];
 
 /** A node, a constant or a graph's input or output, of either model or of both. */
 class GraphNode {
@@ -42,6 +44,10 @@ class GraphNode {
 
   get isStored() {
     return this.form.kind === "weight" || this.form.kind === "constant";
+  }
+
+  get isBody() {
+    return this.form.kind === "subgraph" || this.form.kind === "function";
   }
 
   /** As one of the models has it, or null. */
@@ -121,7 +127,7 @@ class Model {
 
   /** For each side and node, the nodes that read it. */
   get consumers() {
-    return (this.#consumers ??= [OLD, NEW].map((side) => {
+    return (this.#consumers ??= SIDES.map((side) => {
       const lists = new Array(this.nodes.length);
       for (const node of this.nodes) {
         for (const { id } of node.producers(side)) {
@@ -141,10 +147,18 @@ for (const entry of report.entries) {
   for (const found of entry.findings) {
     const model = found.nodes ? models.get(found.file ?? "") : null;
     Object.assign(found, { id: findings.length, entry, model, nodes: model?.nodesAt(found.nodes) ?? [] });
-    for (const node of found.nodes) (node.findings ??= []).push(found);
+    for (const node of found.nodes) {
+      (node.findings ??= []).push(found);
+      if (entry.area === "interface" && node.status === "same") node.status = "changed";
+    }
     findings.push(found);
   }
 }
+
+const LEVELS = ["breaking", "warning", "info", "cosmetic"];
+/** The place in `LEVELS` of the most severe of some findings. */
+const worstOf = (some) =>
+  some.reduce((least, found) => Math.min(least, LEVELS.indexOf(found.entry.level)), LEVELS.length);
 
 const numbered = (items, text) => (/^\d+$/.test(text) ? items[Number(text)] : undefined);
 /** Where only one model of a folder or the gate has changed, it is open from the start. */

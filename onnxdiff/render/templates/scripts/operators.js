@@ -6,9 +6,8 @@ function operatorsSection() {
     (found) => found.entry.area === "schema" && found.where?.includes(`${found.subject}-`),
   );
   if (!about.length) return null;
-  const rankOf = (some) => Math.min(...some.map((found) => LEVELS.indexOf(found.entry.level)));
   const operators = [...groupedBy(about, (found) => found.subject)].sort(
-    ([a, ours], [b, theirs]) => rankOf(ours) - rankOf(theirs) || a.localeCompare(b, "en"),
+    ([a, ours], [b, theirs]) => worstOf(ours) - worstOf(theirs) || a.localeCompare(b, "en"),
   );
   const rules = [...new Set(operators.flatMap(([, some]) => some.map((found) => found.rule)))];
   function row([name, some]) {
@@ -20,7 +19,7 @@ function operatorsSection() {
         "a",
         { ...search, finding: own[0].id },
         { "aria-label": `${name}: ${own[0].rule}` },
-        badge(LEVELS[rankOf(own)], number(own.length)),
+        badge(LEVELS[worstOf(own)], number(own.length)),
       );
     return make(
       "tr",

@@ -1,6 +1,5 @@
 // The top of the page: the models of a folder or the gate, and the culprits.
 
-const LEVELS = ["breaking", "warning", "info", "cosmetic"];
 const findingsByFile = groupedBy(report.listing.length ? findings : [], (found) => found.file);
 
 function tally(some) {
@@ -9,14 +8,6 @@ function tally(some) {
     badge(level, `${level} ${number(byLevel.get(level).length)}`),
     " ",
   ]);
-}
-
-function summaryList(summary) {
-  return make(
-    "dl.summary",
-    {},
-    Object.entries(summary).map(([label, text]) => [make("dt", {}, label), make("dd", {}, text)]),
-  );
 }
 
 function listingSection() {
@@ -30,34 +21,26 @@ function listingSection() {
       make(
         "div.card.padded",
         {},
-        make("p", {}, chosen.result, " ", tally(own(chosen))),
-        summaryList(currentModel().summary),
+        make("p", {}, sentence(chosen.result), " ", tally(own(chosen))),
+        facts(Object.entries(currentModel().summary)),
       ),
     ];
   }
-  const worst = (model) =>
-    own(model).reduce((least, found) => Math.min(least, LEVELS.indexOf(found.entry.level)), LEVELS.length);
   const row = (model) =>
     make(
       "li",
       {},
       link("a.name", open(model.file), {}, breakable(model.file)),
       make("span", {}, tally(own(model))),
-      make("div", {}, model.result),
+      make("div", {}, sentence(model.result)),
     );
   const list = make("ul.card.models");
-  const ranked = [...report.listing].sort((a, b) => worst(a) - worst(b));
+  const ranked = [...report.listing].sort((a, b) => worstOf(own(a)) - worstOf(own(b)));
   return [
     make("h2", {}, "Models ", make("output", {}, number(ranked.length))),
     list,
     paged(list, ranked, row, { step: 20, noun: "model" }),
   ];
-}
-
-function meter(share, isOffScale = false) {
-  const bar = make(`span.${isOffScale ? "off-scale" : ""}`);
-  bar.style.width = `${Math.min(Math.max(share, 0), 1) * 100}%`;
-  return make("span.meter", {}, bar);
 }
 
 function culpritsSection() {

@@ -36,7 +36,12 @@ function panelContent() {
       link("a.button.close", { node: "" }, { "aria-label": "Close" }, "\u00d7"),
     ),
     make("p", {}, make("code.title", {}, breakable(node.name))),
-    facts([["Module", inModule], ...measuredFacts(node), ...own.slice(0, 20).map(findingFact)]),
+    facts([
+      ["Module", inModule],
+      changedInside(node),
+      ...measuredFacts(node),
+      ...own.slice(0, 20).map(findingFact),
+    ]),
     members.length > 1 &&
       make(
         "div.heading.instances",
@@ -50,14 +55,21 @@ function panelContent() {
   ];
 }
 
-function facts(pairs) {
-  return make(
-    "dl.summary",
-    {},
-    pairs
-      .filter(([, value]) => value)
-      .map(([label, value]) => [make("dt", {}, label), make("dd", {}, value)]),
-  );
+/** What changed in the subgraphs or the function that a node runs. */
+function changedInside(node) {
+  const bodies = [node, ...producersOf(node)].filter((each) => each.isBody && each.status === "changed");
+  const starts = bodies.flatMap((body) => body.rows.map(([name]) => `${name} > `));
+  const isInside = (each) =>
+    each.status !== "same" && !each.isBody && starts.some((start) => each.name.startsWith(start));
+  const inside = starts.length ? node.model.nodes.filter(isInside) : [];
+  return ["Changed inside", inside.length > 0 && nodeLinks(inside)];
+}
+
+function nodeLinks(nodes) {
+  return [
+    nodes.slice(0, 12).map((node) => make("div", {}, nodeLink(node))),
+    nodes.length > 12 && `and ${number(nodes.length - 12)} more`,
+  ];
 }
 
 function findingFact(found) {
@@ -71,7 +83,7 @@ function findingFact(found) {
   };
   return [
     badge(found.entry.level),
-    link("a", change, { "data-finding": found.id }, found.message ?? found.rule),
+    link("a", change, { "data-finding": found.id }, said(found, found.message ?? found.rule)),
   ];
 }
 
@@ -91,6 +103,7 @@ function measuredFacts(node) {
       {},
       !node.isStored && [make("code", {}, breakable(weight.node.name)), ": "],
       figuresOf({ relative: weight.relative_error, maxAbs: weight.max_abs }),
+      weight.cosine && `, cosine ${weight.cosine}`,
     ),
   ];
   return [
@@ -146,13 +159,7 @@ function comparison(node) {
       typeElement(each.types[at]),
     ]);
   }
-  add("read by", (each) => {
-    const readers = each.node.consumers(each.side);
-    return [
-      readers.slice(0, 12).map((reader) => make("div", {}, nodeLink(reader))),
-      readers.length > 12 && `and ${number(readers.length - 12)} more`,
-    ];
-  });
+  add("read by", (each) => nodeLinks(each.node.consumers(each.side)));
   return table("table.values.sides", ["", ...sides.map((each) => ["old", "new"][each.side])], rows);
 }
 

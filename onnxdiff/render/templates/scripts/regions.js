@@ -48,7 +48,7 @@ function changeFigure({ entry, members }) {
     make(
       "div",
       {},
-      make("b", {}, title),
+      make("b", {}, said(found, title)),
       link(
         "a.name",
         { finding: found.id, node: "", at: "finding" },

@@ -3,22 +3,28 @@
 const SUBJECT = /^\s*subject\s*:/i;
 
 /** A module is "a.b" in a chart and "/a/b" in a node's name, so the two separators count as one. */
-const folded = (text) => text.toLowerCase().replaceAll("/", ".");
+const folded = (text) => text.toLowerCase().replaceAll("/", ".").replaceAll("`", "");
 const squeezed = (text = "") => text.toLowerCase().replace(/\s+/g, "");
+
+/** A name is often copied with the punctuation around it, and "layer.*" from the map. */
+function patternOf(copied) {
+  const word = copied.replace(/^["'[]+|["'\],:;.]+$/g, "") || copied;
+  const source = word.replace(/\W/g, (sign, at) =>
+    sign === "." ? "[./]" : sign === "*" && /[._]/.test(word[at - 1] ?? "") ? "[\\d*]+" : `\\${sign}`,
+  );
+  // "layer.1" is not the start of "layer.10".
+  return source + (/[a-z]\.\d+$/.test(word) ? "(?!\\d)" : "");
+}
 
 class Query {
   constructor(text) {
     this.isSubject = SUBJECT.test(text);
     const rest = text.replace(SUBJECT, "");
     this.subject = squeezed(rest);
-    const words = folded(rest).split(/\s+/).filter(Boolean);
-    this.phrase = words.join(" ");
-    // "layer.1" is not the start of "layer.10".
-    const sources = words.map(
-      (word) => word.replace(/\W/g, "\\$&") + (/[a-z]\.\d+$/.test(word) ? "(?!\\d)" : ""),
-    );
+    this.phrase = squeezed(folded(rest));
+    const sources = folded(rest).split(/\s+/).filter(Boolean).map(patternOf);
     this.patterns = sources.map((source) => new RegExp(source));
-    this.anyWord = sources.length && new RegExp(sources.join("|").replaceAll("\\.", "[./]"), "gi");
+    this.anyWord = sources.length && new RegExp(sources.join("|"), "gi");
   }
 
   isIn(text) {
@@ -48,7 +54,7 @@ class Query {
 
 function ownText(found) {
   const paths = (node) => [
-    node.name,
+    ...node.rows.map((row) => row?.[0]),
     node.module.path,
     ...(node.weights ?? []).map((weight) => weight.module),
   ];
@@ -81,17 +87,32 @@ function hitsOf(query, isInScope) {
     const ranks = [[], [], []];
     for (const found of candidates) ranks[query.rank(found)]?.push(found);
     let members = ranks.flat();
-    // A heading names some of its members, so it speaks for all only when none speaks for itself.
-    const isInHeading = !query.isSubject && folded(entry.group).includes(query.phrase);
-    if (!members.length && isInHeading) members = ranks[1] = candidates;
+    if (!members.length && entry.group && !query.isSubject)
+      members = ranks[1] = byHeading(query, entry, candidates);
     if (members.length) hits.push({ entry, members, rank: ranks.findIndex((list) => list.length) });
   }
   return hits.sort((a, b) => a.rank - b.rank);
 }
 
+/** For a group of which no member matches by itself. The names that a heading lists count only as a phrase. */
+function byHeading(query, entry, candidates) {
+  const heading = folded(headingOf(entry, entry.findings.length));
+  // The text report has an x for the sign.
+  const spellings = [heading, heading.replace("\u00d7", "x")];
+  if (spellings.some((each) => squeezed(each).includes(query.phrase))) return candidates;
+  const shared = folded(withoutNames(entry.group));
+  const rest = query.patterns.filter((pattern) => !pattern.test(shared));
+  return candidates.filter((found) => rest.every((pattern) => pattern.test(ownText(found))));
+}
+
 function nodesNamed(query) {
   if (!query.subject || query.isSubject) return [];
-  const namesOf = (node) => [node.rows[OLD]?.[0], node.rows[NEW]?.[0], node.module.path].join("\n");
+  const namesOf = (node) =>
+    [
+      node.isNode ? node.label : "",
+      node.module.path,
+      ...node.rows.map((row) => row && [row[0], row[3]]),
+    ].join("\n");
   return currentModel().nodes.filter(
     (node) => node.form.kind !== "constant" && query.isIn((node.text ??= folded(namesOf(node)))),
   );

@@ -48,7 +48,7 @@ function causesElement({ label, says, causes }) {
     make(
       "li",
       {},
-      cause,
+      sentence(cause),
       " ",
       where && make("code.place", {}, breakable(where)),
       remedy && note(`Remedy: ${remedy}`),

@@ -4,9 +4,7 @@
 const MOST_IN_FOCUS = 40;
 const MOST_NEIGHBOURS = 5;
 const MOST_AROUND = 40;
-const SIDES = [OLD, NEW];
 
-const inEither = (list) => [...new Set(SIDES.flatMap(list))];
 const producersOf = (node) => inEither((side) => node.producers(side)).filter((each) => !each.isStored);
 const changedWeightsOf = (node) =>
   inEither((side) => node.producers(side)).filter((each) => each.isStored && each.status === "changed");

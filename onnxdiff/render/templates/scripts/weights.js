@@ -3,11 +3,16 @@
 function weightsSection() {
   const model = currentModel();
   const modules = chosenModules();
-  const bars = modules || model.weightModules.length < 2 ? weightBars(model, modules) : [];
-  const isByWeight = Boolean(modules) || bars.length > 0;
-  const ranked = (isByWeight ? bars : model.weightModules.map(moduleBar)).sort((a, b) =>
-    byMagnitude(a.error, b.error),
-  );
+  const byModule =
+    modules || (model.weights.length && model.weightModules.length < 2) ? [] : model.weightModules;
+  return [
+    barChart("Weight change by module", byModule.map(moduleBar), "module"),
+    barChart("Weights by relative error", weightBars(model, modules), "weight"),
+  ];
+}
+
+function barChart(title, bars, noun) {
+  const ranked = bars.sort((a, b) => byMagnitude(a.error, b.error));
   if (!ranked.length) return null;
   const scale = largestFinite(ranked.map((bar) => magnitude(bar.error))) || 1;
   const row = ({ name, remark, error }) =>
@@ -20,11 +25,7 @@ function weightsSection() {
     );
   const list = make("ol.card.bars");
   const reach = ranked.slice(0, 500).findIndex((bar) => bar.node && bar.node === currentNode());
-  return [
-    make("h2", {}, isByWeight ? "Weights by relative error" : "Weight change by module"),
-    list,
-    paged(list, ranked, row, { step: 16, noun: isByWeight ? "weight" : "module", reach }),
-  ];
+  return make("div", {}, make("h2", {}, title), list, paged(list, ranked, row, { step: 16, noun, reach }));
 }
 
 function weightBars(model, modules) {
