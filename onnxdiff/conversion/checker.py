@@ -20,6 +20,7 @@ from onnxdiff.model.edit.rewrite import Rewrite
 from onnxdiff.model.inference.declarations import contradictions
 from onnxdiff.model.inference.forward import INFERENCE_ERRORS, brief_cause, node_error
 from onnxdiff.model.traversal import bodies
+from onnxdiff.opsets import traits
 from onnxdiff.opsets.contrib.registry import definition_at
 from onnxdiff.opsets.domains import CONTRIB_DOMAIN, plain_domain
 from onnxdiff.opsets.schemas import opsets_of
@@ -39,7 +40,11 @@ __all__ = [
 def checker_error(proto: ModelProto) -> str:
     """What the full checker has against the model, if anything."""
     try:
-        onnx.checker.check_model(_checkable(proto), full_check=True)
+        content = proto.SerializeToString()
+        # Searching the bytes is far quicker than visiting each node.
+        if any(name.encode() in content for name in (CONTRIB_DOMAIN, *traits.IN_DEFAULT_DOMAIN)):
+            content = _checkable(proto).SerializeToString()
+        onnx.checker.check_model(content, full_check=True)
     except INFERENCE_ERRORS as error:
         return brief_cause(error)
     return ""

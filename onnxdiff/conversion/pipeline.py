@@ -44,6 +44,7 @@ from onnxdiff.rules.conversions import (
     REWRITE_UNVERIFIED,
 )
 from onnxdiff.runtime.fallback import INSTALL_ONNXRUNTIME, FallbackCount, has_onnxruntime, without_definitions
+from onnxdiff.util.gc import gc_enabled
 from onnxdiff.util.wording import counted, listed
 
 if TYPE_CHECKING:
@@ -77,6 +78,7 @@ class Conversion:
         self.close()
 
 
+@gc_enabled(False)
 def convert_model(
     source: Model, target: Target, how: ConvertOptions, options: RunOptions, find: Finder | None = None
 ) -> Conversion:
@@ -226,6 +228,7 @@ class _Attempt:
             report, verdict=f"{report.verdict} {text}", data={**report.data, "verification": figures}
         )
 
+    @gc_enabled(True)
     def _verify(self, rewritten: Rewritten) -> Verification | None:
         from onnxdiff.conversion.verify.declarations import confirm
         from onnxdiff.conversion.verify.verification import verify
@@ -270,6 +273,7 @@ def _has_breaking(findings: list[Finding]) -> bool:
     return any(finding.severity is Severity.BREAKING for finding in findings)
 
 
+@gc_enabled(True)
 def _nearest(source: Model, target: Target, rewritten: Rewritten, may_assume: bool) -> dict[str, int]:
     nearest = {}
     for domain in target.opsets.keys() & source.opsets.keys():

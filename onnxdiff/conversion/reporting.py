@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -48,11 +48,12 @@ def change_findings(source: Model, rewritten: Rewritten) -> Iterator[Finding]:
                 f"{label} goes from opset {old} to {new}." if old else f"{label} is imported at opset {new}."
             )
             yield rules.OPSET_CONVERTED.finding(label, "opset_import", message, old=old, new=new)
+    texts: dict[Hashable, str] = {}
     for rewrite in rewritten.rewrites:
         if rewrite.descriptions:
             node, new_types = rewrite.node, [new.op_type for new in rewrite.new]
-            label = operator_label(node.domain, node.op_type) if node.definition else node.op_type
-            text = f"{label}: {_what_happened(rewrite)}"
+            kind = node.domain, node.op_type, node.opset, rewrite.descriptions, *new_types
+            text = texts.get(kind) or texts.setdefault(kind, f"{_label(node)}: {_what_happened(rewrite)}")
             yield rules.NODE_REWRITTEN.finding(
                 node.op_type, node.where, f"{text}.", old=node.op_type, new=new_types, group=text
             )
@@ -61,6 +62,10 @@ def change_findings(source: Model, rewritten: Rewritten) -> Iterator[Finding]:
         op_type = fused.get(note.node) or note.node.op_type
         text = f"{op_type}: {note.text}"
         yield note.rule.finding(op_type, note.node.where, text, group=text)
+
+
+def _label(node: Node) -> str:
+    return operator_label(node.domain, node.op_type) if node.definition else node.op_type
 
 
 def _what_happened(rewrite: Rewrite) -> str:
@@ -86,10 +91,12 @@ def lowering_findings(lossy: Sequence[Node], rewritten: Rewritten) -> Iterator[F
         )
         yield rules.MEANING_CHOSEN.finding(node.op_type, node.where, text, group=text)
     for node in (rewrite.node for rewrite in rewritten.rewrites):
-        if node.definition and node.op_type in traits.REQUANTIZES:
+        if node.op_type in traits.REQUANTIZES and node.definition:
             text = f"{node.op_type}: onnxruntime's kernel rounds otherwise, so a value may be one step apart."
             yield rules.MEANING_CHOSEN.finding(node.op_type, node.where, text, group=text)
-    kept = Counter(n.op_type for n in rewritten.model.walk() if not n.domain and n.definition)
+    kept = Counter(
+        n.op_type for n in rewritten.model.walk() if n.op_type in traits.IN_DEFAULT_DOMAIN and n.definition
+    )
     for op_type, count in kept.items():
         message = (
             f"Like its source, it has onnxruntime's own {op_type} in the default domain, which other "

@@ -63,7 +63,8 @@ def decode(attribute: AttributeProto, weights: Weights) -> Any:
         case AttributeProto.STRING:
             return attribute.s.decode(errors="surrogateescape")
         case AttributeProto.STRINGS:
-            return [text.decode(errors="surrogateescape") for text in attribute.strings[:]]
+            texts = attribute.strings[:]
+            return list(map({text: text.decode(errors="surrogateescape") for text in set(texts)}.get, texts))
         case AttributeProto.TENSOR:
             return weights.array(attribute.t)
         case AttributeProto.SPARSE_TENSOR:

@@ -114,6 +114,11 @@ KEEPS_RANK = _named(
 )
 """The first output has the rank of the first input."""
 
+TREE_TABLES = {
+    "TreeEnsembleClassifier": ("nodes_", "class_"),
+    "TreeEnsembleRegressor": ("nodes_", "target_"),
+}
+"""How the attributes start that have an entry for each node or leaf. They bear on no type or shape."""
 IN_DEFAULT_DOMAIN = _named("LayerNormalization SimplifiedLayerNormalization")
 """onnxruntime's own operators that it writes without a domain, at any opset."""
 REQUANTIZES = _named(

@@ -21,6 +21,7 @@ from onnxdiff.opsets.domains import plain_domain
 from onnxdiff.opsets.schemas import schema_at
 from onnxdiff.options import ConvertOptions
 from onnxdiff.runtime.kernel_tables import Cause, Fault, Obstacle, model_obstacles, node_obstacle, releases
+from onnxdiff.util.gc import gc_enabled
 
 _MOST_ROUNDS = 4
 # Runtimes make integer kernels of these. Written out, a quantized model would no longer be one.
@@ -114,6 +115,7 @@ class Search:
             if each.stops_loading or each.message not in (old.message for old in self._of_source)
         ]
 
+    @gc_enabled(True)
     def nearest(self, target: Target, failed: Trial) -> dict[str, int]:
         """In the domain of what stops it. The older opset wins a tie."""
         assert failed.obstacle
@@ -127,6 +129,7 @@ class Search:
         loading = (each for each, trial in self._trials(target, domain, opsets, failed) if trial.loads)
         return next(({domain: each.opsets[domain]} for each in loading), {})
 
+    @gc_enabled(True)
     def latest(self, target: Target) -> Target:
         """The target with numbers for its `latest` domains, which start at the newest release's own."""
         name, reasons = f"onnxruntime {self._newest.name}", []

@@ -77,11 +77,14 @@ class NodeEdit:
         """None removes an attribute."""
         self._write_attributes(node.proto, self.opset, values)
         if node.subgraphs:
-            self._reread(node)
+            fresh = Node(node.proto, self.overlay, node.opset)
+            node.reads, node.subgraphs = fresh.reads, fresh.subgraphs
 
     def set_inputs(self, node: Node, *inputs: Operand) -> None:
-        node.proto.input[:] = self._input_names(inputs)
-        self._reread(node)
+        node.proto.input[:] = names = self._input_names(inputs)
+        captured = node.reads[len(node.inputs) :]
+        node.inputs = tuple("" if name in self.overlay.omitted else name for name in names)
+        node.reads = node.inputs + captured
 
     def set_input(self, node: Node, position: int, value: Operand) -> None:
         inputs: list[Operand] = [*node.proto.input[:], *[None] * position]
@@ -128,9 +131,10 @@ class NodeEdit:
         """The nodes that take the place of the old one, in order, each with the opset that it is read at."""
         heir = self._heir() if self.is_replaced else None
         nodes = []
+        prefix, renamed = self.node.proto.name, self._output_names.keys()
         for added in self.added:
-            proto = rename_values(added.proto, self._output_names)
-            prefix = self.node.proto.name
+            is_final = added is not heir and renamed.isdisjoint(added.reads + added.outputs)
+            proto = added.proto if is_final else rename_values(added.proto, self._output_names)
             if proto.name or (prefix and added is not heir):
                 proto.name = self.overlay.names.fresh(
                     f"{prefix}/" * bool(prefix) + (proto.name or added.op_type)
@@ -142,7 +146,7 @@ class NodeEdit:
                 if not prefix and proto.name:
                     identity.ClearField("name")
                 proto.MergeFrom(identity)
-            nodes.append(Node(proto, self.overlay, added.opset))
+            nodes.append(added if is_final else Node(proto, self.overlay, added.opset))
         if not self.is_replaced:
             self.node.opset = self.opset
             nodes.append(self.node)
@@ -196,7 +200,3 @@ class NodeEdit:
                 signature = signature_at(plain_domain(proto.domain), proto.op_type, opset)
                 kind = signature.attributes.get(name) if signature else None
                 proto.attribute.append(attributes.encode(name, value, kind))
-
-    def _reread(self, node: Node) -> None:
-        fresh = Node(node.proto, self.overlay, node.opset)
-        node.inputs, node.reads, node.subgraphs = fresh.inputs, fresh.reads, fresh.subgraphs

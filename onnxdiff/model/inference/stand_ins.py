@@ -48,11 +48,11 @@ def functions() -> list[FunctionProto]:
 
 
 def without_trees(node: Node) -> NodeProto:
-    """Of the ai.onnx.ml domain. The trees of a forest can be most of a file, and bear on no type."""
+    """Of the ai.onnx.ml domain. The trees of a forest can be most of a file."""
     proto = node.bound_proto()
-    if node.op_type not in ("TreeEnsembleClassifier", "TreeEnsembleRegressor"):
+    if not (tables := traits.TREE_TABLES.get(node.op_type)):
         return proto
-    kept = [each for each in proto.attribute if not each.name.startswith(("nodes_", "class_", "target_"))]
+    kept = [each for each in proto.attribute if not each.name.startswith(tables)]
     return NodeProto(
         op_type=node.op_type, domain=ML_DOMAIN, input=node.inputs, output=node.outputs, attribute=kept
     )

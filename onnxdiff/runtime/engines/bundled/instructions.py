@@ -140,7 +140,9 @@ class KernelInstruction(Instruction):
             node, operator = self.node, self._operator
             attributes = dict(operator.defaults)
             for name, proto in self._written.items():
-                if not proto.HasField("g") and name != "consumed_inputs" and name[:2] != "__":
+                if name.startswith(traits.TREE_TABLES.get(node.op_type, ())) and (proto.ints or proto.floats):
+                    attributes[name] = np.asarray(proto.ints or proto.floats)
+                elif not proto.HasField("g") and name != "consumed_inputs" and name[:2] != "__":
                     value = decode(proto, node.scope.model.weights)
                     attributes[name] = read_only(value) if proto.HasField("t") else value
             if operator.takes_call:

@@ -34,17 +34,18 @@ def _missing_is_true(attributes: Mapping[str, Any], nodes: int) -> Array:
 def forest_by_ids(attributes: Mapping[str, Any], votes: str, targets: int) -> Forest:
     """The old encoding lists leaves among the nodes, and refers to each by a tree id and a node id."""
     trees, ids = _integers(attributes, "nodes_treeids"), _integers(attributes, "nodes_nodeids")
-    for mode in set(attributes.get("nodes_modes", ())):
+    for mode in set(names := attributes.get("nodes_modes", ())):
         check_choice("a node's mode", mode, _MODES)
-    modes = np.array([_MODES[mode] for mode in attributes.get("nodes_modes", ())], np.int64)
+    modes = np.fromiter(map(_MODES.get, names), np.int64, len(names))
     branches = modes != _LEAF
     references = np.where(branches, branches.cumsum() - 1, ~((~branches).cumsum() - 1))
     keys = trees << 32 | ids
     order = keys.argsort(kind="stable")
+    in_order = keys[order]
 
     def found(tree_ids: Array, node_ids: Array) -> Array:
         wanted = tree_ids << 32 | node_ids
-        positions = order[keys[order].searchsorted(wanted).clip(max=len(keys) - 1)]
+        positions = order[in_order.searchsorted(wanted).clip(max=len(keys) - 1)]
         if (keys[positions] != wanted).any():
             raise ValueError("a tree refers to a node that does not exist")
         return references[positions]
