@@ -19,6 +19,7 @@ from onnxdiff.errors import InputError
 from onnxdiff.opsets.types import shape_of
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime.feeds import has_shape
+from onnxdiff.util.environments import files_in
 from onnxdiff.util.wording import listed, natural_order, one_line
 
 # A RuntimeError is an encrypted member or an unknown compression. An array's header is parsed as Python.
@@ -64,15 +65,7 @@ def files_of(path: Path) -> list[Path]:
     """Of a folder, the samples at any depth that are not hidden, in the order of their names."""
     if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir may raise)
         return [path]
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename}: {error.strerror}") from error
-
-    found = []
-    for folder, inner, names in os.walk(path, onerror=refuse):
-        inner[:] = [name for name in inner if name[0] != "."]
-        found += [Path(folder, n) for n in names if n[0] != "." and n.lower().endswith((".npz", ".npy"))]
-    if not found:
+    if not (found := files_in(path, (".npz", ".npy"))):
         raise InputError(f"{path}: the folder has no .npz or .npy file")
     return sorted(found, key=lambda file: natural_order(str(file)))
 

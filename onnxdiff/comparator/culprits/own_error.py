@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from onnxdiff.comparator.comparator import Comparator, Pairing
@@ -19,6 +18,7 @@ from onnxdiff.comparator.lockstep import ValuePair
 from onnxdiff.comparator.tolerance import (
     DEFAULT_RTOL,
     LAST_BITS,
+    MASK_MAGNITUDE,
     NOISE_FLOOR,
     Closeness,
     combine,
@@ -31,6 +31,7 @@ from onnxdiff.inputs.ranges import Ranges
 from onnxdiff.inputs.samples import Feeds
 from onnxdiff.model.places import MAIN
 from onnxdiff.opsets import traits
+from onnxdiff.opsets.types import limits
 from onnxdiff.options import RunOptions
 
 # A change that is just within the tolerance on one sample may be just beyond it on another.
@@ -57,8 +58,7 @@ def cast(value: Any, dtype: np.dtype[Any] | None, *, saturates: bool = True) -> 
         return value
     with np.errstate(all="ignore"):
         if saturates and is_float(value) and dtype.name in DEFAULT_RTOL and dtype.itemsize < value.itemsize:
-            limit = float(ml_dtypes.finfo(dtype).max)
-            value = np.where(np.isfinite(value), np.clip(value, -limit, limit), value)
+            value = np.where(np.isfinite(value), np.clip(value, *limits(dtype)), value)
         return np.asarray(value).astype(dtype)
 
 
@@ -169,7 +169,9 @@ class Trial:
 
     def _beyond(self, name: str, old: Any, new: Any, options: RunOptions, floor: float) -> Closeness | None:
         if is_float(old) and getattr(new, "shape", None) == old.shape and is_float(new):
-            new = np.where(np.isfinite(old), new, old)
+            # A score added to the lowest float16 is -inf, and masks as well as before.
+            is_mask = (np.maximum(old, new) <= -MASK_MAGNITUDE) & self._region.has_halves
+            new = np.where(np.isfinite(old) & ~is_mask, new, old)
         if (found := self._measure(name, old, new, floor)).agrees or found.mismatch:
             return None if found.agrees else found
         large = for_large(old, RunOptions(rtol=max(_MARGIN * found.rtol, options.rtol or 0) or None))

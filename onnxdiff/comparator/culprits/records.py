@@ -48,6 +48,13 @@ class Blame:
     keep_in_float: KeepInFloat | None = None
     not_finite_at: Node | None = None
 
+    def main_culprits(self) -> dict[str, Suspect]:
+        """For each new output, the first of those that can reach it."""
+        reach, found = self.examination.reached(if_differing=False), dict[str, Suspect]()
+        for culprit in reversed(self.culprits):
+            found |= {output: culprit for name in culprit.region.gives for output in reach[name]}
+        return found
+
 
 def suspect(examination: Examination, region: Region, own: OwnError) -> Suspect:
     def of(nodes: Iterable[Node]) -> list[Node]:

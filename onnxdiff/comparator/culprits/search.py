@@ -208,7 +208,7 @@ def _ranked(
     def matters(each: Suspect) -> bool:
         if (each.effect or 0) > NO_EFFECT or is_origin(each):
             return True
-        if each.effect is not None and (best >= _MOST or not examination.gives_floats(each.region)):
+        if each.effect is not None and (best >= 1 - _SOME or not examination.gives_floats(each.region)):
             return False
         return each.own.is_faulty and (each.own.error >= _SOME * largest or not (is_lost or best >= _MOST))
 
@@ -216,4 +216,5 @@ def _ranked(
         effect = each.effect if each.effect and each.effect > NO_EFFECT else 0
         return is_origin(each), max(effect, _SOME * is_gross(each)), each.own.error
 
-    return sorted(filter(matters, suspects), key=rank, reverse=True) or suspects[:1]
+    unrefuted = [each for each in suspects[:1] if each.effect is None or each.own.is_faulty]
+    return sorted(filter(matters, suspects), key=rank, reverse=True) or unrefuted

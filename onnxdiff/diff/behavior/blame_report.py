@@ -48,6 +48,7 @@ def principal(culprit: Suspect) -> Node | None:
         sizes = (math.prod(t.dims) for name in node.inputs if (t := node.scope.constant_tensor(name)))
         size = max(sizes, default=0)
         is_plain = node.op_type in _ARRANGES and (bool(computing) or size <= 8)
+        is_plain |= node.op_type in _QUANTIZES and not culprit.region.is_changed
         return not is_plain, node.op_type not in others, size > 8 and size
 
     return max(reversed(nodes), key=weight, default=None)
@@ -59,7 +60,10 @@ def layer_of(node: Node) -> str:
         if entry.key == "pkg.torch.onnx.name_scopes":
             with suppress(ValueError, SyntaxError, TypeError, LookupError):
                 return str(ast.literal_eval(entry.value[:2000])[-2])
-    weights = [name for name in node.inputs if "." in str(name) and name in node.scope.root.initializers]
+    # An exporter numbers the weight of a MatMul, and keeps the name of the bias after it.
+    after = node.scope.consumers.get(node.output(0), ()) if node.op_type == "MatMul" else ()
+    read = [*node.inputs, *(name for each in after if each.op_type == "Add" for name in each.inputs)]
+    weights = [name for name in read if "." in str(name) and name in node.scope.root.initializers]
     path = str(node.proto.name if "/" in str(node.proto.name) else next(iter(weights), ""))
     return ".".join(list(filter(None, re.split("/" if "/" in path else r"\.", path)))[:-1])
 
@@ -127,6 +131,7 @@ def summary_of(blame: Blame) -> dict[str, str]:
     search = f"{len(blame.changes):,} ran alone, and {blame.runs} of up to {blame.budget} runs undid one"
     search += f", on {blame.samples} samples" * (blame.samples > 1)
     lines = {"search": search + f"; bisection ran {counted(blame.trials, 'part')}" * bool(blame.trials)}
+    lines["search"] += "; no single one explains the difference" * (not blame.culprits)
     if node := blame.not_finite_at:
         lines["not finite"] = f"the NaN or infinity in the outputs arises at {node.where}, a {node.op_type}"
     if keep := blame.keep_in_float:

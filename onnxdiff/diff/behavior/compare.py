@@ -189,21 +189,21 @@ def _judged(
     behavior.summary["tolerance"], behavior.data["tolerance"] = outputs.tolerance_of(
         judgement, comparator.options
     )
-    culprit = _add_blame(behavior, judgement) if judgement.differs else ""
+    culprits = _add_blame(behavior, judgement) if judgement.differs else {}
     if judgement.failed_on is not None and "reproducer" not in behavior.data:
         _add_failing_part(behavior, judgement)
-    behavior.findings += [*outputs.output_findings(judgement, culprit), *_latent_findings(judgement)]
+    behavior.findings += [*outputs.output_findings(judgement, culprits), *_latent_findings(judgement)]
     behavior.tables += outputs.outputs_table(judgement)
     return behavior, run
 
 
-def _add_blame(behavior: Behavior, judgement: Judgement) -> str:
-    """Returns where the main culprit is."""
+def _add_blame(behavior: Behavior, judgement: Judgement) -> dict[str, str]:
+    """Returns where the main culprit of each old output is."""
     from onnxdiff.comparator.culprits.search import blame
     from onnxdiff.diff.behavior import blame_report
 
     if not (found := blame(judgement)):
-        return ""
+        return {}
     behavior.data |= blame_report.data_of(found)
     behavior.summary |= blame_report.summary_of(found)
     behavior.tables += blame_report.tables_of(found)
@@ -211,7 +211,8 @@ def _add_blame(behavior: Behavior, judgement: Judgement) -> str:
         from onnxdiff.comparator.culprits.reproducer import save_culprit
 
         _note_reproducer(behavior, folder, save_culprit(Path(folder), found))
-    return blame_report.where_of(found.culprits[0]) if found.culprits else ""
+    main = found.main_culprits()
+    return {p.old[1]: blame_report.where_of(main[p.new[1]]) for p in judgement.outputs if p.new[1] in main}
 
 
 def _add_failing_part(behavior: Behavior, judgement: Judgement) -> None:

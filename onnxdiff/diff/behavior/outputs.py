@@ -30,14 +30,12 @@ def by_name(judgement: Judgement) -> list[tuple[str, Output, Closeness]]:
     ]
 
 
-def output_findings(judgement: Judgement, culprit: str) -> Iterator[Finding]:
+def output_findings(judgement: Judgement, culprits: Mapping[str, str]) -> Iterator[Finding]:
     outputs, thresholds = by_name(judgement), judgement.comparator.options.thresholds
-    blamed, details = (
-        f" The main culprit is {culprit}." * bool(culprit),
-        {"culprit": culprit} if culprit else {},
-    )
     is_blind = not any(found.conclusive for _, _, found in outputs)
     for name, output, found in sorted(outputs, key=lambda output: -output[2].relative):
+        blamed = f" The main culprit is {culprits[name]}." if name in culprits else ""
+        details = {"culprit": culprits[name]} if name in culprits else {}
         if output.differs:
             message = f"Output {name!r} differs{_on(judgement, output)}: {found.describe()}.{blamed}"
             group = "output differs" if len(outputs) > 4 else ""
@@ -77,6 +75,8 @@ def outputs_line(judgement: Judgement) -> str:
         return f"each change agrees, but {node.where} amplifies rounding, so the outputs differ{by}"
     if any(output.doubt for _, output, _ in outputs) or not any(found.conclusive for *_, found in outputs):
         return "inconclusive"
+    if largest and judgement.comparator.options.thresholds:
+        return f"the outputs meet the thresholds, and differ{by}"
     return f"the outputs agree, to {largest:.3g}" if largest else "the outputs are identical"
 
 
