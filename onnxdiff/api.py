@@ -53,7 +53,7 @@ def compare(
     if b is None:
         _refuse(for_releases, "applies only to onnx releases")
         _refuse(["jobs"] * (executor is not None), "applies only to two folders")
-        return _compare_runtimes(a, run_options, selection)
+        return _compare_runtimes(a, run_options, selection, with_map)
     if _is_onnxruntime(a) or _is_onnxruntime(b):
         unused = [name for name in for_releases if name != "model"] + ["jobs"] * (executor is not None)
         _refuse(["run"] * run + given + unused, "does not apply to onnxruntime releases")
@@ -101,7 +101,9 @@ def _run_options(given: dict[str, Any]) -> RunOptions:
     return options
 
 
-def _compare_runtimes(operand: ModelSource, options: RunOptions, selection: Selection) -> Report:
+def _compare_runtimes(
+    operand: ModelSource, options: RunOptions, selection: Selection, with_map: bool
+) -> Report:
     from onnxdiff.diff.behavior.compare import compare_runtimes
     from onnxdiff.model import loaded
 
@@ -114,7 +116,11 @@ def _compare_runtimes(operand: ModelSource, options: RunOptions, selection: Sele
             raise InputError(
                 f"{_label(operand, '')}: two runtimes are compared on one model, so name its file"
             )
-        report = compare_runtimes(stack.enter_context(loaded(local)), options, selection)
+        report = compare_runtimes(model := stack.enter_context(loaded(local)), options, selection)
+        if with_map:
+            from onnxdiff.diff.model_map import map_of_one
+
+            report = replace(report, data={**report.data, "map": map_of_one(model)})
     return replace(report, title=f"{_label(operand, 'the model')}: {report.title}")
 
 

@@ -106,7 +106,7 @@ def listing(report: Report) -> list[Record]:
     for record in records:
         name = record.get("file") or record.get("path") or record["source"]
         status, verdict = record.get("status", ""), record.get("verdict") or last_cells.get(name, "")
-        texts = [not verdict.lower().startswith(status) and status, verdict]
+        texts = ["" if verdict.lower().startswith(status) else status, verdict]
         file = PurePath(name).as_posix() if "source" in record else name
         models.append({"file": file, "result": ": ".join(filter(None, texts))})
     return models

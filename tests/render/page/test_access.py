@@ -71,8 +71,12 @@ def test_the_keyboard_goes_to_the_panel_and_returns(page):
     page.press(ENTER)
     assert page.session.switch_to.active_element.get_attribute("id") == "panel"
     assert page.text("#panel .title") == "/encoder/layer.0/Add"
+    page.find("#panel .sides a", "/encoder/layer.1/Add").send_keys(ENTER)
+    assert page.session.switch_to.active_element.get_attribute("id") == "panel"
+    page.run("scrollTo(0, 0)")
     page.press(ESCAPE)
     assert focused().startswith("/encoder/layer.0/Add")
+    assert page.is_in_sight(page.session.switch_to.active_element)
 
     page.press("/", "alpha")
     assert page.text("#shown").startswith("3 of")

@@ -56,3 +56,17 @@ def test_the_gate_opens_its_only_changed_model(chromium, tmp_path, monkeypatch):
     assert chromium.text("#map h2") == "Map b.onnx"
     chromium.click("#culprits a", "/head/Neg")
     assert chromium.text("#panel h2") == "Neg + added"
+
+
+def test_one_model_on_two_runtimes_has_a_map_to_which_the_dots_lead(chromium, tmp_path):
+    runtimes = "--runtime", "bundled", "--runtime", "onnx"
+    chromium.open(cli("compare", saved(tmp_path, a=False) / "a.onnx", *runtimes, "--format", "html").out)
+    assert {"encoder", "head"} <= set(chromium.texts("#map .row .name"))
+    chromium.click("#errors .dot", "/head/Tanh")
+    assert chromium.text("#panel .title") == "/head/Tanh"
+
+
+def test_a_batch_says_what_became_of_each_model_once(chromium, tmp_path):
+    folder = saved(tmp_path / "in", a=False, b=True)
+    chromium.open(cli("convert", folder, "--to", "18", "-o", tmp_path / "out", "--format", "html").out)
+    assert [said.split()[0] for said in chromium.texts(".models > li > div")] == ["Converted"] * 2

@@ -50,7 +50,7 @@ const byMagnitude = (a, b) => (magnitude(a) > magnitude(b) ? -1 : magnitude(a) <
 
 function figure(value) {
   if (typeof value !== "number") return value ?? "n/a";
-  if (!Number.isFinite(value)) return "not finite";
+  if (!Number.isFinite(value)) return "inf";
   const isExtreme = value && (Math.abs(value) < 1e-4 || Math.abs(value) >= 1e6);
   return isExtreme ? Number(value.toPrecision(3)).toExponential() : String(Number(value.toPrecision(3)));
 }

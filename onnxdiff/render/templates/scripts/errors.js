@@ -24,7 +24,7 @@ function logScale(sizes) {
     decade === low && logs[0] < low ? "\u2264 " : decade === high && logs.at(-1) > high ? "\u2265 " : "";
   const ticks = decades.map((decade) => [height(decade), sign(decade) + (decade ? `1e${decade}` : "1")]);
   return {
-    ticks: [[0, "0"], ...ticks, ...(hasInfinite ? [[1, "not finite"]] : [])],
+    ticks: [[0, "0"], ...ticks, ...(hasInfinite ? [[1, "inf"]] : [])],
     heightOf: (size) => (size === Infinity ? 1 : size && height(Math.log10(size))),
   };
 }
@@ -103,6 +103,7 @@ function errorsSection() {
     "figcaption",
     {},
     marked.length ? marked.map(line) : make("p", {}, "Every compared value is identical."),
+    sizes.includes(Infinity) && note("inf also stands for NaN, and for a value whose shape or type differs."),
   );
   return [make("h2", {}, "Error along the graph"), make("figure.card", {}, chart, caption)];
 }

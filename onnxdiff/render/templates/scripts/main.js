@@ -95,6 +95,7 @@ function reveal(name) {
 
 addEventListener("went", ({ detail: change }) => {
   const before = state.node;
+  const isStep = Boolean(document.activeElement.closest(".stepper"));
   const place = update();
   const wasInPanel = place.part === byId("panel");
   // What was chosen stays under the pointer, whatever has opened or closed above it.
@@ -103,8 +104,11 @@ addEventListener("went", ({ detail: change }) => {
   if (state.node !== before) byId("panel").scrollTop = 0;
   if (currentNode() && "node" in change && !wasInPanel) opener = place;
   if (state.at) reveal(state.at);
-  else if (currentNode() && "node" in change && !wasInPanel) focusOn(byId("panel"));
+  else if (currentNode() && "node" in change && !(wasInPanel && isStep)) focusOn(byId("panel"));
   else if (!currentNode() && wasInPanel && opener) returnTo(opener);
+  // The page may have moved since, and the keyboard needs to see where it is.
+  const focused = document.activeElement;
+  if (focused.matches("a:focus-visible")) focused.scrollIntoView({ block: "nearest" });
 });
 addEventListener("popstate", update);
 addEventListener("resize", update);

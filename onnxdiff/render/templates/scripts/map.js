@@ -251,7 +251,7 @@ function rowElement(row, view) {
 function nodeList(modules, measure, root) {
   const inside = modules === root.modules ? modules : [...chosenModules()];
   const isListed = (node) =>
-    node.isStored ? node.status === "changed" : node.isNode || node.status !== "same";
+    node.isStored ? node.status === "changed" : node.isNode || (node.status !== "same" && !node.isBody);
   const nodes = inside.flatMap((module) => module.nodes).filter(isListed);
   const sizeOf = (node) => measure.of(node) || (node.status === "same" ? -1 : 0);
   const isOutside = modules === root.modules && root.children.length > 0;

@@ -91,7 +91,7 @@ function measuredFacts(node) {
   const { change } = node;
   const effect =
     change && change.effect !== null
-      ? `, and undoing it takes away ${percent(change.effect)} of the output error`
+      ? `, and undoing it ${change.effect < 0 ? `adds ${percent(-change.effect)} to` : `takes away ${percent(change.effect)} of`} the output error`
       : "";
   const outside = chosenModules()?.has(node.module) === false && { module: "" };
   const stored = node.isStored ? [node] : inEither((side) => node.producers(side));

@@ -10,7 +10,7 @@ const squeezed = (text = "") => text.toLowerCase().replace(/\s+/g, "");
 function patternOf(copied) {
   const word = copied.replace(/^["'[]+|["'\],:;.]+$/g, "") || copied;
   const source = word.replace(/\W/g, (sign, at) =>
-    sign === "." ? "[./]" : sign === "*" && /[._]/.test(word[at - 1] ?? "") ? "[\\d*]+" : `\\${sign}`,
+    sign === "." ? "[./]" : sign === "*" && /[._]/.test(word[at - 1] ?? "") ? "\\S+?" : `\\${sign}`,
   );
   // "layer.1" is not the start of "layer.10".
   return source + (/[a-z]\.\d+$/.test(word) ? "(?!\\d)" : "");
