@@ -8,13 +8,14 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
-from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
 from onnxdiff.conversion.constant_folding import ConstantFolder, evaluate
 from onnxdiff.model import Model, Node, Scope
 from onnxdiff.model.edit.assembly import assemble
 from onnxdiff.model.edit.extraction import excerpt
 from onnxdiff.model.edit.overlay import Names, Overlay, rename_values
+from onnxdiff.model.traversal import bodies_under
 from onnxdiff.opsets import traits
 
 LARGEST_FOLDED = 1 << 20
@@ -64,13 +65,17 @@ class _Folding:
         values = self._values(node, is_forced) if may_fold and node.op_type != "Constant" else {}
         # A doc string has nowhere else to go, and few runtimes take an initializer for an output.
         is_pinned = proto.doc_string or not set(node.outputs).isdisjoint(self._model.graph.outputs)
-        if not values or is_pinned or values.keys() != set(filter(None, node.outputs)):
+        if not values or (is_pinned and not is_forced) or values.keys() != set(filter(None, node.outputs)):
             self._kept.append(node)
             return
         self.folded.append(node)
         for name, value in values.items():
             del self.seen.producers[name]
-            self.seen.initializers[name] = numpy_helper.from_array(value, name)
+            stored = self._names.fresh(name) if is_pinned else name
+            self.seen.initializers[stored] = numpy_helper.from_array(value, stored)
+            if is_pinned:
+                copy = helper.make_node("Identity", [stored], [name], doc_string=proto.doc_string)
+                self.take(copy, may_fold=False)
 
     def _infer_through_body(self, node: Node) -> None:
         fed = (
@@ -125,11 +130,20 @@ class _Folding:
         pinned = {name for scope in self._model.training_graphs for name in scope.captured}
         graph = assemble(overlay, self._kept, pinned)
         assert isinstance(graph, GraphProto)
-        if proto.ir_version < 4 and overlay.initializers:
-            # From IR 4 on, an initializer that is listed as an input is no constant.
-            inputs = [value for value in graph.input if value.name not in source.initializers]
-            del graph.input[:]
-            graph.input.extend(inputs)
-            proto.ir_version = 4
         proto.graph.CopyFrom(graph)
+        if overlay.initializers:
+            allow_new_initializers(proto, source)
         return Model(proto, self._model.weights, self._model.path)
+
+
+def allow_new_initializers(proto: ModelProto, source: Scope) -> None:
+    """IR 3 lists each initializer as an input. From IR 4 on, one that is listed is no constant."""
+    if proto.ir_version >= 4:
+        return
+    proto.ir_version = 4
+    for position, graph in enumerate(bodies_under(proto.graph)):
+        assert isinstance(graph, GraphProto)
+        stored = {tensor.name for tensor in graph.initializer} if position else source.initializers
+        inputs = [value for value in graph.input if value.name not in stored]
+        del graph.input[:]
+        graph.input.extend(inputs)

@@ -66,6 +66,7 @@ def require_equal(source: Model, static: Model, options: RunOptions) -> None:
         Comparator(Side(source, runtime), Side(static, runtime), options, samples.limited), samples
     )
     judgement.start()
+    judgement.finish()
     if judgement.failure or judgement.differs:
         cause = judgement.failure or judgement.closeness.describe()
         verdict, error = f"Refused: with fixed shapes it is not equal to its source: {cause}", ConversionError

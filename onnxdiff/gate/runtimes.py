@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from onnxdiff.conversion.deployment.deploy import tried, unverified
+from onnxdiff.conversion.deployment.deploy import unverified
+from onnxdiff.conversion.deployment.search import Search
 from onnxdiff.conversion.deployment.trials import Trials, Unverifiable
+from onnxdiff.conversion.targets.target import Target
 from onnxdiff.errors import InputError
 from onnxdiff.findings import Finding, Severity
 from onnxdiff.model import Model
@@ -21,14 +23,16 @@ def runtime_findings(
     """At most one for each runtime."""
     for runtime in runtimes:
         for options in runs:
+            trials = Trials(model, runtime_named(runtime).as_deployed, options)
             try:
-                deployment = tried(model, runtime, options, path=model.path)
+                failure = trials.whole(model, model.path)
             except Unverifiable as error:
                 yield unverified(runtime, error)
                 break
-            if not deployment.works:
-                step, is_old = deployment.causes[0], bool(old and _fails(old, runtime, options))
-                message = f"{step.subject}: {deployment.title} {step.failure}."
+            if failure:
+                step = Search(trials, Target({})).cause(model, failure)
+                is_old = bool(old and _fails(old, runtime, options))
+                message = f"{step.subject}: {trials.title} {step.failure}."
                 message += " The old model fails there too." * is_old
                 yield RUNTIME_FAILS.finding(
                     runtime, step.where, message, severity=Severity.WARNING if is_old else None

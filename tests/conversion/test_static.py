@@ -118,3 +118,17 @@ def test_sizes_that_the_model_rejects_are_no_pass():
     """
     with pytest.raises(onnxdiff.VerificationError, match="Could not verify the fixed shapes"):
         static(text, dims={"n": 3})
+
+
+def test_every_given_sample_is_verified():
+    text = """<ir_version: 8, opset_import: ["": 17]>
+        g (float[n] x, int64[1] i) => (float[1] y) { y = Gather(x, i) }"""
+    good, bad = ({"x": np.ones(3, np.float32), "i": np.array([index])} for index in (0, 7))
+    static(text, inputs=[good, good])
+    with pytest.raises(onnxdiff.VerificationError, match="sample 2"):
+        static(text, inputs=[good, bad])
+
+
+def test_a_sample_of_another_size_is_named():
+    with pytest.raises(onnxdiff.InputError, match="sample 2"):
+        static(SPLITS_HEADS, inputs=[{"x": np.ones((count, 2, 4), np.float32)} for count in (1, 2)])

@@ -3,7 +3,7 @@ import pytest
 
 from tests.conversion.deployment.picky_backend import PICKY
 from tests.git.repos import check
-from tests.support import parse
+from tests.support import cli, parse
 
 
 def save(repo, op_type, name="m.onnx"):
@@ -31,3 +31,12 @@ def test_a_new_model_is_tried_too_and_may_be_accepted(repo):
     assert check().code == 1
     check("--accept")
     assert check().code == 0
+
+
+def test_the_node_is_named_and_no_remedy_is_tried(repo, monkeypatch):
+    monkeypatch.delattr("onnxdiff.conversion.deployment.remedies.Remedy.apply")
+    repo.configure(f'runtimes = ["{PICKY}"]\nignore = ["graph"]')
+    save(repo, "Relu")
+    repo.commit()
+    save(repo, "Selu")
+    assert "Selu(float): backend" in cli("check").out

@@ -1,17 +1,28 @@
-"""Whether a runtime's outputs are the reference's, within what two sound runtimes differ by."""
+"""Whether a runtime's outputs are the reference's, by the comparator's policy with a wider `rtol`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxdiff.comparator.conditioning import Run, is_always_doubtful
 from onnxdiff.comparator.precision import Precision
-from onnxdiff.comparator.tolerance import NOISE_FLOOR, Closeness, is_float, measure, peak, typical_magnitude
+from onnxdiff.comparator.tolerance import (
+    NOISE_FLOOR,
+    Closeness,
+    doubtful,
+    is_float,
+    measure,
+    peak,
+    typical_magnitude,
+)
 from onnxdiff.errors import InputError, RunError
+from onnxdiff.inputs.ranges import Ranges
 from onnxdiff.inputs.samples import Feeds
 from onnxdiff.model import Model
 from onnxdiff.model.places import MAIN
@@ -27,6 +38,8 @@ element may be off by more than the second share of the output's largest magnitu
 _ROUNDING = 1e-4
 """The relative error of a whole output up to which its quiet elements are judged by its loud ones."""
 _FEWEST_IN_SLICE, _FEWEST_FOR_PEAK = 4, 64
+_LOST_IN_HALVES, _LOST_IF_QUANTIZED = 0.2, 0.5
+_DRAWS = 4
 _PICKERS = "ArgMax", "ArgMin", "TopK"
 
 
@@ -60,12 +73,16 @@ class Agreement:
             NARROW if is_half or name in self._quantized or not self._known.defines(name) else ACROSS_RUNTIMES
         )
 
-    def of(self, name: str, expected: Any, actual: Any, feeds: Feeds) -> Closeness:
-        """A query that a mask hides may attend to nothing, and runtimes differ on what it then gives."""
-        found = self._measure(name, expected, actual)
+    def of(self, name: str, expected: Any, actual: Any, feeds: Feeds, runs: tuple[Run, Run]) -> Closeness:
+        """`runs` are the reference and the runtime, which gave those values for `feeds`.
+
+        A query that a mask hides may attend to nothing, and runtimes differ on what it then gives.
+        """
+        judge = partial(self._measure, name, expected, feeds=feeds, runs=runs)
+        found = judge(actual)
         if not found.agrees and not found.mismatch and is_float(expected) and np.isfinite(actual).all():
             for is_kept in _unpadded(feeds, expected.shape):
-                if (rest := self._measure(name, expected, np.where(is_kept, actual, expected))).agrees:
+                if (rest := judge(np.where(is_kept, actual, expected))).agrees:
                     self.padded_outputs.add(name)
                     return rest
         if not found.agrees and not found.mismatch and self._picks_as_well(name, expected, actual, feeds):
@@ -93,23 +110,46 @@ class Agreement:
             old, new = np.expand_dims(old, axis), np.expand_dims(new, axis)
         return _are_as_good(scores.astype(np.float32), old, new, axis, self.rtol(node.inputs[0]))
 
-    def _measure(self, name: str, expected: Any, actual: Any) -> Closeness:
+    def _measure(
+        self, name: str, expected: Any, actual: Any, feeds: Feeds, runs: tuple[Run, Run]
+    ) -> Closeness:
         options, rtol = self._options, self.rtol(name)
         if name in self._quantized and _is_quantized(expected) and _is_quantized(actual):
             options = replace(options, atol=1 if options.atol is None else options.atol)
         found = measure(expected, actual, options, least_rtol=rtol)
-        if options.rtol is not None or options.atol is not None or not is_float(expected):
-            return found
+        is_by_default = options.rtol is None and options.atol is None and is_float(expected)
         if not found.agrees:
-            is_slight = found.unmasked <= _ROUNDING and _is_within_peaks(expected, actual)
+            is_slight = is_by_default and found.unmasked <= _ROUNDING and _is_within_peaks(expected, actual)
             return replace(found, agrees=is_slight)
         if not found.max_abs:
             return found
-        largest = peak(expected)
-        is_far = rtol == NARROW and found.max_abs > max(NARROW_OF_PEAK * largest, NOISE_FLOOR)
-        floor = max(ACROSS_RUNTIMES * rtol * largest, NOISE_FLOOR)
-        is_lost = found.max_abs > floor and _loses_a_slice(expected, actual, floor)
-        return replace(found, agrees=not (is_far or is_lost))
+        doubts_of = _doubtful
+        if is_by_default and rtol == NARROW:
+            if found.max_abs > max(NARROW_OF_PEAK * peak(expected), NOISE_FLOOR):
+                return replace(found, agrees=False)
+            is_quantized = name in self._quantized or (self._quantized and not self._known.defines(name))
+            doubts_of = partial(_lost, share=_LOST_IF_QUANTIZED if is_quantized else _LOST_IN_HALVES)
+        masks = {key: value for key, value in feeds.items() if "mask" in key.lower()}
+        draws = (draw | masks for draw in Ranges(self._known, feeds, options.seed).alike(feeds, _DRAWS))
+        options = replace(options, rtol=found.rtol or None)
+        is_faulty = is_always_doubtful(name, (expected, actual), runs, feeds, draws, options, doubts_of)
+        return replace(found, agrees=not is_faulty)
+
+
+def _doubtful(expected: Any, actual: Any, options: RunOptions) -> NDArray[np.bool_] | None:
+    """Runtimes approximate a sigmoid to an absolute error, which counts only in an output as small as it."""
+    if is_float(expected):
+        actual = np.where(_errors(expected, actual) <= _noise(expected), expected, actual)
+    return doubtful(expected, actual, options)
+
+
+def _noise(expected: NDArray[Any]) -> float:
+    return min(NOISE_FLOOR, NARROW_OF_PEAK * peak(expected) or NOISE_FLOOR)
+
+
+def _errors(expected: NDArray[Any], actual: NDArray[Any]) -> NDArray[np.float64]:
+    with np.errstate(invalid="ignore"):
+        return np.nan_to_num(np.abs(actual.astype(np.float64) - expected.astype(np.float64)), nan=0)
 
 
 def _are_as_good(scores: NDArray[Any], old: NDArray[Any], new: NDArray[Any], axis: int, rtol: float) -> bool:
@@ -127,8 +167,7 @@ def _is_within_peaks(expected: NDArray[Any], actual: NDArray[Any]) -> bool:
     if expected.size < _FEWEST_FOR_PEAK * _FEWEST_FOR_PEAK:
         return False
     largest = peak(expected)
-    with np.errstate(invalid="ignore"):
-        sizes, error = np.fmin(np.abs(expected), largest), np.nan_to_num(np.abs(actual - expected), nan=0)
+    sizes, error = np.fmin(np.abs(expected), largest), _errors(expected, actual)
     for axis in range(expected.ndim):
         others = tuple(other for other in range(expected.ndim) if other != axis)
         is_long = expected.size >= _FEWEST_FOR_PEAK * expected.shape[axis]
@@ -140,18 +179,17 @@ def _is_within_peaks(expected: NDArray[Any], actual: NDArray[Any]) -> bool:
     return bool(error.max() <= ACROSS_RUNTIMES * largest)
 
 
-def _loses_a_slice(expected: NDArray[Any], actual: NDArray[Any], floor: float) -> bool:
-    """As scores may be lost beside the coordinates of boxes. A few elements can be small by chance."""
-    old, new = (np.nan_to_num(each.astype(np.float64), posinf=0, neginf=0) for each in (expected, actual))
-    error = np.abs(new - old)
-    for axis in range(old.ndim):
-        others = tuple(other for other in range(old.ndim) if other != axis)
-        is_lost = error.sum(others) > np.abs(old).sum(others) / 2
-        if (
-            is_lost & (error.max(others) > floor) & (np.count_nonzero(old, others) >= _FEWEST_IN_SLICE)
-        ).any():
-            return True
-    return False
+def _lost(expected: Any, actual: Any, options: RunOptions, share: float) -> NDArray[np.bool_] | None:
+    """As `doubtful`, at a tolerance so wide that single elements tell nothing: slices off by that share."""
+    sizes, error = np.nan_to_num(np.abs(expected.astype(np.float64)), posinf=0), _errors(expected, actual)
+    floor = max(_ROUNDING * peak(expected), _noise(expected))
+    lost = np.zeros(sizes.shape, np.bool_)
+    for axis in range(sizes.ndim):
+        others = tuple(other for other in range(sizes.ndim) if other != axis)
+        is_long = np.count_nonzero(sizes, others, keepdims=True) >= _FEWEST_IN_SLICE
+        is_far = error.sum(others, keepdims=True) > share * sizes.sum(others, keepdims=True)
+        lost |= is_long & is_far & (error.max(others, keepdims=True) > floor)
+    return lost if lost.any() else None
 
 
 def _is_quantized(value: Any) -> bool:

@@ -40,7 +40,7 @@ class Deployment:
 
     @property
     def title(self) -> str:
-        return self.trials.runtime.title.replace("-optimized", "")
+        return self.trials.title
 
     @property
     def works(self) -> bool:
@@ -63,7 +63,7 @@ class Deployment:
                     step.subject, step.where, f"{cause} Now {step.remedy.does}."
                 )
             elif step.remedy:
-                message = f"{cause} It is past that once {step.remedy.does}."
+                message = f"{cause} That is fixed if {step.remedy.does}."
                 yield rules.RUNTIME_FAILS.finding(
                     step.subject,
                     step.where,

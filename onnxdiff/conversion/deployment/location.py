@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from onnx import GraphProto, TensorProto, helper
 
+from onnxdiff.comparator.parts import is_random
 from onnxdiff.conversion.constant_folding import ConstantFolder
 from onnxdiff.conversion.deployment.trials import Failure
 from onnxdiff.model import Model, Node, Scope
@@ -29,13 +30,14 @@ class Location(NamedTuple):
 def first_failing(model: Model, test: Callable[[Model], Failure | None], sound: set[str]) -> Location | None:
     """`sound` has the values that the runtime is known to give, and gains those that it is seen to."""
     graph, folder, found, stride = model.graph, ConstantFolder(), None, 4
-    suspects, varying = [], set(graph.inputs).difference(graph.initializers)
+    suspects, varying, outputs = [], set(graph.inputs).difference(graph.initializers), set(graph.outputs)
     for node in leading_to(model, graph.outputs):
         # Not every runtime can give a constant, so such a node is tried with the first that reads it.
         is_size = node.op_type in traits.READS_ONLY_SHAPE and folder.is_fixed(graph, node.outputs[0])
-        if not (is_size or varying.isdisjoint(node.reads)) or node.op_type in traits.RANDOM:
-            suspects.append(node)
+        if varies := not (is_size or varying.isdisjoint(node.reads)) or is_random(node):
             varying.update(filter(None, node.outputs))
+        if varies or not outputs.isdisjoint(node.outputs):
+            suspects.append(node)
     while suspects := [node for node in suspects if not sound.issuperset(filter(None, node.outputs))]:
         # Most faults are in the first layer, so the parts start small and grow.
         node = suspects[min(stride, (len(suspects) - 1) // 2)]

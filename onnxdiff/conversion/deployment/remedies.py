@@ -13,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from onnxdiff.comparator.parts import is_random
 from onnxdiff.conversion.constant_folding import ConstantFolder
 from onnxdiff.conversion.deployment.workarounds import workarounds_for
 from onnxdiff.conversion.edit import Context
 from onnxdiff.conversion.engine.converter import rewrite
 from onnxdiff.conversion.engine.matches import Finder, Match
-from onnxdiff.conversion.graph_folding import fold_constants
+from onnxdiff.conversion.graph_folding import allow_new_initializers, fold_constants
 from onnxdiff.conversion.targets.parsing import DOMAINS
 from onnxdiff.conversion.targets.restamping import restamped_if_equal
 from onnxdiff.conversion.targets.target import Target
@@ -155,7 +156,7 @@ def is_constant(node: Node) -> bool:
     """Whether only constants and fixed sizes feed it."""
     folder = ConstantFolder()
     is_fixed = all(folder.is_fixed(node.scope, name) for name in node.outputs if name)
-    return is_fixed and node.op_type not in traits.RANDOM
+    return is_fixed and not is_random(node)
 
 
 def _folded(model: Model, only: Callable[[Node], bool] | None = None) -> Model:
@@ -174,6 +175,8 @@ def _edited(change: Callable[[Model], None]) -> Callable[[Model], Model]:
     def edit(model: Model) -> Model:
         copy = Model(deepcopy(model.proto), model.weights, model.path)
         change(copy)
+        if any(tensor.name not in model.graph.initializers for tensor in copy.proto.graph.initializer):
+            allow_new_initializers(copy.proto, model.graph)
         return Model(copy.proto, model.weights, model.path)
 
     return edit
@@ -194,8 +197,7 @@ def _inline_external_data(model: Model) -> None:
 def _store_bools_as_floats(model: Model) -> None:
     graph, names = model.graph, Names(model.graph)
     body = model.proto.graph
-    stored = (name for name in (*graph.initializers, *graph.producers) if name not in graph.inputs)
-    tensors = {name: graph.constant_tensor(name) for name in stored}
+    tensors = {name: graph.constant_tensor(name) for name in (*graph.initializers, *graph.producers)}
     bools = {name for name, tensor in tensors.items() if getattr(tensor, "data_type", 0) == TensorProto.BOOL}
     floats = [
         numpy_helper.from_array(np.asarray(graph.constant(name), np.float32), names.fresh(f"{name}_float"))

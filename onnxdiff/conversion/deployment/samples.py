@@ -78,7 +78,7 @@ class Reference:
 
     def _completed(self, samples: Samples) -> Sample:
         def attempt(feeds: Feeds) -> Sample:
-            return Sample(samples.label, feeds, self._run(feeds, samples.limited), bool(samples.given))
+            return Sample(samples.label, feeds, self.run(feeds, samples.limited), bool(samples.given))
 
         if not self._is_conclusive(sample := samples.first_that_runs(attempt, self._is_conclusive)):
             raise RunError(f"on {samples.label} every output is NaN, infinite or empty")
@@ -87,11 +87,11 @@ class Reference:
     def _accepted(self, words: str, guesses: Iterator[Feeds] | list[Feeds]) -> Iterator[Sample]:
         for feeds in guesses:
             with suppress(RunError):
-                sample = Sample(words, feeds, self._run(feeds, limited=True))
+                sample = Sample(words, feeds, self.run(feeds))
                 if self._is_conclusive(sample) and is_finite(sample) >= is_finite(self.first):
                     yield sample
 
-    def _run(self, feeds: Feeds, limited: bool) -> Feeds:
+    def run(self, feeds: Feeds, limited: bool = True) -> Feeds:
         # A session that is used again keeps the weights in memory.
         return open_session(self.model, self._options, limited=limited).run(feeds)
 

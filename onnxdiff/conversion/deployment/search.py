@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from onnxdiff.conversion.deployment.location import Location, first_failing
@@ -58,6 +60,13 @@ class Search:
             steps, model = steps + more.steps, more.model
         return self._without_needless(source, Plan(steps, model))
 
+    def cause(self, model: Model, failure: Failure) -> Step:
+        """The first thing that stops a model that fails so. No remedy is tried."""
+        for subject, rejection, _ in version_remedies(model, self._trials):
+            return Step(subject, "", rejection)
+        location = self._located(model, failure, set())
+        return _step(location) if location else Step("the model", "", failure)
+
     def _for_versions(self, model: Model) -> Plan:
         steps: list[Step] = []
         for subject, failure, remedy in list(version_remedies(model, self._trials)):
@@ -69,19 +78,20 @@ class Search:
                 return Plan(steps, model, step._replace(remedy=None, refusal=result))
         return Plan(steps, model)
 
-    def _next_steps(self, model: Model, failure: Failure, sound: set[str]) -> Plan:
-        def test(part: Model, expected: Model | None = None) -> Failure | None:
-            return self._trials.part(
-                part, failure.sample, (expected or part) if failure.stage is None else None
-            )
+    def _test(self, failure: Failure, part: Model) -> Failure | None:
+        return self._trials.part(part, failure.sample, part if failure.stage is None else None)
 
-        location = None if self._is_spent else first_failing(model, test, sound)
+    def _located(self, model: Model, failure: Failure, sound: set[str]) -> Location | None:
+        location = None if self._is_spent else first_failing(model, partial(self._test, failure), sound)
         if not location and (node := model.graph.producers.get(failure.output)):
             # An output may be wrong only in the company of the others.
-            location = Location(node, model, failure) if test(model) else None
-        if not location:
+            return Location(node, model, failure) if self._test(failure, model) else None
+        return location
+
+    def _next_steps(self, model: Model, failure: Failure, sound: set[str]) -> Plan:
+        if not (location := self._located(model, failure, sound)):
             return self._for_the_whole(model, failure)
-        steps = self._repair(location, test, sound, 0)
+        steps = self._repair(location, partial(self._test, failure), sound, 0)
         result = _applied(steps, model) if steps else ""
         if isinstance(result, str):
             whole = self._for_the_whole(model, failure)
@@ -179,13 +189,21 @@ def _is_within(model: Model, target: Target) -> bool:
 
 
 def _step(location: Location) -> Step:
-    node = location.node
+    node = _named(location)
     types = (
         type_string(node.scope.type(name)).removeprefix("tensor(").removesuffix(")")
         for name in node.inputs
         if name
     )
     return Step(f"{node.op_type}({', '.join(each or '?' for each in types)})", node.where, location.failure)
+
+
+def _named(location: Location) -> Node:
+    """A constant node is tried with the first that reads it, and the runtime's error may tell them apart."""
+    words = set(re.findall(r"[\w/.-]+", location.failure.cause))
+    nodes = [location.node, *filter(is_constant, _before(location.node))]
+    by_name = (node for node in nodes if node.proto.name in words)
+    return next(by_name, None) or next((node for node in nodes if node.op_type in words), location.node)
 
 
 def _before(node: Node) -> list[Node]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from onnxdiff.comparator.conditioning import Run
 from onnxdiff.comparator.tolerance import Closeness, combine
 from onnxdiff.conversion.deployment.agreement import Agreement
 from onnxdiff.conversion.deployment.samples import Reference, Sample, is_finite
@@ -67,6 +68,10 @@ class Trials:
         self._hangs = 0
 
     @property
+    def title(self) -> str:
+        return self.runtime.title.replace("-optimized", "")
+
+    @property
     def is_spent(self) -> bool:
         """Each hang costs the whole time limit."""
         return self._hangs >= _MOST_HANGS
@@ -102,36 +107,33 @@ class Trials:
             try:
                 first = self.reference.first
                 if (fixed := without_randomness(model)) is not model:
-                    if failure := self._run(session, [first], compares=False):
+                    if failure := self._run(session, [first], None):
                         return failure
                     session = self.runtime(fixed, self.options)
                 self.agreement.padded_outputs.clear()
                 self.agreement.tied_outputs.clear()
-                return self._run(session, self._every_sample(first))
+                return self._run(session, self._every_sample(first), self.reference.run)
             except RunError as error:
                 raise Unverifiable(str(error)) from None
 
     def part(self, model: Model, sample: Sample, expected: Model | None = None) -> Failure | None:
         """Its results count only if there is a model that gives the `expected` ones."""
-        model = with_other_branches(model, sample.detour)
+        model, reference = with_other_branches(model, sample.detour), None
         if expected:
-            expected = with_other_branches(expected, sample.detour)
-            try:
-                session = open_session(
-                    without_randomness(expected), self._reference_options, limited=not sample.is_given
-                )
-                sample = sample._replace(expected=session.run(sample.feeds))
-            except RunError:
-                expected = None
+            expected = without_randomness(with_other_branches(expected, sample.detour))
+            with suppress(RunError):
+                session = open_session(expected, self._reference_options, limited=not sample.is_given)
+                sample, reference = sample._replace(expected=session.run(sample.feeds)), session.run
         session = self.runtime(without_randomness(model), self.options)
-        return self._run(session, [sample] * (2 if expected else 1), compares=expected is not None)
+        return self._run(session, [sample] * (2 if reference else 1), reference)
 
     def _every_sample(self, first: Sample) -> Iterable[Sample]:
         # Some faults show only from a session's second run on.
         yield from (first, first._replace(words=f"a second run on {first.words}"))
         yield from chain(self.reference.generated, self.reference.later())
 
-    def _run(self, session: Session, samples: Iterable[Sample], *, compares: bool = True) -> Failure | None:
+    def _run(self, session: Session, samples: Iterable[Sample], reference: Run | None) -> Failure | None:
+        """Without the `reference` that gave their expected outputs, it only has to run."""
         self.count += 1
         collect_between_jobs()
         measured, words = list[Closeness](), list[str]()
@@ -141,8 +143,11 @@ class Trials:
             except RuntimeFailure as failure:
                 self._hangs += failure.stage is Stage.HANG
                 return Failure(failure.stage, failure.cause, sample)
-            for name, expected in sample.expected.items() if compares else ():
-                found = self.agreement.of(name, expected, actual[name], sample.feeds)
+            for name, expected in sample.expected.items() if reference else ():
+                assert reference
+                found = self.agreement.of(
+                    name, expected, actual[name], sample.feeds, (reference, session.run)
+                )
                 if not found.agrees:
                     return Failure(None, f"{name} differs, {found.describe()}", sample, name)
                 measured = [combine([*measured, found])]

@@ -62,18 +62,6 @@ def unequal_to_itself(node: Node, edit: Edit) -> None:
     edit.replace(node, edit.op.Not(edit.op.Equal(x, x)))
 
 
-@workaround("And", "Or", "Xor", "Not", does="is computed on ones and zeros in float32")
-def logic_on_floats(node: Node, edit: Edit) -> None:
-    op, half, (a, *b) = edit.op, np.float32(0.5), [cast(edit, x, np.float32) for x in node.inputs]
-    match node.op_type:
-        case "Not":
-            edit.replace(node, op.Less(a, half))
-        case "Xor":
-            edit.replace(node, op.Greater(op.Abs(op.Sub(a, *b)), half))
-        case _:
-            edit.replace(node, op.Greater((op.Mul if node.op_type == "And" else op.Add)(a, *b), half))
-
-
 @workaround(
     "Cast",
     does="to bool becomes a comparison with zero",
@@ -85,11 +73,16 @@ def unequal_to_zero(node: Node, edit: Edit) -> None:
 
 
 @workaround(
+    "Cast",
+    does="goes, since it changes no type",
+    suits=lambda n: n.attribute("to") == n.scope.elem_type(n.input(0)),
+)
+@workaround(
     "Transpose",
     does="goes, since it moves no axis",
     suits=lambda n: (p := n.attribute("perm")) and p == sorted(p),
 )
-def no_transpose(node: Node, edit: Edit) -> None:
+def left_out(node: Node, edit: Edit) -> None:
     edit.replace(node, node.inputs[0])
 
 
@@ -171,16 +164,6 @@ def as_an_image(node: Node, edit: Edit) -> None:
     edit.replace(node, edit.op.Squeeze(edit.variant(node, *inputs, **attributes)[0], [2]))
 
 
-def _has_fixed_result(node: Node) -> bool:
-    shape = node.scope.shape(node.output(0))
-    return shape is not None and all(isinstance(size, int) and size > 0 for size in shape)
-
-
-@workaround("Flatten", "Squeeze", "Unsqueeze", does="becomes a Reshape", suits=_has_fixed_result)
-def as_reshape(node: Node, edit: Edit) -> None:
-    edit.replace(node, edit.op.Reshape(node.inputs[0], list(edit.shape(node.outputs[0]))))
-
-
 @workaround(
     "Expand",
     does="becomes a product with ones",
@@ -246,19 +229,6 @@ def equal_to_infinity(node: Node, edit: Edit) -> None:
     edit.replace(node, edit.op.Equal(value, edit.like(np.inf if has_positive else -np.inf, x)))
 
 
-def _only_infers(node: Node) -> bool:
-    is_plain = len(node.outputs) == 1 and not node.attribute("training_mode") and node.attribute("spatial", 1)
-    return bool(is_plain and _rank(node) and len(set(map(node.scope.elem_type, node.inputs))) == 1)
-
-
-@workaround("BatchNormalization", does="is written out", suits=_only_infers)
-def written_out(node: Node, edit: Edit) -> None:
-    op, (x, *parameters) = edit.op, node.inputs
-    scale, bias, mean, variance = (unsqueezed(edit, each, range(1, edit.rank(x) - 1)) for each in parameters)
-    deviation = op.Sqrt(op.Add(variance, edit.like(node.attribute("epsilon"), x)))
-    edit.replace(node, op.Add(op.Mul(op.Div(op.Sub(x, mean), deviation), scale), bias))
-
-
 @workaround(
     "CumSum", does="counts in float64", suits=lambda n: n.scope.elem_type(n.input(0)) == TensorProto.INT64
 )
@@ -266,3 +236,14 @@ def counted_in_doubles(node: Node, edit: Edit) -> None:
     edit.note("It counts in float64, which is exact up to 2^53.", on=EdgeCase.LARGE)
     sums = edit.variant(node, cast(edit, node.inputs[0], np.float64), node.inputs[1])[0]
     edit.replace(node, cast(edit, sums, np.int64))
+
+
+@workaround(
+    "Div",
+    does="of integers has its remainder taken off first",
+    suits=lambda n: n.scope.elem_type(n.input(0)) in (TensorProto.INT32, TensorProto.INT64),
+)
+def without_remainder(node: Node, edit: Edit) -> None:
+    """For a runtime that keeps integers in floats."""
+    x, divisor = node.inputs
+    edit.replace(node, edit.op.Div(edit.op.Sub(x, edit.op.Mod(x, divisor, fmod=1)), divisor))

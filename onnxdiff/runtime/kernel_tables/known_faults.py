@@ -12,7 +12,6 @@ from onnxdiff.opsets import traits
 
 _UNFIXED = 1000
 PROPAGATES_QUANTIZATION = frozenset(("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"))
-_REQUANTIZE = "Quantize and dequantize again, in the same way, after the operator that follows it."
 _LAYER_NORM_BACKWARDS = "Add", "Mul", "Div", "Sqrt", "Add", "ReduceMean", "Pow", "Sub", "ReduceMean", "Cast"
 
 
@@ -26,7 +25,6 @@ class Fault:
     matches: Callable[[Node], bool]
     """For a node of those operators."""
     message: str
-    remedy: str
     opsets: range = range(_UNFIXED)
     stops_loading: bool = True
     """Otherwise the results are wrong."""
@@ -107,7 +105,6 @@ _LAYER_NORM_FUSION = Fault(
     ["Cast"],
     _ends_widened_layer_norm,
     "fuses a float16 layer norm that is computed in float32 into a node that it cannot load",
-    "Cast back to float16 before the scale, or use LayerNormalization.",
 )
 _NO_ZERO_POINT = Fault(
     "signed-qdq-propagation",
@@ -115,7 +112,6 @@ _NO_ZERO_POINT = Fault(
     ["DequantizeLinear"],
     _moves_signed_without_zero_point,
     "requantizes to uint8 after a signed DequantizeLinear that has no zero point",
-    _REQUANTIZE,
     opsets=range(21),
     stops_loading=False,
 )
@@ -125,7 +121,6 @@ _INVERSE_REAL_DFT = Fault(
     ["DFT"],
     _is_inverse_onesided,
     "has no DFT that is both inverse and onesided",
-    "Mirror the spectrum, and take the real part of a full inverse DFT.",
     needs_optimizer=False,
 )
 
@@ -138,7 +133,6 @@ FAULTS = (
         ["LayerNormalization"],
         _is_half_layer_norm_before_arithmetic,
         "gives wrong results after a float16 LayerNormalization, from a session's second run on",
-        "Decompose the LayerNormalization.",
         opsets=range(17, _UNFIXED),
         stops_loading=False,
         needs_optimizer=False,
@@ -149,7 +143,6 @@ FAULTS = (
         ["Transpose"],
         _is_identity_beside_gemm,
         "miscomputes a Gemm beside a Transpose whose perm is [0, 1]",
-        "Remove the Transpose.",
         stops_loading=False,
     ),
     Fault(
@@ -158,7 +151,6 @@ FAULTS = (
         ["DequantizeLinear"],
         _moves_int8_with_zero_point,
         "cannot optimize an int8 DequantizeLinear before an operator that only moves values",
-        _REQUANTIZE,
         opsets=range(21, _UNFIXED),
     ),
     _NO_ZERO_POINT,
@@ -176,7 +168,6 @@ FAULTS = (
         sorted(traits.RECURRENT),
         lambda node: node.attribute("layout") == 1,
         "has no GRU, LSTM or RNN with layout=1",
-        "Transpose around a node with layout=0.",
         needs_optimizer=False,
     ),
     Fault(
@@ -185,7 +176,6 @@ FAULTS = (
         ["Split"],
         lambda node: min(node.attribute("split") or [0]) < 0,
         "rejects a negative size in Split's attribute, even in a branch that is never taken",
-        "Use opset 13, at which the sizes are an input.",
         opsets=range(13),
         needs_optimizer=False,
     ),
@@ -202,7 +192,6 @@ FAULTS = (
         ["RotaryEmbedding"],
         lambda node: bool(node.attribute("rotary_embedding_dim")) and not node.attribute("num_heads"),
         "has no RotaryEmbedding with rotary_embedding_dim and without num_heads",
-        "Give it num_heads.",
         needs_optimizer=False,
     ),
 )

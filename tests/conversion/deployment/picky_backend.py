@@ -32,6 +32,9 @@ class _Prepared(BackendRep):
             or ("Mish" in self.operators and len(self.graph.output) > 1)
             or ("Elu" in self.operators and len(inputs[0]) == 1)
         )
+        if "HardSigmoid" in self.operators:
+            # What is small beside the rest comes out too low.
+            return [np.where(y < 1, np.float32(0.7) * y, y) for y in self.evaluator.run(None, feeds)]
         return [output + np.float32(1) if is_wrong else output for output in self.evaluator.run(None, feeds)]
 
 
@@ -47,6 +50,7 @@ class PickyBackend(Backend):
             "IR version": model.ir_version > 9,
             "opset": opsets[""] > 19 or opsets.get("ai.onnx.ml", 0) > 3,
             "no kernel for Reshape-19": "Reshape" in operators and opsets[""] == 19,
+            "no kernel for Size": "Size" in operators,
             "no kernel for Cast-17": "Cast" in operators and opsets[""] == 17,
             "no kernel for Selu": "Selu" in operators,
             "an unused input": any(

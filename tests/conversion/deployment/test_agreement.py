@@ -6,20 +6,23 @@ from onnxdiff.model import load
 from onnxdiff.options import RunOptions
 from tests.support import parse
 
-MODEL = """g (float[n, 6] x) => (float[n, 6] plain, float[n, 6] quantized) <float s = {0.1}> {
+MODEL = """g (float[n, 6] x) => (float[n, 6] plain, float[n, 6] quantized, float[n, 6] half) {
+    s = Constant<value_float = 0.1>()
     plain = Relu(x)
+    h = Cast<to = 10>(x)
+    e = Exp(h)
+    half = Cast<to = 1>(e)
     q = QuantizeLinear(x, s)
     quantized = DequantizeLinear(q, s)
 }"""
 VALUES = np.random.default_rng(0).normal(size=(2, 5, 6)).astype(np.float32)
 
 
-def agrees(name, expected, actual, feeds=None, **options):
-    return (
-        Agreement(load(parse(MODEL, 18)), RunOptions(**options))
-        .of(name, expected, actual, feeds or {})
-        .agrees
-    )
+def agrees(name, expected, actual, feeds=None, model=MODEL, again=None, **options):
+    """On other values the runtime gives `again`, or else the same."""
+    runs = (lambda _: {name: expected}), (lambda _: {name: actual if again is None else again})
+    agreement = Agreement(load(parse(model, 18)), RunOptions(**options))
+    return agreement.of(name, expected, actual, feeds or {"x": VALUES[0]}, runs).agrees
 
 
 @pytest.mark.parametrize(
@@ -65,8 +68,7 @@ def test_another_index_passes_only_if_its_score_is_as_good(name, actual, expecte
     }"""
     feeds = {"x": np.float32([[0.5, 0.49999, 1e-4, 1e-5, 1e-6, 1e-6, 1e-6, 1e-6, 1e-6, 1e-6, 1e-6, 1e-6]])}
     right = np.array({"best": [0], "top": [[0, 1, 2]]}[name])
-    found = Agreement(load(parse(source, 18)), RunOptions()).of(name, right, np.array(actual), feeds)
-    assert found.agrees == expected
+    assert agrees(name, right, np.array(actual), feeds, source) == expected
 
 
 @pytest.mark.parametrize(("error", "expected"), [(2e-5, True), (2e-3, False), (np.nan, False)])
@@ -83,3 +85,29 @@ def test_one_score_is_not_judged_by_the_coordinates():
     actual = boxes.copy()
     actual[7, -1] += 0.01
     assert not agrees("plain", boxes, actual)
+
+
+@pytest.mark.parametrize("name", ["plain", "half"])
+@pytest.mark.parametrize(("factor", "expected"), [(0.7, False), (1.001, True)])
+def test_low_scores_fail_beside_coordinates(name, factor, expected):
+    boxes = np.tile(np.float32([600, 500, 640, 620, 0.5]), (8, 1))
+    assert agrees(name, boxes, boxes * np.float32([1, 1, 1, 1, factor])) == expected
+
+
+def test_a_small_element_may_be_far_off_by_chance():
+    row = np.float32([[3, 2, -4, 1e-3, 5]])
+    off = row + np.float32([0, 0, 0, 1e-3, 0])
+    assert agrees("plain", row, off, again=row)
+    assert not agrees("plain", row, off)
+
+
+@pytest.mark.parametrize("name", ["plain", "half"])
+def test_an_output_below_the_noise_floor_has_a_sign(name):
+    tiny = VALUES * np.float32(1e-7)
+    assert agrees(name, tiny, tiny * np.float32(1.0001))
+    assert not agrees(name, tiny, -tiny)
+
+
+def test_an_approximate_sigmoid_is_no_fault():
+    scores = np.float32([[1e-3, 2e-8, 3e-7, 1e-7]] * 4)
+    assert agrees("plain", scores, np.round(scores * 2**24) / 2**24)

@@ -283,3 +283,25 @@ def test_a_fixed_shape_is_not_tried_as_an_output_of_its_own():
     tried = []
     first_failing(source, lambda part: tried.append(part.graph.outputs), set())
     assert list(map(list, tried)) == [["y"]]
+
+
+def test_a_constant_node_that_the_runtime_names_is_the_one_blamed():
+    source = parse(
+        "g (float[3, 2] x) => (float[3, 2] y) { [count] n = Size(x) f = Cast<to = 1>(n) y = Div(x, f) }",
+        18,
+        8,
+    )
+    assert converted(source)[1].data["runtimes"][0]["causes"][0]["where"] == "count"
+
+
+def test_an_output_that_is_a_fixed_size_is_folded():
+    source = parse("g (float[3, 2] x) => (float[3, 2] y, int64 n) { y = Abs(x) n = Size(x) }", 18, 8)
+    with onnxdiff.convert(source, target=PICKY) as conversion:
+        result = conversion.to_proto()
+    assert (operators(result), run_onnxruntime(result, {"x": X})[1]) == (["Abs", "Identity"], 6)
+
+
+def test_low_scores_beside_large_boxes_fail_as_they_do_in_compare():
+    source = model("s = HardSigmoid(x); y = Add(s, far)", declared="<float[2] far = {900, 0}>")
+    assert onnxdiff.compare(source, runtime="bundled", new_runtime=PICKY).outcome is onnxdiff.Outcome.FAILED
+    assert remedies(converted(source)[1]) == ["HardSigmoid is decomposed"]

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,13 +14,14 @@ CONSTANTS = """float zero = {0}, float[4] row = {1, 0, -1, 2}, float[3] three = 
     int64[2] axes = {0, -1}, bool[4] mask = {1, 0, 0, 1},
     int64[1] first = {0}, int64[2, 2] picks = {0, 2, -1, 1}, int64[4] wide = {2, 1, 1, 1},
     int64[2] starts = {-1, -9}, int64[2] ends = {-9, 9}, int64[2] steps = {-1, 2},
+    int64[4] sevens = {8, -7, 0, 3},
     float[3, 1, 2] kernel = {1, 2, 3, 4, 5, 6}, float[4, 1] column = {1, 2, 3, 4}"""
 LOGIC = "a = Greater(x, zero) b = Less(x, row) "
 CASES = [
     "y = IsNaN(x)",
-    *(f"{LOGIC} y = {op_type}(a, b)" for op_type in ("And", "Or", "Xor")),
-    f"{LOGIC} y = Not(a)",
     "y = Cast<to = 9>(x)",
+    "y = Cast<to = 1>(x)",
+    "b = Less(x, row) i = Cast<to = 7>(b) j = Sub(i, sevens) y = Div(j, wide)",
     "y = Transpose<perm = [0, 1, 2]>(x)",
     "y = Sub(x, row)",
     "y = MatMul(x, column)",
@@ -31,17 +33,14 @@ CASES = [
     "y = ConvTranspose<group = 3, strides = [2], output_padding = [1]>(x, kernel)",
     "y = AveragePool<kernel_shape = [2], pads = [0, 1]>(x)",
     "y = InstanceNormalization(x, three, three)",
-    "y = Unsqueeze(x, first)",
     "y = Unsqueeze(x, axes)",
     "u = Unsqueeze(x, axes) y = Squeeze(u, axes)",
     "d = Div(x, zero) y = IsInf(d)",
     "d = Div(x, zero) y = IsInf<detect_positive = 0>(d)",
-    "y = BatchNormalization(x, three, three, three, three)",
     "b = Less(x, row) i = Cast<to = 7>(b) y = CumSum<reverse = 1>(i, first)",
     "i = Cast<to = 9>(x) f = Cast<to = 1>(i) y = ArgMax<axis = -2, keepdims = 0>(f)",
     "y = Slice(x, starts, ends, axes, steps)",
     "y = Slice(x, ends, starts, , steps)",
-    "y = Flatten<axis = 2>(x)",
     "y = Expand(x, wide)",
     f"{LOGIC} y = Expand(a, wide)",
 ]
@@ -80,3 +79,22 @@ def test_bool_constants_are_stored_as_floats():
     result = next(remedy for remedy in FOR_ANY_MODEL if "bool" in remedy.does).apply(source).proto
     assert 9 not in {tensor.data_type for tensor in result.graph.initializer}
     assert np.array_equal(run_onnxruntime(result, feeds), run_onnxruntime(source.proto, feeds))
+
+
+@pytest.mark.parametrize("words", ["bool constants", "its own small constants", "constants are folded"])
+def test_a_model_of_ir_version_3_stays_valid(words):
+    proto = parse(
+        """g (float[2] x, bool go, bool[2] m, float[2] c) => (float[2] y)
+        <bool[2] m = {1, 0}, float[2] c = {1, 2}> {
+            n = Neg(c) a = Add(x, c) b = Where(m, a, n)
+            y = If(go) <
+                then_branch = t (float[2] k) => (float[2] p) <float[2] k = {3, 4}> { p = Add(b, k) },
+                else_branch = e () => (float[2] q) { q = Abs(b) }>
+        }""",
+        9,
+        3,
+    )
+    result = to_proto(next(remedy for remedy in FOR_ANY_MODEL if words in remedy.does).apply(load(proto)))
+    onnx.checker.check_model(result, full_check=True)
+    assert [value.name for value in result.graph.input] == ["x", "go"]
+    assert run_onnxruntime(result, {"x": np.float32([5, 6]), "go": np.array(True)})[0].tolist() == [9, 2]
