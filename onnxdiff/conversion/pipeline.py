@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -200,7 +200,7 @@ class _Attempt:
             summary |= lines
         report = replace(report, findings=tuple(findings), summary=summary, data=data)
         try:
-            _raise_unless_verified(report, target)
+            _raise_unless_verified(report, target, rewritten)
         except ConversionError:
             if not trial.avoided:
                 raise
@@ -295,7 +295,10 @@ def _refuse(report: Report, target: Target, rewritten: Rewritten, nearest: Mappi
     for finding in findings:
         places[finding.group].append(finding.where)
     lines = [f"{report.title}: {verdict}", *(f"  {why} (at {', '.join(at)})" for why, at in places.items())]
-    data = {"nearest": {domain_label(domain): opset for domain, opset in nearest.items()}}
+    data = {
+        key: {domain_label(domain): opset for domain, opset in opsets.items()}
+        for key, opsets in (("target", target.opsets), ("nearest", nearest))
+    }
     report = replace(
         report, outcome=Outcome.FAILED, verdict=verdict, findings=findings + report.findings, data=data
     )
@@ -322,7 +325,23 @@ def _require_onnxruntime(report: Report) -> None:
         raise VerificationError(f"{report.title}: {verdict}", report)
 
 
-def _raise_unless_verified(report: Report, target: Target) -> None:
+def _advice_to_verify(rewritten: Rewritten, doubts: Iterable[Finding]) -> str:
+    from onnxdiff.runtime.engines.foreign.single_nodes import may_have_kernel
+
+    lowered = (node for rewrite in rewritten.rewrites for node in rewrite.old if node.definition)
+    lacking = {node.op_type for node in lowered if not may_have_kernel(node)}
+    if names := sorted(lacking.intersection(doubt.subject for doubt in doubts)):
+        return (
+            f"onnxruntime's CPU build cannot run {listed(names)}, so there is nothing to compare with. "
+            "Accept the risk with --no-verify."
+        )
+    return (
+        "Give --inputs that reach the nodes below, try another --runtime, "
+        "or accept the risk with --no-verify."
+    )
+
+
+def _raise_unless_verified(report: Report, target: Target, rewritten: Rewritten) -> None:
     faults = [finding for finding in report.findings if finding.severity is Severity.BREAKING]
     doubts = [finding for finding in report.findings if finding.rule == REWRITE_UNVERIFIED.id]
     if faults:
@@ -332,10 +351,7 @@ def _raise_unless_verified(report: Report, target: Target) -> None:
         fault = "would not be valid" if faults[0].rule == RESULT_INVALID.id else "is not equal to its source"
         verdict, error = f"Refused: at {target} the result {fault}.{start}", ConversionError
     elif doubts:
-        verdict = (
-            f"Could not verify the conversion to {target}. Give --inputs that reach the nodes below, "
-            "try another --runtime, or accept the risk with --no-verify."
-        )
+        verdict = f"Could not verify the conversion to {target}. {_advice_to_verify(rewritten, doubts)}"
         error = VerificationError
     else:
         return

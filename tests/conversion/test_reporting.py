@@ -6,6 +6,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+import onnxdiff
 from onnxdiff import ConversionError, convert
 from tests.conversion.sabotage import replaced_adapter
 from tests.support import parse, refusal, rules_of
@@ -110,3 +111,9 @@ def test_a_table_of_indices_is_no_weight():
     assert report.data["bytes"][1] > 700 * 8
     assert report.data["weight_bytes"] == [0, 0]
     assert "weights-grew" not in rules_of(report)
+
+
+def test_a_refusal_gives_the_target_beside_the_nearest_opset():
+    with pytest.raises(onnxdiff.ConversionError) as refusal:
+        onnxdiff.convert(parse("g (string[2] x) => (string[2] y) { y = StringConcat(x, x) }", 21), to=13)
+    assert refusal.value.report.data == {"target": {"ai.onnx": 13}, "nearest": {"ai.onnx": 20}}

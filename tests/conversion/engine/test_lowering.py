@@ -27,6 +27,12 @@ def test_infinity_in_a_layer_norm_is_named_and_no_fault():
     assert "infinite" in lowered("SkipLayerNormalization", inputs)
 
 
+def test_an_operator_without_a_cpu_kernel_is_named_as_the_obstacle():
+    with pytest.raises(onnxdiff.VerificationError, match="CPU build cannot run GroupNorm") as refusal:
+        lowered("GroupNorm", [floats(1, 5, 5, 4), floats(4), floats(4)], groups=2, activation=0)
+    assert "--inputs" not in refusal.value.report.verdict
+
+
 def test_without_onnxruntime_a_lowering_is_not_verified(monkeypatch):
     monkeypatch.setattr("onnxdiff.conversion.pipeline.has_onnxruntime", lambda: False)
     with pytest.raises(onnxdiff.VerificationError, match="pip install onnxruntime"):
