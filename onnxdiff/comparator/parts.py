@@ -14,8 +14,8 @@ from onnxdiff.comparator.comparator import Side
 from onnxdiff.comparator.precision import Precision
 from onnxdiff.inputs.samples import Feeds
 from onnxdiff.model import Model, Node
+from onnxdiff.model.dependencies import ancestors, is_random
 from onnxdiff.model.edit.extraction import excerpt
-from onnxdiff.opsets import traits
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import Session
 from onnxdiff.runtime.values import type_of
@@ -53,12 +53,7 @@ class Cutter:
 
     def ancestors(self, names: Iterable[str], until: Container[str] = ()) -> list[Node]:
         """In running order, the nodes that compute those values from the ones in `until`."""
-        producers, found = self.graph.producers, set[Node]()
-        pending = list(names)
-        while pending:
-            if (node := producers.get(pending.pop())) and node not in found:
-                found.add(node)
-                pending += [name for name in node.reads if name not in until]
+        found = ancestors(names, self.graph.producers, until.__contains__)
         return sorted(found, key=self.position.__getitem__)
 
     def leaving(self, nodes: Sequence[Node]) -> list[str]:
@@ -159,14 +154,6 @@ class Part:
             return self.cutter.graph.type(name) or type_of(value) or TypeProto()
         elem_type = helper.np_dtype_to_tensor_dtype(value.dtype)
         return helper.make_tensor_type_proto(elem_type, value.shape if sized else None)
-
-
-def is_random(node: Node) -> bool:
-    if node.op_type == "Dropout":
-        training = node.scope.small_constant(node.input(2))
-        return bool(node.input(2)) and (training is None or bool(training.any()))
-    inner = (*node.subgraphs.values(), *filter(None, [node.body]))
-    return node.op_type in traits.RANDOM or any(is_random(each) for scope in inner for each in scope.nodes)
 
 
 def _may_be_shape(value: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from onnxdiff.errors import InputError
-from onnxdiff.runtime.kernels.common.numeric import is_integer_type
+from onnxdiff.opsets.types import is_integer_type
 from onnxdiff.util import atomic
 
 

@@ -14,11 +14,12 @@ from onnxdiff.comparator.culprits.boundaries import Region
 from onnxdiff.comparator.culprits.examination import Examination
 from onnxdiff.comparator.culprits.own_error import cast
 from onnxdiff.comparator.lockstep import ValuePair
-from onnxdiff.comparator.parts import Part, is_random
+from onnxdiff.comparator.parts import Part
 from onnxdiff.comparator.tolerance import in_one_type, is_float, measure
 from onnxdiff.errors import RunError
 from onnxdiff.inputs.samples import Feeds
 from onnxdiff.model import Node
+from onnxdiff.model.dependencies import is_random
 from onnxdiff.options import RunOptions
 
 NO_EFFECT = 0.002

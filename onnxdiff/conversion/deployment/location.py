@@ -6,15 +6,15 @@ not show an optimizer's fault or a symbolic size, and its inputs may be of types
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from onnx import GraphProto, TensorProto, helper
 
-from onnxdiff.comparator.parts import is_random
 from onnxdiff.conversion.constant_folding import ConstantFolder
 from onnxdiff.conversion.deployment.trials import Failure
 from onnxdiff.model import Model, Node, Scope
+from onnxdiff.model.dependencies import is_random, leading_to
 from onnxdiff.model.edit.extraction import excerpt
 from onnxdiff.model.edit.overlay import Names
 from onnxdiff.opsets import traits
@@ -31,7 +31,7 @@ def first_failing(model: Model, test: Callable[[Model], Failure | None], sound: 
     """`sound` has the values that the runtime is known to give, and gains those that it is seen to."""
     graph, folder, found, stride = model.graph, ConstantFolder(), None, 4
     suspects, varying, outputs = [], set(graph.inputs).difference(graph.initializers), set(graph.outputs)
-    for node in leading_to(model, graph.outputs):
+    for node in leading_to(graph.nodes, graph.outputs):
         # Not every runtime can give a constant, so such a node is tried with the first that reads it.
         is_size = node.op_type in traits.READS_ONLY_SHAPE and folder.is_fixed(graph, node.outputs[0])
         if varies := not (is_size or varying.isdisjoint(node.reads)) or is_random(node):
@@ -41,7 +41,7 @@ def first_failing(model: Model, test: Callable[[Model], Failure | None], sound: 
     while suspects := [node for node in suspects if not sound.issuperset(filter(None, node.outputs))]:
         # Most faults are in the first layer, so the parts start small and grow.
         node = suspects[min(stride, (len(suspects) - 1) // 2)]
-        nodes = leading_to(model, node.outputs)
+        nodes = leading_to(graph.nodes, node.outputs)
         failure = test(part := _part(model, nodes, casts=True))
         if failure and "Cast" in failure.cause and len(part.graph.nodes) > len(nodes):
             # The Cast that hands the result over is not the model's.
@@ -54,16 +54,6 @@ def first_failing(model: Model, test: Callable[[Model], Failure | None], sound: 
             sound.update(name for each in nodes for name in each.outputs)
             stride *= 3
     return found
-
-
-def leading_to(model: Model, names: Iterable[str]) -> list[Node]:
-    """In running order."""
-    needed, nodes = set(filter(None, names)), []
-    for node in reversed(model.graph.nodes):
-        if not needed.isdisjoint(node.outputs):
-            nodes.append(node)
-            needed.update(filter(None, node.reads))
-    return nodes[::-1]
 
 
 def _part(model: Model, nodes: list[Node], *, casts: bool) -> Model:

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from onnxdiff.comparator.parts import is_random
 from onnxdiff.conversion.constant_folding import ConstantFolder
 from onnxdiff.conversion.deployment.workarounds import workarounds_for
 from onnxdiff.conversion.edit import Context
@@ -24,6 +23,7 @@ from onnxdiff.conversion.targets.parsing import DOMAINS
 from onnxdiff.conversion.targets.restamping import restamped_if_equal
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.model import Model, Node, Scope
+from onnxdiff.model.dependencies import is_random
 from onnxdiff.model.edit.overlay import Names
 from onnxdiff.model.index import SMALL_ELEMENTS
 from onnxdiff.model.traversal import bodies, tensors

@@ -9,9 +9,9 @@ import numpy as np
 from onnx import NodeProto, helper
 
 from onnxdiff.model import Model, Node
+from onnxdiff.model.dependencies import draws
 from onnxdiff.model.edit.overlay import Names
 from onnxdiff.opsets import traits
-from onnxdiff.runtime.engines.foreign.handover import draws
 
 _TINY = 1e-30  # onnxruntime aborts on a deviation of 0.
 _CERTAIN = {"Bernoulli": (0, ["Round"]), "Multinomial": (0, ["Hardmax", "Log"]), "Dropout": (1, ["Floor"])}

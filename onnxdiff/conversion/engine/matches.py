@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from onnxdiff.conversion.edit import Context, Edit, Note, Refusal
 from onnxdiff.conversion.engine.node_converter import NodeConverter
 from onnxdiff.model import Node, Scope
+from onnxdiff.model.dependencies import ancestors
 from onnxdiff.model.edit.assembly import still_needed
 from onnxdiff.model.edit.overlay import Overlay, rename_values
 from onnxdiff.model.edit.rewrite import Rewrite
@@ -106,10 +107,4 @@ class Replacements:
 
 
 def _upstream(names: Iterable[str], producers: Mapping[str, Node], stops: Callable[[str], bool]) -> set[Node]:
-    found, pending = set[Node](), list(names)
-    while pending:
-        node = producers.get(name := pending.pop())
-        if node and node not in found and not stops(name):
-            found.add(node)
-            pending += node.reads
-    return found
+    return ancestors((name for name in names if not stops(name)), producers, stops)

@@ -16,6 +16,7 @@ from onnx import TypeProto, helper
 from onnxdiff.errors import RunError
 from onnxdiff.inputs.samples import Feeds, Samples
 from onnxdiff.model import Model, Node, Scope
+from onnxdiff.model.dependencies import leading_to
 from onnxdiff.model.edit.extraction import excerpt
 from onnxdiff.model.edit.rewrite import Assumption, Rewrite
 from onnxdiff.model.inference.declarations import Contradiction, contradicts, declarations
@@ -165,11 +166,8 @@ def _outermost(node: Node) -> Node:
 
 def _ancestors(graph: Scope, assuming: Sequence[Rewrite]) -> list[Node]:
     """The nodes that hold those rewrites, and all that feed them."""
-    needed = {_outermost(rewrite.node) for rewrite in assuming}
-    for node in reversed(graph.nodes):
-        if node in needed:
-            needed.update(graph.producers[name] for name in node.reads if name in graph.producers)
-    return [node for node in graph.nodes if node in needed] or graph.nodes
+    outputs = (name for rewrite in assuming for name in _outermost(rewrite.node).outputs)
+    return leading_to(graph.nodes, outputs) or graph.nodes
 
 
 def _common(types: Sequence[TypeProto]) -> TypeProto:

@@ -12,13 +12,13 @@ from typing import NamedTuple
 from onnx import ModelProto, TypeProto, helper, inliner
 
 from onnxdiff.errors import InputError
-from onnxdiff.model import Model, Node, load, save
+from onnxdiff.model import Model, load, save
+from onnxdiff.model.dependencies import draws
 from onnxdiff.model.io import text
 from onnxdiff.model.io.writing import PROTOBUF_LIMIT, to_proto
 from onnxdiff.model.storage import Blob, SourceFile
 from onnxdiff.model.traversal import tensors
 from onnxdiff.model.weights import place
-from onnxdiff.opsets import traits
 
 # Up to this, weights pass through memory, which is quicker than streaming them and syncing the file.
 _IN_MEMORY_BYTES = 4 << 20
@@ -97,15 +97,6 @@ def _is_in_folder(blob: Blob, model: Model) -> bool:
 
 def is_random(model: Model) -> bool:
     return any(map(draws, model.walk()))
-
-
-def draws(node: Node) -> bool:
-    if node.domain or node.op_type not in traits.RANDOM:
-        return False
-    if node.op_type != "Dropout":
-        return True
-    training = node.scope.constant(node.input(2))
-    return bool(node.input(2)) and (training is None or bool(training.any()))
 
 
 def _seeded(model: Model, seed: int) -> ModelProto:

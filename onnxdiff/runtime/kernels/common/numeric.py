@@ -11,7 +11,6 @@ import ml_dtypes
 import numpy as np
 from onnx import helper
 
-from onnxdiff.opsets.types import is_integer_type as is_integer_type
 from onnxdiff.runtime.kernels.common.checks import check_choice
 from onnxdiff.runtime.registry import Array, Namespace, NeedsHost
 
