@@ -64,6 +64,25 @@ def test_a_numbered_weight_and_its_reader_lie_in_the_layer_of_the_bias():
     assert found["node_7"] == found["val_7"] == ("encoder", "layer.1", "dense")
 
 
+@pytest.mark.parametrize(
+    ("name", "module"),
+    [
+        ("/head/head.1/MatMul", "head.1"),
+        ("/net/head/head.0/head.0.2/fc/MatMul", "net.head.0.2.fc"),
+        ("/head/head/MatMul", "head.head"),
+        ("/subhead/head.1/MatMul", "subhead.head.1"),
+    ],
+)
+def test_a_node_and_its_numbered_weight_lie_in_the_module_that_pytorch_names(name, module):
+    models = layered(), layered(edited=True)
+    for model in models:
+        product, weight = model.graph.node[6], model.graph.initializer[2]
+        product.name, product.input[1], weight.name = name, "val_7", "val_7"
+    report = mapped(*models)
+    assert ".".join(modules_by_node(report)[name]) == module
+    assert [weight["module"] for weight in report.data["map"]["weights"]] == [module]
+
+
 def test_an_edit_marks_every_body_and_node_that_it_lies_in():
     nodes = mapped(nested("Neg"), nested("Sin")).data["map"]["nodes"]
     changed = [old[0] for status, _, old, _ in nodes if status != "same"]

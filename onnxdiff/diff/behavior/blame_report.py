@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import ast
 import json
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from onnxdiff.comparator.culprits.keep_in_float import FLOAT16_LIMIT
 from onnxdiff.comparator.culprits.records import Blame, Suspect
+from onnxdiff.diff.layers import layer_of
 from onnxdiff.findings import Placement, Table
 from onnxdiff.model import Node
 from onnxdiff.opsets import traits
@@ -52,20 +50,6 @@ def principal(culprit: Suspect) -> Node | None:
         return not is_plain, node.op_type not in others, size > 8 and size
 
     return max(reversed(nodes), key=weight, default=None)
-
-
-def layer_of(node: Node) -> str:
-    """The module that it belongs to, from the exporter's notes, its own name or that of its weight."""
-    for entry in node.proto.metadata_props:
-        if entry.key == "pkg.torch.onnx.name_scopes":
-            with suppress(ValueError, SyntaxError, TypeError, LookupError):
-                return str(ast.literal_eval(entry.value[:2000])[-2])
-    # An exporter numbers the weight of a MatMul, and keeps the name of the bias after it.
-    after = node.scope.consumers.get(node.output(0), ()) if node.op_type == "MatMul" else ()
-    read = [*node.inputs, *(name for each in after if each.op_type == "Add" for name in each.inputs)]
-    weights = [name for name in read if "." in str(name) and name in node.scope.root.initializers]
-    path = str(node.proto.name if "/" in str(node.proto.name) else next(iter(weights), ""))
-    return ".".join(list(filter(None, re.split("/" if "/" in path else r"\.", path)))[:-1])
 
 
 def where_of(culprit: Suspect) -> str:

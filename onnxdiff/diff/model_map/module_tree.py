@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import cache
 from itertools import takewhile
 
-from onnxdiff.diff.behavior.blame_report import layer_of
 from onnxdiff.diff.graph.changes import Change
 from onnxdiff.diff.graph.dataflow import Constant, Vertex
+from onnxdiff.diff.layers import layer_of
 from onnxdiff.diff.model_map.union import Item, Union
 from onnxdiff.diff.weights.layers import path_of
 from onnxdiff.diff.weights.pairs import WeightPair

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from onnxdiff.diff.graph.dataflow import Constant, Vertex
+from onnxdiff.diff.layers import layer_of
 from onnxdiff.diff.weights.pairs import WeightPair
 from onnxdiff.opsets import traits
 
@@ -21,7 +22,8 @@ def path_of(pair: WeightPair) -> Path:
     if not _SEPARATOR.search(name) and (reader := pair.reader):
         if "/" not in reader.name and not _NUMBERED.fullmatch(name):
             return ()
-        name = _name_near(_user_behind(reader, pair.old))
+        node = _user_behind(reader, pair.old).node
+        return tuple(filter(None, layer_of(node).split("."))) if node else ()
     return tuple(filter(None, _SEPARATOR.split(name)))[:-1]
 
 
@@ -45,18 +47,3 @@ def _user_behind(reader: Vertex, weight: Constant) -> Vertex:
         if reader.operator in traits.PASSES_FIRST_INPUT_ON and reader.uses and reader.uses[0][0].node:
             reader = reader.uses[0][0]
     return reader
-
-
-def _name_near(user: Vertex) -> str:
-    """A name whose last part is the layer's own: the node's, PyTorch's note of it, or that of its bias."""
-    if "/" in user.name:
-        return user.name
-    for entry in user.node.proto.metadata_props if user.node else ():
-        if (
-            entry.key == "pkg.torch.onnx.name_scopes"
-            and len(scopes := re.findall("'(.*?)'", entry.value)) > 2
-        ):
-            return f"{scopes[-2]}.weight"
-    adds = [user, *(after for after, _ in user.uses if after.operator == "Add")]
-    constants = (source.name for vertex in adds for source in vertex.sources if isinstance(source, Constant))
-    return next((name for name in constants if name.endswith(".bias")), "")
