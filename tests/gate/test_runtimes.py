@@ -1,3 +1,5 @@
+import re
+
 import onnx
 import pytest
 
@@ -39,4 +41,4 @@ def test_the_node_is_named_and_no_remedy_is_tried(repo, monkeypatch):
     save(repo, "Relu")
     repo.commit()
     save(repo, "Selu")
-    assert "Selu(float): backend" in cli("check").out
+    assert re.search(r"Selu\(float\): \S+ 2.0 cannot load it", cli("check").out)
