@@ -72,7 +72,7 @@ class Structure:
         if rewrites:
             regions = rewritten_regions(self.old, self.new, rewrites.groups)
         else:
-            match_vertices(self.old, self.new)
+            match_vertices(self.old, self.new, format_1=format_1)
             if not format_1:
                 unmatch_strangers(self.old, self.new)
             regions = find_regions(self.old, self.new, FORMAT_1_ANYWHERE if format_1 else ANYWHERE)

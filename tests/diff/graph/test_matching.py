@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 import onnxdiff
 from onnxdiff.diff.graph import structure
-from onnxdiff.diff.graph.matching import anchors, cost, hints, pairs
+from onnxdiff.diff.graph.matching import anchors, cost, hints, pairs, search
 from tests.diff.generated import FAMILIES, Builder
 from tests.diff.planting import KINDS, Planter, copy, disguise, retrain
 from tests.diff.small_models import found, rules, text
@@ -55,8 +55,8 @@ def test_an_edit_is_reported_whatever_the_matcher_pairs(seed, family, weights):
     edited = Planter(model, random).plant(1, ["operator", "attribute", "insert", "nudge"])
     match = structure.match_vertices
 
-    def match_badly(old, new):
-        match(old, new)
+    def match_badly(old, new, **settings):
+        match(old, new, **settings)
         hints.Hints(old, new)
         for one in random.sample(old.vertices, 3):
             others = [other for other in new.vertices if other.kind == one.kind]
@@ -67,6 +67,16 @@ def test_an_edit_is_reported_whatever_the_matcher_pairs(seed, family, weights):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(structure, "match_vertices", match_badly)
         assert onnxdiff.compare(model, edited).outcome == 1
+
+
+def test_edits_in_place_need_no_search(monkeypatch):
+    old = stack(range(12))
+    new = copy(old)
+    edited = [node for node in new.graph.node if node.op_type == "Softmax"]
+    for node in edited:
+        node.op_type = "LogSoftmax"
+    monkeypatch.delattr(search, "Search")
+    assert rules(old, new) == ["operator-changed"] * len(edited) != []
 
 
 def stack(layers, seed=0):

@@ -13,9 +13,9 @@ from onnxdiff.diff.graph.matching.pairs import assign, keep_within_scopes, pairi
 _BUDGET = 60_000
 
 
-def match_vertices(old: Dataflow, new: Dataflow, budget: int = _BUDGET) -> None:
+def match_vertices(old: Dataflow, new: Dataflow, budget: int = _BUDGET, *, format_1: bool = False) -> None:
     """Set the `match` of every vertex that has one. Local search may score about `budget` candidates."""
-    if anchors.pair_in_order(old, new):
+    if anchors.pair_in_order(old, new, may_be_edited=not format_1):
         return
     fixed = anchors.pair_interface(old, new)
     given = pairing(old.vertices)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 
 from onnxdiff.diff.graph.dataflow import Constant, Dataflow, Role, Vertex
-from onnxdiff.diff.graph.matching.pairs import pair
+from onnxdiff.diff.graph.matching.pairs import are_compatible, pair
 
 _NAMED = (Role.INPUT, Role.OUTPUT, Role.UNDEFINED, Role.TRAINING)
 
@@ -32,18 +32,35 @@ def pair_interface(old: Dataflow, new: Dataflow) -> set[Vertex]:
     return fixed
 
 
-def pair_in_order(old: Dataflow, new: Dataflow) -> bool:
+def pair_in_order(old: Dataflow, new: Dataflow, *, may_be_edited: bool) -> bool:
     """Pair the vertices one for one if they are the same in name, order and wiring."""
     if len(old.vertices) != len(new.vertices):
         return False
     pairs = list(zip(old.vertices, new.vertices, strict=True))
-    if not all(
-        a.label == b.label and a.outputs == b.outputs and _listing(a) == _listing(b) for a, b in pairs
-    ):
+    if not all(a.outputs == b.outputs and _listing(a) == _listing(b) for a, b in pairs):
+        return False
+    edited = [(a, b) for a, b in pairs if a.label != b.label]
+    if edited and not (may_be_edited and _are_fewest_edits(edited) and _no_weight_moved(pairs)):
         return False
     for one, other in pairs:
         one.match, other.match = other, one
     return True
+
+
+def _are_fewest_edits(edited: list[tuple[Vertex, Vertex]]) -> bool:
+    """If no operator with its attributes goes in one place and comes in another, no pairing needs fewer."""
+    is_possible = all(a.node and b.node and are_compatible(a, b) for a, b in edited)
+    return is_possible and {a.label for a, _ in edited}.isdisjoint(b.label for _, b in edited)
+
+
+def _no_weight_moved(pairs: list[tuple[Vertex, Vertex]]) -> bool:
+    changed = [
+        (one.fingerprint, other.fingerprint)
+        for a, b in pairs
+        for one, other in zip(a.sources, b.sources, strict=True)
+        if isinstance(one, Constant) and isinstance(other, Constant) and one.fingerprint != other.fingerprint
+    ]
+    return {lost for lost, _ in changed}.isdisjoint(gained for _, gained in changed)
 
 
 def _listing(vertex: Vertex) -> object:

@@ -10,7 +10,8 @@ from itertools import count, product
 
 from onnxdiff.diff.graph.dataflow import Vertex
 from onnxdiff.diff.graph.matching.hints import Hints
-from onnxdiff.diff.graph.matching.scoring import Heuristic, Scoring, are_compatible
+from onnxdiff.diff.graph.matching.pairs import are_compatible
+from onnxdiff.diff.graph.matching.scoring import Heuristic, Scoring
 
 _FEW_PAIRS = 36
 _NEAREST = 6

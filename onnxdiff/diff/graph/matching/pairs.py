@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from onnxdiff.diff.graph.dataflow import Dataflow, Role, Vertex
+from onnxdiff.diff.graph.dataflow import Constant, Dataflow, Role, Vertex
 
 
 def pair(one: Vertex, other: Vertex | None) -> None:
@@ -15,6 +15,19 @@ def pair(one: Vertex, other: Vertex | None) -> None:
     one.match = other
     if other:
         other.match = one
+
+
+def are_compatible(old: Vertex, new: Vertex) -> bool:
+    if old.place != new.place:
+        return False
+    if old.entry and new.entry and (old.entry.match or new.entry.match) and old.entry.match is not new.entry:
+        return False
+    if old.kind == new.kind:
+        return True
+    if len(old.sources) != len(new.sources) or old.links or new.links:
+        return False
+    operands = zip(old.sources, new.sources, strict=True)
+    return all(a.shape == b.shape for a, b in operands if isinstance(a, Constant) and isinstance(b, Constant))
 
 
 def pairing(vertices: Iterable[Vertex]) -> dict[Vertex, Vertex | None]:

@@ -7,8 +7,9 @@ from operator import eq
 from random import Random
 from typing import NamedTuple
 
-from onnxdiff.diff.graph.dataflow import Constant, Vertex
+from onnxdiff.diff.graph.dataflow import Vertex
 from onnxdiff.diff.graph.matching.hints import Hints
+from onnxdiff.diff.graph.matching.pairs import are_compatible
 
 _SAME_EDGE, _OTHER_EDGE, _NO_EDGE = 4.0, -3.0, -2.0
 _DETOUR, _PAST_SPARE, _PAST_OTHER, _LONGEST_DETOUR = 2.0, -0.25, -1.25, 3
@@ -131,16 +132,3 @@ class Scoring:
                 for source in vertex.sources[:_MOST_EDGES]
             ]
         return otherwise
-
-
-def are_compatible(old: Vertex, new: Vertex) -> bool:
-    if old.place != new.place:
-        return False
-    if old.entry and new.entry and (old.entry.match or new.entry.match) and old.entry.match is not new.entry:
-        return False
-    if old.kind == new.kind:
-        return True
-    if len(old.sources) != len(new.sources) or old.links or new.links:
-        return False
-    operands = zip(old.sources, new.sources, strict=True)
-    return all(a.shape == b.shape for a, b in operands if isinstance(a, Constant) and isinstance(b, Constant))

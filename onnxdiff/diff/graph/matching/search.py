@@ -11,8 +11,8 @@ from onnxdiff.diff.graph.matching.anchors import pair_landmarks
 from onnxdiff.diff.graph.matching.cost import Cost
 from onnxdiff.diff.graph.matching.growth import Growth, buckets
 from onnxdiff.diff.graph.matching.hints import Hints
-from onnxdiff.diff.graph.matching.pairs import assign, keep_within_scopes, pair, pairing
-from onnxdiff.diff.graph.matching.scoring import Heuristic, are_compatible
+from onnxdiff.diff.graph.matching.pairs import are_compatible, assign, keep_within_scopes, pair, pairing
+from onnxdiff.diff.graph.matching.scoring import Heuristic
 from onnxdiff.diff.graph.matching.wiring import is_same, wiring
 
 _Matches = dict[Vertex, Vertex | None]
