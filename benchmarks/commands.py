@@ -18,6 +18,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +40,15 @@ RECIPES = {
     "repository-2k-{}": "synthetic.repository(path, 2000, every=1)",
     "renamed-10k-{}.onnx": "onnx.save(graphs.pair(10_000)[seed], path)",
     "renamed-100k-{}.onnx": "onnx.save(graphs.pair(100_000)[seed], path)",
+    "upgraded-100k-{}.onnx": "onnxdiff.convert(path.with_name('100k-0.onnx'), 21, verify=False).save(path)",
+    "dimensions-1500-{}.onnx": "synthetic.dimensions(path, 1500)",
+    "dimensions-15000-{}.onnx": "synthetic.dimensions(path, 15_000)",
+    "stft-{}.onnx": "synthetic.stft(path)",
+    "filled-{}.onnx": "synthetic.filled(path)",
+    "encoder-12-{}.onnx": "networks.encoder(path, 12, seed)",
+    "encoder-120-{}.onnx": "networks.encoder(path, 120, seed)",
+    "samples-32-{}": "networks.samples(path, 32)",
+    "samples-320-{}": "networks.samples(path, 320)",
 }
 OUT = "out"
 
@@ -63,6 +73,24 @@ def upgrade(name: str, model: str, job: str, has_stock: bool = True) -> Row:
     label, flag = ("verified", "") if job == "verified" else ("--no-verify", "--no-verify")
     ours, stock = f"upgrade {model} --to 21 -o {OUT}/m.onnx {flag}", f"{job} {model} {OUT}/m.onnx"
     return Row(f"upgrade {label}, {name}", ours, stock * has_stock)
+
+
+def features(blocks: int, samples: int) -> Iterator[Row]:
+    """Each through the command line, then through the API."""
+    model, harmed, small = f"encoder-{blocks}-0.onnx", f"encoder-{blocks}-1.onnx", "encoder-12-{}.onnx"
+    for flags, keywords in {
+        "--for onnxruntime==1.15": "target='onnxruntime==1.15'",
+        "--to 23 --fuse": "23, fuse=True",
+        "--without Gelu --without Softmax": "without=['Gelu', 'Softmax']",
+    }.items():
+        name = f"convert {flags}, {blocks} blocks"
+        yield Row(name, f"convert {model} {flags} -o {OUT}/m.onnx")
+        yield Row(f"{name}, API", f"api: onnxdiff.convert( '{model}' , {keywords}).save('{OUT}/m.onnx')")
+    yield Row(name := f"culprits, {blocks} blocks", f"compare {model} {harmed} --run")
+    yield Row(f"{name}, API", f"api: onnxdiff.compare( '{model}' , '{harmed}' , True)")
+    model, harmed, folder = small.format(0), small.format(1), f"samples-{samples}-0"
+    yield Row(name := f"culprits, {samples} samples", f"compare {model} {harmed} --run --inputs {folder}")
+    yield Row(f"{name}, API", f"api: onnxdiff.compare( '{model}' , '{harmed}' , True, inputs= '{folder}' )")
 
 
 SHAPES = {
@@ -97,6 +125,16 @@ ROWS = [
     Row("run, ResNet-50", "run resnet50.onnx"),
     Row("inspect, MiniLM", "inspect minilm.onnx"),
     Row("inspect, Piper", "inspect piper_john.onnx"),
+    upgrade("Piper", "piper_john.onnx", "upgrade", has_stock=False),
+    Row("inspect, an STFT of 4,096", "inspect stft-0.onnx"),
+    Row("inspect, a ConstantOfShape of 2e8", "inspect filled-0.onnx"),
+    *(
+        upgrade(f"{n:,} dimensions", f"dimensions-{n}-0.onnx", "verified", has_stock=False)
+        for n in (1500, 15_000)
+    ),
+    compare("100,000 nodes and their upgrade", "100k-0.onnx", "upgraded-100k-0.onnx", has_stock=False),
+    *features(12, 32),
+    *features(120, 320),
     Row("inspect, 100,000 nodes", "inspect 100k-0.onnx"),
     Row("check, 200 models of which 10 changed", "check --against HEAD", inside="repository-0"),
     Row("check, 2,000 changed models", "check --against HEAD", inside="repository-2k-0"),
@@ -121,7 +159,8 @@ def provide(folder: Path, row: Row) -> bool:
         recipe = RECIPES.get(re.sub(r"-[01](?=\.onnx$|$)", "-{}", name))
         if recipe and not (folder / name).exists():
             seed = name.removesuffix(".onnx")[-1]
-            setup = "import graphs, onnx, pathlib, synthetic, sys; path = pathlib.Path(sys.argv[1])"
+            setup = "import graphs, networks, onnx, onnxdiff, pathlib, synthetic, sys"
+            setup += "; path = pathlib.Path(sys.argv[1])"
             subprocess.run(
                 [sys.executable, "-c", f"{setup}; seed = {seed}; {recipe}", folder / name],
                 cwd=HERE,

@@ -1,4 +1,4 @@
-"""Generated models, each hard in one way. All are at opset 11."""
+"""Generated models, each hard in one way. All but the STFT are at opset 11."""
 
 from __future__ import annotations
 
@@ -127,6 +127,34 @@ def forest(path: Path, trees: int, seed: int = 0) -> None:
     model.graph.output[0].CopyFrom(_value("y", 1))
     model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 2))
     onnx.save(model, path)
+
+
+def dimensions(path: Path, count: int) -> None:
+    """So many inputs and outputs, each with a dimension of its own."""
+    nodes = [helper.make_node("Softmax", [f"x{i}"], [f"y{i}"]) for i in range(count)]
+    model = _model(nodes, [], 4)
+    for values, prefix in ((model.graph.input, "x"), (model.graph.output, "y")):
+        del values[:]
+        values.extend(
+            helper.make_tensor_value_info(f"{prefix}{i}", TensorProto.FLOAT, [f"n{i}", 4])
+            for i in range(count)
+        )
+    onnx.save(model, path)
+
+
+def stft(path: Path) -> None:
+    """Written out, its tables would take gigabytes."""
+    text = """<ir_version: 8, opset_import: ["": 17]> stft (float[1, 16384, 1] x) => (float[1, 13, 2049, 2] y)
+    <int64 step = {1024}> { y = STFT(x, step, window) }"""
+    model = onnx.parser.parse_model(text)
+    model.graph.initializer.append(numpy_helper.from_array(np.hanning(4096).astype(np.float32), "window"))
+    onnx.save(model, path)
+
+
+def filled(path: Path) -> None:
+    text = """<ir_version: 6, opset_import: ["": 11]> filled (float[1] x) => (float[200000000] y)
+    <int64[1] size = {200000000}> { zeros = ConstantOfShape(size) y = Add(x, zeros) }"""
+    onnx.save(onnx.parser.parse_model(text), path)
 
 
 def zoo(folder: Path, count: int, seed: int = 0) -> None:
