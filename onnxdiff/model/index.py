@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 from onnx import (
@@ -28,15 +28,12 @@ from onnxdiff.errors import InputError
 from onnxdiff.model import attributes
 from onnxdiff.model.topological_sort import in_dependency_order
 from onnxdiff.model.traversal import Body
-from onnxdiff.model.weights import Weights, byte_size
+from onnxdiff.model.weights import BoundTensor, Weights
 from onnxdiff.opsets import schemas
-from onnxdiff.opsets.contrib.body import BODY_OPSET, require
+from onnxdiff.opsets.contrib.body import BODY_OPSET
 from onnxdiff.opsets.contrib.registry import Definition, definition_at
 from onnxdiff.opsets.domains import plain_domain
-from onnxdiff.opsets.types import (
-    Shape,
-    shape_of,
-)
+from onnxdiff.opsets.types import Shape, shape_of
 
 FunctionKey = tuple[str, str, str]
 """Domain, name and overload."""
@@ -64,19 +61,6 @@ class ModelView(Protocol):
     def callees(self) -> dict[FunctionKey, list[FunctionKey]]: ...
     def functions_reached_from(self, body: Body) -> list[FunctionProto]: ...
     def infer_types(self, root: Scope) -> Types: ...
-
-
-class _Weight(NamedTuple):
-    tensor: TensorProto
-    weights: Weights
-
-    def array(self) -> NDArray[Any]:
-        return self.weights.array(self.tensor)
-
-    def view(self, elem_type: int, dims: Sequence[int]) -> TensorProto:
-        fits = byte_size(TensorProto(data_type=elem_type, dims=dims)) == byte_size(self.tensor)
-        require(fits, f"the size of {self.tensor.name!r} does not fit its attributes")
-        return self.weights.view(self.tensor, elem_type, dims)
 
 
 class Node:
@@ -257,13 +241,13 @@ class Node:
             function = schemas.function_body(self.schema, self.bound_proto(), types)
         return Scope(function, self.scope.model, owner=self) if function else None
 
-    def _weight(self, name: str) -> _Weight | None:
+    def _weight(self, name: str) -> BoundTensor | None:
         """None if another form of it would have to be stored beside it."""
         home, tensor = self.scope.home(name), self.scope.constant_tensor(name)
         if not (home and isinstance(tensor, TensorProto)) or name in home.input_positions:
             return None
         is_shared = any(n.op_type != self.op_type and not n.subgraphs for n in home.consumers.get(name, ()))
-        return None if is_shared or name in home.outputs else _Weight(tensor, self.scope.model.weights)
+        return None if is_shared or name in home.outputs else BoundTensor(tensor, self.scope.model.weights)
 
 
 class Scope:

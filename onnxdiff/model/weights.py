@@ -6,7 +6,7 @@ import math
 import secrets
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,8 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from onnxdiff.errors import InputError
 from onnxdiff.model.storage import Blob, Bytes, SourceFile
-from onnxdiff.opsets.types import (
-    bits_per_element,
-)
+from onnxdiff.opsets.contrib.body import require
+from onnxdiff.opsets.types import bits_per_element
 
 INLINE_BYTES = 1024
 """Tensors up to this size stay in the protobuf, where shape inference can read them."""
@@ -141,3 +140,18 @@ def _decode(data: Bytes, elem_type: int, count: int) -> NDArray[Any]:
     if bits_per_element(elem_type) < 8:
         return numpy_helper.to_array(TensorProto(data_type=elem_type, dims=[count], raw_data=data.tobytes()))
     return data.view(helper.tensor_dtype_to_np_dtype(elem_type))
+
+
+class BoundTensor(NamedTuple):
+    """A weight as the definition of one of onnxruntime's operators reads it."""
+
+    tensor: TensorProto
+    weights: Weights
+
+    def array(self) -> NDArray[Any]:
+        return self.weights.array(self.tensor)
+
+    def view(self, elem_type: int, dims: Sequence[int]) -> TensorProto:
+        fits = byte_size(TensorProto(data_type=elem_type, dims=dims)) == byte_size(self.tensor)
+        require(fits, f"the size of {self.tensor.name!r} does not fit its attributes")
+        return self.weights.view(self.tensor, elem_type, dims)
