@@ -85,11 +85,16 @@ function focusOn(element) {
   element?.focus({ preventScroll: true });
 }
 
+/** Firefox takes a link in an SVG to lie at the picture's corner, but knows where its shape is. */
+function scrollToSee(element, block) {
+  (element.querySelector(":scope > :is(circle, rect)") ?? element).scrollIntoView({ block });
+}
+
 function reveal(name) {
   const section = PARTS.some((part) => part.id === name) && byId(name);
   const target = section || (Object.hasOwn(TARGETS, name) && document.querySelector(TARGETS[name]));
   if (!target) return;
-  target.scrollIntoView({ block: section ? "start" : "center" });
+  scrollToSee(target, section ? "start" : "center");
   focusOn(target);
 }
 
@@ -108,7 +113,7 @@ addEventListener("went", ({ detail: change }) => {
   else if (!currentNode() && wasInPanel && opener) returnTo(opener);
   // The page may have moved since, and the keyboard needs to see where it is.
   const focused = document.activeElement;
-  if (focused.matches("a:focus-visible")) focused.scrollIntoView({ block: "nearest" });
+  if (focused.matches("a:focus-visible")) scrollToSee(focused, "nearest");
 });
 addEventListener("popstate", update);
 addEventListener("resize", update);
