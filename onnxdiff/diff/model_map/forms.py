@@ -7,9 +7,9 @@ from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
-from onnxdiff.diff.graph.canonical_attributes import default_of
+from onnxdiff.diff.graph.canonical_attributes import Attribute, default_of
 from onnxdiff.diff.graph.constants import FEW
-from onnxdiff.diff.graph.dataflow import Constant, Vertex
+from onnxdiff.diff.graph.dataflow import Constant, Role, Vertex
 from onnxdiff.diff.model_map.union import Part
 from onnxdiff.errors import InputError
 from onnxdiff.model import Scope
@@ -27,6 +27,7 @@ class Forms:
         self._numbers: dict[Hashable, int] = {}
         self._type_texts: dict[bytes, str] = {}
         self._untyped: set[Scope] = set()
+        self._outputs: dict[Scope, dict[str, str]] = {}
 
     def number(self, part: Part) -> int:
         if isinstance(part, Constant):
@@ -34,12 +35,23 @@ class Forms:
             types = [str(key)]
         else:
             types = [self._type(part.scope, name) for name in part.outputs]
+            if part.role is Role.OUTPUT:
+                types = [self._declared(part.scope, part.name)]
             operator = part.node and (part.node.function_key, part.node.opset)
-            key = part.role, operator, part.attributes.key, *types
+            written = tuple((name, each.key) for name, each in part.attributes.written.items())
+            key = part.role, operator, part.attributes.key, written, *types
         if key not in self._numbers:
             self._numbers[key] = len(self.records)
             self.records.append({**_record(part), "types": types})
         return self._numbers[key]
+
+    def _declared(self, graph: Scope, name: str) -> str:
+        """What the findings on the interface speak of. Inference may tell another shape."""
+        if graph not in self._outputs:
+            self._outputs[graph] = {
+                each.name: type_text(each.type) for each in graph.model.proto.graph.output
+            }
+        return self._outputs[graph].get(name, "")
 
     def _type(self, scope: Scope, name: str) -> str:
         """Empty where inference cannot tell, or fails on the model."""
@@ -65,6 +77,7 @@ def _record(part: Part) -> dict[str, Any]:
         "operator": part.operator,
         "domain": part.node and part.node.domain,
         "attributes": _attributes(part),
+        "defaults": [name for name in part.attributes.written if name not in part.attributes.non_default],
         "inputs": [formal.name for formal in schema.inputs] if schema else [],
     }
 
@@ -74,5 +87,10 @@ def _attributes(vertex: Vertex) -> dict[str, str]:
     defaults = (
         {name: default_of(vertex.node, name) for name in vertex.node.default_protos()} if vertex.node else {}
     )
-    attributes = sorted({**defaults, **vertex.attributes.non_default}.items())
-    return {name: str(attribute.plain()) for name, attribute in attributes if attribute}
+    attributes = sorted({**defaults, **vertex.attributes.written}.items())
+    return {name: _text(attribute) for name, attribute in attributes if attribute}
+
+
+def _text(attribute: Attribute) -> str:
+    """A function may declare an attribute by its name alone."""
+    return str(attribute.plain()) if len(attribute.proto.ListFields()) > 1 else "(no default)"

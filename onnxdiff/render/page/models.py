@@ -27,14 +27,15 @@ class Places:
         for *key, nodes in model_map["links"]:
             self._links[tuple(key)].append(nodes)
         self._named: tuple[dict[str, int], ...] = {}, {}
+        self._anywhere: tuple[dict[str, int], ...] = {}, {}
         self._operators: dict[tuple[str, str], int] = {}
-        for side, named in zip((_OLD, _NEW), self._named, strict=True):
+        for side, named, anywhere in zip((_OLD, _NEW), self._named, self._anywhere, strict=True):
             for index, node in enumerate(model_map["nodes"]):
                 if own := (node[_OLD] if node[side] is True else node[side]):
                     where, form = own[_WHERE], model_map["forms"][own[_FORM]]
                     self._operators.setdefault((where, form["operator"]), index)
                     if form["kind"] == "node":
-                        named.setdefault(where.rpartition(" > ")[2], index)
+                        anywhere.setdefault(where.rpartition(" > ")[2], index)
                         named.setdefault(where, index)
 
     def at(self, where: str, *operators: str) -> int | None:
@@ -48,17 +49,23 @@ class Places:
         if culprit := self._culprits.get(finding.details.get("culprit")):
             return self.of_change(culprit)[:1]
         is_stored = finding.area in (Area.WEIGHTS, Area.COSMETIC)
-        kinds = ("weight", "constant") if is_stored else ("output", "input")
+        kinds = ("weight", "constant") if is_stored else ("output", "input", "subgraph")
         index = self.at(finding.where, finding.subject, *kinds)
         return [] if index is None else [index]
 
     def of_change(self, record: Mapping[str, Any]) -> list[int]:
         """The one that stands for it comes first."""
-        sides = zip(self._named, (record["nodes"], record["new_nodes"]), strict=True)
-        found = [(name, named[name]) for named, names in sides for name in names if name in named]
-        place = f"{record['where'].rpartition(' > ')[2]} in "
-        found.sort(key=lambda each: not place.startswith(f"{each[0]} in "))
-        return list(dict.fromkeys(index for _, index in found))
+        *scopes, last = record["where"].split(" > ")
+        names = [(side, name) for side, key in enumerate(("nodes", "new_nodes")) for name in record[key]]
+        names.sort(key=lambda each: not f"{last} in ".startswith(f"{each[1]} in "))
+        found = (self._nearest(side, scopes, name) for side, name in names)
+        return list(dict.fromkeys(index for index in found if index is not None))
+
+    def _nearest(self, side: int, scopes: Sequence[str], name: str) -> int | None:
+        """Two bodies may use one name. In the map, a function's nodes are without the call before them."""
+        named = self._named[side]
+        places = (" > ".join([*scopes[start:], name]) for start in range(len(scopes) + 1))
+        return next((named[place] for place in places if place in named), self._anywhere[side].get(name))
 
 
 def comparisons_of(report: Report) -> dict[str, Mapping[str, Any]]:

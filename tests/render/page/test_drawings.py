@@ -54,7 +54,7 @@ def check_counts(drawing, focus, boxes, names, graphs):
         for side, graph in enumerate(graphs):
             if starts := {names[key][side] for key in focus} - {None}:
                 reached = graph.reached(starts, step)
-                folded |= {keys[side][name] for name in reached}
+                folded |= {keys[side][name] for name in reached & graph.nodes.keys()}
                 counts.append(sum(keys[side][name] not in boxes for name in reached & graph.nodes.keys()))
         shown = [int(number) for number in re.findall(r"\d+", folds.get(fold, ""))]
         assert shown == (list(dict.fromkeys(counts)) if any(counts) else [])

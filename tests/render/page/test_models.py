@@ -48,6 +48,16 @@ def test_a_folder_is_a_list_of_models_that_open_into_their_maps(page, tmp_path):
     assert page.is_in_sight(page.find("#results .said[aria-current]"))
 
 
+def test_in_a_folder_a_group_names_its_models_and_a_search_finds_the_nodes_of_each(chromium, tmp_path):
+    folders = saved(tmp_path / "old", a=False, b=False), saved(tmp_path / "new", a=True, b=True)
+    chromium.open(cli("compare", *folders, "--format", "html").out)
+    assert set(chromium.texts(".group .place")) == {"a.onnx, b.onnx"}
+    chromium.paste("/head/Tanh")
+    assert chromium.texts(".nodes a") == ["a.onnx: /head/Tanh", "b.onnx: /head/Tanh"]
+    chromium.click(".nodes a", "b.onnx")
+    assert (chromium.text("#bar code"), chromium.text("#panel .title")) == ("b.onnx", "/head/Tanh")
+
+
 def test_the_gate_opens_its_only_changed_model(chromium, tmp_path, monkeypatch):
     commit_as_new_repository(saved(tmp_path, a=False, b=False))
     monkeypatch.chdir(saved(tmp_path, b=True))
@@ -69,4 +79,5 @@ def test_one_model_on_two_runtimes_has_a_map_to_which_the_dots_lead(chromium, tm
 def test_a_batch_says_what_became_of_each_model_once(chromium, tmp_path):
     folder = saved(tmp_path / "in", a=False, b=True)
     chromium.open(cli("convert", folder, "--to", "18", "-o", tmp_path / "out", "--format", "html").out)
-    assert [said.split()[0] for said in chromium.texts(".models > li > div")] == ["Converted"] * 2
+    written = sorted((tmp_path / "out").glob("*.onnx"))
+    assert chromium.texts(".models > li > div") == [f"converted: {path}" for path in written]

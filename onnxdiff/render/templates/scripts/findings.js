@@ -120,7 +120,12 @@ function nodeHits(query) {
       {},
       make(`b.key.${node.status}`, {}, MARKS[node.status], node.label),
       " ",
-      nodeLink(node, query.marked(node.name)),
+      node.model === currentModel()
+        ? nodeLink(node, query.marked(node.name))
+        : link("a.name", { file: node.model.file, module: "", ...toNode(node) }, {}, [
+            `${node.model.file}: `,
+            query.marked(node.name),
+          ]),
     );
   return [
     make("h3", {}, "Nodes and weights ", make("small", {}, number(nodes.length))),
@@ -193,7 +198,14 @@ function groupElement(entry, members, rank, query) {
     const paging = { step: 20, noun: "finding", reach: ordered.indexOf(currentFinding()) };
     return [list, paged(list, ordered, (found) => findingElement("li", found, query), paging)];
   }
-  const label = make("span", {}, sentence(headingOf(entry, members.length), query));
+  const files = state.file ? [] : [...new Set(members.map((found) => found.file))].filter(Boolean);
+  const place = files.length > 2 ? `in ${counted(files.length, "model")}` : files.join(", ");
+  const label = make(
+    "span",
+    {},
+    sentence(headingOf(entry, members.length), query),
+    report.listing.length > 0 && place && [" ", make("code.place", {}, query.marked(place))],
+  );
   return make(
     "div.group",
     {},

@@ -9,7 +9,11 @@ const MEASURES = {
     title: "Own error",
     says: "The largest error that a change in it makes when given the old model's values.",
     has: (model) => model.changes.length,
-    of: (node) => (node.change?.nodes[0] === node ? magnitude(node.change.own_error) : 0),
+    of: (node) =>
+      [...(node.changes?.values() ?? [])].reduce(
+        (most, change) => (change.nodes[0] === node ? Math.max(most, magnitude(change.own_error)) : most),
+        0,
+      ),
   },
   graph: {
     title: "Graph change",

@@ -21,7 +21,7 @@ class GraphNode {
     this.status = status;
     this.module = model.modules[module];
     this.rows = [old, now === true ? old : now];
-    this.findings = this.weights = this.errors = this.change = null;
+    this.findings = this.weights = this.errors = this.changes = null;
   }
 
   get form() {
@@ -69,8 +69,11 @@ class GraphNode {
   producers(side) {
     const flat = this.rows[side]?.[2] ?? [];
     const nodes = [];
-    for (let at = 0; at < flat.length; at += 2)
-      if (flat[at]) nodes.push(this.model.nodes[this.id - flat[at]]);
+    for (let at = 0; at < flat.length; at += 2) {
+      const node = flat[at] && this.model.nodes[this.id - flat[at]];
+      // A body is tied to its own entry, which gives it no value.
+      if (node && (flat[at + 1] >= 0 || node.form.kind !== "entry")) nodes.push(node);
+    }
     return nodes;
   }
 
@@ -100,7 +103,9 @@ class Model {
     const change = (record) => ({ ...record, nodes: this.nodesAt(record.nodes) });
     this.culprits = culprits.map(change);
     this.changes = [...changes.map(change), ...this.culprits];
-    for (const each of this.changes) for (const node of each.nodes) node.change = each;
+    // A node in a function has one for each call.
+    for (const each of this.changes)
+      for (const node of each.nodes) (node.changes ??= new Map()).set(each.where, each);
 
     this.weights = (map?.weights ?? []).map((record) => ({ ...record, node: this.nodes[record.node] }));
     for (const weight of this.weights) (weight.node.weights ??= []).push(weight);

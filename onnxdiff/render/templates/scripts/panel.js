@@ -87,12 +87,14 @@ function findingFact(found) {
   ];
 }
 
+function ownErrorFact({ where, own_error: error, effect }, _, all) {
+  const does = effect < 0 ? `adds ${percent(-effect)} to` : `takes away ${percent(effect)} of`;
+  const place = all.length > 1 && [" at ", make("code", {}, breakable(where))];
+  return ["Own error", [figure(error), place, effect !== null && `, and undoing it ${does} the output error`]];
+}
+
 function measuredFacts(node) {
-  const { change } = node;
-  const effect =
-    change && change.effect !== null
-      ? `, and undoing it ${change.effect < 0 ? `adds ${percent(-change.effect)} to` : `takes away ${percent(change.effect)} of`} the output error`
-      : "";
+  const changes = [...(node.changes?.values() ?? [])].sort((a, b) => byMagnitude(a.own_error, b.own_error));
   const outside = chosenModules()?.has(node.module) === false && { module: "" };
   const stored = node.isStored ? [node] : inEither((side) => node.producers(side));
   const weightFact = (weight) => [
@@ -107,7 +109,8 @@ function measuredFacts(node) {
     ),
   ];
   return [
-    ["Own error", change && figure(change.own_error) + effect],
+    ...changes.slice(0, 8).map(ownErrorFact),
+    ["", changes.length > 8 && `and ${number(changes.length - 8)} smaller ones`],
     ...(node.errors ?? [])
       .slice(0, 8)
       .map((error) => ["Output", link("a", { node: node.id, ...outside, at: "dot" }, {}, figuresOf(error))]),
@@ -137,10 +140,10 @@ function comparison(node) {
     .map((each, side) => each && { node: each, side, ...each.side(side) })
     .filter(Boolean);
   const rows = [];
-  function add(label, cellOf) {
+  function add(label, cellOf, mayDiffer = true) {
     const cells = sides.map((each) => make("td", {}, cellOf(each)));
     if (!cells.some((cell) => cell.textContent)) return;
-    if (cells.length > 1 && cells[0].textContent !== cells[1].textContent)
+    if (mayDiffer && cells.length > 1 && cells[0].textContent !== cells[1].textContent)
       for (const cell of cells) cell.classList.add("differs");
     rows.push([label, ...cells]);
   }
@@ -148,13 +151,15 @@ function comparison(node) {
   add("name", (each) => (each.node === node ? breakable(each.name) : nodeLink(each.node)));
   add("operator", (each) => !node.isStored && [each.domain && `${each.domain}.`, each.operator]);
   for (const name of new Set(sides.flatMap((each) => Object.keys(each.attributes)))) {
-    add(name, (each) => Object.hasOwn(each.attributes, name) && each.attributes[name]);
+    const has = (each) => Object.hasOwn(each.attributes, name);
+    const isDefault = sides.every((each) => !has(each) || each.defaults.includes(name));
+    add(name, (each) => has(each) && each.attributes[name], !isDefault || sides.every(has));
   }
   const inputsOf = (each) => each.node.inputs(each.side).filter((input) => !input || input.port >= 0);
   for (const at of positions((each) => inputsOf(each).length))
     add(`input ${at}`, (each) => inputCell(inputsOf(each)[at], each, at));
   for (const at of positions((each) => each.types.length)) {
-    add(node.isStored ? "value" : `output ${at}`, (each) => [
+    add(node.isStored ? "value" : node.form.kind === "output" ? "declared" : `output ${at}`, (each) => [
       breakable(each.values[at] ?? ""),
       typeElement(each.types[at]),
     ]);

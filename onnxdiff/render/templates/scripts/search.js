@@ -113,7 +113,6 @@ function nodesNamed(query) {
       node.module.path,
       ...node.rows.map((row) => row && [row[0], row[3]]),
     ].join("\n");
-  return currentModel().nodes.filter(
-    (node) => node.form.kind !== "constant" && query.isIn((node.text ??= folded(namesOf(node)))),
-  );
+  const isHit = (node) => node.form.kind !== "constant" && query.isIn((node.text ??= folded(namesOf(node))));
+  return (state.file ? [currentModel()] : [...models.values()]).flatMap((model) => model.nodes.filter(isHit));
 }

@@ -50,7 +50,7 @@ function causesElement({ label, says, causes }) {
       {},
       sentence(cause),
       " ",
-      where && make("code.place", {}, breakable(where)),
+      where && !cause.includes(where) && make("code.place", {}, breakable(where)),
       remedy && note(`Remedy: ${remedy}`),
     );
   return make(

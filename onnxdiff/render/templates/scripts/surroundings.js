@@ -70,15 +70,13 @@ function beyond(focus, drawn, id, step) {
     ...new Set(walks.map(({ found }) => found.filter((node) => node.isNode && !drawn.has(node)).length)),
   ];
   if (!counts.some(Boolean)) return { has: () => false };
-  const touches = (node) =>
-    walks.some(
-      ({ side, seen }) =>
-        seen[node.id] && step(node, side).some((each) => !drawn.has(each) && !each.isStored),
-    );
+  // The inputs and outputs of a graph are not counted, so the box does not stand for them.
+  const isFolded = (node) => !drawn.has(node) && (node.isNode || node.isBody);
+  const touches = (node) => walks.some(({ side, seen }) => seen[node.id] && step(node, side).some(isFolded));
   const label = `${counts.length > 1 ? `${number(counts[0])} \u2192 ` : ""}${counted(counts.at(-1), "node")} ${id}`;
   const edge = (node) => (id === "before" ? { from: id, to: node.id } : { from: node.id, to: id });
   return {
-    has: (node) => walks.some(({ seen }) => seen[node.id]),
+    has: (node) => isFolded(node) && walks.some(({ seen }) => seen[node.id]),
     box: { id, label, status: "folded" },
     edges: [...drawn].filter(touches).map((node) => ({ ...edge(node), status: "folded" })),
   };
