@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from onnxdiff.comparator.tolerance import measure
+from onnxdiff.conversion.deployment.windows import is_too_small
 from onnxdiff.errors import RunError
 from onnxdiff.inputs.samples import Feeds, Samples
 from onnxdiff.model import Model
@@ -57,7 +58,10 @@ class Reference:
             found += self._accepted(words, [feeds]) if words != "other sizes" else ()
         for words, guesses in samples.other_branches(base):
             found += islice(self._accepted(words, (f for each in guesses for f in islice(each, 2))), 1)
-        resized = self._accepted("other sizes", islice(samples.other_sizes(base), _MOST_GUESSES))
+        sizes = islice(samples.other_sizes(base), _MOST_GUESSES)
+        # Sizes that small count only if the user's own are.
+        is_small = partial(is_too_small, self.model, options=self._options)
+        resized = self._accepted("other sizes", sizes, lambda feeds: is_small(feeds) and not is_small(base))
         return found + [sample._replace(has_other_sizes=True) for sample in islice(resized, _OTHER_SIZES)]
 
     def later(self) -> Iterator[Sample]:
@@ -84,9 +88,13 @@ class Reference:
             raise RunError(f"on {samples.label} every output is NaN, infinite or empty")
         return sample
 
-    def _accepted(self, words: str, guesses: Iterator[Feeds] | list[Feeds]) -> Iterator[Sample]:
+    def _accepted(
+        self, words: str, guesses: Iterable[Feeds], is_unfit: Callable[[Feeds], bool] | None = None
+    ) -> Iterator[Sample]:
         for feeds in guesses:
             with suppress(RunError):
+                if is_unfit and is_unfit(feeds):
+                    continue
                 sample = Sample(words, feeds, self.run(feeds))
                 if self._is_conclusive(sample) and is_finite(sample) >= is_finite(self.first):
                     yield sample
