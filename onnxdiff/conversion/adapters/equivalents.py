@@ -19,6 +19,7 @@ from onnxdiff.conversion.adapters.tensor.shapes import decompose_tile
 from onnxdiff.conversion.adapters.tensor.slicing import decompose_pad, split_into
 from onnxdiff.conversion.builders.layers import along, scaled
 from onnxdiff.conversion.builders.precision import narrowed, widened
+from onnxdiff.conversion.builders.resampling import decompose_resize
 from onnxdiff.conversion.builders.tensors import (
     LAST,
     cast,
@@ -50,6 +51,7 @@ _equivalent = partial(adapter, below=NO_VERSION, does=DECOMPOSED)
 _equivalent("Clip")(decompose_clip)
 _equivalent("Gemm")(gemm_to_matmul)
 _equivalent("Pad")(decompose_pad)
+_equivalent("Resize")(decompose_resize)
 _equivalent("Tile")(decompose_tile)
 _equivalent(*traits.POOLING)(gather_windows)
 

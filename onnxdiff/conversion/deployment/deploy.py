@@ -37,6 +37,8 @@ class Deployment:
     of_rewrites: list[Finding]
     unverifiable: VerificationError | None = None
     needs_static: bool = False
+    static_obstacle: Step | None = None
+    """What stops it even with fixed shapes, if that is something else."""
 
     @property
     def title(self) -> str:
@@ -73,6 +75,9 @@ class Deployment:
             else:
                 why = f" Its other form is out of reach: {step.refusal.rstrip('.')}." * bool(step.refusal)
                 yield rules.RUNTIME_FAILS.finding(step.subject, step.where, cause + why)
+        if last := self.static_obstacle:
+            message = f"{last.subject}: with --static, {self.title} {last.failure}."
+            yield rules.RUNTIME_FAILS.finding(last.subject, last.where, message)
         if is_fixed and (padded := self.trials.agreement.padded_outputs):
             message = f"{self.title} gives other values at the positions that the mask hides."
             yield rules.MEANING_CHOSEN.finding(self.title, listed(sorted(padded)), message)
@@ -121,6 +126,8 @@ def tried(
             fixed = replace(options, inputs=trials.reference.first.feeds, dims={})
             other = tried(made_static(model, fixed).model, runtime, fixed, within=within)
             deployment.needs_static = not other.plan.obstacle
+            if other.plan.obstacle and other.plan.obstacle.subject != deployment.plan.obstacle.subject:
+                deployment.static_obstacle = other.plan.obstacle
     return deployment
 
 

@@ -51,7 +51,9 @@ def first_failing(model: Model, test: Callable[[Model], Failure | None], sound: 
             within = set(nodes[:-1])
             suspects = [each for each in suspects if each in within]
         else:
-            sound.update(name for each in nodes for name in each.outputs)
+            # An output that nothing in the part reads has not been tried.
+            seen = {*node.outputs, *(name for each in nodes for name in each.reads)}
+            sound.update(n for each in nodes for n in each.outputs if n in seen or not graph.is_used(n))
             stride *= 3
     return found
 

@@ -228,8 +228,12 @@ def _unshare_constants(model: Model) -> None:
 
 def _read_unused_inputs(model: Model) -> None:
     graph, names = model.graph, Names(model.graph)
+    # A runtime that folds a Shape is left with an unused input.
+    read = {
+        name for node in graph.nodes if node.op_type not in traits.READS_ONLY_SHAPE for name in node.reads
+    }
     for name in graph.inputs:
-        if not graph.is_used(name) and name not in graph.initializers:
+        if name not in read and name not in graph.outputs and name not in graph.initializers:
             model.proto.graph.node.insert(0, helper.make_node("Identity", [name], [names.fresh(name)]))
 
 

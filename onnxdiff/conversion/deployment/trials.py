@@ -44,7 +44,8 @@ class Failure(NamedTuple):
     """The one that is wrong."""
 
     def __str__(self) -> str:
-        on = f" on {self.sample.words}" * (self.sample.has_other_sizes or self.stage is None)
+        on = f" {'with' if self.stage in (Stage.CRASH, Stage.HANG) else 'on'} {self.sample.words}"
+        on *= self.sample.has_other_sizes or self.stage is None
         return f"{_VERBS[self.stage]}{on}: {self.cause.rstrip('. ')}"
 
 

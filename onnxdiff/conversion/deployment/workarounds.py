@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from onnxdiff.conversion.adapters.tensor.gather import element_positions
 from onnxdiff.conversion.builders.tensors import cast, dims, flat, reshape, unsqueezed
 from onnxdiff.conversion.edit import Edit
 from onnxdiff.conversion.engine.matches import Match
@@ -97,6 +98,27 @@ def equal_ranks(node: Node, edit: Edit) -> None:
     rank = max(map(edit.rank, node.inputs))
     operands = [unsqueezed(edit, x, range(rank - edit.rank(x))) for x in node.inputs]
     edit.replace(node, *edit.variant(node, *operands))
+
+
+@workaround(
+    "MatMul",
+    does="takes a vector as a matrix",
+    suits=lambda n: 1 in (ranks := {_rank(n), _rank(n, 1)}) and None not in ranks,
+)
+def vectors_as_matrices(node: Node, edit: Edit) -> None:
+    (a, b), op = node.inputs, edit.op
+    is_row, is_column, rank = edit.rank(a) == 1, edit.rank(b) == 1, max(2, *map(edit.rank, node.inputs))
+    y = op.MatMul(op.Unsqueeze(a, [0]) if is_row else a, op.Unsqueeze(b, [1]) if is_column else b)
+    edit.replace(node, op.Squeeze(y, [rank - 2] * is_row + [rank - 1] * is_column))
+
+
+@workaround("ScatterElements", does="becomes a ScatterND", suits=lambda n: _rank(n))
+def scattered_by_position(node: Node, edit: Edit) -> None:
+    (x, indices, updates), op = node.inputs, edit.op
+    positions = element_positions(edit, x, indices, node.attribute("axis"))
+    columns = (op.Reshape(each, [-1, 1]) for each in (x, positions, updates))
+    y = op.ScatterND(*columns, reduction=node.attribute_protos().get("reduction"))
+    edit.replace(node, reshape(edit, y, op.Shape(x)))
 
 
 def _counts_from_the_end(node: Node) -> bool:

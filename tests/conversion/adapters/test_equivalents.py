@@ -24,6 +24,7 @@ VALUES = {
     "pair": const([3, 2]),
     "pads": const([1, 0, 0, 2]),
     "last": const(-1),
+    "scales": const([1.0, 1.0, 1.5, 2.0]),
     **{name: const(value) for name, value in {"three": 3.0, "root": -1.5, "third": 0.3}.items()},
 }
 CALLS = [
@@ -43,6 +44,7 @@ CALLS = [
     *("Sum(x, w, x)", "Mean(x, w, x)", "Tile(w, pair)", "Pad(w, pads)", "Gemm<transB=1, alpha=2.0>(w, w)"),
     *("Gather<axis=-1>(x, last)", "Gather<axis=2>(x, axes)", "LRN<size=3, alpha=0.5>(x)"),
     *("BatchNormalization(x, c, c, c, c)", "InstanceNormalization(x, c, c)"),
+    *(f'Resize<mode="{mode}">(x, , scales)' for mode in ["nearest", "linear", "cubic"]),
     'Einsum<equation="abij,ij->ba">(x, w)',
 ]
 NODES = [

@@ -9,8 +9,11 @@ import pytest
 
 import onnxdiff
 from onnxdiff.conversion.deployment.location import first_failing
+from onnxdiff.conversion.deployment.samples import Reference
+from onnxdiff.conversion.deployment.trials import Failure
 from onnxdiff.conversion.deployment.workarounds import BY_OPERATOR, workaround
 from onnxdiff.model import load
+from onnxdiff.options import RunOptions
 from tests.conversion.deployment.picky_backend import PICKY
 from tests.runtime import faulty_backend as faults
 from tests.runtime.faulty_backend import FAULTY
@@ -123,6 +126,48 @@ def test_the_interface_never_changes_unasked():
     with pytest.raises(onnxdiff.ConversionError, match="Add --static"):
         converted(source)
     assert operators(converted(source, static=True, dims={"n": 3})[0]) == ["Reshape"]
+
+
+def test_a_refusal_says_what_fixed_shapes_would_not_mend():
+    source = model("s = Shape(x); r = Reshape(x, s); y = Selu(r)")
+    with pytest.raises(onnxdiff.ConversionError) as refused:
+        converted(source, without="Exp,Elu")
+    first, second = refused.value.report.findings
+    assert (first.subject, second.subject) == ("Shape(float)", "Selu(float)")
+    assert "with --static" in second.message
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'y = Pad<mode = "reflect">(x, pads)',
+        'p = Neg(minus); y = Pad<mode = "reflect">(x, p, , axes)',
+        "y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)",
+        "y = AveragePool<kernel_shape = [2, 2], dilations = [1, 2], strides = [3, 3]>(x)",
+        "r = Resize(x, , halves); y = Concat<axis = 1>(r, r)",
+    ],
+)
+def test_no_generated_image_is_too_small_for_the_models_windows(body):
+    graph = f"""g (float[n, 1, h, w] x) => (float[n, c, a, b] y, float[n, 1, h, w] z)
+        <int64[8] pads = {{0, 0, 1, 1, 0, 0, 1, 1}}, int64[4] minus = {{-1, 0, 0, -1}},
+        int64[2] axes = {{2, -1}}, float[4] halves = {{1, 1, 0.5, 0.5}}>
+        {{ z = Relu(x) {body.replace(";", " ")} }}"""
+
+    def shapes(size):
+        options = RunOptions(inputs={"x": np.ones((2, 1, size, size), np.float32)})
+        return [each.feeds["x"].shape for each in Reference(load(parse(graph, 19)), options).generated]
+
+    assert all(min(shape[2:]) > 1 for shape in shapes(8))
+    assert any(shape[0] == 1 for shape in shapes(8))
+    assert any(shape[2:] != (8, 8) for shape in shapes(8))
+    assert any(shape[0] == 1 for shape in shapes(1))
+
+
+def test_an_output_that_no_node_reads_is_tried_too():
+    graph = "g (float[4] x) => (float[2] y, float[2] b) { a, b = Split(x) c = Relu(a) y = Neg(c) }"
+    failure = Failure(None, "wrong", None)
+    found = first_failing(load(parse(graph, 13)), lambda part: "b" in part.graph.outputs and failure, set())
+    assert found.node.op_type == "Split"
 
 
 def test_what_the_user_asked_for_stays():

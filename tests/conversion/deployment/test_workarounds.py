@@ -14,7 +14,8 @@ CONSTANTS = """float zero = {0}, float[4] row = {1, 0, -1, 2}, float[3] three = 
     int64[2] axes = {0, -1}, bool[4] mask = {1, 0, 0, 1},
     int64[1] first = {0}, int64[2, 2] picks = {0, 2, -1, 1}, int64[4] wide = {2, 1, 1, 1},
     int64[2] starts = {-1, -9}, int64[2] ends = {-9, 9}, int64[2] steps = {-1, 2},
-    int64[4] sevens = {8, -7, 0, 3},
+    int64[4] sevens = {8, -7, 0, 3}, int64[3] zeros = {0, 0, 0}, int64[3] unique = {-1, 0, 2},
+    float[2, 2] square = {5, 6, 7, 8},
     float[3, 1, 2] kernel = {1, 2, 3, 4, 5, 6}, float[4, 1] column = {1, 2, 3, 4}"""
 LOGIC = "a = Greater(x, zero) b = Less(x, row) "
 CASES = [
@@ -25,6 +26,11 @@ CASES = [
     "y = Transpose<perm = [0, 1, 2]>(x)",
     "y = Sub(x, row)",
     "y = MatMul(x, column)",
+    "y = MatMul(x, row)",
+    "y = MatMul(three, x)",
+    "y = MatMul(row, row)",
+    'u = Gather<axis = 1>(column, zeros) y = ScatterElements<axis = -2, reduction = "add">(u, picks, square)',
+    "y = ScatterElements(row, unique, three)",
     "y = Softmax<axis = -2>(x)",
     "y = Gather<axis = -2>(x, picks)",
     "y = ReduceMean<keepdims = 0>(x, axes)",
@@ -72,6 +78,12 @@ def test_each_form_gives_what_onnxruntime_gives_for_the_node(body, values):
 def test_each_form_has_a_case():
     tried = {remedy.does.partition(" ")[2] for body in CASES for remedy in workarounds_of(source_of(body))}
     assert tried == {each.does.partition(" ")[2] for forms in BY_OPERATOR.values() for each in forms}
+
+
+def test_an_input_of_which_only_the_shape_is_read_counts_as_unused():
+    source = load(parse("g (float[2] x, float[2] u) => (float[2] y) { s = Shape(u) y = Reshape(x, s) }", 18))
+    result = next(remedy for remedy in FOR_ANY_MODEL if "unused" in remedy.does).apply(source)
+    assert [node.inputs[0] for node in result.graph.nodes if node.op_type == "Identity"] == ["u"]
 
 
 def test_bool_constants_are_stored_as_floats():
