@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from random import Random
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -159,7 +160,7 @@ class Judgement:
         if is_plain and all(output.statistics.samples for output in self.outputs.values()):
             return
         branches = self._other_branches(self.first.feeds)
-        self._other_kinds(self.first.feeds)
+        self._try(self._other_kinds(self.first.feeds))
         self._apply_thresholds()
         if not self.differs:
             self._look_behind([self.first.feeds, *branches])
@@ -175,11 +176,18 @@ class Judgement:
                     break
         return taken
 
-    def _other_kinds(self, base: Feeds) -> None:
+    def _other_kinds(self, base: Feeds) -> Iterator[tuple[str, Feeds]]:
         # A tolerance of the user's is meant for the model's own magnitudes.
         takes_large = self._is_by_default and self.comparator.has_one_runtime
         takes_large &= not self.comparator.options.thresholds
-        for words, feeds in self.samples.other_kinds(base, large=takes_large):
+        yield from self.samples.other_kinds(base, large=takes_large)
+        if takes_large and self._is_changed and not self.differs and (examination := self.examination(base)):
+            # Larger inputs are slow. They are for a change that differs unseen, or that may count positions.
+            counts = any(not examination.reads_floats(region) for region in examination.changes)
+            yield from islice(self.samples.larger(base), None if self._has_faulty_change(base) else counts)
+
+    def _try(self, samples: Iterable[tuple[str, Feeds]]) -> None:
+        for words, feeds in samples:
             if self.differs:
                 return
             with suppress(RunError):
@@ -194,8 +202,11 @@ class Judgement:
         """Made-up values may overflow the old model, or have it magnify what is within the tolerance."""
         if run.closeness.agrees or not self._is_by_default or not self.comparator.has_one_runtime:
             return False
-        examination = self.examination(run.feeds)
-        return not (examination and any(examination.own[region].is_faulty for region in examination.changes))
+        return not self._has_faulty_change(run.feeds)
+
+    def _has_faulty_change(self, feeds: Feeds) -> bool:
+        examination = self.examination(feeds)
+        return bool(examination and any(examination.own[region].is_faulty for region in examination.changes))
 
     @cached_property
     def _limited(self) -> Comparator:

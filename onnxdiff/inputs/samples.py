@@ -29,6 +29,8 @@ from onnxdiff.options import RunOptions
 
 Feeds = dict[str, Any]
 _Result = TypeVar("_Result")
+_SizeChanges = Iterator[tuple[dict[str, int], bool]]
+"""Each with whether all dimensions change together."""
 
 MAX_GENERATED_ELEMENTS = 1 << 28
 _MAX_INCONCLUSIVE_RUNS = 6
@@ -167,11 +169,20 @@ class Samples:
             self._constraints[name] = constraint_on(graphs, name, dimensions)
         return self._constraints[name]
 
-    def other_sizes(self, base: Feeds, fixed: Mapping[str, int] | None = None) -> Iterator[Feeds]:
-        """With open dimensions of 1, together and each alone, of the other parity, and doubled.
+    def larger(self, base: Feeds) -> Iterator[tuple[str, Feeds]]:
+        """For what only far positions or many rows reach."""
+        for feeds in self._at_sizes(base, _size_increases, self._dims) if not self.given else ():
+            name = max(feeds, key=lambda name: getattr(feeds[name], "size", 0))
+            yield f"{name}{list(feeds[name].shape)}", feeds
 
-        A given input is cut or repeated to fit, unless it lists axes or a shape.
-        """
+    def other_sizes(self, base: Feeds, fixed: Mapping[str, int] | None = None) -> Iterator[Feeds]:
+        """With open dimensions of 1, together and each alone, of the other parity, and doubled."""
+        return self._at_sizes(base, _size_changes, fixed or {})
+
+    def _at_sizes(
+        self, base: Feeds, changes: Callable[[dict[str, int]], _SizeChanges], fixed: Mapping[str, int]
+    ) -> Iterator[Feeds]:
+        """A given input is cut or repeated to fit, unless it lists axes or a shape."""
         arrays = {name: value for name, value in base.items() if isinstance(value, np.ndarray)}
         dims = {name: self._distinct_dims(name, value.ndim) for name, value in arrays.items()}
         sizes = {
@@ -184,8 +195,8 @@ class Samples:
         at_base = {name: value.shape for name, value in arrays.items()}
         strict = {name for name in arrays if self._requirement(name, at_base).is_strict}
         tried = {tuple(at_base.values())}
-        for changed, is_together in _size_changes(sizes):
-            dimensions = Dimensions(SIZINGS[0], {**sizes, **changed, **(fixed or {})}, self._names)
+        for changed, is_together in changes(sizes):
+            dimensions = Dimensions(SIZINGS[0], {**sizes, **changed, **fixed}, self._names)
             shapes: dict[str, tuple[int, ...]] = {}
             for name in arrays:
                 required = self._requirement(name, shapes) if is_together or name in strict else Requirement()
@@ -238,8 +249,7 @@ class Samples:
         return dimensions, shapes
 
 
-def _size_changes(sizes: dict[str, int]) -> Iterator[tuple[dict[str, int], bool]]:
-    """Each with whether all dimensions change together."""
+def _size_changes(sizes: dict[str, int]) -> _SizeChanges:
     yield dict.fromkeys(sizes, 1), True
     yield {dim: size + 1 for dim, size in sizes.items()}, True
     # Dimensions of one size may be tied without saying so.
@@ -247,6 +257,14 @@ def _size_changes(sizes: dict[str, int]) -> Iterator[tuple[dict[str, int], bool]
     groups += [[dim] for group in groups if len(group) > 1 for dim in group]
     yield from ((dict.fromkeys(group, 1), False) for group in groups[:_MOST_SINGLE_CHANGES])
     yield {dim: 2 * size for dim, size in sizes.items()}, True
+
+
+def _size_increases(sizes: dict[str, int]) -> _SizeChanges:
+    """The smallest is probably the batch, which grows apart from the rest."""
+    smallest = [dim for dim in sizes if sizes[dim] == min(sizes.values())]
+    rest = [dim for dim in sizes if dim not in smallest] or smallest
+    for dims, least in ((rest, 64), (smallest, 64), (rest, 256)):
+        yield {dim: max(sizes[dim], least) for dim in dims}, True
 
 
 def _overruled(shape: tuple[int, ...], dims: Shape, required: Requirement) -> tuple[int, ...]:

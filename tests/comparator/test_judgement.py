@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 from onnxdiff import compare
 from tests.diff.small_models import text
@@ -144,3 +145,44 @@ def test_signed_and_unsigned_integers_are_compared_exactly():
         model, *((t, t, 2**60 + d) for t, d in [("int64", 0), ("uint64", 0), ("uint64", 1)])
     )
     assert (judged(old, same).outcome, judged(old, other).outcome) == (0, 1)
+
+
+@pytest.mark.parametrize(("shape", "axis", "near"), [("b, n", 1, 20), ("b, n", 1, 100), ("n, b", 0, 20)])
+def test_a_change_that_only_far_positions_read_is_no_pass(shape, axis, near):
+    model = f"""g (float[{shape}] x) => (float[{shape}] y)
+        <float k = {{%s}}, float near = {{{near}}}, int64 axis = {{{axis}}}, float one = {{1}}> {{
+        s = Shape(x)\n ones = Expand(one, s)\n place = CumSum(ones, axis)\n is_near = Less(place, near)
+        far = Mul(x, k)\n y = Where(is_near, x, far) }}"""
+    report = judged(*of(model, 2.0, 3.0))
+    assert (report.outcome, report.data["culprits"][0]["where"]) == (1, "Mul(far)")
+    assert judged(*of(model, 2.0, 3.0), dims={"n": 7}).outcome == 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("g = Gather(t, i)\n y = Cast<to=1>(g)", "y = Gather(t, i)"),
+        ("g = Gather(t, i)\n y = Sub(g, x)", "n = Neg(t)\n g = Gather(n, i)\n s = Add(g, x)\n y = Neg(s)"),
+        (
+            "j = Transpose(i)\n g = Gather(t, j)\n y = Neg(g)",
+            "n = Neg(t)\n h = Gather(n, i)\n y = Transpose<perm=[1, 0, 2]>(h)",
+        ),
+    ],
+)
+def test_an_edited_row_of_a_table_shows_though_its_lookup_was_rewritten(old, new):
+    def model(body, table):
+        made = parse(f"g (int64[2, 2] i, float[4] x) => (float[2, 2, 4] y) {{ {body} }}", 17)
+        made.graph.initializer.append(numpy_helper.from_array(table, "t"))
+        return made
+
+    table = np.random.default_rng(0).standard_normal((5000, 4), np.float32)
+    other = table + np.float32(np.arange(5000) == 4321)[:, None]
+    assert judged(model(old, table), model(new, table)).outcome == 0
+    assert rules_of(judged(model(old, table), model(new, other))) == {"change-differs"}
+
+
+def test_positions_are_counted_further_than_a_short_sample_has_them():
+    model = """g (float[b, n] x) => (float[b, n] y) <int64 k = {%s}, int64 zero = {0}, int64 one = {1}> {
+        s = Shape(x)\n n = Gather(s, one)\n place = Range(zero, n, one)\n bucket = Div(place, k)
+        shift = Cast<to=1>(bucket)\n y = Add(x, shift) }"""
+    assert judged(*of(model, 30, 40)).outcome == 1

@@ -204,6 +204,10 @@ class Examination:
     def gives_floats(self, region: Region) -> bool:
         return any(name in self.new_types and "float" in self.new_types[name].name for name in region.gives)
 
+    def reads_floats(self, region: Region) -> bool:
+        types = (self.old_types.get(name) for name in region.reads.values())
+        return any(dtype is not None and "float" in dtype.name for dtype in types)
+
     def error_at(self, names: Iterable[str]) -> float:
         return max((self.seen[name].unmasked for name in names if name in self.seen), default=0.0)
 

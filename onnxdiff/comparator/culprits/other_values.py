@@ -5,21 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from onnxdiff.comparator.culprits import edits
 from onnxdiff.comparator.culprits.boundaries import Region
-from onnxdiff.comparator.tolerance import HUGE_MASK, NOISE_FLOOR, typical_magnitude
+from onnxdiff.comparator.tolerance import HUGE_MASK, NOISE_FLOOR, is_float, typical_magnitude
 from onnxdiff.inputs.ranges import Ranges
 from onnxdiff.inputs.samples import Feeds
+from onnxdiff.model import Node
 from onnxdiff.opsets import traits
 
 DRAWS = 4
 _SCALES, _ELEMENTWISE_SCALES = (1.0, 16.0), (0.01, 1.0, 16.0, 1000.0)
 _SMALLEST_HALF_SCALE, _LARGEST_HALF_SCALE = 1e-4, 50.0
 _LOOKED_UP_ELEMENTS = 1 << 22
+_KEEPS_NUMBERS = traits.MOVES_FIRST_INPUT | traits.CASTS
 _ELEMENTWISE = traits.ELEMENTWISE | traits.BROADCASTING | traits.MOVES_VALUES
 
 
@@ -39,18 +42,35 @@ class OtherValues:
         )
 
     def indices(self) -> Iterator[Draw]:
-        """All of them, if the old side only looks up rows of a constant."""
-        nodes = self._region.computing(0)
-        if [node.op_type for node in nodes] != ["Gather"] or nodes[0].attribute("axis"):
-            return
-        table = nodes[0].scope.constant_tensor(nodes[0].input(0))
-        dims = list(table.dims) if table else []
-        if dims[1:] and all(dims) and len(self._values) == 1:
-            (name, value), *_ = self._values.items()
+        """Of each table that the old side reads: all rows, if it does no more, or those that differ."""
+        nodes, values = self._region.computing(0), self._values
+        for node in (node for node in nodes if node.op_type == "Gather" and not node.attribute("axis")):
+            name, table = node.input(1), node.scope.constant_tensor(node.input(0))
+            while (source := node.scope.producers.get(name)) in nodes and source.op_type in _KEEPS_NUMBERS:
+                name = source.input(0)
+            dims, value = list(table.dims) if table else [], values.get(name)
+            if not (dims[1:] and all(dims) and isinstance(value, np.ndarray) and value.dtype.kind in "iu"):
+                continue
             step = max(1, _LOOKED_UP_ELEMENTS // math.prod(dims[1:]))
-            for start in range(0, dims[0], step):
-                indices = np.arange(start, min(start + step, dims[0]), dtype=value.dtype)
-                yield Draw("other indices", {name: indices.reshape(-1, *[1] * (value.ndim - 1))})
+            if len(values) == 1 and all(each is node or each.op_type in traits.CASTS for each in nodes):
+                for start in range(0, dims[0], step):
+                    indices = np.arange(start, min(start + step, dims[0]), dtype=value.dtype)
+                    yield Draw("other indices", {name: indices.reshape(-1, *[1] * (value.ndim - 1))})
+            elif (rows := self._edited_rows(node, dims, step)).size:
+                indices = np.resize(rows, value.shape).astype(value.dtype)
+                yield Draw("other indices", values | {name: indices})
+
+    def _edited_rows(self, gather: Node, dims: list[int], step: int) -> NDArray[np.intp]:
+        """The most changed first. The new table is the closest constant with rows of that shape."""
+        read = {name: node.scope for node in self._region.new for name in node.inputs if name}
+        found = []
+        for name, scope in read.items():
+            if (tensor := scope.constant_tensor(name)) and tensor.dims[1:] == dims[1:] and tensor.dims[0]:
+                old, new = gather.scope.constant(gather.input(0)), scope.constant(name)
+                if old is not None and new is not None and is_float(old) and is_float(new):
+                    found.append((abs(len(old) - len(new)), _row_distances(old, new, step)))
+        _, apart = min(found, key=lambda each: (each[0], each[1].sum()), default=(0, np.zeros(0)))
+        return np.argsort(-apart)[: np.count_nonzero(apart)]
 
     def numbers(self) -> Iterator[Draw]:
         for kind in (self._other_magnitudes, self._near_bounds, self._ties, self._tiny):
@@ -92,3 +112,13 @@ class OtherValues:
         for size in (math.sqrt(epsilon), epsilon) if epsilon > self._smallest else ():
             draw = {n: ranges.draw(n, v, size) for n, v in self._values.items() if ranges.may_be(n, v, size)}
             yield Draw(f"values of magnitude {size:.2g}", draw, 0.0)
+
+
+def _row_distances(old: NDArray[Any], new: NDArray[Any], step: int) -> NDArray[np.float64]:
+    apart = np.zeros(min(len(old), len(new)))
+    for start in range(0, len(apart), step):
+        rows = slice(start, min(start + step, len(apart)))
+        with np.errstate(all="ignore"):
+            each = np.where(old[rows] == new[rows], 0, np.float32(old[rows]) - np.float32(new[rows]))
+        apart[rows] = np.abs(each).reshape(len(each), -1).max(1)
+    return np.nan_to_num(apart, nan=np.inf, posinf=np.inf)
