@@ -42,6 +42,8 @@ class Pairing(NamedTuple):
     """By their old and new names. Those that are left out may differ."""
     is_identical: bool = False
     """No node and no weight differs."""
+    edited: Collection[str] = ()
+    """Where old nodes have another operator, attribute or weight, beyond any loss of precision."""
 
 
 @dataclass(slots=True)

@@ -186,3 +186,18 @@ def test_positions_are_counted_further_than_a_short_sample_has_them():
         s = Shape(x)\n n = Gather(s, one)\n place = Range(zero, n, one)\n bucket = Div(place, k)
         shift = Cast<to=1>(bucket)\n y = Add(x, shift) }"""
     assert judged(*of(model, 30, 40)).outcome == 1
+
+
+def test_a_score_that_takes_the_lowest_float16_to_infinity_is_still_masked():
+    model = """g (float16[4, 64] x) => (float16[4, 64] y) <float16 k = {0}, float16 low = {%d}> {
+        keep = Greater(x, k)\n n = Neg(x)\n off = Greater(n, x)\n m = Where(off, low, k)
+        s = Add(x, m)\n y = Softmax(s) }"""
+    bits = (int(np.float16(low).view(np.uint16)) for low in (-65000, -65504))
+    assert judged(*of(model, *bits)).outcome == 0
+
+
+def test_outputs_within_a_threshold_are_not_said_to_agree():
+    models = of("g (float[8] x) => (float[8] y) <float k = {%s}> { y = Mul(x, k) }", 1.0, 1.1)
+    report = judged(*models, thresholds={"max-error": 0.2})
+    assert report.outcome == 0
+    assert report.summary["behavior"].startswith("the outputs meet the thresholds, and differ")

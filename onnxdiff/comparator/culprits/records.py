@@ -21,11 +21,13 @@ class Suspect:
     """Both in the files, without Constant nodes and those that compute just as before."""
     lowered: str = ""
     """Set if only the new side is "quantized" or "in half precision"."""
+    is_edited: bool = False
+    """It would differ at full precision too."""
     effect: float | None = None
 
 
 class KeepInFloat(NamedTuple):
-    nodes: list[Node]
+    names: list[str]
     is_quantized: bool
     """Otherwise the new model is in half precision."""
     error: float
@@ -66,7 +68,9 @@ def suspect(examination: Examination, region: Region, own: OwnError) -> Suspect:
         old = examination.counterparts(region.computing(1))
     served = [node for name in region.gives for node in examination.served.get(name, ())]
     old = old or examination.counterparts(served)
-    return Suspect(region, own, of(old), of(new), _lowering(examination, region))
+    pairing, computing = examination.comparator.pairing, examination.in_files(region.computing(0))
+    is_edited = pairing is not None and any(node.where in pairing.edited for node in computing)
+    return Suspect(region, own, of(old), of(new), _lowering(examination, region), is_edited)
 
 
 def _lowering(examination: Examination, region: Region) -> str:

@@ -47,9 +47,21 @@ def principal(culprit: Suspect) -> Node | None:
         size = max(sizes, default=0)
         is_plain = node.op_type in _ARRANGES and (bool(computing) or size <= 8)
         is_plain |= node.op_type in _QUANTIZES and not culprit.region.is_changed
-        return not is_plain, node.op_type not in others, size > 8 and size
+        is_gone = node.op_type not in others and not culprit.lowered
+        return size > 8 or not _serves_others(node, culprit), not is_plain, is_gone, size > 8 and size
 
     return max(reversed(nodes), key=weight, default=None)
+
+
+def _serves_others(node: Node, culprit: Suspect) -> bool:
+    """Like a mask that the first layer computes for all: its name would point to the wrong layer."""
+    region = culprit.region
+    inner = set(node.outputs).difference(region.gives, region.gives.values())
+    readers = (reader for name in inner for reader in node.scope.consumers.get(name, ()))
+    inside = {*region.old, *region.new}
+    return node in inside and any(
+        r not in inside and r.op_type not in traits.READS_ONLY_SHAPE for r in readers
+    )
 
 
 def where_of(culprit: Suspect) -> str:
@@ -65,9 +77,12 @@ def what_of(culprit: Suspect) -> str:
     if not culprit.region.is_changed:
         return new
     if not culprit.region.computing(0) or not culprit.old:
+        if culprit.lowered == "quantized" and culprit.old and (node := principal(culprit)):
+            is_after = not set(node.outputs).isdisjoint(culprit.region.gives.values())
+            return f"{node.op_type}'s {'output' if is_after else 'input'} quantized"
         return f"{new} added"
     if culprit.lowered:
-        return f"{old} {culprit.lowered}"
+        return f"{old} {'changed and ' * culprit.is_edited}{culprit.lowered}"
     return f"{old} changed" if old == new else f"{old} -> {new}" if new else f"{old} removed"
 
 
@@ -105,7 +120,7 @@ def data_of(blame: Blame) -> dict[str, Any]:
             "parts": blame.trials,
         },
         "keep_in_float": keep
-        and {"nodes": list(map(name_of, keep.nodes)), "error": keep.error, "remaining_error": keep.remaining},
+        and {"nodes": keep.names, "error": keep.error, "remaining_error": keep.remaining},
         "not_finite_from": blame.not_finite_at and blame.not_finite_at.where,
         "near_float16_limit": [{"where": where_of(c), "max_abs": size} for size, c in _near_limit(blame)],
     }
@@ -120,7 +135,7 @@ def summary_of(blame: Blame) -> dict[str, str]:
         lines["not finite"] = f"the NaN or infinity in the outputs arises at {node.where}, a {node.op_type}"
     if keep := blame.keep_in_float:
         option = "nodes_to_exclude" if keep.is_quantized else "node_block_list"
-        names = json.dumps([str(name_of(node)) for node in keep.nodes], ensure_ascii=False)
+        names = json.dumps(keep.names, ensure_ascii=False)
         lines["keep in float"] = (
             f"leaves an error of {keep.remaining:.3g}, from {keep.error:.3g}: {option}={names}"
         )

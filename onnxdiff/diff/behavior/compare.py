@@ -29,12 +29,15 @@ from onnxdiff.findings import Finding, Report, Table
 from onnxdiff.inputs.samples import Feeds, Samples
 from onnxdiff.model import Model, Node
 from onnxdiff.model.places import computed_values, node_key
+from onnxdiff.opsets import traits
 from onnxdiff.opsets.types import bits_per_element
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import models as rules
 from onnxdiff.rules.selection import Selection, outcome_of
 from onnxdiff.runtime import Runtime, runtime_named
 from onnxdiff.util.wording import counted
+
+_ABOUT_PRECISION = traits.QUANTIZED | traits.CASTS | {"ConstantOfShape", "MatMulBnb4"}
 
 
 @dataclass(slots=True)
@@ -105,7 +108,18 @@ def _pairing(
         {after.name: before.name for before, after in interface.inputs},
         equal,
         is_alike and len(equal) == len(weights.pairs),
+        {vertex.where for vertex in _edited(alignment, weights)},
     )
+
+
+def _edited(alignment: Alignment, weights: WeightComparison) -> Iterator[Vertex]:
+    for finding, old, new in alignment.structure.changes:
+        is_edit = finding.rule in (rules.ATTRIBUTE_CHANGED.id, rules.OPERATOR_CHANGED.id)
+        if is_edit and all(vertex.operator not in _ABOUT_PRECISION for vertex in (*old, *new)):
+            yield from old
+    for pair in weights.changed:
+        if pair.rule is rules.WEIGHT_CHANGED or pair.is_beyond_rounding:
+            yield from (user for user, _ in pair.old.uses)
 
 
 def _add_divergences(behavior: Behavior, inner: Measured, vertices: list[Vertex]) -> None:

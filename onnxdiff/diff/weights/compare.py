@@ -29,6 +29,8 @@ from onnxdiff.rules import models as rules
 
 _GROUPED_FROM = 6
 _TINY = 1e-5
+_COARSE = 0.05
+_HALVES = TensorProto.FLOAT16, TensorProto.BFLOAT16
 
 
 @dataclass(slots=True)
@@ -90,6 +92,7 @@ def _measure(pairs: list[WeightPair], structure: Structure, options: RunOptions)
     for pair in pairs:
         pair.rule = _rule_for(pair, structure.is_format_1)
         pair.is_clipped = _is_clipped(pair)
+        pair.is_beyond_rounding = _is_beyond_rounding(pair)
 
 
 def _pair_unread(structure: Structure) -> list[WeightPair]:
@@ -234,3 +237,20 @@ def _is_clipped(pair: WeightPair) -> bool:
     if old.count == 1 and pair.reader and pair.reader.operator in ("Add", "Clip", "Max"):
         is_fitted |= (ours > 0) & (ours < _TINY) & (theirs > 0) & (theirs < _TINY)
     return bool((is_fitted | (ours == theirs)).all() and np.unique(ours).size <= 2)
+
+
+def _is_beyond_rounding(pair: WeightPair) -> bool:
+    """In doubt it is not: a quantizer of few bits may clip, and the step of a bias is not its own."""
+    if not (found := pair.distance) or found.relative < _COARSE or found.max_abs < _TINY or pair.is_clipped:
+        return False
+    old, new = pair.operands or (plain(pair.old), plain(pair.new))
+    is_halved = pair.rule is rules.WEIGHT_RETYPED and pair.new.elem_type in _HALVES
+    if old.bits or not (is_halved or pair.rule is rules.WEIGHT_QUANTIZED):
+        return False
+    if not is_halved and new.bits != 8:
+        # Zero is a level, so the nearest one is never further off than that.
+        return found.relative > 1.1
+    read = old.reader()
+    peak = max(float(np.abs(read(start, start + CHUNK)).max()) for start in range(0, old.count, CHUNK))
+    # Converters to float16 clip from 1e4 on. A step of 8 bits is at most twice the peak over 127.
+    return peak < -MASKING if is_halved else found.max_abs > peak / 63 and pair.new.is_integral

@@ -26,6 +26,8 @@ class WeightPair:
     """None when it has not changed."""
     is_clipped: bool = False
     """Whether it is a mask value or an epsilon that was clipped to what a narrower type holds."""
+    is_beyond_rounding: bool = False
+    """Whether it was quantized or halved, and differs by more than that explains."""
 
     @property
     def is_weight(self) -> bool:

@@ -38,6 +38,7 @@ def finding_of(pair: WeightPair, *, is_grouped: bool, digests: bool) -> Finding:
             details |= {"max_abs": found.max_abs, "relative_error": found.relative, "cosine": cosine}
             if found.max_abs and (how or count > FEW) and not pair.is_clipped:
                 parts.append(f"largest difference {found.max_abs:.3g}, relative error {found.relative:.3g}")
+    parts += ["more than rounding explains"] * pair.is_beyond_rounding
     title = f"{old.name!r}{place_of(pair)}" + (
         "" if new.name.startswith(old.name) else f" (now {new.name!r})"
     )
@@ -97,7 +98,7 @@ def _group(pair: WeightPair, how: str) -> str:
         return "weight has new NaN or infinity"
     if pair.rule is rules.WEIGHT_RESHAPED:
         return f"weight {old.type_text} -> {new.type_text}"
-    if pair.rule is rules.WEIGHT_CHANGED:
+    if pair.rule is rules.WEIGHT_CHANGED or pair.is_beyond_rounding:
         return "weight has other values"
     if pair.rule in REARRANGED:
         return f"weight {how or 'stored in another way'}"

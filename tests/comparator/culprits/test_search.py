@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from onnxdiff import compare
 from tests.comparator.layered import edited, error, halved, network, quantized, samples
 from tests.diff.planting import disguise
-from tests.diff.small_models import text
+from tests.diff.small_models import text, weighted
 from tests.support import cli, parse
 
 OLD, (FEEDS,) = network(), samples(1)
@@ -134,3 +134,67 @@ def test_a_loop_is_one_culprit_and_the_place_in_its_body_is_given():
 def test_models_of_nothing_but_constants():
     old, new = (text(f"y = Constant<value_float={k}>()", signature="() => (float y)") for k in (1.0, 2.0))
     assert [(each["own_error"], each["effect"]) for each in culprits(old, new)] == [(1, 1)]
+
+
+def test_each_output_is_blamed_on_a_change_that_reaches_it():
+    signature = "(float[2, 3] x) => (float[2, 3] y, float[2, 3] z)"
+    old, new = (
+        text(f"y = {a}(x) z = {b}(x)", signature=signature) for a, b in [("Sin", "Abs"), ("Cos", "Exp")]
+    )
+    blamed = {
+        f.subject: f.details["culprit"] for f in compare(old, new, True).findings if "culprit" in f.details
+    }
+    assert blamed == {"y": "Sin(y)", "z": "Abs(z)"}
+
+
+def test_a_fault_with_no_effect_is_not_listed_beside_one_with_all():
+    body = "k = Constant<value_float=1e-9>() p = %s(x) q = Mul(p, k) r = %s(x) y = Add(q, r)"
+    assert [each["where"] for each in culprits(text(body % ("Sin", "Abs")), text(body % ("Cos", "Exp")))] == [
+        "Abs(r)"
+    ]
+
+
+def test_a_fault_with_no_effect_stays_if_the_best_leaves_much_unexplained():
+    # Of the two changes under Max, each hides the undoing of the other.
+    body = "z = Sub(x, x) p = %s(z) q = %s(z) m = Max(p, q) k = Constant<value_float=%s>() r = Add(z, k) "
+    body += "y = Add(m, r)"
+    found = culprits(text(body % ("Sin", "Abs", 1.0)), text(body % ("Cos", "Exp", 3.0)))
+    assert {each["where"] for each in found} == {"Add(r)", "Sin(p)", "Abs(q)"}
+
+
+def test_no_culprit_is_named_if_undoing_the_only_suspect_does_nothing():
+    body = "a = Constant<value_float=%s>() b = Constant<value_float=%s>() p = Mul(x, a) q = Mul(x, b) "
+    body += "y = Max(p, q)"
+    feeds = {"x": np.ones((2, 3), np.float32)}
+    report = compare(
+        text(body % (1.0, 1.0)), text(body % (1.00001, 1.00001)), True, inputs=feeds, rtol=1e-7, atol=0
+    )
+    assert (report.outcome, report.data["culprits"]) == (1, [])
+    assert report.summary["search"].endswith("no single one explains the difference")
+
+
+def test_a_matmul_with_a_numbered_weight_takes_its_layer_from_the_bias():
+    def model(weight):
+        made = weighted("m = MatMul(x, w) y = Add(m, b)", w=weight, b=np.ones(8))
+        made.graph.initializer[1].name = made.graph.node[1].input[1] = "encoder.fc1.bias"
+        return made
+
+    assert culprits(model(np.eye(8)), model(2 * np.eye(8)))[0]["where"] == "m in encoder.fc1"
+
+
+def test_a_mask_that_all_layers_share_does_not_stand_for_one_of_them():
+    start = "s = Sin(x) c = Less(s, x) "
+    old = text(start + "n = Not(c) a = Where(n, x, s) t = Exp(a) y = Where(n, t, x)")
+    new = text(start + "a = Where(c, s, x) t = Exp(a) y = Where(c, t, x)")
+    assert culprits(old, new)[0]["where"] == "Where(y)"
+
+
+def test_a_quantizer_between_two_nodes_is_told_from_the_one_before(tmp_path):
+    random = np.random.default_rng(0)
+    weights = {name: random.normal(size=(16, 16)) for name in "uv"}
+    old = weighted("m = MatMul(x, u) y = MatMul(m, v)", shape="3, 16", **weights)
+    changes = compare(old, quantized(old, [FEEDS], tmp_path), True, inputs=FEEDS).data["changes"]
+    assert [each["change"] for each in changes if len(each["nodes"]) == 2] in (
+        ["MatMul's output quantized"],
+        ["MatMul's input quantized"],
+    )
