@@ -72,7 +72,9 @@ def test_an_operator_is_built_from_others(nodes):
 
 
 def test_every_form_is_tested():
-    forms = {op_type for _, op_type, *place in registered() if place == ["down", NO_VERSION]}
+    forms = {
+        op_type for domain, op_type, *place in registered() if (domain, *place) == ("", "down", NO_VERSION)
+    }
     assert "Neg" in forms
     unrolled = {"GRU", "LSTM", "Loop", "RNN", "Scan"}  # They have a file of their own.
     assert forms - set(map(last_operator, NODES)) == unrolled

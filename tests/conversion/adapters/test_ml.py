@@ -3,7 +3,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import onnxdiff
-from tests.conversion.cases import assert_same, check_conversion, floats, op_types
+from tests.conversion.cases import assert_same, build, check_conversion, floats, op_types
 from tests.support import rules_of, run_onnxruntime
 
 ML = "ai.onnx.ml"
@@ -209,3 +209,46 @@ def test_rounded_thresholds_flip_no_branch(mode, compare):
     for opset in (1, 5):
         [y] = run_onnxruntime(onnxdiff.convert(model, to={ML: opset}, inputs={"x": x}).to_proto(), {"x": x})
         assert_same(y, compare(x[:, :1].astype(np.float64), 0.1).astype(np.float32))
+
+
+ROWS = np.float32([[1, -2, 3], [0, 0, 0], [-1, -4, -0.5], [2, 7, 0]])
+TWO_SCORES = "coefficients=[1.0, -2.0, 0.5, 0.25, 2.0, -0.75], intercepts=[0.1, -0.3]"
+
+
+@pytest.mark.parametrize("x", [ROWS, ROWS[0], ROWS.astype(np.int64), ROWS.astype(np.float64)])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "y = Scaler<offset=[0.5, 1.0, -2.0], scale=[2.0, 0.5, 3.0]>",
+        "y = Scaler<offset=[0.5], scale=[2.0]>",
+        *(f'y = Normalizer<norm="{norm}">' for norm in ("MAX", "L1", "L2")),
+        f"y = LinearRegressor<{TWO_SCORES}, targets=2>",
+        f'y = LinearRegressor<{TWO_SCORES}, targets=2, post_transform="SOFTMAX">',
+        f'y, z = LinearClassifier<{TWO_SCORES}, classlabels_ints=[7, 3], post_transform="LOGISTIC">',
+        f'y, z = LinearClassifier<{TWO_SCORES}, classlabels_strings=["a", "b"]>',
+    ],
+)
+def test_a_linear_model_is_built_from_standard_operators(call, x):
+    if "Regressor" in call:
+        x = x.astype(np.float32)  # onnxruntime has no other kernel.
+    source, expected = build(call.replace("= ", f"= {ML}.") + "(x)", {ML: 3}, {"x": x}, dynamic=True)
+    result = onnxdiff.convert(source, without=ML, inputs={"x": x}).to_proto()
+    assert not any(node.domain for node in result.graph.node)
+    for actual, right in zip(run_onnxruntime(result, {"x": x}), expected, strict=True):
+        assert_same(actual, right, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [
+        (f'y = LinearRegressor<{TWO_SCORES}, targets=2, post_transform="PROBIT">', "inverse of Erf"),
+        (
+            "y, z = LinearClassifier<coefficients=[1.0, 2.0, 3.0], intercepts=[0.0], classlabels_ints=[0, 1]>",
+            "a score for each class",
+        ),
+    ],
+)
+def test_a_linear_model_without_such_a_form_is_refused(call, reason):
+    source, _ = build(call.replace("= ", f"= {ML}.") + "(x)", {ML: 3}, {"x": ROWS})
+    with pytest.raises(onnxdiff.ConversionError, match=reason):
+        onnxdiff.convert(source, without=ML)

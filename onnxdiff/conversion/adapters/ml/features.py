@@ -14,7 +14,7 @@ from onnxdiff.conversion.registry import adapter
 from onnxdiff.model import Node
 from onnxdiff.opsets.domains import ML_DOMAIN
 
-_LISTS = {"strings": object, "int64s": np.int64, "floats": np.float32}
+_LISTS = {"strings": object, "int64s": np.int64, "ints": np.int64, "floats": np.float32}
 _SUFFIXES = {"O": "string", "i": "int64", "f": "float"}
 
 

@@ -74,7 +74,7 @@ def _ensemble(node: Node, edit: Edit, forest: Forest, base: NDArray[Any], aggreg
     )
 
 
-def _transformed(edit: Edit, scores: str, transform: str, columns: int) -> str:
+def transformed(edit: Edit, scores: str, transform: str, columns: int) -> str:
     op = edit.op
     match transform:
         case "LOGISTIC":
@@ -105,7 +105,7 @@ def regressor_to_tree_ensemble(node: Node, edit: Edit) -> None:
         edit.note("A target without a vote gets its base value, as the spec says; onnxruntime gives 0.")
     if forest.targets == 1 and transform not in ("NONE", "PROBIT"):
         edit.note(f"A single target goes through {transform}, as the spec says; onnxruntime skips that.")
-    edit.replace(node, _transformed(edit, cast(edit, y, np.float32), transform, forest.targets))
+    edit.replace(node, transformed(edit, cast(edit, y, np.float32), transform, forest.targets))
 
 
 @adapter("TreeEnsembleClassifier", to=5, removed=True, domain=ML_DOMAIN, does="replaced by TreeEnsemble")
@@ -129,7 +129,7 @@ def classifier_to_tree_ensemble(node: Node, edit: Edit) -> None:
     else:
         scores = cast(edit, _ensemble(node, edit, forest, base), np.float32)
         chosen = op.ArgMax(scores, axis=1, keepdims=0)
-    edit.replace(node, take(edit, labels, chosen), _transformed(edit, scores, transform, len(labels)))
+    edit.replace(node, take(edit, labels, chosen), transformed(edit, scores, transform, len(labels)))
 
 
 @adapter("TreeEnsemble", below=5, domain=ML_DOMAIN, does="replaced by TreeEnsembleRegressor")
@@ -145,13 +145,13 @@ def tree_ensemble_to_regressor(node: Node, edit: Edit) -> None:
     attributes = forests.by_ids(forest, edit.dtype(x), tells_leaves=is_double)
     if not is_double:
         y = regressor(x, aggregate_function=aggregate, **attributes)
-        edit.replace(node, narrowed(edit, _transformed(edit, y, transform, forest.targets), node.inputs[0]))
+        edit.replace(node, narrowed(edit, transformed(edit, y, transform, forest.targets), node.inputs[0]))
         return
     # A regressor gives only float32, so it finds the leaves, and their weights are looked up as doubles.
     if transform == "PROBIT" or len(forest.vote_weights) > 2**24:
         raise Refusal("before opset 5 these trees can only give float32, not doubles")
     scores = _tallied(edit, forest, cast(edit, regressor(x, **attributes), np.int64), aggregate)
-    edit.replace(node, _transformed(edit, scores, transform, forest.targets))
+    edit.replace(node, transformed(edit, scores, transform, forest.targets))
 
 
 def _tallied(edit: Edit, forest: Forest, leaves: str, aggregate: str) -> str:
