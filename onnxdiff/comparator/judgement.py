@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
@@ -85,6 +86,10 @@ class Judgement:
         """Of the first given sample and of the generated ones."""
         self.later_samples = 0
         """How many were given after the first."""
+        self.blank_samples = 0
+        """How many of the given ones show nothing."""
+        self.generated_for = Counter(samples.generated)
+        """For each input, how many of the given samples lack it."""
         self.worst: Sample | None = None
         """Of those on which an output is beyond the tolerance."""
         self.typical: list[Feeds] = []
@@ -132,14 +137,17 @@ class Judgement:
             self.obstacle = str(error)
             return
         self.labels.append(self.samples.label)
+        self.blank_samples += not self.first.closeness.conclusive
         self._take(self.samples.label, self.first)
 
     def finish(self) -> None:
         """The other given samples, one at a time, and the thresholds."""
         for samples in self.samples.later() if self.first else ():
             self.later_samples += 1
+            self.generated_for.update(samples.generated)
             try:
-                self._take(samples.label, self._completed(samples))
+                self._take(samples.label, run := self._completed(samples))
+                self.blank_samples += not run.closeness.conclusive
             except RunError as error:
                 self.obstacle = self.obstacle or f"{samples.label}: {error}"
         self._apply_thresholds()

@@ -201,3 +201,13 @@ def test_outputs_within_a_threshold_are_not_said_to_agree():
     report = judged(*models, thresholds={"max-error": 0.2})
     assert report.outcome == 0
     assert report.summary["behavior"].startswith("the outputs meet the thresholds, and differ")
+
+
+def test_samples_that_show_nothing_or_lack_an_input_are_counted():
+    models = of("g (float[2] x, float[2] z) => (float[2] y) { y = Add(%s) }", "x, z", "z, x")
+    whole = {"x": np.float32([1, 2]), "z": np.float32([3, 4])}
+    report = judged(*models, inputs=[whole, whole | {"x": np.float32([np.nan] * 2)}, {"x": whole["x"]}])
+    assert report.summary["inputs"].split("; ")[1:] == [
+        "on 1 the outputs of both models are empty, NaN or infinite",
+        "z generated for 1",
+    ]

@@ -18,7 +18,9 @@ from onnxdiff.comparator.culprits.non_finite import origin
 from onnxdiff.comparator.culprits.records import Blame, Suspect, suspect
 from onnxdiff.comparator.culprits.runtimes import Bisector
 from onnxdiff.comparator.judgement import Judgement
+from onnxdiff.comparator.lockstep import ValuePair
 from onnxdiff.comparator.parts import Cutter
+from onnxdiff.comparator.tolerance import is_float
 from onnxdiff.errors import RunError
 from onnxdiff.model import Node
 from onnxdiff.util import progress
@@ -50,13 +52,23 @@ def _budget(judgement: Judgement) -> int:
     return min(_FIRST_RUNS + _RUNS_PER_SAMPLE * (samples - 1), _MOST_RUNS)
 
 
+def _without_labels(examination: Examination, outputs: list[ValuePair]) -> list[ValuePair]:
+    """Unless one has a cause of its own. The error of a class number would drown that of the scores."""
+    causes, values = examination.causes(), examination.run.values
+    floats = [pair for pair in outputs if is_float(values[pair][0])]
+    known = {region for pair in floats for region in causes[pair.new[1]]}
+    is_known = bool(known) and examination.comparator.has_one_runtime
+    return [p for p in outputs if p in floats or not (is_known and known.issuperset(causes[p.new[1]]))]
+
+
 class _Search:
     def __init__(self, judgement: Judgement, examination: Examination) -> None:
         self._examination = examination
         examination.split()
         changes = [suspect(examination, region, examination.own[region]) for region in examination.changes]
         self._blame = Blame(examination, changes, _budget(judgement))
-        self._outputs = [pair for pair, each in judgement.outputs.items() if each.differs or each.exceeded]
+        differing = [pair for pair, each in judgement.outputs.items() if each.differs or each.exceeded]
+        self._outputs = _without_labels(examination, differing)
         self._first = case_of(examination, examination.run.feeds, self._outputs)
         # Other samples may take other branches.
         others = () if examination.flat.steering else judgement.typical

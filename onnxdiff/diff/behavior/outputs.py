@@ -134,6 +134,10 @@ def inputs_of(judgement: Judgement) -> tuple[str, dict[str, Any]]:
     parts = []
     if judgement.later_samples:
         parts.append(f"{judgement.later_samples + 1:,} samples, from {first} on")
+        if blank := judgement.blank_samples:
+            parts.append(f"on {blank:,} the outputs of both models are empty, NaN or infinite")
+        lacking = [(name, n) for name, n in judgement.generated_for.items() if n <= judgement.later_samples]
+        parts += [listed((f"{name} generated for {n:,}" for name, n in lacking), 4)] * bool(lacking)
     elif samples.given:
         parts.append("given" if first == "inputs" else first)
     if samples.generated:

@@ -198,3 +198,15 @@ def test_a_quantizer_between_two_nodes_is_told_from_the_one_before(tmp_path):
         ["MatMul's output quantized"],
         ["MatMul's input quantized"],
     )
+
+
+def test_effects_are_measured_on_the_scores_and_not_on_their_labels():
+    def model(first, second, axis=1):
+        stored = f"<float a = {{{first}}}, float[2] b = {{0, {second}}}>"
+        body = f"m = Mul(x, a)\n y = Add(m, b)\n label = ArgMax<axis={axis}, keepdims=0>(y)"
+        return parse(f"g (float[2, 2] x) => (float[2, 2] y, int64[2] label) {stored} {{ {body} }}", 17)
+
+    feeds = {"x": np.float32([[1.001, 1], [0, 2]])}
+    assert culprits(model(1, 0), model(1.1, 0.01), inputs=feeds)[0]["where"] == "Mul(m)"
+    feeds = {"x": np.float32([[1, 2], [0, 1]])}
+    assert culprits(model(1, 0), model(1.1, 0, axis=0), inputs=feeds)[0]["where"] == "ArgMax(label)"
