@@ -8,7 +8,7 @@ FUSING = f"backend:{__name__}"
 
 
 def prepare(model, device="CPU"):
-    """It takes the Tanh of an Add for a Softsign, and has no kernel for the Cos of a Neg."""
+    """It gets a quantized Add and the Tanh of an Add wrong, and has no kernel for the Cos of a Neg."""
     shown = {value.name for value in model.graph.output}
     fusable = {node.output[0]: node.op_type for node in model.graph.node if node.output[0] not in shown}
     for node in model.graph.node:
@@ -17,4 +17,6 @@ def prepare(model, device="CPU"):
             raise onnx.checker.ValidationError("no kernel for FusedNegCos")
         if pair == ("Add", "Tanh"):
             node.op_type = "Softsign"
+        if pair == ("DequantizeLinear", "Add") and node.output[0] not in shown:
+            node.op_type = "Sub"
     return backend.prepare(model, device)

@@ -189,9 +189,8 @@ def test_positions_are_counted_further_than_a_short_sample_has_them():
 
 
 def test_a_score_that_takes_the_lowest_float16_to_infinity_is_still_masked():
-    model = """g (float16[4, 64] x) => (float16[4, 64] y) <float16 k = {0}, float16 low = {%d}> {
-        keep = Greater(x, k)\n n = Neg(x)\n off = Greater(n, x)\n m = Where(off, low, k)
-        s = Add(x, m)\n y = Softmax(s) }"""
+    model = """g (float16[64, 3] x) => (float16[64, 3] y) <float16[3] mask = {0, 0, %d}> {
+        s = Add(x, mask)\n y = Softmax(s) }"""
     bits = (int(np.float16(low).view(np.uint16)) for low in (-65000, -65504))
     assert judged(*of(model, *bits)).outcome == 0
 
@@ -211,3 +210,9 @@ def test_samples_that_show_nothing_or_lack_an_input_are_counted():
         "on 1 the outputs of both models are empty, NaN or infinite",
         "z generated for 1",
     ]
+
+
+def test_the_tolerance_of_an_output_that_no_threshold_bounds_is_given():
+    model = "g (float[4, 3] x) => (float[4, 3] logits, float[4, 3] boxes) { logits = Neg(x)\n boxes = %s(x) }"
+    report = judged(*of(model, "Sin", "Tanh"), thresholds={"min-top1": 0.9})
+    assert report.summary["tolerance"].startswith("min-top1 0.9, and for 'boxes' rtol 0.0001")

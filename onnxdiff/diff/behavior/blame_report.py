@@ -33,6 +33,11 @@ def principal(culprit: Suspect) -> Node | None:
         pairs = zip(culprit.old, culprit.new, strict=True)
         if len(edited := [a for a, b in pairs if a.attribute_protos() != b.attribute_protos()]) == 1:
             return edited[0]
+    # A quantizer that several nodes read belongs to none of them, and reaches outputs that each does not.
+    given = set() if culprit.region.computing(0) else set(culprit.region.gives.values())
+    if sum(not given.isdisjoint(node.inputs) for node in culprit.old) > 1:
+        makers = (node for node in culprit.old if not given.isdisjoint(node.outputs))
+        return next(makers, None) or next(iter(culprit.new), None)
     old, new = Counter(n.op_type for n in culprit.old), Counter(n.op_type for n in culprit.new)
     computing = [node for node in culprit.old if node.op_type not in _ARRANGES]
     is_insertion = not old - new and {*(new - old)} - _QUANTIZES - _ARRANGES
@@ -77,7 +82,7 @@ def what_of(culprit: Suspect) -> str:
     if not culprit.region.is_changed:
         return new
     if not culprit.region.computing(0) or not culprit.old:
-        if culprit.lowered == "quantized" and culprit.old and (node := principal(culprit)):
+        if culprit.lowered == "quantized" and (node := principal(culprit)) and node in culprit.old:
             is_after = not set(node.outputs).isdisjoint(culprit.region.gives.values())
             return f"{node.op_type}'s {'output' if is_after else 'input'} quantized"
         return f"{new} added"

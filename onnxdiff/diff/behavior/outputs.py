@@ -150,8 +150,15 @@ def inputs_of(judgement: Judgement) -> tuple[str, dict[str, Any]]:
 def tolerance_of(judgement: Judgement, options: RunOptions) -> tuple[str, dict[str, Any]]:
     rtols = sorted({judgement.rtol(pair) for pair in judgement.outputs})
     parts = [f"{name} {bound:g}" for name, bound in options.thresholds.items()]
-    if not parts or options.rtol is not None or options.atol is not None:
+    is_given = options.rtol is not None or options.atol is not None
+    unbounded = [
+        p for p, each in judgement.outputs.items() if not any(each.statistics.bounded(options.thresholds))
+    ]
+    if not parts or is_given or unbounded:
+        only = unbounded if parts and not is_given else []
+        used = sorted({judgement.rtol(pair) for pair in only}) or rtols
         atol = "in proportion to each output" if options.atol is None else f"{options.atol:g}"
-        is_exact = not any(rtols) and not options.atol
-        parts.append("none" if is_exact else f"rtol {listed(f'{rtol:g}' for rtol in rtols)}, atol {atol}")
+        is_exact = not any(used) and not options.atol
+        text = "none" if is_exact else f"rtol {listed(f'{rtol:g}' for rtol in used)}, atol {atol}"
+        parts.append(f"and for {listed((repr(pair.old[1]) for pair in only), 4)} " * bool(only) + text)
     return ", ".join(parts), {"rtol": rtols, "atol": options.atol, "thresholds": dict(options.thresholds)}

@@ -75,3 +75,12 @@ def test_onnxruntime_1_18_miscomputes_a_gemm_after_a_transpose_that_does_nothing
     model = parse(f"g (float[4, 4] x, float[4, 4] w) => (float[4, 4] y) {{ {body} }}", 17, 8)
     report = compare(model, runtime=["onnxruntime==1.18.1", "onnxruntime-optimized==1.18.1"])
     assert report.data["culprits"][0]["nodes"] == ["Gemm(g)", "Transpose(t)"]
+
+
+def test_the_node_between_quantizers_stands_for_their_fusion():
+    model = parse(
+        """g (uint8[64] x) => (uint8[64] y) <float scale = {0.01}, float k = {0.5}> {
+        d = DequantizeLinear(x, scale)\n a = Add(d, k)\n y = QuantizeLinear(a, scale) }""",
+        17,
+    )
+    assert compare(model, runtime=BOTH).data["culprits"][0]["where"] == "Add(a)"

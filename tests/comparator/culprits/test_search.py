@@ -210,3 +210,12 @@ def test_effects_are_measured_on_the_scores_and_not_on_their_labels():
     assert culprits(model(1, 0), model(1.1, 0.01), inputs=feeds)[0]["where"] == "Mul(m)"
     feeds = {"x": np.float32([[1, 2], [0, 1]])}
     assert culprits(model(1, 0), model(1.1, 0, axis=0), inputs=feeds)[0]["where"] == "ArgMax(label)"
+
+
+@pytest.mark.parametrize(("start", "where"), [("t = MatMul(x, u)", "t"), ("t = Tanh(x)", "t_QuantizeLinear")])
+def test_a_quantizer_that_two_nodes_read_is_named_after_neither(tmp_path, start, where):
+    random = np.random.default_rng(0)
+    weights = {name: random.normal(size=(16, 16)) for name in "uvw"}
+    old = weighted(start + " a = MatMul(t, v) b = MatMul(t, w) y = Add(a, b)", shape="3, 16", **weights)
+    changes = compare(old, quantized(old, [FEEDS], tmp_path), True, inputs=FEEDS).data["changes"]
+    assert [each["where"] for each in changes if {"a", "b"} <= set(each["nodes"])] == [where]
