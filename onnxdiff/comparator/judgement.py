@@ -189,10 +189,12 @@ class Judgement:
         takes_large = self._is_by_default and self.comparator.has_one_runtime
         takes_large &= not self.comparator.options.thresholds
         yield from self.samples.other_kinds(base, large=takes_large)
-        if takes_large and self._is_changed and not self.differs and (examination := self.examination(base)):
+        may_grow = self._is_changed and self.comparator.has_one_runtime and not self.samples.given
+        if may_grow and not self.differs and (examination := self.examination(base)):
             # Larger inputs are slow. They are for a change that differs unseen, or that may count positions.
-            counts = any(not examination.reads_floats(region) for region in examination.changes)
-            yield from islice(self.samples.larger(base), None if self._has_faulty_change(base) else counts)
+            is_unseen = self._has_faulty_change(base)
+            if is_unseen or not all(map(examination.reads_floats, examination.changes)):
+                yield from islice(self.samples.larger(base), None if is_unseen and takes_large else 1)
 
     def _try(self, samples: Iterable[tuple[str, Feeds]]) -> None:
         for words, feeds in samples:

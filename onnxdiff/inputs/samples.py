@@ -171,7 +171,7 @@ class Samples:
 
     def larger(self, base: Feeds) -> Iterator[tuple[str, Feeds]]:
         """For what only far positions or many rows reach."""
-        for feeds in self._at_sizes(base, _size_increases, self._dims) if not self.given else ():
+        for feeds in self._at_sizes(base, _size_increases, self._dims):
             name = max(feeds, key=lambda name: getattr(feeds[name], "size", 0))
             yield f"{name}{list(feeds[name].shape)}", feeds
 

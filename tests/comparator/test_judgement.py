@@ -186,6 +186,7 @@ def test_positions_are_counted_further_than_a_short_sample_has_them():
         s = Shape(x)\n n = Gather(s, one)\n place = Range(zero, n, one)\n bucket = Div(place, k)
         shift = Cast<to=1>(bucket)\n y = Add(x, shift) }"""
     assert judged(*of(model, 30, 40)).outcome == 1
+    assert judged(*of(model, 30, 40), thresholds={"max-error": 0.01}).outcome == 1
 
 
 def test_a_score_that_takes_the_lowest_float16_to_infinity_is_still_masked():

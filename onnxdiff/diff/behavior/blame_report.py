@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from onnxdiff.comparator.culprits.effects import NO_EFFECT
 from onnxdiff.comparator.culprits.keep_in_float import FLOAT16_LIMIT
 from onnxdiff.comparator.culprits.records import Blame, Suspect
 from onnxdiff.diff.layers import layer_of
@@ -135,7 +136,8 @@ def summary_of(blame: Blame) -> dict[str, str]:
     search = f"{len(blame.changes):,} ran alone, and {blame.runs} of up to {blame.budget} runs undid one"
     search += f", on {blame.samples} samples" * (blame.samples > 1)
     lines = {"search": search + f"; bisection ran {counted(blame.trials, 'part')}" * bool(blame.trials)}
-    lines["search"] += "; no single one explains the difference" * (not blame.culprits)
+    is_unexplained = all(c.effect is not None and c.effect <= NO_EFFECT for c in blame.culprits)
+    lines["search"] += "; no single one explains the difference" * is_unexplained
     if node := blame.not_finite_at:
         lines["not finite"] = f"the NaN or infinity in the outputs arises at {node.where}, a {node.op_type}"
     if keep := blame.keep_in_float:
