@@ -5,7 +5,7 @@ import pytest
 from onnx import numpy_helper
 
 from onnxdiff import compare
-from tests.diff.small_models import text
+from tests.diff.small_models import text, weighted
 from tests.support import parse, rules_of
 
 
@@ -217,3 +217,13 @@ def test_the_tolerance_of_an_output_that_no_threshold_bounds_is_given():
     model = "g (float[4, 3] x) => (float[4, 3] logits, float[4, 3] boxes) { logits = Neg(x)\n boxes = %s(x) }"
     report = judged(*of(model, "Sin", "Tanh"), thresholds={"min-top1": 0.9})
     assert report.summary["tolerance"].startswith("min-top1 0.9, and for 'boxes' rtol 0.0001")
+
+
+def test_an_edited_row_is_named_at_its_table_and_not_at_the_layer_behind_it():
+    table, weight = np.random.default_rng(0).normal(size=(5000, 128)), np.eye(128)[::-1]
+    start = "i = Cast<to=7>(x) j = Abs(i) "
+    old = weighted(start + "g = Gather(t, j) a = Add(g, g) m = MatMul(a, w) y = Neg(m)", t=table, w=weight)
+    table[4321] += 1
+    body = start + 'h = Gather(t, j) b = Mul(h, two) c = Neg(b) y = Einsum<equation="abc,cd->abd">(c, w)'
+    report = judged(old, weighted(body, t=table, w=weight, two=2.0))
+    assert [(f.rule, f.where) for f in report.findings] == [("change-differs", "g")]

@@ -33,6 +33,7 @@ MOST_UNCHANGED = 32
 """On two runtimes any node may differ. So many run alone: those at which the error grows most."""
 
 _MERGES, _SPLITS, _LONGEST_JOIN = 4, 4, 8
+_SAME_VALUES = 1e-4
 
 
 class Examination:
@@ -304,11 +305,27 @@ class Examination:
                 found.append(region)
         return found
 
-    def differing_on_other_values(self) -> Iterator[tuple[Region, str, Closeness | None]]:
+    def differing_on_other_values(self) -> list[tuple[Region, str, Closeness | None]]:
         """The changes that agree on this sample and differ on wide-ranging values, with words for those.
 
         One whose limit no value has reached comes with words for that, and without a measure.
         """
+        found = list(self._on_other_values())
+        large = [r for r, _, closeness in found if closeness and min(len(r.computing(s)) for s in (0, 1)) > 1]
+        count = len(self.cuts)
+        for _, trial, values in self.with_values(large):
+            for cut in (cut for cut in inner_cuts(trial, values) if cut.error < _SAME_VALUES):
+                self.cuts[cut.new], self.new_types[cut.new] = cut.old, cut.new_type
+        if len(self.cuts) == count:
+            return found
+        del self.changes
+        finer = [each for each in self._on_other_values() if each[2]]
+        named = {node for region, *_ in finer for node in region.computing(0)}
+        return finer + [
+            each for each in found if named.isdisjoint(each[0].computing(0)) and each not in finer
+        ]
+
+    def _on_other_values(self) -> Iterator[tuple[Region, str, Closeness | None]]:
         reach = self.reached(if_differing=False)
         steering = self.cutters[1].ancestors(self.flat.steering)
         live = {name for node in steering for name in node.outputs} | {n for n in reach if reach[n]}

@@ -70,7 +70,11 @@ def suspect(examination: Examination, region: Region, own: OwnError) -> Suspect:
     old = old or examination.counterparts(served)
     pairing, computing = examination.comparator.pairing, examination.in_files(region.computing(0))
     is_edited = pairing is not None and any(node.where in pairing.edited for node in computing)
-    return Suspect(region, own, of(old), of(new), _lowering(examination, region), is_edited)
+    if (lowered := _lowering(examination, region)) == "in half precision":
+        # A converter adds only casts, and a fusion leaves fewer nodes.
+        ours, theirs = (sorted(n.op_type for n in region.computing(s) if n.op_type != "Cast") for s in (0, 1))
+        is_edited |= len(ours) == len(theirs) and ours != theirs
+    return Suspect(region, own, of(old), of(new), lowered, is_edited)
 
 
 def _lowering(examination: Examination, region: Region) -> str:
