@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future, InvalidStateError
 from contextlib import suppress
-from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 from onnxdiff.errors import InputError
@@ -43,13 +43,15 @@ class Cluster(Executor):
             ) from error
         self._lock, self._is_shut = threading.Lock(), threading.Event()
         self._futures: list[Future[Any]] = []
+        self._ended: SimpleQueue[tuple[Future[Any], Any] | None] = SimpleQueue()
         self._failure = ""
         try:
             _require_our_version(self._client.get_versions(packages=["onnxdiff"]))
         except BaseException:
             self.shutdown()
             raise
-        threading.Thread(target=self._watch, daemon=True).start()
+        for target in (self._watch, self._collect):
+            threading.Thread(target=target, daemon=True).start()
 
     def submit(self, work: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
         with self._lock:
@@ -59,8 +61,14 @@ class Cluster(Executor):
             self._futures.append(future := Future[Any]())
             # A job reads files, so its arguments do not determine its result.
             task = self._client.submit(work, *arguments, pure=False, **keywords)
-        task.add_done_callback(partial(self._settle, future))
+        task.add_done_callback(lambda _: self._ended.put((future, task)))
         return future
+
+    def _collect(self) -> None:
+        """Not in Dask's callback thread, which the exit waits for: a closing client may never answer."""
+        for future, task in iter(self._ended.get, None):
+            if not future.done():
+                self._settle(future, task)
 
     def _settle(self, future: Future[Any], task: Any) -> None:
         with suppress(InvalidStateError):
@@ -72,6 +80,7 @@ class Cluster(Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._is_shut.set()
+        self._ended.put(None)
         # While it tries to reconnect, closing it would log a traceback.
         log = logging.getLogger("distributed.client")
         was_disabled, log.disabled = log.disabled, True

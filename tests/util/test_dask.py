@@ -150,7 +150,11 @@ def test_a_cluster_without_workers_is_given_up_without_a_traceback(tmp_path_fact
     with local_cluster(tmp_path_factory.mktemp("idle"), 0) as idle:
         command = [sys.executable, "-m", "onnxdiff", "compare", "old", "old", "--scheduler"]
         done = subprocess.run(
-            [*command, idle.scheduler_address], env=os.environ | settings, capture_output=True, text=True
+            [*command, idle.scheduler_address],
+            env=os.environ | settings,
+            capture_output=True,
+            text=True,
+            timeout=120,
         )
     assert (done.returncode, done.stderr) == (3, "")
     assert "6 models could not be checked" in done.stdout and "no worker for 0.2 s" in done.stdout
