@@ -243,7 +243,7 @@ def test_a_linear_model_is_built_from_standard_operators(call, x):
     [
         (f'y = LinearRegressor<{TWO_SCORES}, targets=2, post_transform="PROBIT">', "inverse of Erf"),
         (
-            "y, z = LinearClassifier<coefficients=[1.0, 2.0, 3.0], intercepts=[0.0], classlabels_ints=[0, 1]>",
+            "y, z = LinearClassifier<coefficients=[1.0,2.0,3.0], intercepts=[0.0], classlabels_ints=[0,1]>",
             "a score for each class",
         ),
     ],
