@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
+
+from onnx import helper
 
 from onnxdiff.comparator.conditioning import Run
 from onnxdiff.comparator.tolerance import Closeness, combine
@@ -16,10 +19,11 @@ from onnxdiff.conversion.deployment.agreement import Agreement
 from onnxdiff.conversion.deployment.samples import Reference, Sample, is_finite
 from onnxdiff.conversion.deployment.stand_ins import ifs_on_values, with_other_branches, without_randomness
 from onnxdiff.conversion.targets.restamping import restamped_if_equal
-from onnxdiff.errors import RunError
+from onnxdiff.errors import InputError, RunError
 from onnxdiff.model import Model, save
 from onnxdiff.model.io import text
 from onnxdiff.opsets.domains import CONTRIB_DOMAIN
+from onnxdiff.opsets.types import shape_of
 from onnxdiff.options import RunOptions
 from onnxdiff.runtime import Runtime, RuntimeFailure, Session, Stage, open_session
 from onnxdiff.util.gc import collect_between_jobs
@@ -125,8 +129,24 @@ class Trials:
             with suppress(RunError):
                 session = open_session(expected, self._reference_options, limited=not sample.is_given)
                 sample, reference = sample._replace(expected=session.run(sample.feeds)), session.run
-        session = self.runtime(without_randomness(model), self.options)
+        session = self.runtime(self._with_ranks(without_randomness(model), sample), self.options)
         return self._run(session, [sample] * (2 if reference else 1), reference)
+
+    def _with_ranks(self, part: Model, sample: Sample) -> Model:
+        """Inference may lack the rank of a part's output, and some runtimes load no output without one."""
+        types = {value.name: value.type for value in part.proto.graph.output}
+        open_ranks = {n for n, t in types.items() if t.HasField("tensor_type") and shape_of(t) is None}
+        with suppress(RunError, InputError):
+            if open_ranks:
+                session = open_session(part, self._reference_options, limited=not sample.is_given)
+                values, proto = session.run(sample.feeds), deepcopy(part.proto)
+                for value in (each for each in proto.graph.output if each.name in open_ranks):
+                    sizes = [None] * values[value.name].ndim
+                    value.type.CopyFrom(
+                        helper.make_tensor_type_proto(value.type.tensor_type.elem_type, sizes)
+                    )
+                return Model(proto, part.weights)
+        return part
 
     def _every_sample(self, first: Sample) -> Iterable[Sample]:
         # Some faults show only from a session's second run on.

@@ -60,6 +60,9 @@ class PickyBackend(Backend):
             "no kernel for IsNaN": "IsNaN" in operators,
             "no kernel for Not": "Not" in operators,
             "Shape needs fixed sizes": "Shape" in operators and is_open,
+            "an output without a rank": any(
+                not value.type.tensor_type.HasField("shape") for value in model.graph.output
+            ),
             "value_info": "Exp" in operators and len(model.graph.value_info),
         }
         if cause := next(filter(limits.get, limits), None):

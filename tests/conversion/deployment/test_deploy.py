@@ -170,6 +170,13 @@ def test_an_output_that_no_node_reads_is_tried_too():
     assert found.node.op_type == "Split"
 
 
+def test_a_node_is_not_blamed_for_a_rank_that_inference_lacks():
+    source = model(
+        "a = Squeeze(x); b = Neg(a); c = Selu(b); y = Reshape(c, s)", 18, 8, "<int64[2] s = {-1, 2}>"
+    )
+    assert remedies(converted(source)[1]) == ["Selu is decomposed"]
+
+
 def test_what_the_user_asked_for_stays():
     source = model("y = Reshape(x, s)", 13, 7, "<int64[2] s = {-1, 2}>")
     with pytest.raises(onnxdiff.ConversionError, match="opset 21"):
