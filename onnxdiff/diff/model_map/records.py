@@ -94,7 +94,10 @@ def _status(item: Item, edited: Collection[Vertex], paired: dict[Constant, str])
 
 def _side(part: Part, index: int, union: Union, forms: Forms) -> list[Any]:
     if isinstance(part, Constant):
-        return [str(part.where), forms.number(part), [], []]
+        maker = str(part.node.proto.name) if part.node else ""
+        # The name of a Constant node goes after that of its output, so that a search finds it.
+        names = [] if maker in str(part.where) else [str(part.name), maker]
+        return [str(part.where), forms.number(part), [], names]
     sources: list[int] = []
     for source, port in zip(part.sources, part.ports, strict=True):
         sources += (index - union.ids[source], port) if source else (0, 0)

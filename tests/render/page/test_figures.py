@@ -39,7 +39,8 @@ def test_the_error_chart_keeps_the_first_difference_and_every_spike(chromium):
     assert names == ("node1001", "node1002", "node3333", "node4444")
     assert list(heights) == sorted(set(heights), reverse=True)
     assert len(dots) < 600
-    first, largest = chromium.texts("#errors figcaption p")
+    first, largest, remark = chromium.texts("#errors figcaption p")
+    assert "also stands for NaN" in remark
     assert "First nonzero error: node1001" in first
     assert "Largest: node4444" in largest
 

@@ -155,3 +155,12 @@ def test_a_page_that_is_too_large_loses_details_and_no_finding(page, too_large):
         "No finding's name matches.",
         "The details of 60 findings are not all in this page to be searched.",
     ]
+
+
+def test_every_name_in_the_files_is_found_also_those_of_small_constants(chromium):
+    body = "[maker] made = Constant<value = float {2}>() [user] a = Mul(x, made) y = Add(a, stored)"
+    model = text(body, signature="(float[2] x) => (float[2] y) <float stored = {3}>")
+    chromium.open(mapped(model, model))
+    for name in ("maker", "made", "stored", "user"):
+        chromium.paste(name)
+        assert len(chromium.texts("#results .nodes a")) == 1, name

@@ -113,6 +113,9 @@ function nodesNamed(query) {
       node.module.path,
       ...node.rows.map((row) => row && [row[0], row[3]]),
     ].join("\n");
-  const isHit = (node) => node.form.kind !== "constant" && query.isIn((node.text ??= folded(namesOf(node))));
-  return (state.file ? [currentModel()] : [...models.values()]).flatMap((model) => model.nodes.filter(isHit));
+  const isHit = (node) => query.isIn((node.text ??= folded(namesOf(node))));
+  const searched = state.file ? [currentModel()] : [...models.values()];
+  // Small constants are many and seldom meant, so they come last.
+  const isSmall = (node) => node.form.kind === "constant";
+  return searched.flatMap((model) => model.nodes.filter(isHit)).sort((a, b) => isSmall(a) - isSmall(b));
 }
