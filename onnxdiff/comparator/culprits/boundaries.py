@@ -81,7 +81,10 @@ class Regions:
         for gives in groups.values():
             theirs = new.ancestors(gives, cuts)
             reads = {name: cuts[name] for name in _read_by(theirs) if name in cuts}
-            ours = old.ancestors((name for name in gives.values() if name not in reads.values()), stops)
+            passed = {cuts[n] for n in _dequantized_from(theirs) if n in cuts}
+            passed.difference_update(reads.values(), gives.values())
+            until = stops - passed if passed else stops
+            ours = old.ancestors((name for name in gives.values() if name not in reads.values()), until)
             key = *ours, *theirs, *gives.items(), None, *reads.items()
             if key not in self._known:
                 self._known[key] = self._region(ours, theirs, reads, gives)
@@ -185,6 +188,17 @@ def _semantics(domain: str, op_type: str, opset: int | None) -> int:
 def _read_by(nodes: Sequence[Node]) -> Iterable[str]:
     computed = {name for node in nodes for name in node.outputs}
     return (name for node in nodes for name in node.reads if name not in computed)
+
+
+def _dequantized_from(nodes: Sequence[Node]) -> Iterable[str]:
+    """The floats of what those nodes compute. Reading the integers takes them past the cut at the floats."""
+    readers = (reader for node in nodes for reader in node.scope.consumers.get(node.output(0), ()))
+    return (n.output(0) for n in readers if n.op_type == "DequantizeLinear" and _is_moved(n))
+
+
+def _is_moved(dequantizer: Node) -> bool:
+    source = dequantizer.scope.producers.get(dequantizer.input(0))
+    return source is not None and source.op_type in traits.MOVES_FIRST_INPUT
 
 
 def fit_to_quantized_nodes(cuts: Cuts, old: Cutter, new: Cutter) -> dict[str, list[Node]]:

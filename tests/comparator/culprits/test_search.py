@@ -219,3 +219,14 @@ def test_a_quantizer_that_two_nodes_read_is_named_after_neither(tmp_path, start,
     old = weighted(start + " a = MatMul(t, v) b = MatMul(t, w) y = Add(a, b)", shape="3, 16", **weights)
     changes = compare(old, quantized(old, [FEEDS], tmp_path), True, inputs=FEEDS).data["changes"]
     assert [each["where"] for each in changes if {"a", "b"} <= set(each["nodes"])] == [where]
+
+
+def test_a_table_is_blamed_though_its_rows_are_dequantized_in_two_places():
+    start = "i = Cast<to=7>(x) j = Abs(i) "
+    end = " s = Shape(g) z = ConstantOfShape(s) u = Transpose<perm=[1, 0, 2]>(t) y = Add(u, z)"
+    table = np.random.default_rng(0).integers(-100, 100, (2000, 4)).astype(np.int8)
+    old = weighted(start + "g = Gather(w, j) t = Transpose<perm=[1, 0, 2]>(g)" + end, w=table * 0.01)
+    body = "q = Gather(w, j) g = DequantizeLinear(q, k) "
+    body += "p = Transpose<perm=[1, 0, 2]>(q) t = DequantizeLinear(p, k)"
+    first = culprits(old, weighted(start + body + end, w=table, k=0.015))[0]
+    assert (first["where"], first["effect"]) == ("g", pytest.approx(1))
