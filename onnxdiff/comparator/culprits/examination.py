@@ -223,7 +223,7 @@ class Examination:
         That is so behind a scale or a transposition that has moved. The false values may go far back.
         """
         makers = {name: region for region in self.regions for name in region.gives}
-        false, outputs = set[str](), self.cutters[1].graph.outputs
+        false, true = set[str](), self._carried_to_outputs()
         for region in self.regions:
             own, seen = self.own.get(region, OwnError()), self.error_at(region.gives)
             if own.is_faulty and own.error > 2 * seen and not self.seen.keys().isdisjoint(region.gives):
@@ -232,12 +232,20 @@ class Examination:
                     if (
                         name in makers
                         and name not in false
-                        and name not in outputs
+                        and name not in true
                         and self.error_at([name]) > least
                     ):
                         false.add(name)
                         pending += makers[name].reads
         return false
+
+    def _carried_to_outputs(self) -> set[str]:
+        """The outputs, and the cuts whose error unchanged nodes take there: nothing undoes that error."""
+        carried = set(self.cutters[1].graph.outputs)
+        for region in reversed(self.regions):
+            if not region.is_changed and (after := self.error_at(carried.intersection(region.gives))):
+                carried.update(name for name in region.reads if self.error_at([name]) < 2 * after)
+        return carried
 
     def split(self) -> None:
         """Cuts the worst of the large regions at the inner values that their numbers pair."""

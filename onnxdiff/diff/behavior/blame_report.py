@@ -48,23 +48,24 @@ def principal(culprit: Suspect) -> Node | None:
         else (culprit.old, new)
     )
 
+    inside = {*culprit.region.old, *culprit.region.new}
+
     def weight(node: Node) -> tuple[object, ...]:
         sizes = (math.prod(t.dims) for name in node.inputs if (t := node.scope.constant_tensor(name)))
         size = max(sizes, default=0)
         is_plain = node.op_type in _ARRANGES and (bool(computing) or size <= 8)
         is_plain |= node.op_type in _QUANTIZES and not culprit.region.is_changed
         is_gone = node.op_type not in others and not culprit.lowered
-        return size > 8 or not _serves_others(node, culprit), not is_plain, is_gone, size > 8 and size
+        return size > 8 or not _serves_others(node, culprit, inside), not is_plain, is_gone, size > 8 and size
 
     return max(reversed(nodes), key=weight, default=None)
 
 
-def _serves_others(node: Node, culprit: Suspect) -> bool:
+def _serves_others(node: Node, culprit: Suspect, inside: set[Node]) -> bool:
     """Like a mask that the first layer computes for all: its name would point to the wrong layer."""
     region = culprit.region
     inner = set(node.outputs).difference(region.gives, region.gives.values())
     readers = (reader for name in inner for reader in node.scope.consumers.get(name, ()))
-    inside = {*region.old, *region.new}
     return node in inside and any(
         r not in inside and r.op_type not in traits.READS_ONLY_SHAPE for r in readers
     )

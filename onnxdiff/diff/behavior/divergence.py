@@ -28,7 +28,8 @@ def divergence_findings(inner: Measured, vertices: list[Vertex]) -> Iterator[Fin
 
     by_vertex = defaultdict(list)
     for origin, found in inner:
-        by_vertex[origin.vertex].append((origin, found))
+        if not _is_fed(origin.vertex):
+            by_vertex[origin.vertex].append((origin, found))
     levels: dict[Vertex, float] = {}
     steepest = 0.0, 0.0, first
     for vertex in vertices:
@@ -43,3 +44,8 @@ def divergence_findings(inner: Measured, vertices: list[Vertex]) -> Iterator[Fin
         growth = f"from {before:.3g} to {found.relative:.3g}"
         text = f"The relative error grows most at this {origin.culprit.operator}, {growth}."
         yield finding(rules.ERROR_GROWS, origin, found, text)
+
+
+def _is_fed(vertex: Vertex) -> bool:
+    """Whether it lies in a function or a loop's body. The error of their inputs is not known here."""
+    return vertex.entry is not None and (bool(vertex.entry.outputs) or _is_fed(vertex.entry))

@@ -39,6 +39,14 @@ def test_own_error_leaves_out_what_came_in_and_effect_is_what_undoing_removes():
     assert [each["effect"] for each in found] == pytest.approx(shares, abs=1e-4)
 
 
+def test_an_error_that_one_reader_loses_stays_with_the_node_that_made_it():
+    # Mul(q) undoes the scale of Mul(p), but Add(y) takes it to the output.
+    body = "a = Constant<value_float=%s>() b = Constant<value_float=%s>() "
+    body += "p = Mul(x, a) q = Mul(p, b) y = Add(q, p)"
+    changes = compare(text(body % (1.0, 0.5)), text(body % (2.0, 0.25)), True).data["changes"]
+    assert [(each["nodes"], each["own_error"]) for each in changes] == [(["Mul(p)"], 1), (["Mul(q)"], 0.5)]
+
+
 def test_a_large_error_with_little_effect_ranks_below_a_small_one_with_much():
     body = "a = Constant<value_float=%s>() b = Constant<value_float=%s>() k = Constant<value_float=1e-3>() "
     body += "p = Mul(x, a) q = Mul(p, k) r = Div(x, b) y = Add(q, r)"

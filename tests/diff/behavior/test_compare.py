@@ -40,6 +40,13 @@ def test_where_the_error_starts_and_where_it_grows(runtime):
     assert behavior(text(CHAIN % 2.5), text(CHAIN % 2.75), rtol=0.6) == {}
 
 
+def test_a_function_is_not_charged_with_the_error_of_its_inputs():
+    body = "k = Constant<value_float=%s>() a = Abs(x) b = Mul(a, k) c = Sub(b, a) y = local.F(c)"
+    function = '<domain: "local", opset_import: ["": 17]> F (p) => (q) { q = Neg(p) }'
+    old, new = (text(body % k, after=function, local=1) for k in (1.25, 1.5))
+    assert behavior(old, new)["error-grows"].where == "Sub(c)"
+
+
 def test_an_inserted_node_is_where_the_values_diverge():
     findings = behavior(text("a = Neg(x) y = Exp(a)"), text("a = Neg(x) b = Sin(a) y = Exp(b)"))
     assert findings["first-divergence"].where == "Sin(b)"
