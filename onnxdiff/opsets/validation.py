@@ -92,7 +92,11 @@ class Signature:
 
 @cache
 def signature_at(domain: str, op_type: str, opset: int | None) -> Signature | None:
-    return Signature(schema) if (schema := schema_at(domain, op_type, opset)) else None
+    if not (schema := schema_at(domain, op_type, opset)):
+        return None
+    # Most opsets leave an operator as it was.
+    since = schema.since_version
+    return Signature(schema) if since == opset else signature_at(domain, op_type, since)
 
 
 @cache
