@@ -14,6 +14,7 @@ from onnxdiff.conversion.deployment.trials import Failure, Trials
 from onnxdiff.conversion.deployment.versions import version_remedies
 from onnxdiff.conversion.targets.target import Target
 from onnxdiff.model import Model, Node
+from onnxdiff.model.dependencies import leading_to
 from onnxdiff.opsets.types import type_string
 
 MOST_TRIALS = 1500
@@ -140,7 +141,7 @@ class Search:
         node, part = location.node, location.part
         inner = [each for scope in node.subgraphs.values() for each in scope.walk()]
         before = _before(node)
-        own = {Kind.of(each): each for each in (node, *inner, *filter(is_constant, before))}
+        own = {Kind.of(each): each for each in (node, _named(location), *inner, *filter(is_constant, before))}
         found = [
             (replace(r, cost=max(r.cost, Cost.MODEL)) if r.target.opsets and each is not node else r, True)
             for each in own.values()
@@ -199,10 +200,12 @@ def _step(location: Location) -> Step:
 
 
 def _named(location: Location) -> Node:
-    """A constant node is tried with the first that reads it, and the runtime's error may tell them apart."""
-    words = set(re.findall(r"[\w/.-]+", location.failure.cause))
-    nodes = [location.node, *filter(is_constant, _before(location.node))]
-    by_name = (node for node in nodes if node.proto.name in words)
+    """A node may fail only once a later one reads it, as a constant does. The runtime's error may tell."""
+    words, last = set(re.findall(r"[\w/.-]+", location.failure.cause)), location.node
+    nodes = [last, *filter(is_constant, _before(last))]
+    # A name that is a plain word or a number may be in the error by chance.
+    earlier = (n for n in leading_to(last.scope.nodes, last.outputs) if not n.proto.name.isalnum())
+    by_name = (node for node in (*nodes, *earlier) if node.proto.name in words)
     return next(by_name, None) or next((node for node in nodes if node.op_type in words), location.node)
 
 

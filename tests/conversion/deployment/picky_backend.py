@@ -57,6 +57,7 @@ class PickyBackend(Backend):
                 value.name == "unused" and all("unused" not in node.input for node in model.graph.node)
                 for value in model.graph.input
             ),
+            "node first_node is of no use to Cos": {"Celu", "Cos"} <= operators,
             "no kernel for IsNaN": "IsNaN" in operators,
             "no kernel for Not": "Not" in operators,
             "Shape needs fixed sizes": "Shape" in operators and is_open,
