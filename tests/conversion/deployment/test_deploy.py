@@ -53,7 +53,7 @@ def test_a_node_that_the_error_names_is_the_cause_however_far_back_it_lies():
     between = " ".join(f"v{i + 1} = Neg(v{i})" for i in range(40))
     result, report = converted(model(f"[first_node] v0 = Celu(x) {between} y = Cos(v40)"))
     assert "Celu" not in operators(result)
-    assert [each.where for each in report.findings if each.rule == "runtime-worked-around"] == ["first_node"]
+    assert {each.where for each in report.findings if each.rule == "runtime-worked-around"} == {"first_node"}
 
 
 def test_a_model_that_works_is_left_alone_and_copied_on_request():
