@@ -21,7 +21,7 @@ from onnxdiff.options import RunOptions
 _TRIALS = 4
 _ULPS = 2
 _MARGIN = 8
-_REPEATS = 2
+DRAWS, _REPEATS = 4, 2
 
 Run = Callable[[Feeds], Feeds]
 

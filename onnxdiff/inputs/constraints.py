@@ -88,7 +88,7 @@ def constraint_on(graphs: list[Scope], name: str, dimensions: Dimensions) -> Con
             constraint.narrow(*limits.get(use, (-math.inf, math.inf)))
             constraint.role = _ROLES.get(use, constraint.role)
         constraint.edge_cases &= _edge_cases(node, position, formal_name)
-        is_mask = formal_name == "attn_mask" or ("mask" in str(name).lower() and node.op_type not in _ATTENDS)
+        is_mask = formal_name == "attn_mask" or (is_named_mask(name) and node.op_type not in _ATTENDS)
         constraint.is_mask |= is_mask
         constraint.is_additive |= node.op_type in (("Add", "Attention") if is_mask else _TAKES_SCORES)
         if (table := _EMBEDDINGS.get((node.op_type, position))) is not None:
@@ -183,3 +183,7 @@ def _indexed_size(node: Node, dimensions: Dimensions) -> int | None:
         return None
     shape = node.scope.shape(node.input(0)) or ()
     return min((dimensions.known(dim) or 2 for dim in shape[axes]), default=2)
+
+
+def is_named_mask(name: str) -> bool:
+    return "mask" in str(name).lower()

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxdiff.inputs.constraints import Constraint
+from onnxdiff.inputs.constraints import Constraint, is_named_mask
 from onnxdiff.inputs.edge_cases import EdgeCase
 from onnxdiff.opsets.types import is_wide_float
 
@@ -52,7 +52,7 @@ def unlike_values(
     for name, constraint in constraints.items():
         if not isinstance(value := base[name], np.ndarray) or not value.size:
             continue
-        if "mask" in str(name).lower():
+        if is_named_mask(name):
             if value.ndim and value.shape[-1] > 1 and value.dtype != object:
                 padded[name] = _padded(value, is_additive=is_wide_float(value) and constraint.is_additive)
         elif is_wide_float(value) and EdgeCase.LARGE in constraint.edge_cases and constraint.high == np.inf:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, TypeProto, helper
 
 from onnxdiff.errors import RunError
-from onnxdiff.inputs.constraints import Constraint, constraint_on
+from onnxdiff.inputs.constraints import Constraint, constraint_on, is_named_mask
 from onnxdiff.inputs.dimensions import Dimensions
 from onnxdiff.model import Model
 from onnxdiff.opsets.types import innermost, type_name
@@ -81,7 +81,7 @@ class ValueMaker:
         words = [word for word in constraint.words if isinstance(word, str) == is_text]
         if words or is_text:
             values = random.choice(np.array([*words, "other" if is_text else -7] if words else _WORDS), shape)
-        elif "mask" in str(name).lower() and shape:
+        elif is_named_mask(name) and shape:
             values = np.ones(shape)
             if shape[-1] > 2 and not self._is_mild:
                 values.reshape(-1, shape[-1])[-1, -1] = 0  # One padded token, as in a real batch.

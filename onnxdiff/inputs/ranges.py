@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxdiff.inputs.constraints import is_named_mask
 from onnxdiff.model import Node, Scope
 from onnxdiff.model.index import SMALL_ELEMENTS
 from onnxdiff.opsets import traits
@@ -32,9 +33,13 @@ class Ranges:
     @cached_property
     def _data(self) -> set[str]:
         graph = self._graph
-        data = {name for name, value in self._feeds.items() if is_wide_float(value) and not _is_mask(name)}
+        data = {
+            name for name, value in self._feeds.items() if is_wide_float(value) and not is_named_mask(name)
+        }
         # Pixels and sound that come as integers stay within their type's range, up to the first layer.
-        signal = {name for name, value in self._feeds.items() if _is_signal(value) and not _is_mask(name)}
+        signal = {
+            name for name, value in self._feeds.items() if _is_signal(value) and not is_named_mask(name)
+        }
         for node in graph.nodes:
             if node.op_type in traits.READS_ONLY_SHAPE:
                 continue
@@ -89,7 +94,7 @@ class Ranges:
         """That of the input whose numbers it has. Other integers are sizes, positions and masks."""
         while (node := self._graph.producers.get(name)) and _keeps_range(node):
             name = node.input(0)
-        fed = None if _is_mask(name) else self._feeds.get(name)
+        fed = None if is_named_mask(name) else self._feeds.get(name)
         if isinstance(fed, np.ndarray) and fed.dtype.kind in "iu" and value.dtype.kind in "iuf":
             return value.dtype if value.dtype.kind != "f" and value.itemsize < fed.itemsize else fed.dtype
         return value.dtype if anywhere and value.dtype.kind in "iu" else None
@@ -129,10 +134,6 @@ class Ranges:
 
 def _keeps_range(node: Node) -> bool:
     return node.op_type in _KEEPS_RANGE and not _reads_table(node)
-
-
-def _is_mask(name: str) -> bool:
-    return "mask" in str(name).lower()
 
 
 def _is_signal(value: Any) -> bool:

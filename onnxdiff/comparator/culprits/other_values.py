@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxdiff.comparator.conditioning import DRAWS
 from onnxdiff.comparator.culprits import edits
 from onnxdiff.comparator.culprits.boundaries import Region
 from onnxdiff.comparator.tolerance import HUGE_MASK, NOISE_FLOOR, is_float, typical_magnitude
@@ -18,7 +19,6 @@ from onnxdiff.inputs.samples import Feeds
 from onnxdiff.model import Node
 from onnxdiff.opsets import traits
 
-DRAWS = 4
 _SCALES, _ELEMENTWISE_SCALES = (1.0, 16.0), (0.01, 1.0, 16.0, 1000.0)
 _SMALLEST_HALF_SCALE, _LARGEST_HALF_SCALE = 1e-4, 50.0
 _LOOKED_UP_ELEMENTS = 1 << 22

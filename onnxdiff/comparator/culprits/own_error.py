@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxdiff.comparator.comparator import Comparator, Pairing
-from onnxdiff.comparator.conditioning import for_large, forgiven, is_always_doubtful
+from onnxdiff.comparator.conditioning import DRAWS, for_large, forgiven, is_always_doubtful
 from onnxdiff.comparator.culprits.boundaries import Region
-from onnxdiff.comparator.culprits.other_values import DRAWS, Draw, OtherValues
+from onnxdiff.comparator.culprits.other_values import Draw, OtherValues
 from onnxdiff.comparator.lockstep import ValuePair
 from onnxdiff.comparator.tolerance import (
     DEFAULT_RTOL,

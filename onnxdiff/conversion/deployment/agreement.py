@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxdiff.comparator.conditioning import Run, is_always_doubtful
+from onnxdiff.comparator.conditioning import DRAWS, Run, is_always_doubtful
 from onnxdiff.comparator.precision import Precision
 from onnxdiff.comparator.tolerance import (
     NOISE_FLOOR,
@@ -22,6 +22,7 @@ from onnxdiff.comparator.tolerance import (
     typical_magnitude,
 )
 from onnxdiff.errors import InputError, RunError
+from onnxdiff.inputs.constraints import is_named_mask
 from onnxdiff.inputs.ranges import Ranges
 from onnxdiff.inputs.samples import Feeds
 from onnxdiff.model import Model
@@ -39,7 +40,6 @@ _ROUNDING = 1e-4
 """The relative error of a whole output up to which its quiet elements are judged by its loud ones."""
 _FEWEST_IN_SLICE, _FEWEST_FOR_PEAK = 4, 64
 _LOST_IN_HALVES, _LOST_IF_QUANTIZED = 0.2, 0.5
-_DRAWS = 4
 _PICKERS = "ArgMax", "ArgMin", "TopK"
 
 
@@ -129,8 +129,8 @@ class Agreement:
                 return replace(found, agrees=False)
             is_quantized = name in self._quantized or (self._quantized and not self._known.defines(name))
             doubts_of = partial(_lost, share=_LOST_IF_QUANTIZED if is_quantized else _LOST_IN_HALVES)
-        masks = {key: value for key, value in feeds.items() if "mask" in key.lower()}
-        draws = (draw | masks for draw in Ranges(self._known, feeds, options.seed).alike(feeds, _DRAWS))
+        masks = {key: value for key, value in feeds.items() if is_named_mask(key)}
+        draws = (draw | masks for draw in Ranges(self._known, feeds, options.seed).alike(feeds, DRAWS))
         options = replace(options, rtol=found.rtol or None)
         is_faulty = is_always_doubtful(name, (expected, actual), runs, feeds, draws, options, doubts_of)
         return replace(found, agrees=not is_faulty)

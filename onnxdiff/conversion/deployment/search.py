@@ -80,7 +80,7 @@ class Search:
         return Plan(steps, model)
 
     def _test(self, failure: Failure, part: Model) -> Failure | None:
-        return self._trials.part(part, failure.sample, part if failure.stage is None else None)
+        return self._trials.part(part, failure.sample, compares=failure.stage is None)
 
     def _located(self, model: Model, failure: Failure, sound: set[str]) -> Location | None:
         location = None if self._is_spent else first_failing(model, partial(self._test, failure), sound)

@@ -86,7 +86,7 @@ class Trials:
         if failure := self._as_stored(model, path):
             return failure
         passed = self.closeness, self.samples, self.note
-        failures = (self.part(model, each, model) for each in self._detours(model))
+        failures = (self.part(model, each, compares=True) for each in self._detours(model))
         # A branch need not run on values that it was not meant for.
         failure = next((each for each in failures if each and not each.stage), None)
         self.closeness, self.samples, self.note = passed
@@ -121,15 +121,14 @@ class Trials:
             except RunError as error:
                 raise Unverifiable(str(error)) from None
 
-    def part(self, model: Model, sample: Sample, expected: Model | None = None) -> Failure | None:
-        """Its results count only if there is a model that gives the `expected` ones."""
-        model, reference = with_other_branches(model, sample.detour), None
-        if expected:
-            expected = without_randomness(with_other_branches(expected, sample.detour))
+    def part(self, model: Model, sample: Sample, *, compares: bool = False) -> Failure | None:
+        """Unless it `compares` the results with the reference's, it only has to run."""
+        model, reference = without_randomness(with_other_branches(model, sample.detour)), None
+        if compares:
             with suppress(RunError):
-                session = open_session(expected, self._reference_options, limited=not sample.is_given)
+                session = open_session(model, self._reference_options, limited=not sample.is_given)
                 sample, reference = sample._replace(expected=session.run(sample.feeds)), session.run
-        session = self.runtime(self._with_ranks(without_randomness(model), sample), self.options)
+        session = self.runtime(self._with_ranks(model, sample), self.options)
         return self._run(session, [sample] * (2 if reference else 1), reference)
 
     def _with_ranks(self, part: Model, sample: Sample) -> Model:

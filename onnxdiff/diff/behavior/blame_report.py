@@ -72,7 +72,11 @@ def _serves_others(node: Node, culprit: Suspect, inside: set[Node]) -> bool:
 
 
 def where_of(culprit: Suspect) -> str:
-    if not (node := principal(culprit)):
+    return _where(culprit, principal(culprit))
+
+
+def _where(culprit: Suspect, node: Node | None) -> str:
+    if not node:
         return f"output {listed(culprit.region.gives.values())}"
     layer = "" if "/" in str(node.proto.name) else layer_of(node)
     return node.where + f" in {layer}" * bool(layer)
@@ -105,7 +109,7 @@ def record(culprit: Suspect) -> dict[str, Any]:
     node = principal(culprit)
     old, new = (sorted(nodes, key=lambda each: each is not node) for nodes in (culprit.old, culprit.new))
     return {
-        "where": where_of(culprit),
+        "where": _where(culprit, node),
         "nodes": list(map(name_of, old)),
         "new_nodes": list(map(name_of, new)),
         "own_error": culprit.own.error,

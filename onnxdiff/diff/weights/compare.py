@@ -24,13 +24,13 @@ from onnxdiff.diff.weights.wording import finding_of
 from onnxdiff.findings import Finding, Rule
 from onnxdiff.opsets import traits
 from onnxdiff.opsets.schemas import schema_at
+from onnxdiff.opsets.types import HALF_TYPES
 from onnxdiff.options import RunOptions
 from onnxdiff.rules import models as rules
 
 _GROUPED_FROM = 6
 _TINY = 1e-5
 _COARSE = 0.05
-_HALVES = TensorProto.FLOAT16, TensorProto.BFLOAT16
 
 
 @dataclass(slots=True)
@@ -244,7 +244,7 @@ def _is_beyond_rounding(pair: WeightPair) -> bool:
     if not (found := pair.distance) or found.relative < _COARSE or found.max_abs < _TINY or pair.is_clipped:
         return False
     old, new = pair.operands or (plain(pair.old), plain(pair.new))
-    is_halved = pair.rule is rules.WEIGHT_RETYPED and pair.new.elem_type in _HALVES
+    is_halved = pair.rule is rules.WEIGHT_RETYPED and pair.new.elem_type in HALF_TYPES
     if old.bits or not (is_halved or pair.rule is rules.WEIGHT_QUANTIZED):
         return False
     if not is_halved and new.bits != 8:

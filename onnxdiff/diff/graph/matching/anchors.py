@@ -54,6 +54,7 @@ def _are_fewest_edits(edited: list[tuple[Vertex, Vertex]]) -> bool:
 
 
 def _no_weight_moved(pairs: list[tuple[Vertex, Vertex]]) -> bool:
+    """A weight that turns up somewhere else suggests that layers or branches have moved."""
     changed = [
         (one.fingerprint, other.fingerprint)
         for a, b in pairs
@@ -77,9 +78,10 @@ def walk_back(old: Dataflow, new: Dataflow) -> bool:
     """
     _pair_renamed_outputs(old, new)
     waiting = [(vertex, vertex.match) for vertex in old.vertices if vertex.match]
-    lost, gained = set(), set()
+    walked = []
     while waiting:
         one, other = waiting.pop()
+        walked.append((one, other))
         if one.label != other.label or one.ports != other.ports:
             return False
         for source, counterpart in zip(one.sources, other.sources, strict=True):
@@ -90,13 +92,10 @@ def walk_back(old: Dataflow, new: Dataflow) -> bool:
                     source.match, counterpart.match = counterpart, source
                     waiting.append((source, counterpart))
             elif isinstance(source, Constant) and isinstance(counterpart, Constant):
-                if source.fingerprint != counterpart.fingerprint:
-                    lost.add(source.fingerprint)
-                    gained.add(counterpart.fingerprint)
+                continue
             elif source or counterpart:
                 return False
-    # A weight that turns up somewhere else suggests that layers or branches have moved.
-    return lost.isdisjoint(gained)
+    return _no_weight_moved(walked)
 
 
 def _pair_renamed_outputs(old: Dataflow, new: Dataflow) -> None:
