@@ -94,6 +94,11 @@ class WeightCache:
             return read_only(self._weights.mapped(stored.tensor))
         return read_only(self._weights.array(stored.tensor))
 
+    def keep_only_within(self, size: int) -> None:
+        """If the model's weights are larger, none is kept from now on."""
+        if self._weights.size > size:
+            self._kept, self._room = {}, 0
+
     def skip(self, stored: Stored) -> None:
         """The run that it may have been left for does without it."""
         self._handed_over.pop(stored.key, None)

@@ -27,10 +27,13 @@ from onnxdiff.model import Node, Scope
 from onnxdiff.model.likeness import likeness
 from onnxdiff.model.places import MAIN
 from onnxdiff.opsets import traits
+from onnxdiff.runtime.weight_cache import cache_for
 from onnxdiff.util import progress
 
 MOST_UNCHANGED = 32
 """On two runtimes any node may differ. So many run alone: those at which the error grows most."""
+KEPT_WEIGHT_BYTES = 128 << 20
+"""For each model. The search reads every weight a few times, which would keep both models whole in memory."""
 
 _MERGES, _SPLITS, _LONGEST_JOIN = 4, 4, 8
 _SAME_VALUES = 1e-4
@@ -53,6 +56,8 @@ class Examination:
         )
         self.cutters = old, new
         old.session, new.session = flat.sessions
+        for side in (flat.old, flat.new):
+            cache_for(side.model.weights).keep_only_within(KEPT_WEIGHT_BYTES)
         self.old_types, self.new_types = (
             {name: value.dtype for name, value in own.items() if isinstance(value, np.ndarray)}
             for own in self.feeds

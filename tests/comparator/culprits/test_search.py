@@ -1,3 +1,4 @@
+import tracemalloc
 from random import Random
 
 import numpy as np
@@ -7,9 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onnxdiff import compare
+from onnxdiff.comparator.culprits import examination
+from onnxdiff.runtime import weight_cache
 from tests.comparator.layered import edited, error, halved, network, quantized, samples
 from tests.diff.planting import disguise
-from tests.diff.small_models import text, weighted
+from tests.diff.small_models import noise, text, weighted
 from tests.support import cli, parse
 
 OLD, (FEEDS,) = network(), samples(1)
@@ -45,6 +48,23 @@ def test_an_error_that_one_reader_loses_stays_with_the_node_that_made_it():
     body += "p = Mul(x, a) q = Mul(p, b) y = Add(q, p)"
     changes = compare(text(body % (1.0, 0.5)), text(body % (2.0, 0.25)), True).data["changes"]
     assert [(each["nodes"], each["own_error"]) for each in changes] == [(["Mul(p)"], 1), (["Mul(q)"], 0.5)]
+
+
+def test_the_search_holds_neither_of_two_large_models_whole(tmp_path, monkeypatch):
+    layers, paths = range(32), (tmp_path / "old.onnx", tmp_path / "new.onnx")
+    body = "v0 = Neg(x) " + " ".join(f"v{i + 1} = MatMul(v{i}, w{i})" for i in layers) + " y = Neg(v32)"
+    weights = {f"w{i}": noise(512, 512, seed=i) / 23 for i in layers}
+    for path, changed in zip(paths, ({}, {"w7": noise(512, 512) / 23}), strict=True):
+        onnx.save(weighted(body, shape="2, 512", **weights | changed), path)
+    size = paths[0].stat().st_size
+    monkeypatch.setattr(examination, "KEPT_WEIGHT_BYTES", size // 2)
+    monkeypatch.setattr(weight_cache, "_HANDED_OVER_BYTES", size // 8)
+    tracemalloc.start()
+    found = culprits(*paths)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found[0]["nodes"] == ["v8"]
+    assert peak < size
 
 
 def test_a_large_error_with_little_effect_ranks_below_a_small_one_with_much():
